@@ -1,0 +1,23 @@
+# conda env create -f environment.yml && conda activate nbpasses && nbpasses lab
+name: nbpasses
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - anywidget>=0.9
+  - hypothesis>=6.100
+  - ipywidgets>=8.1
+  - jupyterlab>=4.4
+  - nbval>=0.11
+  - numba>=0.61
+  - numpy>=2.0
+  - onnx>=1.18
+  - platformdirs>=4
+  - protobuf>=6
+  - pygraphviz>=2
+  - pytest>=8.4
+  - python-graphviz>=0.20
+  - pip
+  - pip:
+      - --editable .
