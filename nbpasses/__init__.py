@@ -1,0 +1,35 @@
+"""See where a neural network's inference memory goes, and shrink it."""
+
+from nbpasses.errors import (
+    BudgetError,
+    Error,
+    FormatError,
+    GraphError,
+    InputError,
+    PassError,
+    PlanError,
+    ShapeError,
+    UnsupportedError,
+)
+from nbpasses.ir import Graph, Node, Value
+from nbpasses.ops import register_op, verify, with_shapes
+from nbpasses.runtime.reference import interpret
+
+__all__ = [
+    "BudgetError",
+    "Error",
+    "FormatError",
+    "Graph",
+    "GraphError",
+    "InputError",
+    "Node",
+    "PassError",
+    "PlanError",
+    "ShapeError",
+    "UnsupportedError",
+    "Value",
+    "interpret",
+    "register_op",
+    "verify",
+    "with_shapes",
+]

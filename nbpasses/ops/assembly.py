@@ -1,0 +1,104 @@
+"""Ops that put a tensor together from parts, from a table or from nothing."""
+
+from typing import Any
+
+import numpy as np
+
+from nbpasses.errors import ShapeError
+from nbpasses.ir import UNKNOWN, Array, Dim, Node, Shape, Value
+from nbpasses.ops.dims import axis_in, same, shape_of, with_dim
+from nbpasses.ops.elementwise import common_dtype
+from nbpasses.ops.facts import attrs_of
+from nbpasses.ops.registry import Reach, Reaches, register_op
+
+
+def _concat_shape(*parts: Value, axis: int) -> Shape:
+    result = shape_of(parts[0])
+    axis = axis_in(axis, len(result))
+    for part in parts[1:]:
+        shape = with_dim(shape_of(part, len(result)), axis, result[axis])
+        result = tuple(same(a, b, "the parts") for a, b in zip(result, shape, strict=True))
+    lengths = [shape_of(part)[axis] for part in parts]
+    known = [length for length in lengths if isinstance(length, int)]
+    return with_dim(result, axis, sum(known) if known == lengths else UNKNOWN)
+
+
+def _concat_reach(node: Node, axis: int) -> Reaches | None:
+    joined = attrs_of(node)["axis"] % len(node.output.dims)
+    return None if axis == joined else [Reach(axis)] * len(node.operands)
+
+
+@register_op(
+    shape=_concat_shape, dtype=common_dtype, reach=_concat_reach, moves=True, keeps_rank=True
+)
+def concat(*parts: Array, axis: int = 0) -> Array:
+    return np.concatenate(parts, axis)
+
+
+def _pad_shape(x: Value, *, pads: tuple[int, ...], mode: str, value: float) -> Shape:
+    shape = shape_of(x)
+    if len(pads) != 2 * len(shape) or mode not in ("constant", "reflect", "edge", "wrap"):
+        raise ShapeError("pad takes two numbers an axis, and constant, reflect, edge or wrap")
+    return tuple(
+        dim if before + after == 0 else UNKNOWN if isinstance(dim, str) else dim + before + after
+        for dim, before, after in zip(shape, pads, pads[len(shape) :], strict=False)
+    )
+
+
+def _pad_reach(node: Node, axis: int) -> Reaches | None:
+    attrs, old = attrs_of(node), node.inputs[0].dims
+    before, after = attrs["pads"][axis :: len(old)]
+    if before == after == 0:
+        return [Reach(axis)]
+    if attrs["mode"] != "constant":
+        return None
+    rows = np.arange(node.output.dims[axis]) - before
+    return [Reach(axis, rows.clip(0, old[axis]), (rows + 1).clip(0, old[axis]))]
+
+
+@register_op(shape=_pad_shape, reach=_pad_reach, keeps_rank=True)
+def pad(x: Array, *, pads: tuple[int, ...], mode: str = "constant", value: float = 0) -> Array:
+    """`pads` is the amount before each axis, then after each. A negative amount cuts."""
+    pairs = list(zip(pads[: x.ndim], pads[x.ndim :], strict=True))
+    kept = (
+        slice(max(0, -a), size - max(0, -b)) for size, (a, b) in zip(x.shape, pairs, strict=True)
+    )
+    options: dict[str, Any] = {"constant_values": value} if mode == "constant" else {}
+    grown = [(max(0, a), max(0, b)) for a, b in pairs]
+    return np.asarray(np.pad(x[tuple(kept)], grown, **options | {"mode": mode}))
+
+
+def _gather_shape(x: Value, indices: Value, *, axis: int) -> Shape:
+    if indices.dtype.kind not in "iu":
+        raise ShapeError("the indices must be integers")
+    shape = shape_of(x)
+    axis = axis_in(axis, len(shape))
+    return (*shape[:axis], *shape_of(indices), *shape[axis + 1 :])
+
+
+def _gather_reach(node: Node, axis: int) -> Reaches:
+    x, indices = node.operands
+    start = attrs_of(node)["axis"] % len(x.dims)
+    if start <= axis < start + len(indices.dims):
+        return [None, Reach(axis - start)]
+    return [Reach(axis if axis < start else axis - len(indices.dims) + 1), None]
+
+
+@register_op(shape=_gather_shape, reach=_gather_reach, moves=True)
+def gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
+    """`numpy.take`: a negative index counts from the end, and one out of range is an error."""
+    return np.asarray(x.take(indices, axis), x.dtype)
+
+
+@register_op("shape", shape=lambda x: (len(x.shape),), dtype=lambda x: np.int64)
+def shape_(x: Array) -> Array:
+    return np.array(x.shape, np.int64)
+
+
+def _full_shape(*, shape: tuple[Dim, ...], **attrs: Any) -> Shape:
+    return shape
+
+
+@register_op(shape=_full_shape, dtype=lambda dtype, **attrs: dtype, symbolic=("shape",))
+def full(*, shape: tuple[int, ...], value: float = 0, dtype: str = "float32") -> Array:
+    return np.broadcast_to(np.asarray(value).astype(dtype), shape)

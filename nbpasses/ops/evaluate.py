@@ -1,0 +1,55 @@
+"""Run nodes on their NumPy references."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nbpasses.errors import InputError
+from nbpasses.ir import Array, Graph, Node, Value
+from nbpasses.ops.registry import OPS
+
+
+def evaluate(node: Node, inputs: Sequence[Array]) -> list[Array]:
+    """The node's results, which may be views of its inputs."""
+    op, own = OPS[node.op], len(node.operands)
+    rest = iter(inputs[own:])
+    attrs = node.attrs | {name: op.attribute_from(name, next(rest)) for name in node.late}
+    if node.regions:
+        attrs["regions"] = node.regions
+    try:
+        with np.errstate(all="ignore"):
+            results = op.reference(*inputs[:own], **attrs)
+            for step in node.post:
+                operands = [results, next(rest)] if step.binary else [results]
+                operands = operands[:: -1 if step.swapped else 1]
+                results = OPS[step.op].reference(*operands, **step.attrs)
+            if not isinstance(results, tuple | list):
+                results = [results]
+            return [
+                np.asarray(result, None if _holds_labels(result) else value.dtype)
+                for result, value in zip(results, node.outputs, strict=False)
+            ]
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"`{node.name}` ({node.op}) cannot run on its inputs: {error}") from error
+
+
+def _holds_labels(result: object) -> bool:
+    return isinstance(result, str) or (isinstance(result, np.ndarray) and result.dtype == object)
+
+
+def evaluate_graph(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
+    """The graph's outputs. Each array is dropped after its last reader has run."""
+    arrays = dict(zip(graph.inputs, inputs, strict=True))
+    nodes = graph.nodes
+    last_reader = {value: node for node in nodes for value in node.inputs}
+
+    def read(value: Value) -> Array:
+        return value.weight.array() if value.weight else arrays[value]
+
+    for node in nodes:
+        results = evaluate(node, [read(value) for value in node.inputs])
+        arrays.update(zip(node.outputs, results, strict=True))
+        for value in node.inputs:
+            if last_reader[value] is node and not graph.is_output(value):
+                arrays.pop(value, None)
+    return [read(value) for value in graph.outputs.values()]

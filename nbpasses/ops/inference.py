@@ -1,0 +1,98 @@
+"""Shape inference, which also works out small tensors so that shape arithmetic resolves."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nbpasses.errors import InputError, ShapeError
+from nbpasses.ir import UNKNOWN, Array, DType, Graph, Node, Shape, format_shape, is_static
+from nbpasses.ops.dims import check_broadcasts_to
+from nbpasses.ops.evaluate import evaluate
+from nbpasses.ops.facts import KNOWN_LIMIT, attrs_of, contents
+from nbpasses.ops.registry import Op, op_of
+
+Type = tuple[DType, Shape | None]
+
+
+def result_types(node: Node, op: Op, count: int | None = None) -> list[Type]:
+    """The dtype and shape of each result. `count` is their number, where the rules cannot tell."""
+    try:
+        attrs = attrs_of(node)
+        if node.regions:
+            attrs["regions"] = node.regions
+        operands = node.operands
+        shapes = _shapes(node, op, attrs)
+        dtypes = op.dtype(*operands, **attrs) if op.dtype else operands[0].dtype
+        if node.post and shapes is not None:
+            for _, operand in node.fused_steps():
+                if operand is not None and operand.shape is not None:
+                    check_broadcasts_to(operand, shapes)
+    except (ShapeError, ArithmeticError, LookupError, TypeError, ValueError) as error:
+        given = ", ".join(f"{v.name}: {v.dtype}{format_shape(v.shape)}" for v in node.inputs)
+        raise ShapeError(f"`{node.name}` = {node.op}({given}): {error}") from error
+    if not isinstance(shapes, list):
+        shapes = [shapes] * (count or (len(dtypes) if isinstance(dtypes, list) else 1))
+    if not isinstance(dtypes, list):
+        dtypes = [dtypes] * len(shapes)
+    types = [(np.dtype(dtype), shape) for dtype, shape in zip(dtypes, shapes, strict=False)]
+    if count is not None and count > len(types):
+        raise ShapeError(f"`{node.name}` ({node.op}) has {len(types)} results, not {count}")
+    for _, shape in types:
+        if shape and any(isinstance(dim, int) and dim < 0 for dim in shape):
+            raise ShapeError(f"`{node.name}` ({node.op}) would have shape {format_shape(shape)}")
+    return types[:count]
+
+
+def _shapes(node: Node, op: Op, attrs: dict[str, Any]) -> Any:
+    operands = node.operands
+    if not node.regions and any(value.shape is None for value in operands):
+        return None
+    for name in node.late:
+        entries = attrs[name]
+        partly = isinstance(entries, tuple) and not is_static(entries)
+        if isinstance(entries, str) or (partly and name not in op.symbolic):
+            return (UNKNOWN,) * len(operands[0].shape or ()) if op.keeps_rank else None
+    return op.shape(*operands, **attrs)
+
+
+def infer_node(node: Node) -> None:
+    """Set the types of the node's results. An opaque node keeps those that its file declared."""
+    op = op_of(node)
+    if op is not None:
+        set_types(node, op, result_types(node, op, len(node.outputs)))
+
+
+def set_types(node: Node, op: Op, types: Sequence[Type]) -> None:
+    for value, (dtype, shape) in zip(node.outputs, types, strict=True):
+        value.dtype, value.shape, value.known = dtype, shape, None
+    for value, known in zip(node.outputs, _known_results(node, op), strict=False):
+        settled = known.dtype != object or is_static(tuple(known.ravel()))
+        value.known = known.astype(value.dtype) if settled else known
+
+
+def _known_results(node: Node, op: Op) -> list[Array]:
+    if node.regions or not all(v.size <= KNOWN_LIMIT and v.is_static for v in node.outputs):
+        return []
+    if node.op == "shape" and not node.post:
+        return [np.array(node.inputs[0].shape, object)]
+    if any(value.known is None and value.weight is None for value in node.inputs):
+        return []
+    inputs = [known for value in node.inputs if (known := contents(value)) is not None]
+    if len(inputs) < len(node.inputs):
+        return []
+    partial = [known.dtype == object for known in inputs]
+    if node.op == "cast" and any(partial) and node.output.dtype in (np.int32, np.int64):
+        return [] if node.post else inputs
+    if any(partial) and (not op.moves or node.post or any(partial[len(node.operands) :])):
+        return []
+    try:
+        return evaluate(node, inputs)
+    except InputError:
+        return []  # The node may sit in a branch that never runs.
+
+
+def infer_shapes(graph: Graph) -> None:
+    """Work out every value's type from the graph's inputs, in place."""
+    for node in graph.nodes:
+        infer_node(node)

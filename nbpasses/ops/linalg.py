@@ -1,0 +1,90 @@
+"""Matrix products and attention."""
+
+from typing import Any
+
+import numpy as np
+
+from nbpasses.ir import Array, Node, Shape, Value
+from nbpasses.ops.dims import broadcast, check_broadcasts_to, same, shape_of
+from nbpasses.ops.elementwise import common_dtype
+from nbpasses.ops.facts import attrs_of, broadcast_reach
+from nbpasses.ops.normalization import softmax
+from nbpasses.ops.registry import Reach, Reaches, register_op
+
+
+def _swapped(shape: Shape, transpose: bool) -> Shape:
+    return (*shape[:-2], shape[-1], shape[-2]) if transpose and len(shape) > 1 else shape
+
+
+def _shape(x: Value, y: Value, *, transpose_x: bool, transpose_y: bool) -> Shape:
+    left = _swapped(shape_of(x, least=1), transpose_x)
+    right = _swapped(shape_of(y, least=1), transpose_y)
+    same(left[-1], right[-2:][0], "the inner dimensions")
+    columns = right[-1:] if len(right) > 1 else ()
+    return (*broadcast([left[:-2], right[:-2]]), *left[-2:-1], *columns)
+
+
+def _reach(node: Node, axis: int) -> Reaches | None:
+    x, y = node.operands
+    if min(len(x.dims), len(y.dims)) < 2:
+        return None
+    attrs, from_end = attrs_of(node), len(node.output.dims) - axis
+    if from_end == 2:
+        return [Reach(len(x.dims) - (1 if attrs["transpose_x"] else 2)), None]
+    if from_end == 1:
+        return [None, Reach(len(y.dims) - (2 if attrs["transpose_y"] else 1))]
+    return broadcast_reach((x, y), node.output, axis)
+
+
+def _flops(node: Node) -> int:
+    depth = _swapped(node.inputs[0].dims, attrs_of(node)["transpose_x"])[-1]
+    return 2 * node.output.size * int(depth)
+
+
+@register_op(shape=_shape, dtype=common_dtype, reach=_reach, flops=_flops, hosts=True)
+def matmul(x: Array, y: Array, *, transpose_x: bool = False, transpose_y: bool = False) -> Array:
+    x = x.swapaxes(-1, -2) if transpose_x and x.ndim > 1 else x
+    y = y.swapaxes(-1, -2) if transpose_y and y.ndim > 1 else y
+    return np.asarray(x @ y)
+
+
+def _attention_shape(
+    query: Value, key: Value, value: Value, mask: Value | None = None, **attrs: Any
+) -> Shape:
+    q, k, v = shape_of(query, 4), shape_of(key, 4), shape_of(value, 4)
+    same(q[3], k[3], "the widths of queries and keys")
+    keys = same(k[2], v[2], "the numbers of keys and values")
+    outer = broadcast([q[:2], k[:2], v[:2]])
+    if mask is not None:
+        check_broadcasts_to(mask, (*outer, q[2], keys))
+    return (*outer, q[2], v[3])
+
+
+def _attention_reach(node: Node, axis: int) -> Reaches | None:
+    if axis == 3:
+        return None
+    reaches = broadcast_reach(node.operands, node.output, axis)
+    if axis == 2:
+        reaches[1:3] = None, None
+    return reaches
+
+
+def _attention_flops(node: Node) -> int:
+    batch, heads, queries, width = node.output.dims
+    *_, keys, depth = node.inputs[1].dims
+    return 2 * batch * heads * queries * keys * (depth + width)
+
+
+@register_op(
+    shape=_attention_shape,
+    dtype=common_dtype,
+    reach=_attention_reach,
+    flops=_attention_flops,
+    in_place=(0,),
+)
+def attention(
+    query: Array, key: Array, value: Array, mask: Array | None = None, *, scale: float = 1.0
+) -> Array:
+    """`softmax(query @ key.T * scale + mask) @ value`, on [batch, heads, tokens, width]."""
+    scores = query @ key.swapaxes(-1, -2) * scale
+    return np.asarray(softmax(scores if mask is None else scores + mask) @ value)

@@ -1,0 +1,114 @@
+"""Each op is declared once, by decorating its NumPy reference."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from nbpasses.ir import Array, Node
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True, eq=False)
+class Reach:
+    """The rows of an operand, along its `axis`, that each row of the result needs.
+
+    Row r needs rows `first[r]` up to, not including, `stop[r]`. Without tables it needs row r.
+    """
+
+    axis: int
+    first: Array | None = None
+    stop: Array | None = None
+
+
+# One entry for each operand; None where every row of the result may need all of that operand.
+Reaches = Sequence[Reach | None]
+
+
+@dataclass(frozen=True)
+class Op:
+    """The facts about an op.
+
+    The reference takes operands as positional arrays and attributes as keyword-only parameters,
+    whose defaults are the attributes' defaults. The rules take the operands as `Value`s of known
+    rank, and every attribute by keyword.
+    """
+
+    name: str
+    reference: Callable[..., Any]
+    #: The result's shape, or a list of them. It raises ShapeError on operands that do not fit.
+    shape: Callable[..., Any]
+    #: The result's dtype, or a list of them. By default, that of the first operand.
+    dtype: Callable[..., Any] | None = None
+    #: Arithmetic operations. By default, one for each element of the result.
+    flops: Callable[[Node], int] | None = None
+    #: Given a node and an axis of its result: `Reaches`, or None if that axis cannot be split.
+    reach: Callable[[Node, int], Reaches | None] | None = None
+    #: Each element of the result depends on the same element of the broadcast operands.
+    elementwise: bool = False
+    #: The operands that the result may be written over, given the same shape and dtype.
+    in_place: tuple[int, ...] = ()
+    #: The results only re-index the first operand, so they can share its storage with no copy.
+    view: bool = False
+    #: The result is the first operand's elements in the same order, in another shape.
+    reshapes: bool = False
+    #: The op only moves elements, so inference can run it on shapes with unknown dimensions.
+    moves: bool = False
+    #: The attributes in which the shape rule accepts unknown entries.
+    symbolic: tuple[str, ...] = ()
+    #: The result has the rank of the first operand, even when attributes are unknown.
+    keeps_rank: bool = False
+    #: On float32, kernels can apply this element-wise op to a result while it is in registers.
+    fusible: bool = False
+    #: On float32, the op's kernel can apply fusible ops to its result.
+    hosts: bool = False
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.reference)
+
+    @cached_property
+    def attributes(self) -> Mapping[str, inspect.Parameter]:
+        parameters = self.signature.parameters
+        return {name: p for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY}
+
+    @cached_property
+    def defaults(self) -> Mapping[str, Any]:
+        return {name: p.default for name, p in self.attributes.items() if p.default is not p.empty}
+
+    def attribute_from(self, name: str, array: Array) -> Any:
+        """An attribute that came as a tensor: a tuple or a scalar, as the reference declares."""
+        entries = tuple(array.ravel().tolist())
+        if "tuple" in str(self.attributes[name].annotation) or len(entries) != 1:
+            return entries
+        return entries[0]
+
+
+OPS: dict[str, Op] = {}
+
+
+def register_op(
+    name: str | None = None, *, shape: Callable[..., Any] | None = None, **facts: Any
+) -> Callable[[Function], Function]:
+    """Declare an op by its reference; see `Op` for the facts. Declaring a name again replaces it.
+
+    Without a shape rule, the result has the shape of the first operand.
+    """
+
+    def declare(reference: Function) -> Function:
+        op_name = name or reference.__name__
+        OPS[op_name] = Op(op_name, reference, shape or _first_shape, **facts)
+        return reference
+
+    return declare
+
+
+def _first_shape(first: Any, *others: Any, **attrs: Any) -> Any:
+    return first.shape
+
+
+def op_of(node: Node) -> Op | None:
+    """None for an opaque node: one that a reader met and has no translation for."""
+    return OPS.get(node.op)

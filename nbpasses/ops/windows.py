@@ -1,0 +1,98 @@
+"""The geometry that convolutions and pools share: a window sliding along one axis."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nbpasses.errors import ShapeError
+from nbpasses.ir import UNKNOWN, Array, Dim
+from nbpasses.ops.registry import Reach
+
+
+@dataclass(frozen=True)
+class Window:
+    """Position r of the result reads `r * stride - before + tap * dilation` for each tap."""
+
+    size: int
+    taps: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+    count: int
+
+    @property
+    def span(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+    def reach(self, axis: int) -> Reach:
+        if (self.span, self.stride, self.before, self.count) == (1, 1, 0, self.size):
+            return Reach(axis)
+        first = np.arange(self.count) * self.stride - self.before
+        return Reach(axis, first.clip(0, self.size), (first + self.span).clip(0, self.size))
+
+
+def window(
+    size: int,
+    taps: int,
+    axis: int,
+    *,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    auto_pad: str | None,
+    ceil_mode: bool = False,
+    **other_attrs: Any,
+) -> Window:
+    """`axis` is 0 for height and 1 for width; `padding` is (top, left, bottom, right)."""
+    check_geometry(stride, padding, dilation)
+    step, span = stride[axis], (taps - 1) * dilation[axis] + 1
+    before, after = padding[axis], padding[axis + 2]
+    if auto_pad is not None:
+        total = max(0, (-(-size // step) - 1) * step + span - size)
+        before = {"same_upper": total // 2, "same_lower": total - total // 2}[auto_pad]
+        after = total - before
+    room = size + before + after - span
+    count = (-(-room // step) if ceil_mode else room // step) + 1
+    if ceil_mode and (count - 1) * step >= size + before:
+        count -= 1  # A window may not start in the padding at the end.
+    if count < 1 or taps < 1:
+        raise ShapeError(f"a window of {span} does not fit in {size + before + after}")
+    return Window(size, taps, step, dilation[axis], before, after, count)
+
+
+def check_geometry(stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int]) -> None:
+    if (len(stride), len(dilation), len(padding)) != (2, 2, 4):
+        raise ShapeError("stride and dilation take 2 numbers, and padding takes 4")
+    if min(*stride, *dilation) < 1 or min(padding) < 0:
+        raise ShapeError("stride and dilation must be positive, and padding not negative")
+
+
+def windows(shape: Sequence[int], kernel: Sequence[int], **attrs: Any) -> tuple[Window, Window]:
+    return window(shape[2], kernel[0], 0, **attrs), window(shape[3], kernel[1], 1, **attrs)
+
+
+def result_dims(shape: Sequence[Dim], kernel: Sequence[Dim], **attrs: Any) -> tuple[Dim, ...]:
+    return tuple(
+        window(size, taps, axis, **attrs).count
+        if isinstance(size, int) and isinstance(taps, int)
+        else UNKNOWN
+        for axis, (size, taps) in enumerate(zip(shape[2:], kernel, strict=True))
+    )
+
+
+def taps_of(x: Array, rows: Window, columns: Window, fill: Any) -> Iterator[tuple[int, int, Array]]:
+    """For each tap, the element of the padded `x` that it meets at each position of the result."""
+    pads = [
+        (w.before, max(0, (w.count - 1) * w.stride + w.span - w.size - w.before))
+        for w in (rows, columns)
+    ]
+    padded = np.pad(x, [(0, 0), (0, 0), *pads], constant_values=fill)
+    for i in range(rows.taps):
+        for j in range(columns.taps):
+            met = padded[
+                :, :, i * rows.dilation :: rows.stride, j * columns.dilation :: columns.stride
+            ]
+            yield i, j, met[:, :, : rows.count, : columns.count]

@@ -1,0 +1,1 @@
+"""The reference interpreter, the executor and its kernels."""

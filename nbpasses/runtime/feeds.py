@@ -1,0 +1,71 @@
+"""Checks made before anything runs: the caller's arrays, and what the graph lacks."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nbpasses.errors import InputError, UnsupportedError
+from nbpasses.ir import Array, Graph, Value, format_shape
+from nbpasses.ops import op_of
+
+Feeds = Mapping[str, ArrayLike]
+
+
+def checked_inputs(graph: Graph, feeds: Feeds) -> list[Array]:
+    """The graph's inputs in order, as dense arrays of the right dtypes."""
+    if not isinstance(feeds, Mapping) or feeds.keys() != {value.name for value in graph.inputs}:
+        given = f"{list(feeds)}" if isinstance(feeds, Mapping) else f"a {type(feeds).__name__}"
+        expected = ", ".join(map(repr, graph.inputs))
+        raise InputError(f"expected a dict with the inputs {expected}; got {given}")
+    return [_checked(value, feeds[value.name]) for value in graph.inputs]
+
+
+def _checked(value: Value, given: ArrayLike) -> Array:
+    try:
+        array = np.asarray(given)
+    except ValueError as error:
+        raise InputError(f"the input `{value.name}` is not an array: {error}") from None
+    if array.dtype != value.dtype:
+        _check_conversion(value, array)
+    shape = value.shape
+    if shape is not None and shape != array.shape:
+        pairs = zip(shape, array.shape, strict=False)
+        if len(shape) != array.ndim or any(isinstance(a, int) and a != b for a, b in pairs):
+            raise InputError(
+                f"the input `{value.name}` must have shape {format_shape(shape)}, "
+                f"not {format_shape(array.shape)}"
+            )
+    return np.require(array, value.dtype, ("C", "A"))
+
+
+def _check_conversion(value: Value, array: Array) -> None:
+    """Widths may change, kinds may not: raw uint8 pixels are a mistake more often than not."""
+    kinds = {array.dtype.kind, value.dtype.kind}
+    if len(kinds) > 1 and kinds != {"i", "u"}:
+        raise InputError(f"the input `{value.name}` must be {value.dtype}, not {array.dtype}")
+    if kinds <= {"i", "u"} and array.size:
+        limits = np.iinfo(value.dtype)
+        if array.min() < limits.min or array.max() > limits.max:
+            raise InputError(f"the input `{value.name}` holds numbers too large for {value.dtype}")
+
+
+def check_runnable(graph: Graph) -> None:
+    """Name, in one message, every op and weight that is missing."""
+    blocks = list(graph.walk())
+    opaque = Counter(node.op for block in blocks for node in block.nodes if op_of(node) is None)
+    lacks = []
+    if opaque:
+        listed = ", ".join(f"`{op}` ({count})" for op, count in sorted(opaque.items()))
+        lacks.append(f"no implementation of {listed}: declare each with `nbp.register_op`")
+    for weight in (value.weight for block in blocks for value in block.weights):
+        if weight is not None and not weight.available:
+            try:
+                weight.array()
+            except UnsupportedError as error:
+                lacks.append(str(error))
+    if lacks:
+        causes = list(dict.fromkeys(lacks))
+        more = f"; and {len(causes) - 8} more" if len(causes) > 8 else ""
+        raise UnsupportedError(f"`{graph.name}` cannot run: {'; '.join(causes[:8])}{more}")

@@ -1,0 +1,29 @@
+"""Byte counts as people read and type them."""
+
+import numbers
+import re
+
+from nbpasses.errors import InputError
+
+_FACTORS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
+_FACTORS |= {"kib": 2**10, "mib": 2**20, "gib": 2**30}
+
+
+def format_bytes(count: float) -> str:
+    for unit, factor in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if abs(count) >= factor:
+            return f"{count / factor:.2f} {unit}"
+    return f"{count:.0f} B"
+
+
+def parse_bytes(size: int | str) -> int:
+    """Read `16777216`, `"16MiB"` or `"1.5 GB"`."""
+    if isinstance(size, numbers.Integral) and not isinstance(size, bool) and int(size) >= 0:
+        return int(size)
+    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*", str(size).lower())
+    if not isinstance(size, str) or match is None or match[2] not in _FACTORS:
+        raise InputError(
+            f"{size!r} is not a size: give a whole number of bytes, or text such as '16MiB' "
+            "(units: B, kB, MB, GB, KiB, MiB, GiB)"
+        )
+    return int(float(match[1]) * _FACTORS[match[2]])
