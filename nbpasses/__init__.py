@@ -11,6 +11,7 @@ from nbpasses.errors import (
     ShapeError,
     UnsupportedError,
 )
+from nbpasses.formats import load
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import register_op, verify, with_shapes
 from nbpasses.runtime.reference import interpret
@@ -29,6 +30,7 @@ __all__ = [
     "UnsupportedError",
     "Value",
     "interpret",
+    "load",
     "register_op",
     "verify",
     "with_shapes",

@@ -1,0 +1,36 @@
+"""Model files in and out. Each reader is imported when it is first needed."""
+
+from pathlib import Path
+
+from nbpasses.formats.files import PathLike, blaming, diagnose
+from nbpasses.formats.locate import locate
+from nbpasses.ir import Graph
+from nbpasses.ops import Shapes, with_shapes
+
+__all__ = ["load"]
+
+
+def load(path: PathLike, shapes: Shapes | None = None) -> Graph:
+    """Read a Paddle or ONNX model, given its folder, its file or its files' common prefix.
+
+    `shapes` gives inputs their shapes, `{"x": (1, 3, 960, 960)}`, or dimensions their sizes,
+    `{"batch": 8}`. What it leaves out stays as the file declares it.
+    """
+    file = locate(path)
+    diagnose(file)
+    with blaming(file):
+        graph = _read(file)
+    return graph if shapes is None else with_shapes(graph, shapes)
+
+
+def _read(file: Path) -> Graph:
+    with file.open("rb") as opened:
+        # An ONNX file opens with its version number; a ProgramDesc never does.
+        is_onnx = file.suffix.lower() == ".onnx" or opened.read(1) == b"\x08"
+    if is_onnx:
+        from nbpasses.formats.onnx import read_onnx
+
+        return read_onnx(file)
+    from nbpasses.formats.paddle import read_paddle
+
+    return read_paddle(file)
