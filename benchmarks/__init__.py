@@ -1,0 +1,1 @@
+"""Real models, their inputs, the peer runtimes, and the harness that compares them."""
