@@ -1,5 +1,7 @@
 """See where a neural network's inference memory goes, and shrink it."""
 
+from nbpasses import zoo
+from nbpasses.builder import GraphBuilder
 from nbpasses.errors import (
     BudgetError,
     Error,
@@ -21,6 +23,7 @@ __all__ = [
     "Error",
     "FormatError",
     "Graph",
+    "GraphBuilder",
     "GraphError",
     "InputError",
     "Node",
@@ -34,4 +37,5 @@ __all__ = [
     "register_op",
     "verify",
     "with_shapes",
+    "zoo",
 ]

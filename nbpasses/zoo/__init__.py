@@ -1,0 +1,10 @@
+"""Ready networks with seeded weights, unfused, as an exporter would give them.
+
+A batch, an image side or a number of tokens may be a name, which leaves it open.
+"""
+
+from nbpasses.zoo.attention import transformer, vit
+from nbpasses.zoo.convolutional import mobilenet_v2, resnet, teaching, unet
+from nbpasses.zoo.samples import sample_inputs
+
+__all__ = ["mobilenet_v2", "resnet", "sample_inputs", "teaching", "transformer", "unet", "vit"]
