@@ -109,7 +109,7 @@ class GraphBuilder:
     ) -> Any:
         """`while condition(*state): state = body(*state)`. Gives the last state.
 
-        `state` is a tensor or a tuple of tensors and numbers. Both functions may read outer tensors.
+        `state` is a tensor, or a tuple of tensors and numbers. The functions may read outer ones.
         """
         first = [part if isinstance(part, Tensor) else self.weight(part) for part in _listed(state)]
         test = self._condition(condition(*first))

@@ -39,7 +39,7 @@ def run(function, **feeds):
         lambda x: x[:, 3:0:-2],
         lambda x: x[1:, [3, 0, 0]],
         lambda x: x[:, :, np.array([[1], [4]])],
-        lambda x: sum(x),
+        sum,
     ],
 )
 def test_expressions_mean_what_they_do_in_numpy(expression):
