@@ -9,6 +9,7 @@ dependencies:
   - hypothesis>=6.100
   - ipywidgets>=8.1
   - jupyterlab>=4.4
+  - markupsafe>=2.1
   - nbval>=0.11
   - numba>=0.61
   - numpy>=2.0

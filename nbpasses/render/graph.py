@@ -1,0 +1,111 @@
+"""Displays of graphs, nodes and values."""
+
+from collections.abc import Iterable, Sequence
+
+from markupsafe import Markup
+
+from nbpasses.ir import Graph, Node, Value
+from nbpasses.ir.text import attrs_text
+from nbpasses.ops import flops, op_of
+from nbpasses.render import markup
+from nbpasses.render.drawing.drawing import Drawing
+from nbpasses.render.markup import code, counted, shape_text, tag
+from nbpasses.units import format_bytes
+
+
+def type_text(value: Value) -> str:
+    return f"{value.dtype} {markup.clip(shape_text(value.shape), 80)}"
+
+
+def size_text(value: Value) -> str:
+    return format_bytes(value.nbytes) if value.is_static else "open"
+
+
+def graph_facts(graph: Graph) -> list[str]:
+    blocks = list(graph.walk())
+    results = [value for block in blocks for node in block.nodes for value in node.outputs]
+    weights = sum(value.nbytes for block in blocks for value in block.weights)
+    facts = [counted(graph.op_counts().total(), "op"), f"{format_bytes(weights)} of weights"]
+    if all(value.is_static for value in results):
+        facts.append(f"{format_bytes(sum(v.nbytes for v in results))} of results, unshared")
+    return facts
+
+
+def graph_html(graph: Graph) -> Markup:
+    return markup.card(
+        f"Graph {graph.name}",
+        graph_facts(graph),
+        _cautions(graph),
+        markup.columns(Drawing(graph).figure(), graph_tables(graph)),
+        markup.folded("Text form", markup.listing(str(graph).splitlines())),
+    )
+
+
+def _cautions(graph: Graph) -> list[Markup]:
+    blocks = list(graph.walk())
+    cautions = []
+    if not all(value.is_static for value in graph.inputs):
+        cautions.append("Some dimensions are open: give `shapes` to see sizes in bytes.")
+    if opaque := {node.op for block in blocks for node in block.nodes if op_of(node) is None}:
+        cautions.append(f"It cannot run without `{'`, `'.join(sorted(opaque))}`.")
+    if any(v.weight and not v.weight.available for block in blocks for v in block.weights):
+        cautions.append("Its weights are missing: it can be drawn and planned, but not run.")
+    return [markup.note(markup.prose(caution)) for caution in cautions]
+
+
+def graph_tables(graph: Graph) -> Markup:
+    ports = [("input", value.name, value) for value in graph.inputs]
+    ports += [("output", name, value) for name, value in graph.outputs.items()]
+    results = [value for node in graph.nodes for value in node.outputs if value.is_static]
+    largest = sorted(results, key=lambda value: -value.nbytes)[:5]
+    counts = graph.op_counts().most_common()
+    rows = [(code(op), f"{count:,}", markup.bar(count / counts[0][1])) for op, count in counts]
+    return markup.join(
+        [
+            _value_table("Interface", ports),
+            _value_table("Largest results", [("", v.name, v) for v in largest])
+            if largest
+            else None,
+            markup.table(["Op", ">Count", ""], rows, limit=8) if rows else None,
+        ]
+    )
+
+
+def _value_table(title: str, values: Iterable[tuple[str, str, Value]]) -> Markup:
+    rows = [
+        ([role, " ", code(name, 36)], type_text(value), size_text(value))
+        for role, name, value in values
+    ]
+    return markup.table([title, "Type", ">Bytes"], rows, limit=10)
+
+
+def node_details(node: Node) -> Markup:
+    rows: list[tuple[str, object]] = []
+    if node.source is not None:
+        rows.append(("in the file", markup.prose(f"`{node.source.type}` `{node.source.name}`")))
+    if node.scope:
+        rows.append(("scope", markup.clip(node.scope)))
+    if settings := attrs_text(node.attrs):
+        rows.append(("attributes", _lines(settings)))
+    if marks := attrs_text(node.hints):
+        rows.append(("marks", _lines(marks)))
+    if op_of(node) and all(value.is_static for value in (*node.inputs, *node.outputs)):
+        rows.append(("arithmetic", f"{flops(node) / 1e6:,.3f} MFLOP"))
+    rows.append(("reads", [value_summary(value) for value in node.inputs[:12]]))
+    rows.append(("writes", [value_summary(value) for value in node.outputs[:12]]))
+    return markup.properties(rows)
+
+
+def _lines(texts: Sequence[str]) -> list[Markup]:
+    return [tag("div", code(text)) for text in texts[:20]]
+
+
+def value_summary(value: Value) -> Markup:
+    role = "weight, " if value.weight else ""
+    shared = [" in ", code(value.storage)] if value.storage != value.name else None
+    facts = tag("div", f"{role}{type_text(value)}, {size_text(value)}", style=markup.MUTED)
+    return tag("div", code(value.name), shared, facts)
+
+
+def node_html(node: Node) -> Markup:
+    return markup.card(node.label, [code(node.name)], node_details(node))

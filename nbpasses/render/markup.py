@@ -1,0 +1,145 @@
+"""HTML and SVG from parts. Whatever is not `Markup` is escaped, so names stay text.
+
+An untrusted notebook keeps only tables, `<details>`, images and inline styles, so the helpers here
+use nothing else, and take their colours from the page.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from markupsafe import Markup, escape
+
+from nbpasses.ir import Shape
+
+ROW_LIMIT = 40
+MUTED = "opacity:0.7"
+_RULE = "border-bottom:1px solid rgba(128,128,128,0.25)"
+_CELL = f"padding:3px 10px 3px 0;vertical-align:top;{_RULE}"
+
+
+def tag(element: str, /, *children: object, **attributes: Any) -> Markup:
+    """`class_` is `class` and `data_key` is `data-key`. None is left out; lists are joined."""
+    written = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{_attribute(value)}"'
+        for key, value in attributes.items()
+        if value is not None
+    )
+    if element in ("img", "meta"):
+        return Markup(f"<{element}{written}>")
+    return Markup(f"<{element}{written}>{join(children)}</{element}>")
+
+
+def _attribute(value: object) -> str:
+    return f"{round(value, 1):g}" if isinstance(value, float) else escape(value)
+
+
+def join(parts: Iterable[object]) -> Markup:
+    return Markup(
+        "".join(
+            join(part) if isinstance(part, list) else escape(part)
+            for part in parts
+            if part is not None
+        )
+    )
+
+
+def clip(text: str, length: int = 200) -> str:
+    """At most `length` printable characters. Both ends are kept, as names differ at either."""
+    if len(text) > length:
+        text = f"{text[: (length - 1) // 2]}…{text[-(length // 2) :]}"
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else "\ufffd" for character in text)
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def shape_text(shape: Shape | None) -> str:
+    return "any shape" if shape is None else "×".join(map(str, shape)) or "scalar"
+
+
+def code(text: str, length: int = 80) -> Markup:
+    return tag("span", clip(text, length), style="font-family:monospace")
+
+
+def note(*parts: object) -> Markup:
+    return tag("div", *parts, style=f"margin:4px 0;{MUTED}")
+
+
+def prose(text: str) -> Markup:
+    """A message in which names stand between backticks."""
+    parts = clip(text, 1000).split("`")
+    return join(code(part, 200) if index % 2 else part for index, part in enumerate(parts))
+
+
+def heading(text: str) -> Markup:
+    return tag("div", tag("b", text), style="margin:10px 0 2px 0")
+
+
+def card(title: str, facts: Sequence[object], *body: object) -> Markup:
+    """The frame of every display: what it is, its main facts, then the rest."""
+    line = Markup(" · ").join(fact for fact in facts if fact)
+    head = tag("div", tag("b", clip(title, 100)), ": " if line else None, line)
+    # The classes keep MathJax away from names that hold dollar signs.
+    classes = "tex2jax_ignore mathjax_ignore"
+    return tag("div", head, *body, class_=classes, style="font-size:13px;line-height:1.45")
+
+
+def columns(*parts: object) -> Markup:
+    """Side by side where there is room."""
+    style = "display:inline-block;vertical-align:top;max-width:100%;margin:6px 20px 0 0"
+    return tag("div", [tag("div", part, style=style) for part in parts if part])
+
+
+def scrolled(content: object, height: int = 520) -> Markup:
+    return tag("div", content, style=f"max-height:{height}px;overflow:auto")
+
+
+def folded(summary: object, *body: object) -> Markup:
+    return tag("details", tag("summary", summary, style="cursor:pointer"), *body)
+
+
+def listing(lines: Sequence[str], limit: int = 200) -> Markup:
+    shown = [clip(line, 240) for line in lines[:limit]]
+    if len(lines) > limit:
+        shown.append(f"… and {counted(len(lines) - limit, 'more line')}")
+    return scrolled(tag("pre", "\n".join(shown), style="font-size:12px;white-space:pre"), 360)
+
+
+def bar(share: float, width: int = 70) -> Markup:
+    size = f"width:{max(1, round(share * width))}px;height:8px"
+    return tag("span", style=f"display:inline-block;{size};background-color:#5b8def")
+
+
+def table(
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    *,
+    total: int | None = None,
+    limit: int = ROW_LIMIT,
+) -> Markup:
+    """A header that starts with `>` is aligned right. `total` counts rows that were not given."""
+    kept = list(rows)
+    hidden = (total or len(kept)) - len(kept[:limit])
+    styles = [
+        f"{_CELL};text-align:{'right;white-space:nowrap' if name.startswith('>') else 'left'}"
+        for name in header
+    ]
+
+    def row(element: str, cells: Sequence[object]) -> Markup:
+        pairs = zip(cells, styles, strict=True)
+        parts = [tag(element, cell, style=style) for cell, style in pairs]
+        return tag("tr", parts, style="background-color:transparent")
+
+    names = [name.removeprefix(">") for name in header]
+    head = tag("thead", row("th", names), style="border:0") if any(names) else None
+    body = tag("tbody", [row("td", cells) for cells in kept[:limit]])
+    style = "border-collapse:collapse;margin:2px 0 6px 0;font-size:12px;table-layout:auto"
+    more = note(f"… and {hidden:,} more") if hidden > 0 else None
+    return join([tag("table", head, body, style=style), more])
+
+
+def properties(rows: Iterable[tuple[str, object]]) -> Markup:
+    return table(["", ""], [(tag("span", key, style=MUTED), value) for key, value in rows])
