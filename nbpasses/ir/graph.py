@@ -93,6 +93,10 @@ class Graph(Displayed):
         """A value named `name`, with a suffix if that name is taken."""
         return Value(self._value_names.claim(name), np.dtype(dtype), shape)
 
+    def rename(self, value: Value, name: str) -> None:
+        """Give a value that shares no storage another name, with a suffix if that is taken."""
+        value.name = value.storage = self._value_names.claim(name)
+
     def add_input(self, name: str, dtype: DTypeLike, shape: Shape | None) -> Value:
         self.inputs.append(self.new_value(name, dtype, shape))
         return self.inputs[-1]

@@ -2,15 +2,24 @@
 
 from nbpasses.ops import (  # noqa: F401
     assembly,
+    boxes,
     control,
     convolution,
+    einsum,
     elementwise,
+    functions,
+    generation,
+    indexing,
     linalg,
     normalization,
+    ordering,
     pooling,
+    recurrent,
     reduction,
     resize,
+    sampling,
     views,
+    volumes,
 )
 from nbpasses.ops.binding import Shapes, with_shapes
 from nbpasses.ops.emit import emit, unfuse

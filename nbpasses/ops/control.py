@@ -1,10 +1,12 @@
 """Control flow. A region is a closed graph whose inputs are the node's operands, less the first."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from nbpasses.errors import ShapeError
 from nbpasses.ir import UNKNOWN, Array, DType, Graph, Shape, Value
 from nbpasses.ops.evaluate import evaluate_graph
+from nbpasses.ops.facts import scalar
 from nbpasses.ops.inference import infer_shapes
 from nbpasses.ops.registry import register_op
 
@@ -15,10 +17,19 @@ def _infer_region(
     if [value.dtype for value in region.inputs] != [value.dtype for value in arguments]:
         raise ShapeError(f"the operands do not match the inputs of the region `{region.name}`")
     if [value.shape for value in region.inputs] != list(shapes):
-        for value, shape in zip(region.inputs, shapes, strict=True):
-            value.shape = shape
-        infer_shapes(region)
+        former = [value.shape for value in region.inputs]
+        try:
+            _set_inputs(region, shapes)
+        except ShapeError:
+            _set_inputs(region, former)
+            raise
     return list(region.outputs.values())
+
+
+def _set_inputs(region: Graph, shapes: Sequence[Shape | None]) -> None:
+    for value, shape in zip(region.inputs, shapes, strict=True):
+        value.shape = shape
+    infer_shapes(region)
 
 
 def _either(first: Shape | None, second: Shape | None) -> Shape | None:
@@ -35,6 +46,12 @@ def _check_condition(condition: Value) -> None:
 def _if_shapes(condition: Value, *arguments: Value, regions: Sequence[Graph]) -> list[Shape | None]:
     _check_condition(condition)
     shapes = [value.shape for value in arguments]
+    if (known := scalar(condition)) is not None:
+        # Exporters guard ops with tests of shapes, so the other branch may not fit these at all.
+        taken = _infer_region(regions[0 if known else 1], arguments, shapes)
+        with suppress(ShapeError):
+            _infer_region(regions[1 if known else 0], arguments, shapes)
+        return [value.shape for value in taken]
     then, otherwise = (_infer_region(region, arguments, shapes) for region in regions)
     if [value.dtype for value in then] != [value.dtype for value in otherwise]:
         raise ShapeError("the two branches must give as many results, of the same dtypes")

@@ -50,8 +50,9 @@ def _shapes(node: Node, op: Op, attrs: dict[str, Any]) -> Any:
         return None
     for name in node.late:
         entries = attrs[name]
-        partly = isinstance(entries, tuple) and not is_static(entries)
-        if isinstance(entries, str) or (partly and name not in op.symbolic):
+        partly = not is_static(entries if isinstance(entries, tuple) else (entries,))
+        unknown_length = isinstance(entries, str) and op.takes_tuple(name)
+        if unknown_length or (partly and name not in op.symbolic):
             return (UNKNOWN,) * len(operands[0].shape or ()) if op.keeps_rank else None
     return op.shape(*operands, **attrs)
 

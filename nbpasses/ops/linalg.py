@@ -83,8 +83,20 @@ def _attention_flops(node: Node) -> int:
     in_place=(0,),
 )
 def attention(
-    query: Array, key: Array, value: Array, mask: Array | None = None, *, scale: float = 1.0
+    query: Array,
+    key: Array,
+    value: Array,
+    mask: Array | None = None,
+    *,
+    scale: float = 1.0,
+    zero_masked_rows: bool = False,
 ) -> Array:
-    """`softmax(query @ key.T * scale + mask) @ value`, on [batch, heads, tokens, width]."""
+    """`softmax(query @ key.T * scale + mask) @ value`, on [batch, heads, tokens, width].
+
+    A query whose scores are all minus infinity gives NaN, or zeros with `zero_masked_rows`.
+    """
     scores = query @ key.swapaxes(-1, -2) * scale
-    return np.asarray(softmax(scores if mask is None else scores + mask) @ value)
+    shares = softmax(scores if mask is None else scores + mask)
+    if zero_masked_rows:
+        shares[np.isnan(shares)] = 0
+    return np.asarray(shares @ value)

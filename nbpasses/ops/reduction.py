@@ -50,3 +50,13 @@ reduction("mean", np.mean)
 reduction("prod", np.prod)
 reduction("max", lambda x, **options: np.max(x, initial=extremes(x.dtype)[0], **options))
 reduction("min", lambda x, **options: np.min(x, initial=extremes(x.dtype)[1], **options))
+
+
+def _log_sum_exp(x: Array, *, axis: tuple[int, ...] | None, keepdims: bool) -> Any:
+    top = np.max(x, axis, keepdims=True, initial=extremes(x.dtype)[0])
+    top = np.where(np.isfinite(top), top, 0)
+    total = np.log(np.sum(np.exp(x - top), axis, keepdims=True)) + top
+    return total if keepdims else total.squeeze(axis)
+
+
+reduction("logsumexp", _log_sum_exp)

@@ -78,10 +78,13 @@ class Op:
     def defaults(self) -> Mapping[str, Any]:
         return {name: p.default for name, p in self.attributes.items() if p.default is not p.empty}
 
+    def takes_tuple(self, name: str) -> bool:
+        return "tuple" in str(self.attributes[name].annotation)
+
     def attribute_from(self, name: str, array: Array) -> Any:
         """An attribute that came as a tensor: a tuple or a scalar, as the reference declares."""
         entries = tuple(array.ravel().tolist())
-        if "tuple" in str(self.attributes[name].annotation) or len(entries) != 1:
+        if self.takes_tuple(name) or len(entries) != 1:
             return entries
         return entries[0]
 

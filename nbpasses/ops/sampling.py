@@ -1,0 +1,240 @@
+"""Ops that read a tensor between its elements."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nbpasses.errors import ShapeError
+from nbpasses.ir import UNKNOWN, Array, Dim, Node, Shape, Value
+from nbpasses.ops.dims import axes_in, same, shape_of, with_dim
+from nbpasses.ops.elementwise import common_dtype
+from nbpasses.ops.facts import attrs_of
+from nbpasses.ops.registry import Reach, Reaches, register_op
+from nbpasses.ops.resize import ROUNDINGS
+
+_RADII = {"linear": 1, "cubic": 2}
+
+
+def _filter_taps(
+    position: Array, mode: str, cubic_a: float = -0.75, stretch: float = 1.0
+) -> list[tuple[Array, Array]]:
+    """The whole positions near each `position`, and their weights."""
+    radius, taps = math.ceil(_RADII[mode] * stretch), []
+    for offset in range(1 - radius, radius + 1):
+        index = np.floor(position) + offset
+        d = np.abs(index - position) / stretch
+        if mode == "linear":
+            weight = np.maximum(1 - d, 0)
+        else:
+            near = ((cubic_a + 2) * d - (cubic_a + 3)) * d * d + 1
+            weight = np.where(d <= 1, near, np.where(d < 2, cubic_a * (d - 1) * (d - 2) ** 2, 0))
+        taps.append((index, weight))
+    return taps
+
+
+def _targets(
+    old: Sequence[int], size: Sequence[int], scale: Sequence[float], fit: str
+) -> list[tuple[int, float]]:
+    """The new length and the scale of each resized axis."""
+    if not size:
+        pairs = zip(old, scale, strict=True)
+        return [(math.floor(np.float32(dim) * np.float32(by)), by) for dim, by in pairs]
+    scale = [new / dim for dim, new in zip(old, size, strict=True)]
+    if fit == "stretch":
+        return list(zip(size, scale, strict=True))
+    shared = min(scale) if fit == "not_larger" else max(scale)
+    return [(int(shared * dim + 0.5), shared) for dim in old]
+
+
+def _resample_shape(x: Value, *, axes: Any, size: Any, scale: Any, fit: str, **attrs: Any) -> Shape:
+    shape = shape_of(x)
+    axes = axes_in(axes, len(shape))
+    old: list[Any] = [shape[axis] for axis in axes]
+    new: Sequence[Dim]
+    if str not in map(type, [*old, *size]):
+        new = [length for length, _ in _targets(old, size, scale, fit)]
+    elif size:
+        new = size if fit == "stretch" else [UNKNOWN] * len(axes)
+    else:
+        new = [dim if by == 1 else UNKNOWN for dim, by in zip(old, scale, strict=True)]
+    for axis, dim in zip(axes, new, strict=True):
+        shape = with_dim(shape, axis, dim)
+    return shape
+
+
+def _resample_reach(node: Node, axis: int) -> Reaches | None:
+    resized = axes_in(attrs_of(node)["axes"], len(node.output.dims))
+    return None if axis in resized else [Reach(axis)]
+
+
+def _positions(old: int, new: int, scale: float, coordinates: str, crop: Sequence[float]) -> Array:
+    index = np.arange(new, dtype=np.float64)
+    match coordinates:
+        case "align_corners":
+            return index * (old - 1) / max(1, new - 1)
+        case "tf_crop_and_resize":
+            start, end = crop
+            return (start + (end - start) * (index / (new - 1) if new > 1 else index + 0.5)) * (
+                old - 1
+            )
+        case "asymmetric":
+            return index / scale
+        case "tf_half_pixel_for_nn":
+            return (index + 0.5) / scale
+        case "half_pixel_symmetric":
+            return (index + 0.5 - new / 2) / scale + old / 2 - 0.5
+        case "pytorch_half_pixel" if new == 1:
+            return index
+        case "half_pixel" | "pytorch_half_pixel":
+            return (index + 0.5) / scale - 0.5
+    raise ShapeError(f"{coordinates!r} is not a coordinate mode")
+
+
+@register_op(shape=_resample_shape, reach=_resample_reach, symbolic=("size",), keeps_rank=True)
+def resample(
+    x: Array,
+    *,
+    axes: tuple[int, ...],
+    size: tuple[int, ...] = (),
+    scale: tuple[float, ...] = (),
+    fit: str = "stretch",
+    mode: str = "cubic",
+    coordinates: str = "half_pixel",
+    rounding: str = "round_prefer_floor",
+    cubic_a: float = -0.75,
+    antialias: bool = False,
+    exclude_outside: bool = False,
+    crop: tuple[float, ...] = (),
+    outside: float = 0.0,
+) -> Array:
+    """`interpolate` with the rest of ONNX's Resize: cubic, antialiasing, crops, a kept aspect."""
+    targets = _targets([x.shape[axis] for axis in axes], size, scale, fit)
+    result = x.astype(np.result_type(x.dtype, np.float32))
+    inside = np.ones((1,) * x.ndim, bool)
+    for order, (axis, (new, factor)) in enumerate(zip(axes, targets, strict=True)):
+        old, along = x.shape[axis], (-1, *[1] * (x.ndim - 1 - axis % x.ndim))
+        position = _positions(old, new, factor, coordinates, crop[order :: len(axes)])
+        if np.array_equal(position, np.arange(old)):
+            continue
+        if coordinates == "tf_crop_and_resize":
+            inside = inside & ((position >= 0) & (position <= old - 1)).reshape(along)
+        if mode == "nearest":
+            taps = [(ROUNDINGS[rounding](position).clip(0, old - 1), np.ones(new))]
+        else:
+            taps = _filter_taps(position, mode, cubic_a, max(1, 1 / factor) if antialias else 1)
+        if exclude_outside:
+            taps = [(index, weight * (index >= 0) * (index < old)) for index, weight in taps]
+        total = sum(weight for _, weight in taps)
+        result = np.asarray(
+            sum(
+                result.take(index.clip(0, old - 1).astype(np.int64), axis)
+                * (weight / total).astype(result.dtype).reshape(along)
+                for index, weight in taps
+            )
+        )
+    result = np.where(inside, result, outside)
+    if x.dtype.kind in "iu":
+        return np.rint(result).clip(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    return result
+
+
+def _grid_shape(x: Value, grid: Value, *, mode: str, padding: str, align_corners: bool) -> Shape:
+    if mode not in ("nearest", *_RADII) or padding not in ("zeros", "border", "reflection"):
+        raise ShapeError(f"there is no mode {mode!r} with padding {padding!r}")
+    shape = shape_of(x, least=3)
+    batch, *places, depth = shape_of(grid, len(shape))
+    same(depth, len(shape) - 2, "the grid's coordinates and the spatial axes")
+    return (same(batch, shape[0], "the batches"), shape[1], *places)
+
+
+def _grid_reach(node: Node, axis: int) -> Reaches:
+    if axis < 2:
+        return [Reach(axis), None if axis else Reach(0)]
+    return [None, Reach(axis - 1)]
+
+
+def _folded_in(position: Array, size: int, padding: str, align_corners: bool) -> Array:
+    if padding == "reflection":
+        low, span = (0.0, size - 1) if align_corners else (-0.5, size)
+        position = low + span - np.abs((position - low) % (2 * span or 1) - span)
+    return position if padding == "zeros" else position.clip(0, size - 1)
+
+
+@register_op(shape=_grid_shape, reach=_grid_reach, keeps_rank=True)
+def grid_sample(
+    x: Array,
+    grid: Array,
+    *,
+    mode: str = "linear",
+    padding: str = "zeros",
+    align_corners: bool = False,
+) -> Array:
+    """The last axis of `grid` holds coordinates in [-1, 1], that of the last axis of `x` first."""
+    per_axis = []
+    for size, unit in zip(x.shape[2:], np.moveaxis(grid, -1, 0)[::-1], strict=True):
+        position = (unit + 1) / 2 * (size - 1) if align_corners else ((unit + 1) * size - 1) / 2
+        if mode != "cubic":
+            position = _folded_in(position, size, padding, align_corners)
+        nearest = [(np.rint(position), np.ones_like(position))]
+        taps = []
+        for index, weight in nearest if mode == "nearest" else _filter_taps(position, mode):
+            index = _folded_in(index, size, padding, align_corners)
+            inside = (index >= 0) & (index < size)
+            taps.append((np.where(inside, index, 0).astype(np.int64), weight * inside))
+        per_axis.append(taps)
+    channels_last = np.ascontiguousarray(np.moveaxis(x, 1, -1))
+    batch = np.indices(grid.shape[:-1], sparse=True)[0]
+    result = np.zeros((*grid.shape[:-1], x.shape[1]), np.result_type(x.dtype, grid.dtype))
+    for corner in itertools.product(*per_axis):
+        indices, weights = zip(*corner, strict=True)
+        result += channels_last[(batch, *indices)] * math.prod(weights)[..., None]
+    return np.moveaxis(result, -1, 1)
+
+
+def _roi_shape(x: Value, boxes: Value, images: Value, *, size: Any, **attrs: Any) -> Shape:
+    common_dtype(x, boxes)
+    count = same(shape_of(boxes, 2)[0], shape_of(images, 1)[0], "the numbers of boxes and indices")
+    height, width = size
+    return (count, shape_of(x, 4)[1], height, width)
+
+
+def _box_taps(start: float, length: float, bins: int, samples: int, size: int) -> Any:
+    """Along one axis: two indices and two weights, each [bins, samples]."""
+    samples = samples or max(1, math.ceil(length / bins))
+    places = np.arange(bins)[:, None] + (np.arange(samples) + 0.5) / samples
+    position = start + places * length / bins
+    inside = (position >= -1) & (position <= size)
+    taps = _filter_taps(position.clip(0, size - 1), "linear")
+    return [(index.clip(0, size - 1).astype(np.int64), weight * inside) for index, weight in taps]
+
+
+@register_op(shape=_roi_shape)
+def roi_align(
+    x: Array,
+    boxes: Array,
+    images: Array,
+    *,
+    size: tuple[int, int],
+    scale: float = 1.0,
+    samples: int = 0,
+    aligned: bool = True,
+    mode: str = "avg",
+) -> Array:
+    """Pool each box (left, top, right, bottom) of the batch item in `images` to `size`."""
+    result = np.zeros((len(boxes), x.shape[1], *size), x.dtype)
+    for pooled, box, image in zip(result, boxes * scale - 0.5 * aligned, images, strict=True):
+        lengths = box[2:] - box[:2] if aligned else np.maximum(box[2:] - box[:2], 1)
+        rows = _box_taps(box[1], lengths[1], size[0], samples, x.shape[2])
+        columns = _box_taps(box[0], lengths[0], size[1], samples, x.shape[3])
+        corners = [
+            x[image][:, row[:, :, None, None], column] * np.multiply.outer(down, across)
+            for (row, down), (column, across) in itertools.product(rows, columns)
+        ]
+        if mode == "max":
+            pooled[...] = np.max(corners, axis=(0, 3, 5))
+        else:
+            pooled[...] = np.sum(corners, axis=0).mean(axis=(2, 4))
+    return result
