@@ -1,4 +1,4 @@
-"""One function for each runtime: it loads a model file and returns a function that runs it.
+"""One function for each peer runtime: it loads a model file and returns a function that runs it.
 
 A runner takes {input name: array} and returns the outputs in the model's order. Each runtime is
 imported on first use, so that a process holds only the one that it measures.

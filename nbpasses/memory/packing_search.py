@@ -19,7 +19,6 @@ from nbpasses.memory.packing_problem import Problem, descending
 
 _MOST_BUFFERS = 1000
 _MOST_WORK = 50_000_000  # steps times sections: a few seconds
-_STEPS_PER_BUFFER = 3  # in one attempt; many short attempts find more than one long one
 _GAP = -1  # the choice to leave a section empty
 
 
@@ -35,7 +34,7 @@ def improve(problem: Problem, offsets: list[int]) -> list[int]:
         # Aim in turn at the best possible and at a modest gain.
         capacity = lowest + attempt % 2 * int((height - lowest) * rng.uniform(0.3, 1))
         search = _Search(problem, order, min(capacity, height - 1), blame)
-        if search.run(_STEPS_PER_BUFFER * len(order)):
+        if search.run(most_retries=len(order)):  # many short attempts beat one long one
             offsets, height = search.offsets, problem.height(search.offsets)
         elif not search.stack:  # every choice was tried
             lowest = search.capacity + 1
@@ -101,9 +100,9 @@ class _Search:
         self._started_before = [0, *started]
         self._live = [began & ~ended for began, ended in zip(started, self._ended, strict=True)]
 
-    def run(self, most_steps: int) -> bool:
-        """Whether every buffer was placed."""
-        while self._waiting and self.steps < most_steps:
+    def run(self, most_retries: int) -> bool:
+        """Whether every buffer was placed before that many steps had been taken back."""
+        while self._waiting and self.steps - len(self.stack) < most_retries:
             self.steps += 1
             decision = self._decide(*self._tightest_section())
             if decision.choices:

@@ -1,0 +1,115 @@
+"""Compare nbpasses with OpenVINO, ONNX Runtime and Paddle, and print Markdown tables.
+
+Needs Linux, an idle machine, the `peers` extra and `pip install --no-deps openvino`.
+The exit status is 1 if any engine fails or gives a wrong answer.
+"""
+
+import argparse
+import os
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks import accuracy, chart, inputs, models, tables
+from benchmarks.measure import ENGINES, Settings, WorkerError, measure
+from benchmarks.suites import SUITES, Case
+
+
+def shape(text: str) -> tuple[int, ...]:
+    return tuple(map(positive, text.split("x")))
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("--suite", choices=SUITES, default="main", help="`cold` empties the kernel cache")
+    add("--models", nargs="+", choices=models.FORMATS, metavar="NAME", help="only these models")
+    add("--shapes", nargs="+", type=shape, metavar="1x3x640x640", help="for each of --models")
+    add("--engines", nargs="+", choices=ENGINES, default=ENGINES)
+    add("--threads", type=positive, default=Settings.threads)
+    add("--rounds", type=positive, default=Settings.rounds, help="turns that each engine takes")
+    add("--seconds", type=float, default=Settings.round_seconds, help="the length of one turn")
+    add("--chart", type=Path, metavar="FILE.svg", help="also draw memory and time")
+    arguments = parser.parse_args()
+    if sys.platform != "linux":
+        parser.error("memory is read from /proc, so the benchmarks need Linux")
+    if arguments.shapes and not arguments.models:
+        parser.error("--shapes needs --models")
+    if arguments.threads > (cores := len(os.sched_getaffinity(0))):
+        parser.error(f"--threads is {arguments.threads}, but this process may use {cores} cores")
+    for model in arguments.models or ():
+        usual = inputs.usual_shape(model)
+        if any(len(each) != len(usual) for each in arguments.shapes or ()):
+            parser.error(f"--shapes must have {len(usual)} dimensions, as in {Case(model, usual)}")
+    return arguments
+
+
+def chosen_cases(arguments: argparse.Namespace) -> list[Case]:
+    suite = SUITES[arguments.suite]
+    if not arguments.models:
+        return suite
+    cases = []
+    for model in arguments.models:
+        shapes = arguments.shapes or [case.shape for case in suite if case.model == model]
+        cases += [Case(model, each) for each in shapes or [inputs.usual_shape(model)]]
+    return cases
+
+
+def conditions(settings: Settings) -> str:
+    processor = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0]
+    peers = [engine for engine in settings.engines if engine != "nbpasses"]
+    facts = [
+        processor.strip("\t: ") or os.uname().machine,
+        f"threads: {settings.threads}",
+        f"kernel cache: {'cold' if settings.cold else 'warm'}",
+        *(
+            f"{tables.NAMES[peer]} {version('paddlepaddle' if peer == 'paddle' else peer)}"
+            for peer in peers
+        ),
+    ]
+    return "; ".join(facts) + "."
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    cold = arguments.suite == "cold"
+    settings = Settings(
+        arguments.engines, arguments.threads, arguments.rounds, arguments.seconds, cold
+    )
+    # The workers inherit these cores, so that no engine can use more than the others.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-settings.threads :])
+    cases = chosen_cases(arguments)
+    results = {}
+    failures = []
+    for number, case in enumerate(cases, 1):
+        print(f"[{number}/{len(cases)}] {case}", file=sys.stderr)
+        try:
+            results[case] = measure(case, settings)
+        except WorkerError as error:
+            print(error, file=sys.stderr)
+            failures.append(f"{case}: not measured, as an engine failed")
+            continue
+        failures += [
+            f"{case}: {engine} is off by {each.error:.1e}"
+            for engine, each in results[case].items()
+            if each.error >= accuracy.LIMIT
+        ]
+    if results:
+        sections = conditions(settings), tables.ratios_table(results), tables.figures_table(results)
+        print("\n\n".join(filter(None, sections)))
+        if arguments.chart:
+            arguments.chart.parent.mkdir(parents=True, exist_ok=True)
+            arguments.chart.write_text(chart.chart(results), encoding="utf-8")
+    for failure in failures:
+        print(f"\n**Failed:** {failure}")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
