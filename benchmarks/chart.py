@@ -9,7 +9,7 @@ from benchmarks.suites import Case
 from benchmarks.tables import MIB, Comparison, Results, compare, rounded
 
 _OURS, _PEER, _INK = "#2f81f7", "#8b949e", "#768390"
-_LABELS, _PANEL, _LONGEST_BAR = 130, 380, 215
+_LABELS, _PANEL, _LONGEST_BAR = 130, 380, 185
 _TOP, _ROW, _BAR = 52, 38, 13
 
 
@@ -20,8 +20,8 @@ def chart(results: Results) -> str:
         top = _TOP + row * _ROW
         parts.append(_text(0, top + 11, case.model, 'font-weight="600" font-size="13"'))
         parts.append(_text(0, top + 25, "×".join(map(str, case.shape)), 'font-size="11"'))
-    parts += _panel(_LABELS, "Memory", "growth of resident memory", memory, "MiB", 1 / MIB)
-    parts += _panel(_LABELS + _PANEL, "Time", "median of warm runs", time, "ms", 1000)
+    parts += _panel(_LABELS, "Memory", "resident growth", memory, "MiB", 1 / MIB)
+    parts += _panel(_LABELS + _PANEL, "Time", "median run", time, "ms", 1000)
     width, height = _LABELS + 2 * _PANEL, _TOP + len(memory) * _ROW
     opening = (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
@@ -39,7 +39,7 @@ def _panel(
     peer_length = _LONGEST_BAR / max([1, *(each.ratio for each in comparisons.values())])
     parts = [
         _text(left, 16, title, 'font-weight="600" font-size="15"'),
-        _text(left, 34, f"{note}, against the best peer; shorter is better", 'font-size="11"'),
+        _text(left, 34, f"{note} against the best peer; less is better", 'font-size="11"'),
     ]
     for row, each in enumerate(comparisons.values()):
         top = _TOP + row * _ROW

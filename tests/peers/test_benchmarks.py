@@ -4,7 +4,7 @@ import math
 import subprocess
 import sys
 from pathlib import Path
-from xml.etree import ElementTree
+from xml.etree import ElementTree as ET
 
 import numpy as np
 import pytest
@@ -65,7 +65,7 @@ def test_each_figure_is_compared_with_the_peer_that_does_best_on_it():
     table = tables.ratios_table(results)
     assert "| det 1x3x32x32 | 0.50 | 0.25 |" in table
     assert "| **geometric mean** | **1.00** | **0.50** |" in table
-    labels = list(ElementTree.fromstring(chart.chart(results)).itertext())
+    labels = list(ET.fromstring(chart.chart(results)).itertext())
     assert "2,000 ms OpenVINO" in labels
     assert "1,000 ms nbpasses (0.50×)" in labels
 
