@@ -1,6 +1,7 @@
 """See where a neural network's inference memory goes, and shrink it."""
 
-from nbpasses import zoo
+from nbpasses import passes, zoo
+from nbpasses.analysis import Liveness
 from nbpasses.builder import GraphBuilder
 from nbpasses.errors import (
     BudgetError,
@@ -16,25 +17,45 @@ from nbpasses.errors import (
 from nbpasses.formats import load
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import register_op, verify, with_shapes
+from nbpasses.rewrite import (
+    DfgPassManager,
+    GraphPatternDetector,
+    NodePass,
+    NodePassManager,
+    Pass,
+    PassManager,
+    make_pass,
+    register_pass,
+)
 from nbpasses.runtime.reference import interpret
 
 __all__ = [
     "BudgetError",
+    "DfgPassManager",
     "Error",
     "FormatError",
     "Graph",
     "GraphBuilder",
     "GraphError",
+    "GraphPatternDetector",
     "InputError",
+    "Liveness",
     "Node",
+    "NodePass",
+    "NodePassManager",
+    "Pass",
     "PassError",
+    "PassManager",
     "PlanError",
     "ShapeError",
     "UnsupportedError",
     "Value",
     "interpret",
     "load",
+    "make_pass",
+    "passes",
     "register_op",
+    "register_pass",
     "verify",
     "with_shapes",
     "zoo",

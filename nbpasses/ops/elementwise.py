@@ -32,9 +32,14 @@ def boolean(*operands: Value, **attrs: Any) -> DType:
 
 
 def elementwise(
-    name: str | None = None, dtype: Callable[..., Any] = common_dtype, *, fusible: bool = False
+    name: str | None = None,
+    dtype: Callable[..., Any] = common_dtype,
+    *,
+    fusible: bool = False,
+    commutative: bool = False,
 ) -> Callable[[Function], Function]:
     facts = {"elementwise": True, "in_place": (0, 1, 2), "fusible": fusible, "hosts": fusible}
+    facts["commutative"] = commutative
     return register_op(name, shape=_shape, dtype=dtype, reach=_reach, **facts)
 
 
@@ -50,19 +55,19 @@ def binary(name: str, function: Callable[..., Any], *rules: Any, **facts: bool) 
         return function(x, y)
 
 
-binary("add", np.add, fusible=True)
+binary("add", np.add, fusible=True, commutative=True)
 binary("subtract", np.subtract, fusible=True)
-binary("multiply", np.multiply, fusible=True)
-binary("maximum", np.maximum, fusible=True)
-binary("minimum", np.minimum, fusible=True)
-binary("equal", np.equal, boolean)
-binary("not_equal", np.not_equal, boolean)
+binary("multiply", np.multiply, fusible=True, commutative=True)
+binary("maximum", np.maximum, fusible=True, commutative=True)
+binary("minimum", np.minimum, fusible=True, commutative=True)
+binary("equal", np.equal, boolean, commutative=True)
+binary("not_equal", np.not_equal, boolean, commutative=True)
 binary("less_than", np.less, boolean)
 binary("less_equal", np.less_equal, boolean)
 binary("greater_than", np.greater, boolean)
 binary("greater_equal", np.greater_equal, boolean)
-binary("logical_and", np.logical_and, boolean)
-binary("logical_or", np.logical_or, boolean)
+binary("logical_and", np.logical_and, boolean, commutative=True)
+binary("logical_or", np.logical_or, boolean, commutative=True)
 unary("logical_not", np.logical_not, boolean)
 unary("abs", np.abs, fusible=True)
 unary("exp", np.exp, fusible=True)

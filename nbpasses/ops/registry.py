@@ -48,6 +48,8 @@ class Op:
     reach: Callable[[Node, int], Reaches | None] | None = None
     #: Each element of the result depends on the same element of the broadcast operands.
     elementwise: bool = False
+    #: The op has two operands, which may be swapped.
+    commutative: bool = False
     #: The operands that the result may be written over, given the same shape and dtype.
     in_place: tuple[int, ...] = ()
     #: The results only re-index the first operand, so they can share its storage with no copy.

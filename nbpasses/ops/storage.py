@@ -62,4 +62,14 @@ def _may_overwrite(node: Node, lost: Value) -> bool:
         return True
     # Two views of one buffer may index it differently, so only one of them may be read.
     sharing = {value for value in node.inputs if value.storage == lost.storage}
-    return len(sharing) == 1 and lost in overwritable(node)
+    return len(sharing) == 1 and lost in overwritable(node) and not _repeats_elements(lost)
+
+
+def _repeats_elements(value: Value) -> bool:
+    """Whether the value is a view that has been broadcast on its way from the variable."""
+    while value.producer is not None and aliases_base(value.producer, value):
+        base = value.producer.inputs[0]
+        if value.is_static and base.is_static and value.size > base.size:
+            return True
+        value = base
+    return False

@@ -25,14 +25,14 @@ def verify_types(node: Node) -> None:
         return
     inferred = result_types(node, op, len(node.outputs))
     for value, (dtype, shape) in zip(node.outputs, inferred, strict=True):
-        if dtype != value.dtype or not _compatible(shape, value.shape):
+        if dtype != value.dtype or not compatible(shape, value.shape):
             raise ShapeError(
                 f"`{node.name}` makes {dtype}{format_shape(shape)}, but its result `{value.name}` "
                 f"is declared {value.dtype}{format_shape(value.shape)}"
             )
 
 
-def _compatible(first: Shape | None, second: Shape | None) -> bool:
+def compatible(first: Shape | None, second: Shape | None) -> bool:
     if first is None or second is None or first == second:
         return True
     return len(first) == len(second) and all(

@@ -1,0 +1,137 @@
+"""What a manager's run gives back."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from nbpasses.analysis import variable_bytes
+from nbpasses.display import Displayed
+from nbpasses.errors import PassError
+from nbpasses.ir import Graph
+from nbpasses.rewrite.base import Pass
+from nbpasses.rewrite.fingerprint import node_print
+from nbpasses.rewrite.record import Note, Record
+from nbpasses.units import format_bytes
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The graph between two passes. Runs share it, so it is only ever handed out as a copy."""
+
+    graph: Graph
+
+    @cached_property
+    def ops(self) -> int:
+        return sum(len(block) for block in self.graph.walk())
+
+    @cached_property
+    def nbytes(self) -> int:
+        return variable_bytes(self.graph)
+
+
+class PassStep(Displayed):
+    """One pass's part in a run. Bytes are those of all intermediate variables, before packing."""
+
+    def __init__(self, each: Pass, record: Record, before: Stage, after: Stage) -> None:
+        self.pass_ = each
+        self.name = each.name
+        self.record = record
+        self.changed = record.changed
+        self._before, self._after = before, after
+
+    @cached_property
+    def before(self) -> Graph:
+        return self._before.graph.copy()
+
+    @cached_property
+    def after(self) -> Graph:
+        return self._after.graph.copy()
+
+    @property
+    def ops_before(self) -> int:
+        return self._before.ops
+
+    @property
+    def ops_after(self) -> int:
+        return self._after.ops
+
+    @property
+    def bytes_before(self) -> int:
+        return self._before.nbytes
+
+    @property
+    def bytes_after(self) -> int:
+        return self._after.nbytes
+
+    @cached_property
+    def edited(self) -> tuple[str, ...]:
+        """The nodes that stayed, with other operands, attributes, storage or hints."""
+        old, new = (
+            {(b.name, node.name): node_print(node) for b in stage.graph.walk() for node in b.nodes}
+            for stage in (self._before, self._after)
+        )
+        return tuple(key[1] for key, state in new.items() if old.get(key, state) != state)
+
+    @property
+    def summary(self) -> str:
+        parts = []
+        if self.ops_after != self.ops_before:
+            parts.append(f"{self.ops_after - self.ops_before:+} ops")
+        if change := self.bytes_after - self.bytes_before:
+            parts.append(f"{'+' if change > 0 else ''}{format_bytes(change)}")
+        if done := len(self.record.actions):
+            parts.append(f"{done} done")
+        if not parts:
+            parts.append("changed" if self.changed else "no change")
+        if refused := len(self.record.refusals):
+            parts.append(f"{refused} refused")
+        return ", ".join(parts)
+
+    def __repr__(self) -> str:
+        notes = repr(self.record).splitlines()[1:]
+        return "\n".join([f"<PassStep {self.name}: {self.summary}>", *notes])
+
+
+class PassResult(Displayed):
+    """The new graph, and a step for each pass, found by position or by name."""
+
+    def __init__(self, graph: Graph, steps: Sequence[PassStep], first: Stage, code: str) -> None:
+        self.graph = graph
+        self.steps = tuple(steps)
+        #: Python that rebuilds the pipeline.
+        self.code = code
+        self._first, self._last = first, steps[-1]._after if steps else first
+
+    @property
+    def changed(self) -> bool:
+        return any(step.changed for step in self.steps)
+
+    @property
+    def statistics(self) -> Counter[str]:
+        """How often each named rule fired."""
+        return sum((step.record.statistics for step in self.steps), Counter())
+
+    def about(self, name: str) -> list[tuple[str, Note]]:
+        """What each pass said about the node or value of this name."""
+        return [(step.name, note) for step in self.steps for note in step.record.about(name)]
+
+    def __iter__(self) -> Iterator[PassStep]:
+        return iter(self.steps)
+
+    def __getitem__(self, key: int | str) -> PassStep:
+        if isinstance(key, int):
+            return self.steps[key]
+        for step in self.steps:
+            if step.name == key:
+                return step
+        names = ", ".join(step.name for step in self.steps)
+        raise PassError(f"`{key}` did not run; the passes that did are {names}")
+
+    def __repr__(self) -> str:
+        first, last = self._first, self._last
+        head = (
+            f"<PassResult {self.graph.name}: {first.ops} -> {last.ops} ops, "
+            f"{format_bytes(first.nbytes)} -> {format_bytes(last.nbytes)} of variables>"
+        )
+        return "\n".join([head, *(f"  {step.name}: {step.summary}" for step in self.steps)])
