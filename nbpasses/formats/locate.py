@@ -8,7 +8,7 @@ from nbpasses.formats.files import PathLike, blaming, diagnose, user_path
 _PROGRAM_SUFFIXES = (".pdmodel", ".json", ".onnx")
 _COMPANION_SUFFIXES = (".pdiparams", ".pdiparams.info", ".onnx.data", ".onnx_data")
 _CHECKPOINT_SUFFIXES = (".pdparams", ".pdopt", ".pt", ".pth", ".bin", ".ckpt", ".safetensors")
-_OLD_PROGRAMS = ("__model__", "model")
+OLD_PROGRAMS = ("__model__", "model")
 OLD_WEIGHTS = ("__params__", "params")
 _EXPECTED = "a .pdmodel, a Paddle 3 .json, a __model__ or an .onnx file"
 
@@ -27,7 +27,7 @@ def locate(given: PathLike) -> Path:
                 prefix = path.parent / path.name.removesuffix(suffix)
                 return _choose(_with_prefix(prefix), "it holds weights, with no model beside it")
         if path.name in OLD_WEIGHTS:
-            programs = [path.with_name(name) for name in _OLD_PROGRAMS]
+            programs = [path.with_name(name) for name in OLD_PROGRAMS]
             return _choose(programs, "it holds weights, with no model beside it")
         return path
 
@@ -56,6 +56,6 @@ def _choose(candidates: list[Path], lack: str) -> Path:
 
 def _is_model(path: Path) -> bool:
     if path.suffix != ".json":
-        return path.suffix.lower() in _PROGRAM_SUFFIXES or path.name in _OLD_PROGRAMS
+        return path.suffix.lower() in _PROGRAM_SUFFIXES or path.name in OLD_PROGRAMS
     with path.open("rb") as file:  # Hubs put config.json and its like beside the model.
         return path.with_suffix(".pdiparams").exists() or b'"base_code"' in file.read(256)

@@ -1,0 +1,155 @@
+"""Ops that read or write part of a tensor."""
+
+from typing import Any
+
+import numpy as np
+
+from nbpasses.formats.paddle.call import Call, Ints, rank_of, reads, require
+from nbpasses.formats.paddle.read_ops.creation import TYPED_VALUES
+from nbpasses.formats.paddle.read_ops.layout import TO_THE_END
+from nbpasses.ir import Array, Value
+
+_BOUNDS = {
+    "starts": "StartsTensor StartsTensorList",
+    "ends": "EndsTensor EndsTensorList",
+    "steps": "StridesTensor StridesTensorList StepsTensorList strides",
+}
+
+
+@reads("slice strided_slice", ignore="infer_flags", **_BOUNDS)
+def slice_(
+    call: Call,
+    input: Value,
+    starts: Ints,
+    ends: Ints,
+    steps: tuple[int, ...] | None = None,
+    *,
+    axes: tuple[int, ...],
+    decrease_axis: tuple[int, ...] = (),
+) -> Value:
+    if decrease_axis and isinstance(starts, Value):
+        return _indexed(call, input, starts, ends, steps, axes, decrease_axis)
+    if isinstance(starts, tuple) and isinstance(ends, tuple):
+        ends = tuple(
+            _end(call, *bounds, axis in decrease_axis)
+            for axis, *bounds in zip(axes, starts, ends, steps or (1,) * len(axes), strict=True)
+        )
+    steps = None if steps is None or set(steps) == {1} else steps
+    part = call("slice", input, starts=starts, ends=ends, axes=axes, steps=steps)
+    return call("squeeze", part, axes=decrease_axis) if decrease_axis else part
+
+
+def _end(call: Call, start: int, end: int, step: int, is_index: bool) -> int:
+    if is_index and (start, end) == (-1, 0):
+        return TO_THE_END
+    # Going backwards, Paddle 2 wrote "through the first element" as -1.
+    return -TO_THE_END if step < 0 and end == -1 and not call.is_pir else end
+
+
+def _indexed(
+    call: Call,
+    x: Value,
+    starts: Value,
+    ends: Ints,
+    steps: tuple[int, ...] | None,
+    axes: tuple[int, ...],
+    decreased: tuple[int, ...],
+) -> Value:
+    """`x[:, i]` with `i` computed, as a gather: its shape is then known whatever `i` is."""
+
+    def pick(bounds: Ints, positions: list[int]) -> Ints:
+        if isinstance(bounds, tuple):
+            return tuple(bounds[position] for position in positions)
+        return call("gather", bounds, call.constant(positions))
+
+    sliced = [position for position, axis in enumerate(axes) if axis not in decreased]
+    if sliced:
+        bounds = {"starts": pick(starts, sliced), "ends": pick(ends, sliced)}
+        x = call("slice", x, **bounds, axes=pick(axes, sliced), steps=steps and pick(steps, sliced))
+    rank = rank_of(x)
+    for axis in sorted(decreased, key=lambda axis: -(axis % rank)):
+        index = call("gather", starts, call.constant(axes.index(axis)))
+        x = call("gather", x, index, axis=axis % rank)
+    return x
+
+
+@reads("set_value_with_tensor", "", **_BOUNDS)
+def set_value_with_tensor(
+    call: Call,
+    x: Value,
+    value: Value,
+    starts: Ints = (),
+    ends: Ints = (),
+    steps: Ints = (),
+    *,
+    axes: tuple[int, ...] = (),
+    decrease_axes: tuple[int, ...] = (),
+    none_axes: tuple[int, ...] = (),
+) -> Value:
+    require(not none_axes or value.shape in ((), (1,)), "its index has new axes")
+    bounds = {"starts": starts, "ends": ends, "steps": steps or None}
+    value = call.cast(value, x.dtype)
+    return call("set_value", x, value, **bounds, axes=axes, decrease_axes=decrease_axes)
+
+
+@reads("set_value", value="ValueTensor", values=TYPED_VALUES, ignore="dtype", **_BOUNDS)
+def set_value(
+    call: Call,
+    input: Value,
+    starts: Ints = (),
+    ends: Ints = (),
+    steps: Ints = (),
+    *,
+    axes: tuple[int, ...] = (),
+    decrease_axes: tuple[int, ...] = (),
+    none_axes: tuple[int, ...] = (),
+    value: Value | None = None,
+    values: Any = (),
+    shape: tuple[int, ...] = (),
+) -> Value:
+    value = value or call.constant(np.reshape(values, shape), input.dtype)
+    named = {"axes": axes, "decrease_axes": decrease_axes, "none_axes": none_axes}
+    return set_value_with_tensor(call, input, value, starts, ends, steps, **named)
+
+
+@reads("gather index_select", axis="Axis dim", ignore="overwrite")
+def gather(call: Call, x: Value, index: Value, axis: int = 0) -> Value:
+    if rank_of(index) == 2:
+        index = call("squeeze", index, axes=(1,))
+    return call("gather", x, index, axis=axis)
+
+
+@reads("gather_nd")
+def gather_nd(call: Call, x: Value, index: Value) -> Value:
+    return call("gather_nd", x, index)
+
+
+@reads("take_along_axis index_sample", results="Result Out", x="Input X")
+def take_along_axis(call: Call, x: Value, index: Value, *, axis: int = 1) -> tuple[Value, Value]:
+    taken = call("take_along_axis", x, index, axis=axis)
+    return taken, taken
+
+
+@reads("nonzero", "where_index")
+def nonzero(call: Call, condition: Value) -> Value:
+    return call("nonzero", condition)
+
+
+def _zero_row(table: Array, *, row: int) -> Array:
+    table = table.copy()
+    table[row] = 0
+    return table
+
+
+@reads(
+    "embedding",
+    "lookup_table lookup_table_v2",
+    ignore="sparse is_sparse is_distributed grad_inplace entry table_class slot trainer_id",
+)
+def embedding(call: Call, ids: Value, w: Value, *, padding_idx: int = -1) -> Value:
+    if call.type == "lookup_table":
+        ids = call("squeeze", ids, axes=(-1,))
+    if padding_idx != -1:
+        require(0 <= padding_idx < w.dims[0], "its `padding_idx` is outside the table")
+        w = call.derived(w, w.dims, _zero_row, row=padding_idx)
+    return call("gather", w, ids)

@@ -1,0 +1,241 @@
+"""Convolutions, pools and resizes."""
+
+from typing import Any
+
+from nbpasses.formats.paddle.call import Call, Ints, rank_of, reads, require, size_of
+from nbpasses.formats.paddle.read_ops.layers import channels_first, in_format
+from nbpasses.ir import Value
+
+
+def _padding(paddings: tuple[int, ...], algorithm: str) -> dict[str, Any]:
+    """Paddle gives (height, width) or (top, bottom, left, right)."""
+    require(algorithm in ("EXPLICIT", "SAME", "VALID"), f"its padding is {algorithm}")
+    if algorithm != "EXPLICIT":
+        return {"auto_pad": "same_upper"} if algorithm == "SAME" else {}
+    return {"padding": paddings * 2 if len(paddings) == 2 else paddings[0::2] + paddings[1::2]}
+
+
+@reads("conv2d depthwise_conv2d", results="Output", ignore="fuse_alpha fuse_beta")
+def conv2d(
+    call: Call,
+    input: Value,
+    filter: Value,
+    *,
+    strides: tuple[int, ...] = (1, 1),
+    paddings: tuple[int, ...] = (0, 0),
+    padding_algorithm: str = "EXPLICIT",
+    dilations: tuple[int, ...] = (1, 1),
+    groups: int = 1,
+    data_format: str = "NCHW",
+) -> Value:
+    result = call(
+        "conv2d",
+        channels_first(call, input, data_format),
+        filter,
+        stride=strides,
+        dilation=(1, 1) if padding_algorithm == "SAME" else dilations,
+        groups=groups,
+        **_padding(paddings, padding_algorithm),
+    )
+    return in_format(call, result, data_format)
+
+
+@reads("conv2d_transpose depthwise_conv2d_transpose", results="Output")
+def conv2d_transpose(
+    call: Call,
+    input: Value,
+    filter: Value,
+    output_size: tuple[int, ...] = (),
+    *,
+    strides: tuple[int, ...] = (1, 1),
+    paddings: tuple[int, ...] = (0, 0),
+    output_padding: tuple[int, ...] = (),
+    padding_algorithm: str = "EXPLICIT",
+    dilations: tuple[int, ...] = (1, 1),
+    groups: int = 1,
+    data_format: str = "NCHW",
+) -> Value:
+    x = channels_first(call, input, data_format)
+    if padding_algorithm == "SAME":  # Paddle pads as it would for a convolution of this input.
+        dilations, paddings = (1, 1), ()
+        for axis, stride in enumerate(strides, 2):
+            left_over = (size_of(x, axis) - 1) % stride + 1 if stride > 1 else 1
+            total = max(0, size_of(filter, axis) - left_over)
+            paddings += (total // 2, total - total // 2)
+        padding_algorithm = "EXPLICIT"
+    padding = _padding(paddings, padding_algorithm).get("padding", (0, 0, 0, 0))
+    if output_size:
+        output_padding = tuple(
+            size
+            - (size_of(x, 2 + axis) - 1) * strides[axis]
+            - (size_of(filter, 2 + axis) - 1) * dilations[axis]
+            + (padding[axis] + padding[axis + 2] - 1)
+            for axis, size in enumerate(output_size)
+        )
+    geometry = {"stride": strides, "padding": padding, "dilation": dilations, "groups": groups}
+    result = call(
+        "conv2d_transpose", x, filter, output_padding=output_padding or (0, 0), **geometry
+    )
+    return in_format(call, result, data_format)
+
+
+@reads("pool2d", kernel_size="ksize")
+def pool2d(
+    call: Call,
+    x: Value,
+    kernel_size: Ints = (),
+    *,
+    pooling_type: str,
+    strides: tuple[int, ...] = (1, 1),
+    paddings: tuple[int, ...] = (0, 0),
+    padding_algorithm: str = "EXPLICIT",
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    global_pooling: bool = False,
+    adaptive: bool = False,
+    data_format: str = "NCHW",
+) -> Value:
+    x = channels_first(call, x, data_format)
+    if global_pooling or adaptive:
+        size = (1, 1) if global_pooling else kernel_size
+        result = call("adaptive_pool2d", x, size=size, mode=pooling_type)
+        return in_format(call, result, data_format)
+    require(isinstance(kernel_size, tuple), "its window's size is computed")
+    assert isinstance(kernel_size, tuple)
+    attrs = {"kernel": kernel_size, "stride": strides, **_padding(paddings, padding_algorithm)}
+    attrs |= {"ceil_mode": ceil_mode, "count_padding": pooling_type == "avg" and not exclusive}
+    if (fault := pool_mismatch(x, attrs)) is not None:
+        require(False, fault)
+    return in_format(call, call("pool2d", x, mode=pooling_type, **attrs), data_format)
+
+
+def pool_mismatch(x: Value, attrs: dict[str, Any]) -> str | None:
+    """Why Paddle's pool and ours would differ, if they would."""
+    padding = attrs.get("padding", (0, 0, 0, 0))
+    if attrs["count_padding"] and (attrs.get("auto_pad") or padding[:2] != padding[2:]):
+        return "it averages over uneven padding"
+    if not attrs["ceil_mode"] or attrs.get("auto_pad"):
+        return None
+    for axis, (taps, stride) in enumerate(zip(attrs["kernel"], attrs["stride"], strict=True)):
+        size, before, after = (x.shape or "????")[2 + axis], padding[axis], padding[axis + 2]
+        if isinstance(size, str):
+            overshoots = taps < stride + after
+        else:
+            overshoots = -((taps - size - before - after) // stride) * stride >= size + before
+        if overshoots:
+            return "in ceil mode, its last window may lie wholly in the padding"
+    return None
+
+
+@reads("max_pool2d_with_index", kernel_size="ksize")
+def max_pool2d_with_index(
+    call: Call,
+    x: Value,
+    *,
+    kernel_size: tuple[int, ...],
+    strides: tuple[int, ...] = (1, 1),
+    paddings: tuple[int, ...] = (0, 0),
+    global_pooling: bool = False,
+    adaptive: bool = False,
+    ceil_mode: bool = False,
+) -> Value:
+    """What `AdaptiveMaxPool2D` exports. If the indices are used, it stays opaque."""
+    flags: dict[str, Any] = {"global_pooling": global_pooling, "adaptive": adaptive}
+    flags |= {"strides": strides, "paddings": paddings, "ceil_mode": ceil_mode}
+    return pool2d(call, x, kernel_size, pooling_type="max", **flags)
+
+
+_RESIZES = "nearest_interp linear_interp bilinear_interp trilinear_interp bicubic_interp"
+
+
+@reads(
+    _RESIZES,
+    f"{_RESIZES} {_RESIZES.replace('interp', 'interp_v2')}",
+    out_size="OutSize",
+    size_tensor="SizeTensor",
+    scale_tensor="Scale",
+    data_format="data_layout",
+    ignore="interp_method",
+)
+def interpolate(
+    call: Call,
+    x: Value,
+    out_size: Ints | None = None,
+    size_tensor: Ints | None = None,
+    scale_tensor: Value | None = None,
+    *,
+    scale: Any = (),
+    out_d: int = -1,
+    out_h: int = -1,
+    out_w: int = -1,
+    align_corners: bool = True,
+    align_mode: int = 1,
+    data_format: str = "NCHW",
+) -> Value:
+    x, count = channels_first(call, x, data_format), rank_of(x) - 2
+    factors = scale if isinstance(scale, tuple) else (scale,)
+    target: dict[str, Any] = {"size": size_tensor or out_size or (out_d, out_h, out_w)[-count:]}
+    if not (size_tensor or out_size):
+        if scale_tensor is not None:
+            target = {"scale": call("expand", call.reshape(scale_tensor, -1), shape=(count,))}
+        elif factors and min(factors) > 0:
+            target = {"scale": factors * count if len(factors) == 1 else factors}
+    if "scale" in target and not (call.is_pir or call.type.endswith("_v2")):
+        target = _whole_target(call, x, target["scale"])
+    kind = call.type.partition("_")[0]
+    half_pixel = kind == "bicubic" or (kind != "nearest" and align_mode == 0)
+    coordinates = "align_corners" if align_corners else "half_pixel" if half_pixel else "asymmetric"
+    if kind == "bicubic":
+        result = call("resample", x, axes=(2, 3), coordinates=coordinates, **target)
+    elif kind == "nearest":
+        rounding = "round_prefer_ceil" if align_corners else "floor"
+        result = call("interpolate", x, coordinates=coordinates, rounding=rounding, **target)
+    else:
+        result = call("interpolate", x, mode="linear", coordinates=coordinates, **target)
+    return in_format(call, result, data_format)
+
+
+def _whole_target(call: Call, x: Value, scale: tuple[float, ...] | Value) -> dict[str, Any]:
+    """The first resize ops use a scale only to find the size."""
+    if isinstance(scale, tuple) and all(float(factor).is_integer() for factor in scale):
+        return {"scale": scale}
+    dims = call.dims(x, 2)
+    dims = call.cast(dims if isinstance(dims, Value) else call.constant(dims), "float32")
+    factors = scale if isinstance(scale, Value) else call.constant(scale, "float32")
+    return {"size": call.cast(call("multiply", dims, factors), "int64")}
+
+
+@reads("grid_sample", "grid_sampler", results="Output")
+def grid_sample(
+    call: Call,
+    x: Value,
+    grid: Value,
+    *,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool = True,
+) -> Value:
+    mode = mode.removeprefix("bi")
+    return call(
+        "grid_sample", x, grid, mode=mode, padding=padding_mode, align_corners=align_corners
+    )
+
+
+@reads("pixel_shuffle")
+def pixel_shuffle(
+    call: Call, x: Value, *, upscale_factor: int = 1, data_format: str = "NCHW"
+) -> Value:
+    x = channels_first(call, x, data_format)
+    shape = call.ints((0, -1, upscale_factor, upscale_factor), call.dims(x, 2))
+    x = call("transpose", call("reshape", x, shape=shape), perm=(0, 1, 4, 2, 5, 3))
+    return in_format(
+        call, call("flatten", call("flatten", x, start=4), start=2, stop=3), data_format
+    )
+
+
+@reads("channel_shuffle", "channel_shuffle shuffle_channel", groups="group")
+def channel_shuffle(call: Call, x: Value, *, groups: int, data_format: str = "NCHW") -> Value:
+    x = channels_first(call, x, data_format)
+    shape = call.ints((0, groups, -1), call.dims(x, 2))
+    x = call("transpose", call("reshape", x, shape=shape), perm=(0, 2, 1, 3, 4))
+    return in_format(call, call("flatten", x, start=1, stop=2), data_format)
