@@ -1,4 +1,4 @@
-"""The tree of blocks that a drawing can collapse: from scopes, and from structure where none are."""
+"""The tree of blocks that a drawing can collapse: from scopes, or else from structure."""
 
 from __future__ import annotations
 

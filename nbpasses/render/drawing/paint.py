@@ -25,10 +25,11 @@ class Paint:
 Painter = Callable[[Sequence[Box]], Paint]
 
 _FAMILIES = {
-    "hue0": "weighted",
+    "hue8": "block of ops",
+    "hue0": "with weights",
     "hue1": "element-wise",
     "hue2": "other",
-    "hue3": "view",
+    "hue5": "view",
     "hue4": "control flow",
     "removed": "cannot run",
 }
@@ -41,12 +42,13 @@ def _family(item: Item) -> str:
     if op is None or item.node.regions:
         return "hue4" if op else "removed"
     if op.elementwise or op.view:
-        return "hue3" if op.view else "hue1"
+        return "hue5" if op.view else "hue1"
     return "hue0" if any(value.weight for value in item.node.operands) else "hue2"
 
 
 def by_op(boxes: Sequence[Box]) -> Paint:
-    styles = [_family(box.items[0]) if box.kind == "op" else "" for box in boxes]
+    plain = {"block": "hue8", "stub": ""}
+    styles = [plain[box.kind] if box.kind in plain else _family(box.items[0]) for box in boxes]
     legend = [(style, name) for style, name in _FAMILIES.items() if style in styles]
     return Paint(styles, [""] * len(boxes), legend)
 

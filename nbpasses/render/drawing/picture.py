@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from markupsafe import Markup
 
@@ -9,30 +10,25 @@ from nbpasses.render.drawing.layout import Point, Rectangle, frame_title, layout
 from nbpasses.render.drawing.paint import Paint
 from nbpasses.render.drawing.scene import Box, Scene
 from nbpasses.render.markup import clip, join, tag
-from nbpasses.render.svg import Picture, label, rectangle, text_width
+from nbpasses.render.svg import Picture, label, rectangle
 
 _ARROW = 6
 
 
 def picture_of(scene: Scene, paint: Paint, description: str) -> Picture:
     """Raises LayoutError."""
-    layout = layout_of(scene)
-    parts = []
+    remarks = (clip(remark, 24) for remark in paint.remarks)
+    boxes = [replace(box, remark=remark) for box, remark in zip(scene.boxes, remarks, strict=True)]
+    layout = layout_of(replace(scene, boxes=boxes))
+    frames, titles = [], []
     for (block, _), place in zip(scene.frames, layout.frames, strict=True):
-        title = label(frame_title(block.title), place[0] + 7, place[1] + 14, "small")
-        frame = rectangle(*place, rx=7)
-        parts.append(tag("g", frame, title, class_="frame", data_key=key_attribute(block.key)))
-    parts += [_edge(points, scene.edges[ends]) for ends, points in layout.edges.items()]
-    width = float(layout.width)
-    for box, place, style, remark in zip(
-        scene.boxes, layout.boxes, paint.styles, paint.remarks, strict=True
-    ):
-        parts.append(_box(box, place, style))
-        if remark:
-            text, left = clip(remark, 22), place[0] + place[2] + 6
-            parts.append(label(text, left, place[1] + place[3] / 2 + 4, "small halo remark"))
-            width = max(width, left + text_width(text, 10.5) + 8)
-    return Picture(round(width), layout.height, join(parts), description)
+        key = key_attribute(block.key)
+        frames.append(tag("g", rectangle(*place, rx=7), class_="frame", data_key=key))
+        title = label(frame_title(block.title), place[0] + 7, place[1] + 14, "small halo")
+        titles.append(tag("g", title, class_="frame-title", data_key=key))
+    edges = [_edge(points, scene.edges[ends]) for ends, points in layout.edges.items()]
+    drawn = list(map(_box, boxes, layout.boxes, paint.styles))
+    return Picture(layout.width, layout.height, join([frames, edges, titles, drawn]), description)
 
 
 def key_attribute(key: str) -> str:

@@ -16,22 +16,33 @@ LONG_EDGE, FANNED_EDGE, FAN = 40, 4, 4
 
 @dataclass(frozen=True, eq=False)
 class Box:
-    """`kind` is op, port, block or stub; `frame` is the key of the open block around it."""
+    """`kind` is op, port, block or stub; `frame` is the key of the open block around it.
+
+    The second line is `lead`, then the shape or, if there is one, a painter's remark.
+    """
 
     key: str
     kind: str
     title: str
-    detail: str
     frame: str
-    items: Sequence[Item]
+    items: Sequence[Item] = ()
+    lead: str = ""
+    shape: str = ""
+    remark: str = ""
+
+    @property
+    def detail(self) -> str:
+        return self.lead + (self.remark or self.shape)
 
     @property
     def size(self) -> tuple[float, float]:
+        # A short remark does not narrow the box, so that new colours seldom move anything.
+        detail = max(text_width(self.lead + last, 10.5) for last in (self.shape, self.remark))
         if self.kind == "stub":
             return text_width(self.title, 10.5) + 8, 14
         if self.kind == "port":
-            return text_width(self.title, 13) + text_width(self.detail, 10.5) + 30, 22
-        return max(text_width(self.title, 13), text_width(self.detail, 10.5), 70) + 18, 34
+            return text_width(self.title, 13) + detail + 30, 22
+        return max(text_width(self.title, 13), detail, 70) + 18, 34
 
 
 @dataclass
@@ -73,14 +84,14 @@ def _result_shape(item: Item) -> str:
 def _item_box(item: Item, frame: str) -> Box:
     name, shape = clip(item.name, 26), _result_shape(item)
     if item.node is None:
-        return Box(item.key, "port", name, shape, frame, [item])
-    return Box(item.key, "op", clip(item.node.label, 34), f"{name} · {shape}", frame, [item])
+        return Box(item.key, "port", name, frame, [item], "", shape)
+    return Box(item.key, "op", clip(item.node.label, 34), frame, [item], f"{name} · ", shape)
 
 
 def _block_box(block: Block, frame: str) -> Box:
     ops = counted(sum(item.node is not None for item in block.items), "op")
-    detail = f"{ops} · {_result_shape(block.items[-1])}"
-    return Box(block.key, "block", f"+ {clip(block.title, 30)}", detail, frame, block.items)
+    title, shape = f"+ {clip(block.title, 30)}", _result_shape(block.items[-1])
+    return Box(block.key, "block", title, frame, block.items, f"{ops} · ", shape)
 
 
 def _cut_long_edges(scene: Scene) -> None:
@@ -95,9 +106,7 @@ def _cut_long_edges(scene: Scene) -> None:
         if readers[tail] > 1 and span > (FANNED_EDGE if fans[tail] > FAN else LONG_EDGE):
             source = scene.boxes[tail]
             name = source.items[0].name if source.kind == "op" else source.title.removeprefix("+ ")
-            stub = Box(
-                source.key, "stub", f"from {clip(name, 22)}", "", scene.boxes[head].frame, ()
-            )
+            stub = Box(source.key, "stub", f"from {clip(name, 22)}", scene.boxes[head].frame)
             scene.edges[len(scene.boxes), head] = scene.edges.pop((tail, head))
             scene.boxes.append(stub)
             readers[tail] -= 1
