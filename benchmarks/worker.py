@@ -6,6 +6,7 @@ answer, then its memory, then a round of timings for each number of seconds sent
 
 import ctypes
 import json
+import mmap
 import os
 import sys
 import time
@@ -70,7 +71,8 @@ def main(engine: str, path: Path, folder: Path, threads: int) -> None:
     outputs = run(feed)
     peak = peak_resident_bytes()
     np.savez(folder / f"{engine}.npz", *outputs)
-    report({"arena": arena, "growth": peak - loaded, "peak": max(peak, loading_peak)})
+    growth = max(peak - loaded, mmap.PAGESIZE)  # the kernel counts nothing finer
+    report({"arena": arena, "growth": growth, "peak": max(peak, loading_peak)})
 
     for line in sys.stdin:
         run(feed)  # the other engines have had the caches since the last round
