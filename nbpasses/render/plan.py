@@ -1,0 +1,127 @@
+"""Displays of plans and their peaks."""
+
+from collections.abc import Sequence
+
+from markupsafe import Markup
+
+from nbpasses.memory.peak import Peak
+from nbpasses.memory.plan import Plan
+from nbpasses.memory.poolmap import MapBuffer
+from nbpasses.render import markup
+from nbpasses.render.markup import code, counted, prose, tag
+from nbpasses.render.pool_map import pool_picture
+from nbpasses.render.svg import Picture
+from nbpasses.units import format_bytes
+
+#: Two plans share an address axis, unless that would flatten one of them by more than this.
+_SAME_SCALE = 12
+
+
+def fragmentation(plan: Plan) -> float:
+    """The share of the arena that is idle even at the peak."""
+    return 1 - plan.bound_bytes / plan.arena_bytes if plan.arena_bytes else 0
+
+
+def plan_facts(plan: Plan) -> list[object]:
+    return [
+        tag("b", f"{format_bytes(plan.arena_bytes)} arena"),
+        f"{fragmentation(plan):.1%} fragmentation",
+        counted(len(plan.map.steps), "step"),
+        counted(len(plan.map.buffers), "buffer"),
+    ]
+
+
+def plan_html(plan: Plan, title: str = "Plan", *more_facts: str) -> Markup:
+    peak = plan.explain_peak()
+    return markup.card(
+        f"{title} {plan.graph.name}",
+        [*plan_facts(plan), *more_facts],
+        plan_notes(plan),
+        tag("div", pool_picture(plan).image(), style="margin:6px 0"),
+        markup.folded(f"The peak: {format_bytes(peak.bytes)}", peak_details(peak)),
+        markup.folded("Steps", steps_table(plan)),
+    )
+
+
+def plan_notes(plan: Plan) -> Markup:
+    notes = [
+        f"Unshared, its tensors would take {format_bytes(plan.unshared_bytes)}; "
+        f"kept whole, at least {format_bytes(plan.whole_bound_bytes)}."
+    ]
+    if outside := [step.name for step in plan.map.steps if step.allocates]:
+        names = ", ".join(f"`{name}`" for name in outside[:5]) + ", …" * (len(outside) > 5)
+        notes.append(f"Allocating outside the arena: {counted(len(outside), 'step')} ({names}).")
+    return markup.note(prose(" ".join(notes)))
+
+
+def steps_table(plan: Plan, limit: int = markup.ROW_LIMIT) -> Markup:
+    pool = plan.map
+    rows = [
+        (
+            step.index,
+            code(step.name, 40),
+            step.label + ", in place" * step.in_place + ", allocates" * step.allocates,
+            step.kernel,
+            format_bytes(pool.live[step.index]),
+        )
+        for step in pool.steps[:limit]
+    ]
+    header = [">Step", "Name", "Op", "Kernel", ">Live"]
+    return markup.table(header, rows, total=len(pool.steps), limit=limit)
+
+
+def buffers_table(entries: Sequence[tuple[MapBuffer, str]], limit: int = 12) -> Markup:
+    """Each buffer with a sentence about it, largest first."""
+    rows = [
+        (
+            code(buffer.name, 36),
+            format_bytes(buffer.size),
+            markup.bar(buffer.size / (entries[0][0].size or 1), 50),
+            prose(reason),
+        )
+        for buffer, reason in entries[:limit]
+    ]
+    return markup.table(["Buffer", ">Bytes", "", "Why it is live"], rows, total=len(entries))
+
+
+def peak_details(peak: Peak) -> Markup:
+    table = buffers_table(peak.entries) if peak.entries else None
+    return markup.join([table, tag("div", prose(peak.blocker))])
+
+
+def peak_html(peak: Peak) -> Markup:
+    where = prose(f"at `{peak.step.name}` ({peak.step.label})") if peak.step else None
+    return markup.card("Peak", [format_bytes(peak.bytes), where], peak_details(peak))
+
+
+def shared_top(plans: Sequence[Plan]) -> int:
+    sizes = [plan.arena_bytes for plan in plans]
+    return max(sizes) if max(sizes) <= _SAME_SCALE * min(sizes) else 0
+
+
+class Comparison:
+    """Plans side by side, by title."""
+
+    def __init__(self, plans: dict[str, Plan]) -> None:
+        self.plans = plans
+
+    def pictures(self) -> list[Picture]:
+        top = shared_top(list(self.plans.values()))
+        return [pool_picture(plan, 440, 270, top=top) for plan in self.plans.values()]
+
+    def _repr_html_(self) -> str:
+        cards = [
+            markup.card(title, plan_facts(plan)[:2], picture.image())
+            for (title, plan), picture in zip(self.plans.items(), self.pictures(), strict=True)
+        ]
+        return str(markup.columns(*cards))
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{title}: {plan!r}" for title, plan in self.plans.items())
+
+
+def side_by_side(plan: Plan, /, *others: Plan, titles: Sequence[str] = ()) -> Comparison:
+    """Plans beside each other, on one address axis if their sizes are near enough."""
+    plans = [plan, *others]
+    names = [*titles, *(f"Plan {number + 1}" for number in range(len(titles), len(plans)))]
+    return Comparison(dict(zip(names, plans, strict=False)))

@@ -1,0 +1,150 @@
+"""The arena as address against time."""
+
+from collections.abc import Sequence
+
+from markupsafe import Markup
+
+from nbpasses.memory.plan import Plan
+from nbpasses.memory.poolmap import MapBuffer, MapLoop, PoolMap
+from nbpasses.render.axes import Scale, marks, rules
+from nbpasses.render.markup import clip, counted, join, tag
+from nbpasses.render.svg import Picture, label, legend, line, rectangle, text_width
+from nbpasses.units import format_bytes
+
+#: Of more buffers than this, those that cover the least are left out until the view is narrowed.
+BUFFER_LIMIT = 700
+_LOOP_ROW = 16
+_KINDS = {"hue0": "tensor", "hue3": "shared by several values", "hue1": "ring", "hue2": "scratch"}
+
+
+def buffer_style(buffer: MapBuffer) -> str:
+    shared = "hue3" if len(buffer.values) > 1 else "hue0"
+    return {"ring": "hue1", "scratch": "hue2"}.get(buffer.kind, shared)
+
+
+def buffer_text(pool: PoolMap, buffer: MapBuffer) -> str:
+    ring = f", a ring of {buffer.rows} of {buffer.full_rows} rows" if buffer.kind == "ring" else ""
+    first, last = (clip(pool.steps[step].name, 40) for step in (buffer.first, buffer.last))
+    lines = [
+        clip(buffer.name, 60),
+        f"{format_bytes(buffer.size)} at {format_bytes(buffer.offset)}{ring}",
+        f"live from {first} to {last}",
+    ]
+    if len(buffer.values) > 1:
+        lines.append(f"holds {clip(', '.join(buffer.values), 90)}")
+    return "\n".join(lines)
+
+
+def pool_picture(
+    plan: Plan,
+    width: int = 860,
+    height: int = 290,
+    *,
+    window: tuple[int, int] | None = None,
+    top: int = 0,
+    tips: bool = False,
+) -> Picture:
+    """`window` is a range of steps, and `top` the least address at which the axis may end."""
+    pool = plan.map
+    start, stop = window or (0, max(1, len(pool.steps)))
+    buffers = [buffer for buffer in pool.buffers if buffer.first < stop and buffer.last >= start]
+    loops = _stacked([loop for loop in pool.loops if loop.first < stop and loop.last >= start])
+    highest = max((b.offset + b.size for b in buffers), default=0) if window else plan.arena_bytes
+    shown = sorted(buffers, key=lambda b: -b.size * (b.last - b.first + 1))[:BUFFER_LIMIT]
+    key = legend(_meanings(plan, shown, bool(loops), len(buffers) - len(shown)), width - 52)
+    loop_rows = 1 + max((row for _, row in loops), default=-1)
+    x = Scale(start, stop, 62, width - 10)
+    y = Scale(0, max(top, highest, 1), height - key.height - 22, 18 + _LOOP_ROW * loop_rows)
+    steps = [(at + 0.5, f"{at:g}") for at in x.ticks(70, least=1) if at < stop]
+    # The widget reads the time axis from this rectangle.
+    plot = rectangle(x.start, y.stop, x.stop - x.start, y.start - y.stop, class_="plot")
+    parts = [
+        tag("g", plot, class_="timeline", data_start=start, data_stop=stop),
+        rules(y.byte_ticks(32), x, y),
+        marks(steps, x, y),
+        label("step", x.start - 14, y.start + 14, "small end"),
+        [_loop(loop, row, x, y, tips) for loop, row in loops],
+        [_buffer(pool, buffer, x, y, tips) for buffer in shown],
+        _overlay(plan, x, y),
+        tag("g", key.body, transform=f"translate(52 {height - key.height})"),
+    ]
+    return Picture(width, height, join(parts), f"An arena of {format_bytes(plan.arena_bytes)}")
+
+
+def _meanings(
+    plan: Plan, shown: Sequence[MapBuffer], loops: bool, left_out: int
+) -> list[tuple[str, str]]:
+    styles = set(map(buffer_style, shown))
+    entries = [(style, meaning) for style, meaning in _KINDS.items() if style in styles]
+    entries += [("heat0", "loop or branch")] * loops
+    entries += [("curve", "live bytes"), ("curve bound", f"bound {format_bytes(plan.bound_bytes)}")]
+    return entries + [("blank", f"{counted(left_out, 'small buffer')} not drawn")] * bool(left_out)
+
+
+def _stacked(loops: Sequence[MapLoop]) -> list[tuple[MapLoop, int]]:
+    """Each loop with the number of loops around it."""
+    around: list[MapLoop] = []
+    stacked = []
+    for loop in loops:
+        around = [outer for outer in around if outer.last >= loop.last]
+        stacked.append((loop, min(len(around), 2)))
+        around.append(loop)
+    return stacked[:BUFFER_LIMIT]
+
+
+def _loop(loop: MapLoop, row: int, x: Scale, y: Scale, tips: bool) -> Markup:
+    left, right, top = x(loop.first), x(loop.last + 1), 16 + row * _LOOP_ROW
+    wordings = (clip(loop.note, 60), f"×{loop.iterations}" if loop.iterations else loop.kind)
+    text = next((text for text in wordings if text_width(text, 10.5) < right - left), None)
+    return tag(
+        "g",
+        tag("title", wordings[0]) if tips else None,
+        rectangle(left + 0.5, top, max(1, right - left - 1), _LOOP_ROW - 3, rx=3),
+        label(text, (left + right) / 2, top + 10, "small middle") if text else None,
+        class_="loop",
+    )
+
+
+def _buffer(pool: PoolMap, buffer: MapBuffer, x: Scale, y: Scale, tips: bool) -> Markup:
+    left, top = x(buffer.first), y(buffer.offset + buffer.size)
+    width, height = max(1, x(buffer.last + 1) - left), max(1, y(buffer.offset) - top)
+    labels = []
+    if height >= 13 and width >= 40:
+        size = format_bytes(buffer.size)
+        lines = [clip(buffer.name, int(width / 7))]
+        lines += [size] * (height >= 28 and text_width(size, 10.5) < width)
+        first = top + height / 2 + 10 - 6.5 * len(lines)
+        labels = [
+            label(text, left + width / 2, first + 13 * row, "small middle")
+            for row, text in enumerate(lines)
+        ]
+    return tag(
+        "g",
+        tag("title", buffer_text(pool, buffer)) if tips else None,
+        rectangle(left, top, width, height),
+        labels,
+        class_=f"buffer {buffer_style(buffer)}",
+        data_buffer=buffer.index if tips else None,
+    )
+
+
+def _overlay(plan: Plan, x: Scale, y: Scale) -> Markup:
+    """The live curve, the bound and the peak."""
+    pool, start, stop = plan.map, int(x.low), int(x.high)
+    if not pool.buffers:
+        return label("Nothing is kept in the arena.", (x.start + x.stop) / 2, 80, "middle")
+    stride = max(1, (stop - start) // int(x.stop - x.start))
+    curve = [
+        f"V{y(max(pool.live[step : step + stride])):.1f}H{x(step + stride):.1f}"
+        for step in range(start, stop, stride)
+    ]
+    parts = [tag("path", d=f"M{x.start} {y(pool.live[start]):.1f}{''.join(curve)}", class_="curve")]
+    if plan.bound_bytes <= y.high:
+        parts.append(line(x.start, y(plan.bound_bytes), x.stop, y(plan.bound_bytes), "curve bound"))
+    if start <= pool.peak < stop:
+        at, name = x(pool.peak + 0.5), clip(pool.steps[pool.peak].name, 28)
+        parts.append(tag("path", d=f"M{at - 4:.1f} 5h8l-4 8Z", class_="peak"))
+        leftward = at > (x.start + x.stop) / 2
+        style = "small end" if leftward else "small"
+        parts.append(label(f"peak, at {name}", at + (-8 if leftward else 8), 12, style))
+    return tag("g", parts, class_="overlay")
