@@ -80,6 +80,17 @@ class Graph(Displayed):
     def after(self, node: Node) -> Node | None:
         return self._next[node]
 
+    @property
+    def last(self) -> Node | None:
+        return self._previous[None]
+
+    def since(self, node: Node | None) -> list[Node]:
+        """The nodes after `node`; after None, all of them."""
+        nodes = []
+        while (node := self._next[node]) is not None:
+            nodes.append(node)
+        return nodes
+
     def __len__(self) -> int:
         return len(self._next) - 1
 
@@ -96,6 +107,10 @@ class Graph(Displayed):
     def rename(self, value: Value, name: str) -> None:
         """Give a value that shares no storage another name, with a suffix if that is taken."""
         value.name = value.storage = self._value_names.claim(name)
+
+    def reserve(self, name: str) -> None:
+        """Keep later values from taking a name that a variable has."""
+        self._value_names.claim(name)
 
     def add_input(self, name: str, dtype: DTypeLike, shape: Shape | None) -> Value:
         self.inputs.append(self.new_value(name, dtype, shape))

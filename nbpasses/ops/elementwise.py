@@ -37,9 +37,10 @@ def elementwise(
     *,
     fusible: bool = False,
     commutative: bool = False,
+    jumps: bool = False,
 ) -> Callable[[Function], Function]:
     facts = {"elementwise": True, "in_place": (0, 1, 2), "fusible": fusible, "hosts": fusible}
-    facts["commutative"] = commutative
+    facts |= {"commutative": commutative, "jumps": jumps}
     return register_op(name, shape=_shape, dtype=dtype, reach=_reach, **facts)
 
 
@@ -75,8 +76,8 @@ unary("log", np.log)
 unary("sqrt", np.sqrt, fusible=True)
 unary("square", np.square, fusible=True)
 unary("tanh", np.tanh, fusible=True)
-unary("floor", np.floor)
-unary("ceil", np.ceil)
+unary("floor", np.floor, jumps=True)
+unary("ceil", np.ceil, jumps=True)
 unary("reciprocal", np.reciprocal, fusible=True)
 
 

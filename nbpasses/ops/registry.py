@@ -50,6 +50,8 @@ class Op:
     elementwise: bool = False
     #: The op has two operands, which may be swapped.
     commutative: bool = False
+    #: The element-wise op rounds, so an operand's last digit can change the result by a step.
+    jumps: bool = False
     #: The operands that the result may be written over, given the same shape and dtype.
     in_place: tuple[int, ...] = ()
     #: The results only re-index the first operand, so they can share its storage with no copy.
@@ -117,3 +119,8 @@ def _first_shape(first: Any, *others: Any, **attrs: Any) -> Any:
 def op_of(node: Node) -> Op | None:
     """None for an opaque node: one that a reader met and has no translation for."""
     return OPS.get(node.op)
+
+
+def is_builtin(op: Op) -> bool:
+    """False for a user's op, also one that replaces ours: our kernels do not compute it."""
+    return op.reference.__module__.startswith("nbpasses.")

@@ -1,9 +1,18 @@
 """The built-in passes, one to a file. Importing a file registers its pass."""
 
 from nbpasses.passes import (  # noqa: F401
+    common_subexpression,
+    constant_folding,
     dead_code,
+    fold_affine,
+    fold_affine_forward,
+    fuse_elementwise,
+    identity,
+    memory_optimize,
     mkldnn_inplace,
     mkldnn_placement,
+    simplify,
+    simplify_layout,
     views,
 )
 from nbpasses.rewrite.registry import DEFAULTS
@@ -11,13 +20,22 @@ from nbpasses.rewrite.registry import DEFAULTS
 DEFAULT_PIPELINE = (
     # Clean-up.
     "dead_code_pass",
+    "constant_folding_pass",
+    "identity_pass",
+    "common_subexpression_pass",
     # Recognising what exporters took apart.
     # Folding.
+    "simplify_layout_pass",
+    "simplify_pass",
+    "fold_affine_pass",
+    "fold_affine_forward_pass",
     # Fusion and order.
+    "fuse_elementwise_pass",
     # Storage.
     "view_pass",
     "mkldnn_placement_pass",
     "mkldnn_inplace_pass",
+    "memory_optimize_pass",
 )
 DEFAULTS[:] = DEFAULT_PIPELINE
 

@@ -156,6 +156,7 @@ class GraphPatternDetector:
         return None
 
     def _hand_over(self, match: Match, handler: Handler, record: Record) -> str | None:
+        noted = len(record.notes)
         outcome = handler(match)
         if isinstance(outcome, str):
             return outcome
@@ -167,7 +168,7 @@ class GraphPatternDetector:
             replace(match.graph, match.root, outcome)
             text = f"{self.name}: {names} became `{(heir or outcome).name}`"
             record.did(heir or match.root, text, self.name)
-        else:
+        elif len(record.notes) == noted:
             record.did(match.root, f"{self.name}: matched {names}", self.name)
         return None
 

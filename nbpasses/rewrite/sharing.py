@@ -24,8 +24,9 @@ class Variables:
             for index, node in enumerate(self._nodes)
             for value in node.inputs + node.outputs
         }
+        self._death |= dict.fromkeys(graph.outputs.values(), math.inf)
         external = graph.inputs + [value for value in self._death if value.producer is None]
-        self._death |= dict.fromkeys([*external, *graph.outputs.values()], math.inf)
+        self._death |= dict.fromkeys(external, math.inf)
         # Of the values in a variable, the one that is needed longest.
         self._held = {value.storage: value for value in external}
         # Views that skip or repeat elements of their variable.

@@ -1,0 +1,54 @@
+"""Common subexpressions."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from nbpasses.ir import Graph, Node, Value
+from nbpasses.ops import OPS, constant
+from nbpasses.rewrite import Pass, Record, opaque_use, register_pass
+
+# Weights up to this many elements are compared by contents: files repeat their small constants.
+_COMPARED = 8
+
+
+@register_pass
+@dataclass(frozen=True)
+class CommonSubexpressionPass(Pass):
+    """Compute once what several ops compute from the same operands."""
+
+    before_shapes = True
+
+    def run(self, graph: Graph, record: Record) -> None:
+        seen: dict[Hashable, Node] = {}
+        for node in graph.nodes:
+            if node.op not in OPS or node.regions or node.post:
+                continue
+            try:
+                first = seen.setdefault(_key(node), node)
+            except TypeError:  # an attribute that cannot be hashed
+                continue
+            if first is node:
+                continue
+            pairs = list(zip(node.outputs, first.outputs, strict=True))
+            if any(graph.is_output(own) and graph.is_output(twin) for own, twin in pairs):
+                record.refused(node, f"it repeats `{first.name}`, but each output needs an array")
+            elif why := opaque_use(*node.outputs):
+                record.refused(node, why)
+            else:
+                for own, twin in pairs:
+                    graph.replace_uses(own, twin)
+                graph.remove(node)
+                record.did(node, f"removed: it repeats `{first.name}`")
+
+
+def _identity(value: Value) -> Hashable:
+    if value.weight is None:
+        return value
+    known = constant(value) if value.size <= _COMPARED else None
+    return value.weight.key if known is None else (value.dtype, value.shape, known.tobytes())
+
+
+def _key(node: Node) -> Hashable:
+    inputs = tuple(map(_identity, node.inputs))
+    operands = frozenset(inputs) if OPS[node.op].commutative else inputs
+    return node.op, operands, frozenset(node.attrs.items()), node.late, len(node.outputs)

@@ -1,0 +1,79 @@
+"""Fuse element-wise ops into the op that makes their operand, so that it is never stored."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nbpasses.errors import PassError
+from nbpasses.ir import Fused, Graph, Node, Value
+from nbpasses.ops import OPS, op_of, overwritable
+from nbpasses.rewrite import Pass, Record, other_use, register_pass, take_over
+
+#: The most fused steps that a kernel can apply.
+MAX_STEPS = 8
+
+
+@register_pass
+@dataclass(frozen=True)
+class FuseElementwisePass(Pass):
+    """Apply activations, biases, residual adds and gates while a result is still in registers."""
+
+    max_steps: int = MAX_STEPS
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 <= self.max_steps <= MAX_STEPS:
+            raise PassError(f"`max_steps` of `{self.name}` must be from 0 to {MAX_STEPS}")
+
+    def run(self, graph: Graph, record: Record) -> None:
+        nodes = graph.nodes
+        position = {node: index for index, node in enumerate(nodes)}
+        for node in nodes:
+            op = op_of(node)
+            if op is None or not op.fusible or node.output.dtype != np.float32:
+                continue
+            hosts, reasons = [], []
+            for value in dict.fromkeys(node.operands):
+                if value.producer is None:
+                    continue
+                if why := self._obstacle(graph, value.producer, value, node):
+                    reasons.append(why)
+                else:
+                    hosts.append(value.producer)
+            if hosts:
+                # The later one can write over the other's result. But an op with real arithmetic
+                # to do, which declares its cost, hides the extra read best.
+                host = max(hosts, key=lambda h: (OPS[h.op].flops is not None, position[h]))
+                _fuse(graph, host, node, position)
+                record.did(host, f"took in `{node.name}`: {host.label}", f"fused_{node.op}")
+            elif reasons:
+                record.refused(node, "; ".join(reasons))
+
+    def _obstacle(self, graph: Graph, host: Node, value: Value, node: Node) -> str | None:
+        op = op_of(host)
+        if op is None or not op.hosts or len(host.outputs) != 1:
+            return f"`{host.name}` ({host.op}) cannot apply further steps"
+        if why := other_use(graph, value, node):
+            return why
+        if node.late:
+            return f"`{node.late[0]}` is only known at run time"
+        if node.inputs.count(value) > 1:
+            return f"`{value.name}` is needed twice"
+        if value not in overwritable(node):
+            return f"`{value.name}` is, or may be, broadcast to a larger shape"
+        if len(host.post) + 1 + len(node.post) > self.max_steps:
+            return f"`{host.name}` would have more than {self.max_steps} fused steps"
+        return None
+
+
+def _fuse(graph: Graph, host: Node, node: Node, position: dict[Node, int]) -> None:
+    value = host.output
+    others = [other for other in node.inputs if other is not value]
+    if any(other.producer and position[other.producer] > position[host] for other in others):
+        graph.move(host, node)
+        position[host] = position[node]
+    binary = len(node.operands) == 2
+    swapped = node.inputs[0] is not value and not OPS[node.op].commutative
+    host.post = (*host.post, Fused(node.op, dict(node.attrs), binary, swapped), *node.post)
+    graph.set_inputs(host, [*host.inputs, *others])
+    take_over(graph, host, node)

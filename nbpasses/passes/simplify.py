@@ -1,0 +1,151 @@
+"""Algebraic simplification.
+
+x * c, x / c, x + c, x - c, c - x  =  scale(x)      for a number c
+scale(scale(x))                    =  scale(x)
+x ** 2, x * x                      =  square(x)     and likewise ** 3, ** 0.5 and ** -1
+x + x * s                          =  x * (1 + s)   for an s that is broadcast, so smaller
+"""
+
+import math
+from dataclasses import dataclass
+from itertools import zip_longest
+
+import numpy as np
+
+from nbpasses.ir import Graph, Node, Value
+from nbpasses.ops import op_of, scalar
+from nbpasses.passes.identity import fits_rank
+from nbpasses.rewrite import GraphPatternDetector, Match, Pass, Record, register_pass
+
+# Beyond this, `x * scale + bias` cancels digits that `(x + offset) * scale` keeps.
+_LARGEST_MERGED_BIAS = 1e4
+_FLOAT32 = np.finfo(np.float32)
+
+
+def _is_float(value: Value) -> bool:
+    return value.dtype.kind == "f" and value.dtype.itemsize >= 4
+
+
+_POWER = GraphPatternDetector(
+    "y = pow(x, p)", name="power", where={"x": _is_float, "p": lambda p: scalar(p) in _POWERS}
+)
+_POWERS = {2: "square", 3: "square", 0.5: "sqrt", -1: "reciprocal"}
+_SQUARE = GraphPatternDetector("y = multiply(x, x)", name="square", where={"x": _is_float})
+_GATE = GraphPatternDetector(
+    "y = add(x, multiply(x, s))", name="gated_residual", where={"x": _is_float}
+)
+_SCALES = GraphPatternDetector(
+    "inner = scale(x); y = scale(inner)", name="scale_chain", where={"x": _is_float}
+)
+
+
+@register_pass
+@dataclass(frozen=True)
+class SimplifyPass(Pass):
+    """Rewrite arithmetic into fewer and cheaper steps."""
+
+    before_shapes = True
+
+    def run(self, graph: Graph, record: Record) -> None:
+        exact = _ExactValues(graph)
+        for node in graph.nodes:
+            _to_scale(graph, node, record, exact)
+        _SCALES.apply(graph, lambda m: exact.obstacle(m.y) or _merge_scales(m), record)
+        _POWER.apply(graph, lambda m: exact.obstacle(m.y) or _power(m), record)
+        _SQUARE.apply(graph, lambda m: m.emit("square", m.x), record)
+        _GATE.apply(graph, lambda m: exact.obstacle(m.y) or _gate(m), record)
+
+
+class _ExactValues:
+    """The values that reach a rounding or a comparison, where the last digit decides the result.
+
+    `floor(49 / 49)` is 1, but `floor(49 * (1 / 49))` is 0, and sizes are computed in this way.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._jumps: dict[Value, Node] | None = None
+
+    def obstacle(self, value: Value) -> str | None:
+        if self._jumps is None:
+            self._jumps = self._find()
+        if jump := self._jumps.get(value):
+            return f"`{value.name}` reaches `{jump.name}`, where its last digit may matter"
+        return None
+
+    def _find(self) -> dict[Value, Node]:
+        jumps: dict[Value, Node] = {}
+        for node in reversed(self._graph.nodes):
+            op = op_of(node)
+            if op is None or node.regions or op.jumps or (op.elementwise and _leaves_floats(node)):
+                jumps |= dict.fromkeys(node.inputs, node)
+                continue
+            if node.late:
+                jumps |= dict.fromkeys(node.late_values.values(), node)
+            if op.elementwise or op.moves:
+                for jump in (jumps[value] for value in node.outputs if value in jumps):
+                    jumps |= dict.fromkeys(node.inputs, jump)
+        return jumps
+
+
+def _leaves_floats(node: Node) -> bool:
+    return node.output.dtype.kind != "f"
+
+
+def _to_scale(graph: Graph, node: Node, record: Record, exact: _ExactValues) -> None:
+    if node.op not in ("add", "subtract", "multiply", "divide") or node.post:
+        return
+    swapped = node.inputs[0].weight is not None
+    x, number = node.inputs[:: -1 if swapped else 1]
+    if number.weight is None or not _is_float(x) or not fits_rank(number, x):
+        return
+    c = scalar(number)
+    if c is None or not math.isfinite(c):
+        return
+    if node.op == "divide":
+        if swapped or not c or not _is_normal(1 / c):
+            return
+        if why := exact.obstacle(node.output):
+            record.refused(node, why)
+            return
+        attrs = {"scale": 1 / c}
+    elif node.op == "subtract":
+        attrs = {"scale": -1.0, "bias": c} if swapped else {"bias": -c}
+    else:
+        attrs = {"scale" if node.op == "multiply" else "bias": c}
+    record.did(node, f"its `{node.op}` by a number is now a `scale`", "to_scale")
+    node.op, node.attrs = "scale", attrs
+    graph.set_inputs(node, [x])
+
+
+def _is_normal(number: float) -> bool:
+    return bool(float(_FLOAT32.tiny) <= abs(number) <= float(_FLOAT32.max))
+
+
+def _merge_scales(match: Match) -> Value | str:
+    inner, outer = match.attrs("inner"), match.attrs("y")
+    factor, carried = inner["scale"] * outer["scale"], inner["bias"] * outer["scale"]
+    if not _is_normal(factor) or not max(abs(inner["bias"]), abs(carried)) <= _LARGEST_MERGED_BIAS:
+        return "the merged numbers would lose digits"
+    return match.emit("scale", match.x, scale=factor, bias=carried + outer["bias"])
+
+
+def _power(match: Match) -> Value | str:
+    if not fits_rank(match.p, match.x):
+        return f"`{match.p.name}` adds axes to `{match.x.name}`"
+    exponent = scalar(match.p)
+    result = match.emit(_POWERS[exponent or 0], match.x)
+    return match.emit("multiply", result, match.x) if exponent == 3 else result
+
+
+def _gate(match: Match) -> Value | str:
+    x, s = match.x.shape, match.s.shape
+    if (
+        x is None
+        or s is None
+        or not any(
+            small == 1 != large for small, large in zip_longest(s[::-1], x[::-1], fillvalue=1)
+        )
+    ):
+        return f"`{match.s.name}` is no smaller than `{match.x.name}`"
+    return match.emit("multiply", match.x, match.emit("scale", match.s, bias=1.0))

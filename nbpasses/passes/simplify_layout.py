@@ -1,0 +1,128 @@
+"""Fewer ops that only move, pad or repeat elements.
+
+reshape(reshape(x))      =  reshape(x)
+transpose(transpose(x))  =  transpose(x), or x
+conv2d(pad(x))           =  conv2d(x) with more padding
+f(x, expand(y))          =  f(x, y), or expand(f(x, y)), for an element-wise f
+a mean or a pool over a whole image  =  adaptive_pool2d
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nbpasses.ir import Graph, Node, Value
+from nbpasses.ops import attrs_of, emit, is_elementwise, op_of
+from nbpasses.rewrite import GraphPatternDetector, Match, Pass, Record, register_pass, replace
+
+
+def _reshapes(node: Node) -> bool:
+    op = op_of(node)
+    return op is not None and op.reshapes and node.output.is_static
+
+
+def _pools_whole_image(node: Node) -> bool:
+    shape, attrs = node.inputs[0].shape, attrs_of(node)
+    if shape is None or len(shape) != 4 or node.output.dtype != np.float32:
+        return False
+    if node.op == "mean":
+        return attrs["keepdim"] and sorted(axis % 4 for axis in attrs["axes"] or ()) == [2, 3]
+    plain = not any(attrs["padding"]) and attrs["auto_pad"] is None and attrs["dilation"] == (1, 1)
+    return plain and attrs["kernel"] == shape[2:]
+
+
+_RESHAPES = GraphPatternDetector(
+    "inner = _(x); y = _(inner)",
+    name="reshape_chain",
+    where_op={"inner": _reshapes, "y": _reshapes},
+    keep=["inner"],
+)
+_TRANSPOSES = GraphPatternDetector(
+    "inner = transpose(x); y = transpose(inner)", name="transpose_chain", keep=["inner"]
+)
+_PADDED = GraphPatternDetector(
+    "padded = pad(x, mode='constant', value=0); y = conv2d(padded, ...)", name="pad_conv"
+)
+_GLOBAL_POOL = GraphPatternDetector(
+    "y = (mean | pool2d)(x)", name="global_pool", where_op={"y": _pools_whole_image}
+)
+
+
+@register_pass
+@dataclass(frozen=True)
+class SimplifyLayoutPass(Pass):
+    """Merge reshapes and transposes, move zero padding into convolutions, and delay broadcasts."""
+
+    before_shapes = True
+
+    def run(self, graph: Graph, record: Record) -> None:
+        for node in graph.nodes:
+            if any(map(_is_broadcast, node.inputs)) and node in graph:
+                _delay_broadcast(graph, node, record)
+        _RESHAPES.apply(graph, _merge_reshapes, record)
+        _TRANSPOSES.apply(graph, _merge_transposes, record)
+        _PADDED.apply(graph, _merge_padding, record)
+        _GLOBAL_POOL.apply(graph, _global_pool, record)
+
+
+def _merge_reshapes(match: Match) -> Value:
+    dims = match.y.dims
+    if match.x.shape == dims:
+        return _or_copy(match, match.x)
+    return match.emit("reshape", match.x, shape=dims, allow_zero=0 in dims)
+
+
+def _merge_transposes(match: Match) -> Value:
+    inner, outer = match.attrs("inner")["perm"], match.attrs("y")["perm"]
+    perm = tuple(inner[axis] % len(inner) for axis in outer)
+    if perm == tuple(range(len(perm))):
+        return _or_copy(match, match.x)
+    return match.emit("transpose", match.x, perm=perm)
+
+
+def _or_copy(match: Match, value: Value) -> Value:
+    return match.emit("assign", value) if match.graph.is_output(match.y) else value
+
+
+def _merge_padding(match: Match) -> Value | str:
+    pads, attrs = match.attrs("padded")["pads"], match.attrs("y")
+    if any(pads[:2] + pads[4:6]) or min(pads) < 0:
+        return "it cuts, or pads other axes than height and width"
+    if attrs["auto_pad"] is not None:
+        return "the convolution works out its own padding"
+    pairs = zip(attrs["padding"], pads[2:4] + pads[6:], strict=True)
+    attrs["padding"] = tuple(own + extra for own, extra in pairs)
+    return match.emit("conv2d", match.x, *match.root.operands[1:], **attrs)
+
+
+def _global_pool(match: Match) -> Value:
+    return match.emit("adaptive_pool2d", match.x, mode=match.attrs("y").get("mode", "avg"))
+
+
+def _is_broadcast(value: Value) -> bool:
+    node = value.producer
+    if node is None or node.op not in ("expand", "full") or "value" in node.late:
+        return False
+    return value.is_static and all(operand.is_static for operand in node.operands)
+
+
+def _unbroadcast(graph: Graph, value: Value) -> Value:
+    node = value.producer
+    if node is None or not _is_broadcast(value):
+        return value
+    if node.op == "expand":
+        return node.inputs[0]
+    number = np.asarray(attrs_of(node)["value"]).astype(value.dtype)
+    return graph.add_weight(f"{value.name}.value", number)
+
+
+def _delay_broadcast(graph: Graph, node: Node, record: Record) -> None:
+    if not is_elementwise(node) or node.post or node.late or not node.output.is_static:
+        return
+    operands = [_unbroadcast(graph, value) for value in node.inputs]
+    heir = emit(graph, node.op, operands, node.attrs, before=node)
+    result, dims = heir.output, node.output.dims
+    if result.shape != dims:
+        result = emit(graph, "expand", [result], {"shape": dims}, before=node).output
+    replace(graph, node, result)
+    record.did(heir, f"does the work of `{node.name}` before broadcasting", "delayed_broadcast")
