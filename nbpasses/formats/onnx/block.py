@@ -1,0 +1,328 @@
+"""Walk a model's graphs and functions, giving each node to its translator."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any
+
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TypeProto,
+    defs,
+    helper,
+)
+
+from nbpasses.errors import FormatError, GraphError
+from nbpasses.formats.limits import check_nesting, check_op_count
+from nbpasses.formats.onnx import structure
+from nbpasses.formats.onnx.emitter import TRANSLATORS, Emitter, Untranslatable
+from nbpasses.formats.onnx.opaque import add_opaque
+from nbpasses.formats.onnx.schemas import LAST_OPSET, Schema, schema_of
+from nbpasses.formats.onnx.tensors import ForeignWeight, TensorStore, declared_type, text
+from nbpasses.ir import Graph, Node, Shape, Source, Value, Weight
+from nbpasses.ops import constant
+
+# A sequence whose length is known while loading is just a list of tensors.
+Item = Value | list[Value]
+Attributes = Mapping[str, AttributeProto]
+
+
+class NodeError(FormatError):
+    """A fault that has been given its node's name."""
+
+
+class Model:
+    """What all the blocks of one file share."""
+
+    def __init__(self, proto: ModelProto, store: TensorStore) -> None:
+        self.proto, self.store = proto, store
+        self.functions = {
+            (structure.domain_of(function.domain), function.name, function.overload): function
+            for function in proto.functions
+        }
+        self.nodes_read = 0
+        #: Values of a type that no op computes with, and the name of that type.
+        self.foreign: dict[Value, str] = {}
+        #: Values that follow from an opaque result whose dtype the file does not give.
+        self.guessed: set[Value] = set()
+
+    def translate(self, name: str) -> Graph:
+        proto, opsets = self.proto.graph, _opsets(self.proto)
+        if opsets.get("", 1) > defs.onnx_opset_version():
+            raise FormatError(
+                f"it uses opset {opsets['']}, and the installed `onnx` package knows up to "
+                f"{defs.onnx_opset_version()}: upgrade it, or export for an earlier opset"
+            )
+        structure.check_size(proto, self.functions)
+        block = Block(self, Graph(name), {"": 1} | opsets)
+        weights = {tensor.name for tensor in proto.initializer}
+        for declared in proto.input:
+            if declared.name in weights:  # Old files list their weights among the inputs.
+                continue
+            kind = declared_type(text(declared.name), declared.type)
+            if kind is None:
+                raise FormatError(f"its input `{text(declared.name)}` has no type")
+            value = block.graph.add_input(text(declared.name), kind.dtype, kind.shape)
+            block.define(declared.name, value)
+            if kind.foreign:
+                self.foreign[value] = kind.foreign
+        for declared, item in zip(proto.output, block.run(proto), strict=True):
+            if isinstance(item, list):
+                node = helper.make_node("SequenceConstruct", [], [declared.name])
+                (item,) = add_opaque(block, node, item, {}, "", "a sequence cannot be an output")
+            block.graph.set_output(text(declared.name), item)
+        return block.graph
+
+
+def _opsets(owner: ModelProto | FunctionProto) -> dict[str, int]:
+    return {structure.domain_of(entry.domain): entry.version for entry in owner.opset_import}
+
+
+@lru_cache(maxsize=1024)
+def _snake_case(name: str) -> str:
+    return re.sub("(?<=[a-z])(?=[A-Z])", "_", text(name)).lower()
+
+
+@dataclass
+class Block:
+    """The names of one ONNX graph or function call, and the graph that its nodes go to."""
+
+    model: Model
+    graph: Graph
+    opsets: Mapping[str, int]
+    outer: Block | None = None
+    depth: int = 0
+    scope: str = ""
+    #: Inside a function: the attributes of the call.
+    arguments: Attributes = field(default_factory=dict)
+    #: Inside the standard's definition of an op: the node that is being expanded.
+    expanding: Source | None = None
+    names: dict[str, Item | None] = field(default_factory=dict)
+    types: dict[str, TypeProto] = field(default_factory=dict)
+    #: For each value of the outer graph that this region reads, the input that stands for it.
+    captured: dict[Value, Value] = field(default_factory=dict)
+
+    def nested(self, graph: Graph) -> Block:
+        """The block of a subgraph, which goes to a region or is inlined in this block's graph."""
+        check_nesting(self.depth + 1)
+        return replace(
+            self, graph=graph, outer=self, depth=self.depth + 1, names={}, types={}, captured={}
+        )
+
+    def define(self, name: str, item: Item | None) -> None:
+        if name in self.names:
+            raise FormatError(f"it defines `{text(name)}` twice")
+        self.names[name] = item
+
+    def lookup(self, name: str) -> Item | None:
+        if not name or name in self.names:
+            return self.names.get(name)
+        if self.outer is None:
+            raise FormatError(f"it reads `{text(name)}`, which nothing makes")
+        item = self.outer.lookup(name)
+        if item is not None and self.graph is not self.outer.graph:
+            item = list(map(self.capture, item)) if isinstance(item, list) else self.capture(item)
+        self.names[name] = item
+        return item
+
+    def capture(self, outer: Value) -> Value:
+        """Regions are closed: a constant is repeated in them, and anything else is passed in."""
+        if (contents := outer.weight or constant(outer)) is not None:
+            return self.add_weight(outer.name, contents)
+        if outer not in self.captured:
+            inner = self.captured[outer] = self.graph.add_input(
+                outer.name, outer.dtype, outer.shape
+            )
+            self.inherit(inner, outer)
+        return self.captured[outer]
+
+    def inherit(self, inner: Value, outer: Value) -> None:
+        if outer in self.model.foreign:
+            self.model.foreign[inner] = self.model.foreign[outer]
+        if outer in self.model.guessed:
+            self.model.guessed.add(inner)
+
+    def add_weight(self, name: str, weight: Any) -> Value:
+        value = self.graph.add_weight(text(name), weight)
+        if isinstance(weight, ForeignWeight):
+            self.model.foreign[value] = str(weight.foreign)
+        return value
+
+    def declared_shape(self, value: Value) -> Shape | None:
+        kind = declared_type(value.name, self.types.get(value.name, TypeProto()))
+        return kind.shape if kind else None
+
+    def run(self, proto: GraphProto) -> list[Item]:
+        """Translate a graph whose inputs have been defined, and give its outputs."""
+        store = self.model.store
+        self.types = {value.name: value.type for value in [*proto.output, *proto.value_info]}
+        weights: dict[str, Weight] = {
+            t.name: store.weight(t, text(t.name)) for t in proto.initializer
+        }
+        for sparse in proto.sparse_initializer:
+            weights[sparse.values.name] = store.sparse_weight(sparse, text(sparse.values.name))
+        for name, weight in weights.items():
+            if name not in self.names:
+                self.define(name, self.add_weight(name, weight))
+        self._run_nodes(proto.node)
+        outputs = [self.lookup(value.name) for value in proto.output]
+        if None in outputs:
+            raise FormatError("one of its outputs has no name")
+        return [item for item in outputs if item is not None]
+
+    def _run_nodes(self, nodes: Sequence[NodeProto]) -> None:
+        self.model.nodes_read += len(nodes)
+        check_op_count(self.model.nodes_read)
+        scope = ""
+        for node in structure.in_order(nodes):
+            # An exporter's optimiser adds nodes with no scope; they belong with their neighbours.
+            own = structure.scope_of(node)
+            scope = scope if own is None else own
+            try:
+                results = self._results(node, "/".join(filter(None, [self.scope, scope])))
+                for name, item in zip(node.output, results, strict=False):
+                    if name:
+                        self.define(name, item)
+            except NodeError:
+                raise
+            except (FormatError, GraphError, *_MALFORMED) as error:
+                name = self.expanding.name if self.expanding else structure.node_name(node)
+                op_type = self.expanding.type if self.expanding else text(node.op_type)
+                raise NodeError(f"the node `{name}` ({op_type}) is not valid: {error}") from error
+
+    def _results(self, node: NodeProto, scope: str) -> Sequence[Item | None]:
+        inputs, attrs = [self.lookup(name) for name in node.input], self._attributes(node)
+        values = [
+            v for item in inputs if item for v in (item if isinstance(item, list) else [item])
+        ]
+        guessed = not self.model.guessed.isdisjoint(values)
+        last = self.graph.last
+        try:
+            if function := self.model.functions.get(structure.function_key(node)):
+                label = structure.node_name(node).rpartition("/")[2]
+                defaults = {default.name: default for default in function.attribute_proto}
+                return self._call(
+                    function, inputs, defaults | attrs, f"{scope}/{label}".lstrip("/")
+                )
+            results = self._standard(node, inputs, values, attrs, scope)
+        except (Untranslatable, GraphError) as error:
+            if self.expanding or not (guessed or isinstance(error, Untranslatable)):
+                raise
+            self._undo(last)
+            reason = str(error) if isinstance(error, Untranslatable) else "its types are unknown"
+            return add_opaque(self, node, inputs, attrs, scope, reason)
+        fresh = {value for made in self.graph.since(last) for value in made.outputs}
+        for name, item in zip(node.output, results, strict=False):
+            if name and isinstance(item, Value) and item in fresh and not self.expanding:
+                fresh.remove(item)
+                self.graph.rename(item, text(name))
+            if guessed and isinstance(item, Value):
+                self.model.guessed.add(item)
+        return results
+
+    def _undo(self, last: Node | None) -> None:
+        for node in reversed(self.graph.since(last)):
+            self.graph.remove(node)
+
+    def _attributes(self, node: NodeProto) -> dict[str, AttributeProto]:
+        found = (
+            (own.name, self.arguments.get(own.ref_attr_name) if own.ref_attr_name else own)
+            for own in node.attribute
+        )
+        return {name: attribute for name, attribute in found if attribute is not None}
+
+    def _standard(
+        self,
+        node: NodeProto,
+        inputs: list[Any],
+        values: list[Value],
+        attrs: Attributes,
+        scope: str,
+    ) -> Sequence[Item | None]:
+        opset = self.opsets[""]
+        schema = None if structure.domain_of(node.domain) else schema_of(node.op_type, opset)
+        if schema is None:
+            raise Untranslatable
+        schema.check(inputs, len(node.output), attrs)
+        if schema.version > LAST_OPSET:
+            raise Untranslatable(f"it changed in opset {schema.version}")
+        for value in values:
+            if value in self.model.foreign:
+                raise Untranslatable(f"it reads {self.model.foreign[value]} values")
+        source = self.expanding or Source("onnx", node.op_type, structure.node_name(node))
+        last = self.graph.last
+        try:
+            emitter = Emitter(self, source, scope, schema.version, node.output)
+            emitter.op_type = node.op_type
+            return self._translated(emitter, schema, inputs, attrs)
+        except Untranslatable:
+            resolved = NodeProto(op_type=node.op_type, input=node.input, output=node.output)
+            for name, attribute in attrs.items():
+                resolved.attribute.append(attribute)
+                resolved.attribute[-1].name = name
+            plain = attrs.keys() <= schema.kinds.keys() and list not in map(type, inputs)
+            body = schema.body(resolved, opset, inputs) if plain else None
+            if body is None:
+                raise
+        self._undo(last)
+        return self._call(body, inputs, {**schema.defaults, **attrs}, scope, source)
+
+    def _translated(
+        self, emitter: Emitter, schema: Schema, inputs: list[Any], attrs: Attributes
+    ) -> Sequence[Item | None]:
+        translator = TRANSLATORS.get(emitter.op_type)
+        if translator is None:
+            raise Untranslatable
+        if list in map(type, inputs) and not translator.takes_sequences:
+            raise Untranslatable("it reads a sequence")
+        options = {}
+        for name, attribute in {**schema.defaults, **attrs}.items():
+            if _snake_case(name) in translator.parameters and name in schema.kinds:
+                options[_snake_case(name)] = self.decoded(attribute, emitter.source.name)
+            elif name in attrs and attribute != schema.defaults.get(name):
+                raise Untranslatable(f"it has the attribute `{text(name)}`")
+        results = translator.function(emitter, *inputs, **options)
+        results = results if isinstance(results, tuple) else (results,)
+        if any(emitter.wanted[len(results) :]):
+            raise Untranslatable(f"it has {len(emitter.wanted)} outputs")
+        return results
+
+    def decoded(self, attribute: AttributeProto, owner: str) -> Any:
+        """Text as `str`, a list as a tuple, a tensor as a `Weight`."""
+        if attribute.type == AttributeProto.TENSOR:
+            return self.model.store.weight(attribute.t, owner)
+        if attribute.type == AttributeProto.SPARSE_TENSOR:
+            return self.model.store.sparse_weight(attribute.sparse_tensor, owner)
+        content = helper.get_attribute_value(attribute)
+        if isinstance(content, list):
+            return tuple(text(entry) if isinstance(entry, bytes) else entry for entry in content)
+        return text(content) if isinstance(content, bytes) else content
+
+    def _call(
+        self,
+        function: FunctionProto,
+        inputs: Sequence[Item | None],
+        arguments: Attributes,
+        scope: str,
+        expanding: Source | None = None,
+    ) -> list[Item | None]:
+        check_nesting(self.depth + 1)
+        block = Block(self.model, self.graph, {**self.opsets, **_opsets(function)})
+        block.depth, block.scope = self.depth + 1, scope
+        block.arguments, block.expanding = arguments, expanding
+        block.types = {value.name: value.type for value in function.value_info}
+        for index, name in enumerate(function.input):
+            block.names[name] = inputs[index] if index < len(inputs) else None
+        block._run_nodes(function.node)
+        return [block.names.get(name) for name in function.output]
+
+
+# What a translator raises on attributes that contradict each other or the inputs.
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)

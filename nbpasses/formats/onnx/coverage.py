@@ -1,0 +1,19 @@
+"""Which ONNX ops are supported."""
+
+from functools import cache
+
+from nbpasses.formats.onnx.emitter import TRANSLATORS
+
+# Ops with no translator, read through the standard's own definition in terms of other ops. Any op
+# with such a definition is tried; these are the ones whose node tests are known to pass.
+BY_DEFINITION = ()
+
+
+def sequence_ops() -> list[str]:
+    """These are supported only where the sequence is resolved while loading."""
+    return sorted(op for op in TRANSLATORS if "Sequence" in op and op != "ReverseSequence")
+
+
+@cache
+def listed_ops() -> tuple[str, ...]:
+    return tuple(sorted({*TRANSLATORS, *BY_DEFINITION} - {*sequence_ops()}))

@@ -1,0 +1,15 @@
+"""One function for each ONNX op. Importing a family registers it."""
+
+from nbpasses.formats.onnx.translators import (  # noqa: F401
+    arithmetic,
+    indexing,
+    norms,
+    products,
+    quantized,
+    recurrent,
+    reductions,
+    resizing,
+    sequences,
+    shapes,
+    windows,
+)

@@ -1,0 +1,139 @@
+"""Matrix products, Einstein sums and attention."""
+
+import numpy as np
+
+from nbpasses.formats.onnx.emitter import Emitter, Size, Untranslatable, translates
+from nbpasses.ir import Value
+from nbpasses.ops.einsum import spelled_out
+
+
+@translates("MatMul")
+def matmul(b: Emitter, x: Value, y: Value) -> Value:
+    return b("matmul", x, y)
+
+
+@translates("Gemm")
+def gemm(
+    b: Emitter,
+    x: Value,
+    y: Value,
+    bias: Value | None = None,
+    *,
+    alpha: float,
+    beta: float,
+    trans_a: int,
+    trans_b: int,
+    broadcast: int = 0,
+) -> Value:
+    product = b.scaled(
+        b("matmul", x, y, transpose_x=bool(trans_a), transpose_y=bool(trans_b)), alpha
+    )
+    return product if bias is None or beta == 0 else b("add", product, b.scaled(bias, beta))
+
+
+@translates("Einsum")
+def einsum(b: Emitter, *operands: Value, equation: str) -> Value:
+    terms, result = spelled_out(equation, [b.rank(value) for value in operands])
+    if len(operands) == 1 and sorted(terms[0]) == sorted(result):
+        return b("transpose", operands[0], perm=[terms[0].index(letter) for letter in result])
+    if len(operands) == 2 and _is_product(*terms, result):
+        return _as_matmul(b, operands, terms, result)
+    return b("einsum", *operands, equation=equation)
+
+
+def _is_product(left: str, right: str, result: str) -> bool:
+    """No diagonals, something to contract, and no axis that is summed in one operand alone."""
+    distinct = len(set(left)) == len(left) and len(set(right)) == len(right)
+    summed = set(left + right) - set(result)
+    return distinct and bool(summed) and summed <= set(left) & set(right)
+
+
+def _as_matmul(b: Emitter, operands: tuple[Value, ...], terms: list[str], result: str) -> Value:
+    left, right = terms
+    batch = [letter for letter in result if letter in left and letter in right]
+    rows = [letter for letter in result if letter not in right]
+    columns = [letter for letter in result if letter not in left]
+    summed = [letter for letter in left if letter not in result]
+
+    def sizes(side: int, letters: list[str]) -> list[Size]:
+        return [b.dim(operands[side], terms[side].index(letter)) for letter in letters]
+
+    def matrices(side: int, first: list[str], second: list[str]) -> Value:
+        x = b.transpose(operands[side], [terms[side].index(a) for a in batch + first + second])
+        if len(first) == len(second) == 1:
+            return x
+        merged = [b.product(*sizes(side, letters)) for letters in (first, second)]
+        return b.reshape(x, *sizes(side, batch), *merged)
+
+    product = b("matmul", matrices(0, rows, summed), matrices(1, summed, columns))
+    if not len(rows) == len(columns) == 1:
+        outer = [b.dim(product, axis) for axis in range(len(batch))]
+        product = b.reshape(product, *outer, *sizes(0, rows), *sizes(1, columns))
+    return b.transpose(product, [(batch + rows + columns).index(letter) for letter in result])
+
+
+def _static(size: Size, what: str) -> int:
+    if isinstance(size, Value):
+        raise Untranslatable(f"its {what} is unknown")
+    return size
+
+
+def _heads_first(b: Emitter, x: Value, heads: int) -> Value:
+    if b.rank(x) == 4:
+        return x
+    width = _static(b.dim(x, 2), "width") // heads
+    return b.transpose(b("reshape", x, shape=(0, 0, heads, width)), (0, 2, 1, 3))
+
+
+def _shared(b: Emitter, x: Value, heads: int) -> Value:
+    """Each head of `x` serves a run of query heads."""
+    own = _static(b.dim(x, 1), "number of heads")
+    if own == heads:
+        return x
+    repeated = b("expand", b("unsqueeze", x, axes=[2]), shape=(heads // own, 1, 1))
+    return b("flatten", repeated, start=1, stop=2)
+
+
+@translates("Attention")
+def attention(
+    b: Emitter,
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None = None,
+    past_key: Value | None = None,
+    past_value: Value | None = None,
+    lengths: Value | None = None,
+    *,
+    is_causal: int,
+    scale: float | None = None,
+    q_num_heads: int = 0,
+    kv_num_heads: int = 0,
+) -> tuple[Value, ...]:
+    """The rarer options are left to the standard's own definition."""
+    if lengths or b.wants(3) or query.dtype != np.float32:
+        raise Untranslatable
+    q = _heads_first(b, query, q_num_heads)
+    k, v = _heads_first(b, key, kv_num_heads), _heads_first(b, value, kv_num_heads)
+    if past_key and past_value:
+        k, v = b("concat", past_key, k, axis=2), b("concat", past_value, v, axis=2)
+    if mask and mask.dtype == bool:
+        mask = b("where", mask, b.array(0, q.dtype), b.array(-np.inf, q.dtype))
+    if mask and b.rank(mask):
+        sizes = b.dim(mask, -1), b.dim(k, 2)
+        if Value not in map(type, sizes) and sizes[0] != sizes[1]:
+            raise Untranslatable
+    if is_causal:
+        barred = b("full", shape=b.vector(b.dim(q, 2), b.dim(k, 2)), value=-np.inf)
+        past = b.dim(past_key, 2) if past_key else 0
+        future = b(
+            "triu", barred, diagonal=past + 1 if isinstance(past, int) else b("add", past, 1)
+        )
+        mask = b("add", mask, future) if mask else future
+    heads = _static(b.dim(q, 1), "number of heads")
+    scale = _static(b.dim(q, 3), "width") ** -0.5 if scale is None else scale
+    operands = q, _shared(b, k, heads), _shared(b, v, heads), mask
+    result = b("attention", *operands, scale=scale, zero_masked_rows=True)
+    if b.rank(query) == 3:
+        result = b("flatten", b.transpose(result, (0, 2, 1, 3)), start=2)
+    return result, k, v
