@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from nbpasses.display import Displayed
 from nbpasses.ir import Graph, Node, Value
+from nbpasses.ops.storage import BORROWED as BORROWED
 from nbpasses.ops.storage import aliases_base
 from nbpasses.units import format_bytes
 
@@ -67,10 +68,6 @@ def variable_bytes(graph: Graph) -> int:
         own = (v for v in variables_of(block).values() if v.name not in outer)
         total += sum(variable.nbytes for variable in own if not variable.external)
     return total
-
-
-#: In a region's `attrs`: the names of its variables that are dead ones of the enclosing graph.
-BORROWED = "borrowed_variables"
 
 
 class Liveness(Displayed):

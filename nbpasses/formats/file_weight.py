@@ -4,7 +4,6 @@ The file is held open, so it may be deleted or replaced by a rename. It is not m
 mapped file that is rewritten changes the numbers or ends the process.
 """
 
-import math
 import os
 import threading
 import weakref
@@ -83,7 +82,6 @@ class FileWeight(Weight):
 
     def __init__(self, file: OpenFile, offset: int, dtype: DType, shape: Sequence[int]) -> None:
         super().__init__(dtype, shape)
-        self.nbytes = math.prod(self.shape) * self.dtype.itemsize
         file.check_holds(offset, self.nbytes)
         self._file, self._offset = file, offset
 

@@ -1,5 +1,6 @@
 """Weights are read or computed when asked for, so a compiled model holds only its packed copy."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -20,6 +21,10 @@ class Weight(ABC):
     @abstractmethod
     def array(self) -> Array:
         """The contents, which must not be written to. Each call may read or compute them anew."""
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
     @property
     def available(self) -> bool:

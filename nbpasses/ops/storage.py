@@ -10,6 +10,9 @@ from dataclasses import dataclass
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops.facts import is_view, overwritable
 
+#: In a region's `attrs`: the names of its variables that are dead ones of the enclosing graph.
+BORROWED = "borrowed_variables"
+
 
 @dataclass(frozen=True)
 class Conflict:
