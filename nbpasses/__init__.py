@@ -14,7 +14,7 @@ from nbpasses.errors import (
     ShapeError,
     UnsupportedError,
 )
-from nbpasses.formats import load
+from nbpasses.formats import Program, load, save
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import register_op, verify, with_shapes
 from nbpasses.rewrite import (
@@ -47,6 +47,7 @@ __all__ = [
     "PassError",
     "PassManager",
     "PlanError",
+    "Program",
     "ShapeError",
     "UnsupportedError",
     "Value",
@@ -56,6 +57,7 @@ __all__ = [
     "passes",
     "register_op",
     "register_pass",
+    "save",
     "verify",
     "with_shapes",
     "zoo",

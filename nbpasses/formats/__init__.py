@@ -1,13 +1,14 @@
-"""Model files in and out. Each reader is imported when it is first needed."""
+"""Model files in and out. The ONNX reader is imported when it is first needed."""
 
 from pathlib import Path
 
 from nbpasses.formats.files import PathLike, blaming, diagnose
 from nbpasses.formats.locate import locate
+from nbpasses.formats.paddle import Program, read_paddle, save
 from nbpasses.ir import Graph
 from nbpasses.ops import Shapes, with_shapes
 
-__all__ = ["load"]
+__all__ = ["Program", "load", "save"]
 
 
 def load(path: PathLike, shapes: Shapes | None = None) -> Graph:
@@ -31,6 +32,4 @@ def _read(file: Path) -> Graph:
         from nbpasses.formats.onnx import read_onnx
 
         return read_onnx(file)
-    from nbpasses.formats.paddle import read_paddle
-
     return read_paddle(file)

@@ -59,3 +59,9 @@ def _is_model(path: Path) -> bool:
         return path.suffix.lower() in _PROGRAM_SUFFIXES or path.name in OLD_PROGRAMS
     with path.open("rb") as file:  # Hubs put config.json and its like beside the model.
         return path.with_suffix(".pdiparams").exists() or b'"base_code"' in file.read(256)
+
+
+def model_name(path: Path) -> str:
+    """Most files are called `inference` or `model`, and then the folder tells more."""
+    plain = path.stem in ("inference", "model", "__model__")
+    return (plain and path.absolute().parent.name) or path.stem

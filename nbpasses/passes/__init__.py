@@ -7,7 +7,9 @@ from nbpasses.passes import (  # noqa: F401
     fold_affine,
     fold_affine_forward,
     fuse_elementwise,
+    graph_to_program,
     identity,
+    infer_clean_graph,
     memory_optimize,
     mkldnn_inplace,
     mkldnn_placement,
@@ -19,6 +21,7 @@ from nbpasses.rewrite.registry import DEFAULTS
 
 DEFAULT_PIPELINE = (
     # Clean-up.
+    "infer_clean_graph_pass",
     "dead_code_pass",
     "constant_folding_pass",
     "identity_pass",

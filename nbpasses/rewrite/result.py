@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 from nbpasses.analysis import variable_bytes
 from nbpasses.display import Displayed
 from nbpasses.errors import PassError
+from nbpasses.formats import Program
 from nbpasses.ir import Graph
 from nbpasses.rewrite.base import Pass
 from nbpasses.rewrite.fingerprint import node_print
@@ -111,6 +113,14 @@ class PassResult(Displayed):
     def statistics(self) -> Counter[str]:
         """How often each named rule fired."""
         return sum((step.record.statistics for step in self.steps), Counter())
+
+    @property
+    def program(self) -> Program:
+        """What `graph_to_program_pass` made."""
+        step = self["graph_to_program_pass"]
+        if "program" not in self.graph.attrs:
+            raise PassError(f"`{step.name}` made no program: {step.record.refusals[0].text}")
+        return cast(Program, self.graph.attrs["program"])
 
     def about(self, name: str) -> list[tuple[str, Note]]:
         """What each pass said about the node or value of this name."""

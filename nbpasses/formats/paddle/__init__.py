@@ -3,12 +3,16 @@
 from pathlib import Path
 
 from nbpasses.formats.files import read_program_bytes
+from nbpasses.formats.locate import model_name
 from nbpasses.formats.paddle.desc import decode
 from nbpasses.formats.paddle.params import read_weights
 from nbpasses.formats.paddle.pir import parse_pir
+from nbpasses.formats.paddle.program import Program, save
 from nbpasses.formats.paddle.reader import Reader
 from nbpasses.formats.paddle.structure import network_of
 from nbpasses.ir import Graph
+
+__all__ = ["Program", "read_paddle", "save"]
 
 
 def read_paddle(path: Path) -> Graph:
@@ -18,9 +22,3 @@ def read_paddle(path: Path) -> Graph:
     records = read_weights(path, network.variables.values())
     weights = {name: record.weight for name, record in records.items()}
     return Reader(model_name(path), network, weights).graph
-
-
-def model_name(path: Path) -> str:
-    """Most files are called `inference` or `model`, and then the folder tells more."""
-    plain = path.stem in ("inference", "model", "__model__")
-    return (plain and path.absolute().parent.name) or path.stem

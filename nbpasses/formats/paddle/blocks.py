@@ -114,6 +114,20 @@ class Typed(NamedTuple):
     value: Any
 
 
+@dataclass(frozen=True)
+class Original:
+    """An opaque node's OpDesc, and the slot of each of its inputs and results.
+
+    An input in the slot ">Out" is what `Out` held before the op changed part of it.
+    `message` is None for a variable that no op writes first, such as an empty tensor array.
+    """
+
+    message: bytes | None
+    input_slots: tuple[str, ...]
+    output_slots: tuple[str, ...]
+    output_kinds: tuple[int, ...]
+
+
 # Both formats' control flow is brought to these three ops, which no file can name.
 IF, WHILE, BIND = "\0if", "\0while", "\0bind"
 

@@ -7,19 +7,16 @@ are attributes. Each parameter's annotation says what it is turned into.
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from nbpasses.formats.limits import MAX_RANK, check_tensor
+from nbpasses.formats.limits import check_tensor
 from nbpasses.formats.paddle.blocks import Operation, Variable, dtype_of
-from nbpasses.ir import Array, DerivedWeight, DType, Graph, Node, Source, Value, is_static
-from nbpasses.ops import constant, emit, scalar
-
-# Attributes that the file may give as tensors. They stay tensors only if they are not constant.
-Ints: TypeAlias = tuple[int, ...] | Value
-Number: TypeAlias = float | Value
+from nbpasses.formats.paddle.emitter import Emitter, Ints, Number, Untranslatable, require
+from nbpasses.ir import DType, Graph, Node, Source, Value
+from nbpasses.ops import emit, scalar
 
 Translation = TypeVar("Translation", bound=Callable[..., Any])
 
@@ -35,29 +32,7 @@ HARMLESS = frozenset(
 )
 
 
-class Untranslatable(Exception):
-    """This use of the op has no translation, so it stays opaque. The message says why."""
-
-
-def require(condition: object, otherwise: str) -> None:
-    if not condition:
-        raise Untranslatable(otherwise)
-
-
-def rank_of(value: Value) -> int:
-    if value.shape is None:
-        raise Untranslatable(f"the rank of `{value.name}` is unknown")
-    return len(value.shape)
-
-
-def size_of(value: Value, axis: int) -> int:
-    dim = (value.shape or ())[axis] if rank_of(value) else 1
-    if isinstance(dim, str):
-        raise Untranslatable(f"dimension {axis} of `{value.name}` is unknown")
-    return dim
-
-
-class Call:
+class Call(Emitter):
     """Adds the nodes for one op. `declared` holds its results' variables, as the file has them."""
 
     def __init__(
@@ -68,7 +43,8 @@ class Call:
         declared: Sequence[Variable | None],
         fresh_name: Callable[[str], str],
     ) -> None:
-        self.graph, self.type, self.declared = graph, op.type, declared
+        super().__init__(graph)
+        self.type, self.declared = op.type, declared
         self.is_pir = source.format == "pir"
         self.nodes: list[Node] = []
         self.made: set[Value] = set()
@@ -92,71 +68,10 @@ class Call:
             check_tensor(value.name, value.dtype, value.shape)
         return list(node.outputs)
 
-    def __call__(self, op: str, /, *operands: Value | None, **attrs: Any) -> Value:
-        return self.several(1, op, *operands, **attrs)[0]
-
     def constant(self, content: ArrayLike, dtype: DTypeLike = np.int64) -> Value:
-        with np.errstate(all="ignore"):
-            value = self.graph.add_weight("constant", np.asarray(content).astype(dtype))
+        value = super().constant(content, dtype)
         self.made.add(value)
         return value
-
-    def derived(
-        self, value: Value, shape: Sequence[int], function: Callable[..., Array], **options: Any
-    ) -> Value:
-        """A weight made from another when it is first needed."""
-        if value.weight is None:
-            raise Untranslatable(f"`{value.name}` is computed, where a weight is needed")
-        weight = DerivedWeight(value.dtype, shape, function, value.weight, **options)
-        return self.graph.add_weight(value.name, weight)
-
-    def cast(self, value: Value, dtype: DTypeLike) -> Value:
-        if value.dtype == dtype:
-            return value
-        if (known := _fixed(value)) is not None:
-            return self.constant(known, dtype)
-        return self("cast", value, dtype=np.dtype(dtype).name)
-
-    def reshape(self, value: Value, *shape: int) -> Value:
-        if value.shape == shape:
-            return value
-        if value.weight is not None and 0 not in shape:
-            dims = np.broadcast_to(False, value.dims).reshape(shape).shape
-            return self.derived(value, dims, np.asarray)
-        return self("reshape", value, shape=shape)
-
-    def tensor(self, number: Number, dtype: DTypeLike) -> Value:
-        """A number as a tensor with no dimensions."""
-        if isinstance(number, Value):
-            return self.cast(self.reshape(number), dtype)
-        return self.constant(number, dtype)
-
-    def ints(self, *parts: Ints | int) -> Ints:
-        """Numbers, tuples and tensors, joined."""
-        pieces = [_ints_piece(part) for part in parts]
-        if all(isinstance(piece, tuple) for piece in pieces):
-            return tuple(entry for piece in pieces if isinstance(piece, tuple) for entry in piece)
-        vectors = [
-            self.constant(piece) if isinstance(piece, tuple) else self._vector(piece)
-            for piece in pieces
-            if piece != ()
-        ]
-        return vectors[0] if len(vectors) == 1 else self("concat", *vectors)
-
-    def _vector(self, value: Value) -> Value:
-        if value.shape is None or len(value.shape) != 1:
-            value = self.reshape(value, -1)
-        return self.cast(value, np.int64)
-
-    def dims(self, value: Value, start: int = 0, stop: int = MAX_RANK) -> Ints:
-        """A shape or part of it, taken at run time if need be."""
-        known = value.shape and value.shape[start:stop]
-        if is_static(known):
-            return known
-        whole = self("shape", value)
-        if known == value.shape and (start, stop) == (0, MAX_RANK):
-            return whole
-        return self("slice", whole, starts=(start,), ends=(stop,))
 
     def result_dtype(self, position: int = 0) -> DType:
         variable = self.declared[position]
@@ -169,22 +84,6 @@ class Call:
             self.graph.remove(self.nodes.pop())
 
 
-def _fixed(value: Value) -> Any:
-    """A small weight's contents. What follows from a shape may change when the shape does."""
-    return None if value.weight is None else constant(value)
-
-
-def _ints_piece(part: Ints | int) -> Ints:
-    if not isinstance(part, Value):
-        return _integers(part)
-    known = _fixed(part)
-    return part if known is None else tuple(map(int, known.ravel()))
-
-
-def _integers(given: Any) -> tuple[int, ...]:
-    return tuple(map(int, given)) if isinstance(given, tuple) else (int(given),)
-
-
 def _convert(call: Call, kind: Any, given: Any) -> Any:
     """`given` is a list of operands, or an attribute."""
     is_operand = isinstance(given, list)
@@ -192,7 +91,7 @@ def _convert(call: Call, kind: Any, given: Any) -> Any:
         require(is_operand and (kind is not Value or len(given) == 1), "an operand is malformed")
         return given[0] if kind is Value else given
     if kind in (Ints, tuple[int, ...]):
-        ints = call.ints(*given) if is_operand else _integers(given)
+        ints = call.ints(*given) if is_operand else call.ints(given)
         require(kind == Ints or isinstance(ints, tuple), "a list that must be fixed is computed")
         return ints
     if is_operand and kind is not Any:

@@ -40,7 +40,7 @@ def parse_pir(data: bytes) -> Network:
     except (ValueError, RecursionError) as error:
         raise FormatError(f"it is cut short or is not JSON ({error})") from None
     try:
-        header = document["base_code"] if "base_code" in document else {}
+        header = document.get("base_code", {}) if isinstance(document, dict) else {}
         if header.get("magic") != "pir":
             raise FormatError("it is JSON, but not a Paddle program: it has no `base_code`")
         if header["version"] not in VERSIONS:

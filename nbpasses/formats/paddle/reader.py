@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from nbpasses.formats.paddle.blocks import (
     WHILE,
     Network,
     Operation,
+    Original,
     Variable,
     nested,
 )
@@ -25,27 +25,13 @@ from nbpasses.formats.paddle.call import (
     PIR_RULES,
     Call,
     Rule,
-    Untranslatable,
-    require,
 )
+from nbpasses.formats.paddle.emitter import Untranslatable, require
 from nbpasses.formats.paddle.scope import Scope
 from nbpasses.ir import UNKNOWN, Graph, Node, Shape, Source, Value, Weight
 from nbpasses.ops import emit, infer_node
 
 OPAQUE_PREFIX = "paddle."
-
-
-@dataclass(frozen=True)
-class Original:
-    """An opaque node's OpDesc, and the slot of each of its inputs and results.
-
-    `message` is None for a variable that no op writes first, such as an empty tensor array.
-    """
-
-    message: bytes | None
-    input_slots: tuple[str, ...]
-    output_slots: tuple[str, ...]
-    output_kinds: tuple[int, ...]
 
 
 class Reader:

@@ -2,7 +2,13 @@
 
 import math
 
-from nbpasses.formats.paddle.call import Call, Number, rank_of, reads, require, size_of
+from nbpasses.formats.paddle.call import Call, reads
+from nbpasses.formats.paddle.emitter import (
+    Number,
+    rank_of,
+    require,
+    size_of,
+)
 from nbpasses.ir import DType, Value
 
 UNARY = """

@@ -5,7 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from nbpasses.formats.paddle.call import Call, Ints, Number, reads, require
+from nbpasses.formats.paddle.call import Call, reads
+from nbpasses.formats.paddle.emitter import (
+    Ints,
+    Number,
+    require,
+)
 from nbpasses.ir import DType, Value
 from nbpasses.ops.facts import KNOWN_LIMIT
 
@@ -29,9 +34,8 @@ def full(
         value = int(str_value) if str_value.removeprefix("-").isdigit() else float(str_value)
     if isinstance(value, Value):
         return call("expand", call.tensor(value, dtype), shape=shape)
-    if isinstance(shape, tuple) and all(0 < dim <= KNOWN_LIMIT for dim in shape):
-        if math.prod(shape) <= KNOWN_LIMIT:
-            return call.constant(np.full(shape, value), dtype)
+    if isinstance(shape, tuple) and 0 < math.prod(shape) <= KNOWN_LIMIT:
+        return call.constant(np.full(shape, value), dtype)
     return call("full", shape=shape, value=value, dtype=dtype.name)
 
 

@@ -4,9 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from nbpasses.formats.paddle.call import Call, Ints, rank_of, reads, require
+from nbpasses.formats.paddle.call import Call, reads
+from nbpasses.formats.paddle.emitter import (
+    TO_THE_END,
+    Ints,
+    rank_of,
+    require,
+)
 from nbpasses.formats.paddle.read_ops.creation import TYPED_VALUES
-from nbpasses.formats.paddle.read_ops.layout import TO_THE_END
 from nbpasses.ir import Array, Value
 
 _BOUNDS = {
@@ -56,16 +61,16 @@ def _indexed(
     decreased: tuple[int, ...],
 ) -> Value:
     """`x[:, i]` with `i` computed, as a gather: its shape is then known whatever `i` is."""
-
-    def pick(bounds: Ints, positions: list[int]) -> Ints:
-        if isinstance(bounds, tuple):
-            return tuple(bounds[position] for position in positions)
-        return call("gather", bounds, call.constant(positions))
-
     sliced = [position for position, axis in enumerate(axes) if axis not in decreased]
     if sliced:
-        bounds = {"starts": pick(starts, sliced), "ends": pick(ends, sliced)}
-        x = call("slice", x, **bounds, axes=pick(axes, sliced), steps=steps and pick(steps, sliced))
+        bounds = {"starts": call.pick(starts, sliced), "ends": call.pick(ends, sliced)}
+        x = call(
+            "slice",
+            x,
+            **bounds,
+            axes=call.pick(axes, sliced),
+            steps=steps and call.pick(steps, sliced),
+        )
     rank = rank_of(x)
     for axis in sorted(decreased, key=lambda axis: -(axis % rank)):
         index = call("gather", starts, call.constant(axes.index(axis)))

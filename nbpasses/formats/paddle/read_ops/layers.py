@@ -2,14 +2,19 @@
 
 import numpy as np
 
-from nbpasses.formats.paddle.call import Call, rank_of, reads, require, size_of
+from nbpasses.formats.paddle.call import Call, reads
+from nbpasses.formats.paddle.emitter import (
+    rank_of,
+    require,
+    size_of,
+)
 from nbpasses.ir import Value
 
 _TRAINING = "it was exported in training mode: call `eval()` before exporting"
 
 # Where each of our gates is among Paddle's.
 GATE_ORDER = {"lstm": (0, 3, 1, 2), "gru": (1, 0, 2), "simple_rnn": (0,)}
-_CELLS = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "simple_rnn", "RNN_RELU": "simple_rnn"}
+CELLS = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "simple_rnn", "RNN_RELU": "simple_rnn"}
 
 
 def channels_first(call: Call, x: Value, data_format: str) -> Value:
@@ -175,7 +180,7 @@ def _direction(
     lengths: Value | None,
     reverse: bool,
 ) -> list[Value]:
-    cell, width = _CELLS[mode], size_of(weights[1], 1)
+    cell, width = CELLS[mode], size_of(weights[1], 1)
     require(width < 2**20, "it is too wide")
     rows = call.constant(np.add.outer(np.multiply(GATE_ORDER[cell], width), range(width)).ravel())
     w_input, w_hidden, b_input, b_hidden = (call("gather", each, rows) for each in weights)

@@ -1,9 +1,15 @@
 """Ops that move elements without computing."""
 
-from nbpasses.formats.paddle.call import Call, Ints, rank_of, reads, require, size_of
+from nbpasses.formats.paddle.call import Call, reads
+from nbpasses.formats.paddle.emitter import (
+    TO_THE_END,
+    Ints,
+    rank_of,
+    require,
+    size_of,
+)
 from nbpasses.ir import Value
 
-TO_THE_END = 2**31 - 1
 PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
@@ -127,14 +133,12 @@ def flip(call: Call, x: Value, *, axis: tuple[int, ...]) -> Value:
 def roll(call: Call, x: Value, shifts: tuple[int, ...], *, axis: tuple[int, ...] = ()) -> Value:
     require(axis, "it rolls the flattened tensor")
     for along, shift in zip(axis, shifts, strict=True):
-        length = (x.shape or ())[along]
-        if isinstance(length, int):
-            cut: Ints = (-shift % max(1, length),)
+        along %= rank_of(x)
+        size = call.dims(x, along, along + 1)
+        if isinstance(size, Value):
+            cut: Ints = call("remainder", call.constant([-shift]), size)
         else:
-            start = along % rank_of(x)
-            size = call.dims(x, start, start + 1)
-            assert isinstance(size, Value)
-            cut = call("remainder", call.constant([-shift]), size)
+            cut = (-shift % max(1, size[0]),)
         tail = call("slice", x, starts=cut, ends=(TO_THE_END,), axes=(along,))
         head = call("slice", x, starts=(0,), ends=cut, axes=(along,))
         x = call("concat", tail, head, axis=along)
@@ -162,9 +166,5 @@ def pad_spatial(
     order = []
     for side in (befores, afters):
         order += [zero, zero, *side] if data_format.startswith("NC") else [zero, *side, zero]
-    amounts = call.ints(paddings, 0)
-    if isinstance(amounts, Value):
-        pads: Ints = call("gather", amounts, call.constant(order))
-    else:
-        pads = tuple(amounts[index] for index in order)
+    pads = call.pick(call.ints(paddings, 0), order)
     return call("pad", x, pads=pads, mode=PAD_MODES.get(mode, mode), value=pad_value)

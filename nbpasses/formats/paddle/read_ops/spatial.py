@@ -2,7 +2,14 @@
 
 from typing import Any
 
-from nbpasses.formats.paddle.call import Call, Ints, rank_of, reads, require, size_of
+from nbpasses.formats.paddle.call import Call, reads
+from nbpasses.formats.paddle.emitter import (
+    Ints,
+    Untranslatable,
+    rank_of,
+    require,
+    size_of,
+)
 from nbpasses.formats.paddle.read_ops.layers import channels_first, in_format
 from nbpasses.ir import Value
 
@@ -101,11 +108,14 @@ def pool2d(
         result = call("adaptive_pool2d", x, size=size, mode=pooling_type)
         return in_format(call, result, data_format)
     require(isinstance(kernel_size, tuple), "its window's size is computed")
-    assert isinstance(kernel_size, tuple)
-    attrs = {"kernel": kernel_size, "stride": strides, **_padding(paddings, padding_algorithm)}
+    attrs: dict[str, Any] = {
+        "kernel": kernel_size,
+        "stride": strides,
+        **_padding(paddings, padding_algorithm),
+    }
     attrs |= {"ceil_mode": ceil_mode, "count_padding": pooling_type == "avg" and not exclusive}
     if (fault := pool_mismatch(x, attrs)) is not None:
-        require(False, fault)
+        raise Untranslatable(fault)
     return in_format(call, call("pool2d", x, mode=pooling_type, **attrs), data_format)
 
 
@@ -199,8 +209,7 @@ def _whole_target(call: Call, x: Value, scale: tuple[float, ...] | Value) -> dic
     """The first resize ops use a scale only to find the size."""
     if isinstance(scale, tuple) and all(float(factor).is_integer() for factor in scale):
         return {"scale": scale}
-    dims = call.dims(x, 2)
-    dims = call.cast(dims if isinstance(dims, Value) else call.constant(dims), "float32")
+    dims = call.vector(call.dims(x, 2), "float32")
     factors = scale if isinstance(scale, Value) else call.constant(scale, "float32")
     return {"size": call.cast(call("multiply", dims, factors), "int64")}
 

@@ -1,0 +1,62 @@
+"""A program's reuse of names, as shared storage and as control dependencies."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from nbpasses.ir import Graph, Node, Value
+from nbpasses.ops import is_view, op_of
+from nbpasses.ops.storage import storage_conflicts
+
+#: In a graph's `attrs`: a tuple of `ControlVar`.
+CONTROL_VARS = "control_vars"
+
+
+class ControlVar(NamedTuple):
+    """A variable with no contents: the node `before` must run before the node `after`."""
+
+    name: str
+    before: str
+    after: str
+
+
+def restore_variables(graph: Graph, versions: Mapping[str, Sequence[Value]]) -> None:
+    """Give each variable's versions in one block one storage, and order their uses."""
+    edges: dict[tuple[str, str], None] = {}
+    for block in graph.walk():
+        position = {node: index for index, node in enumerate(block.nodes)}
+        groups: dict[str, list[Value]] = {}
+        for value in block.values:
+            variable = value.name.rpartition("@")[0]
+            in_file = value.name if value.name in versions else variable
+            if in_file in versions:
+                groups.setdefault(in_file, []).append(value)
+        for group in groups.values():
+            for old, new in zip(group, group[1:], strict=False):
+                edges |= _edges(old, new, position)
+            _share(group)
+        for conflict in list(storage_conflicts(block)):
+            # Paddle's kernels may reallocate what they overwrite; ours may not.
+            for value in groups.get(conflict.written.storage, ()):
+                value.storage = value.name
+    graph.attrs[CONTROL_VARS] = tuple(
+        ControlVar(f"__control_var@{index}", *edge) for index, edge in enumerate(edges)
+    )
+
+
+def _edges(old: Value, new: Value, position: Mapping[Node, int]) -> dict[tuple[str, str], None]:
+    writer = new.producer
+    if writer is None:
+        return {}
+    users = [node for node in (old.producer, *old.readers) if node is not None]
+    return {(node.name, writer.name): None for node in users if position[node] < position[writer]}
+
+
+def _share(group: Sequence[Value]) -> None:
+    first = group[0]
+    for value in group[1:]:
+        node = value.producer
+        if node is None or first.producer is None or value.dtype != first.dtype:
+            continue
+        # A view that shares its base's storage would mean that nothing is written.
+        if op_of(node) and not (is_view(node) and node.inputs[0].storage == first.storage):
+            value.storage = first.storage
