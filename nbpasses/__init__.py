@@ -27,6 +27,7 @@ from nbpasses.rewrite import (
     make_pass,
     register_pass,
 )
+from nbpasses.runtime.comparison import check_passes
 from nbpasses.runtime.reference import interpret
 
 __all__ = [
@@ -51,6 +52,7 @@ __all__ = [
     "ShapeError",
     "UnsupportedError",
     "Value",
+    "check_passes",
     "interpret",
     "load",
     "make_pass",

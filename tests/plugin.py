@@ -9,6 +9,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail every test that skips")
+    parser.addoption("--cases", type=int, default=400, help="random graphs for each property")
 
 
 def pytest_collectstart(collector):

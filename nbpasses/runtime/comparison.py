@@ -1,0 +1,149 @@
+"""Run a pipeline against the reference, and find where the numbers first part."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from nbpasses.display import Displayed
+from nbpasses.errors import Error, PassError
+from nbpasses.ir import Array, Graph, Node, Value
+from nbpasses.ops import evaluate
+from nbpasses.rewrite import DfgPassManager, PassLike, PassManager, PassStep
+from nbpasses.rewrite.fingerprint import computation_print
+from nbpasses.runtime.feeds import Feeds, checked_inputs
+from nbpasses.runtime.reference import interpret
+from nbpasses.zoo import sample_inputs
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """The first pass after which an output is wrong, and the first op whose result is."""
+
+    pass_name: str
+    op: str
+    value: str
+    error: float
+
+    def __str__(self) -> str:
+        return (
+            f"numbers part after `{self.pass_name}`, at `{self.op}`: "
+            f"`{self.value}` has an error of {self.error:.2g}"
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Displayed):
+    """True if every pass kept the outputs. `errors` has the error after each pass, to the first
+    that fails: the largest difference over the largest expected magnitude.
+    """
+
+    errors: tuple[tuple[str, float], ...]
+    tolerance: float
+    divergence: Divergence | None
+
+    @property
+    def ok(self) -> bool:
+        return self.divergence is None
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        agreed = f"{len(self.errors)} passes keep every output within {self.tolerance:g}"
+        return f"<Comparison: {self.divergence or agreed}>"
+
+
+def check_passes(
+    graph: Graph,
+    feeds: Feeds | None = None,
+    passes: Iterable[PassLike] | None = None,
+    *,
+    tolerance: float = 1e-3,
+) -> Comparison:
+    """Interpret the graph after each pass, on `feeds` or on seeded inputs.
+
+    A pass that breaks the graph or shares storage unsafely raises a `PassError`, as in any run.
+    """
+    if isinstance(feeds, list | tuple | PassManager):
+        raise PassError("the second argument is the inputs: write `passes=[...]`")
+    manager = passes if isinstance(passes, PassManager) else DfgPassManager(passes)
+    result = manager.run(graph)
+    feeds = sample_inputs(graph) if feeds is None else feeds
+    expected = interpret(graph, feeds)
+    errors, error = [], 0.0
+    for step in result:
+        if step.changed and _computation(step.before) != _computation(step.after):
+            error = _outputs_error(step.after, feeds, expected)
+        errors.append((step.name, error))
+        if error > tolerance:
+            divergence = _locate(step, feeds, expected, tolerance)
+            return Comparison(tuple(errors), tolerance, divergence)
+    return Comparison(tuple(errors), tolerance, None)
+
+
+def relative_error(actual: Array | None, expected: Array) -> float:
+    """Infinite if the types differ, or the places of infinities and NaNs."""
+    if actual is None or (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        return math.inf
+    finite = np.isfinite(expected)
+    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
+        return math.inf
+    wanted = expected[finite].astype(np.float64)
+    difference = float(np.abs(actual[finite] - wanted).max(initial=0))
+    if math.isnan(difference):
+        return math.inf
+    return difference / (float(np.abs(wanted).max(initial=0)) or 1)
+
+
+def _computation(graph: Graph) -> list[object]:
+    return [
+        (
+            [computation_print(node) for node in block.nodes],
+            [(name, value.name, value.weight) for name, value in block.outputs.items()],
+        )
+        for block in graph.walk()
+    ]
+
+
+def _outputs_error(graph: Graph, feeds: Feeds, expected: Mapping[str, Array]) -> float:
+    try:
+        actual = interpret(graph, feeds)
+    except Error:
+        return math.inf
+    return max((relative_error(actual.get(k), array) for k, array in expected.items()), default=0)
+
+
+def _trace(graph: Graph, feeds: Feeds) -> Iterator[tuple[Node, Value, Array | None]]:
+    """Each result as it is made; None for that of an op that fails, which is the last."""
+    arrays = dict(zip(graph.inputs, checked_inputs(graph, feeds), strict=True))
+    for node in graph.nodes:
+        try:
+            results = evaluate(
+                node, [v.weight.array() if v.weight else arrays[v] for v in node.inputs]
+            )
+        except (Error, KeyError):
+            yield node, node.output, None
+            return
+        for value, array in zip(node.outputs, results, strict=True):
+            arrays[value] = array
+            yield node, value, array
+
+
+def _locate(
+    step: PassStep, feeds: Feeds, expected: Mapping[str, Array], tolerance: float
+) -> Divergence:
+    """Values are paired by name, which passes keep."""
+    graph = step.after
+    before = {value.name: array for _, value, array in _trace(step.before, feeds)}
+    returned = {value: expected.get(name) for name, value in graph.outputs.items()}
+    for node, value, array in _trace(graph, feeds):
+        for wanted in (before.get(value.name), returned.get(value)):
+            error = 0.0 if wanted is None else relative_error(array, wanted)
+            if array is None or error > tolerance:
+                return Divergence(step.name, node.name, value.name, error or math.inf)
+    # An output is missing, or is now an input or a weight.
+    errors = {name: _outputs_error(graph, feeds, {name: array}) for name, array in expected.items()}
+    worst = max(errors, key=errors.__getitem__)
+    return Divergence(step.name, "the outputs", worst, errors[worst])

@@ -1,0 +1,46 @@
+"""Random graphs. A family, a seed and a number of steps name one: `random_graph("image", 7, 5)`."""
+
+import numpy as np
+
+from tests.support import growth, layers
+from tests.support.growth import CONTROL, POINTWISE, VIEWS, Growth
+
+_JOINS = [growth.activation, growth.join, growth.join, growth.broadcast, growth.arithmetic]
+_JOINS += [growth.split, growth.concat, growth.cut]
+
+FAMILIES = {
+    "hazard": [*POINTWISE, *VIEWS, *CONTROL, layers.dense],
+    "image": [*layers.IMAGE, *_JOINS],
+    "token": [*layers.TOKEN, *_JOINS, growth.softmax],
+    "mixed": [*layers.IMAGE, *layers.TOKEN, layers.to_tokens, *POINTWISE, *VIEWS, *CONTROL],
+}
+
+
+def _input_shape(g, family):
+    batch = g.choice(1, 1, 1, 2, 3)
+    if family == "hazard":
+        return tuple(g.choice(1, 2, 3, 4, 4, 6) for _ in range(g.choice(1, 2, 2, 3, 4)))
+    if family == "token":
+        return batch, g.choice(1, 2, 7, 16, 33, 50), g.choice(*layers.WIDTHS[:-1])
+    height, width = g.choice(1, 2, 5, 8, 13, 16, 23, 32, 41), g.choice(1, 3, 6, 7, 8, 15, 19)
+    return batch, g.choice(1, 3, 3, 4, 8, 17), height, width
+
+
+def random_graph(family, seed, steps):
+    """The graph, and inputs for it."""
+    g = Growth(seed, FAMILIES[family])
+    shape = _input_shape(g, family)
+    if growth.branch in g.steps:
+        g.flag = g.input("flag", np.array(g.chance(0.5)))
+        g.turns = g.input("turns", np.array(g.choice(0, 1, 2, 3), np.int64))
+    if family == "token" and g.chance(0.3):
+        ids = g.input("ids", g.numbers.integers(11, size=shape[:2]))
+        g.keep(g.b.gather(g.weight(11, shape[2]), ids))
+    else:
+        for name in ("x", "z")[: g.choice(1, 1, 2)]:
+            g.keep(g.input(name, g.array(*shape)))
+    g.grow(steps)
+    # Ends are mostly returned, so that little is dead; so are a few values that are read later.
+    chosen = [t for t in g.tensors[:-1] if g.chance(0.05 if t.value.readers else 0.8)]
+    outputs = {f"y{index}": tensor for index, tensor in enumerate([g.tensors[-1], *chosen])}
+    return g.b.build(**outputs), g.feeds
