@@ -1,0 +1,78 @@
+"""Displays of liveness and of the reuse pool."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+from markupsafe import Markup
+
+from nbpasses.analysis import Liveness
+from nbpasses.passes.reuse_pool import Entry, PoolEvent, PoolTrace
+from nbpasses.render import markup
+from nbpasses.render.markup import code, counted, prose, tag
+from nbpasses.units import format_bytes
+
+_NAMES = 6
+
+
+def _names(names: Iterable[str]) -> Markup:
+    ordered = sorted(names)
+    shown = [markup.clip(name, 30) for name in ordered[:_NAMES]]
+    more = [f"and {len(ordered) - _NAMES} more"] * (len(ordered) > _NAMES)
+    return code(", ".join(shown + more), 300)
+
+
+def liveness_html(liveness: Liveness) -> Markup:
+    peak = liveness.peak_bytes
+    rows = [
+        (
+            code(row.node.name, 30),
+            row.node.label,
+            *map(_names, (row.uses, row.defs, row.live_in, row.live_out)),
+            format_bytes(live),
+            markup.bar(live / (peak or 1)),
+        )
+        for row, live in itertools.islice(
+            zip(liveness, liveness.live_bytes, strict=True), markup.ROW_LIMIT
+        )
+    ]
+    header = ["Name", "Op", "Uses", "Defines", "Live in", "Live out", ">Live bytes", ""]
+    facts = [counted(len(liveness), "op"), f"at most {format_bytes(peak)} live"]
+    table = markup.table(header, rows, total=len(liveness))
+    return markup.card(f"Liveness of {liveness.graph.name}", facts, table)
+
+
+def _entries(entries: Sequence[Entry]) -> list[Markup]:
+    lines = [tag("div", code(e.name, 30), f" {format_bytes(e.nbytes)}") for e in entries[:_NAMES]]
+    return lines + [markup.note(f"and {len(entries) - _NAMES} more")] * (len(entries) > _NAMES)
+
+
+def _takings(event: PoolEvent) -> list[Markup]:
+    return [tag("div", prose(f"`{name}` takes `{e.name}`")) for name, e in event.taken[:_NAMES]]
+
+
+def trace_html(trace: PoolTrace) -> Markup:
+    rows = [
+        (
+            code(event.node, 30),
+            _takings(event),
+            _names(entry.name for entry in event.freed),
+            _entries(trace.after(position)),
+        )
+        for position, event in enumerate(trace.events[: markup.ROW_LIMIT])
+    ]
+    reused = sum(len(event.taken) for event in trace.events)
+    header = ["Op", "From the pool", "Into the pool", "The pool after it, smallest first"]
+    facts = [counted(len(trace), "op"), f"{counted(reused, 'variable')} reused"]
+    return markup.card("Reuse pool", facts, markup.table(header, rows, total=len(trace)))
+
+
+def pool_after(trace: PoolTrace, op: str) -> Markup:
+    """The pool at one op."""
+    event = next(event for event in trace.events if event.node == op)
+    rows = [
+        (code(entry.name, 24), "freed here" * (entry in event.freed), format_bytes(entry.nbytes))
+        for entry in trace.after(op)
+    ]
+    title = tag("div", tag("b", "Reuse pool after "), code(op, 20))
+    table = markup.table(["", "", ">"], rows) if rows else markup.note("No variable is dead here.")
+    return markup.join([title, _takings(event), table])
