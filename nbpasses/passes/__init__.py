@@ -13,8 +13,13 @@ from nbpasses.passes import (  # noqa: F401
     memory_optimize,
     mkldnn_inplace,
     mkldnn_placement,
+    recognize_activations,
+    recognize_attention,
+    recognize_layer_norm,
     simplify,
+    simplify_indexing,
     simplify_layout,
+    sink_reshapes,
     views,
 )
 from nbpasses.rewrite.registry import DEFAULTS
@@ -27,7 +32,12 @@ DEFAULT_PIPELINE = (
     "identity_pass",
     "common_subexpression_pass",
     # Recognising what exporters took apart.
+    "recognize_layer_norm_pass",
+    "recognize_activations_pass",
+    "recognize_attention_pass",
+    "sink_reshapes_pass",
     # Folding.
+    "simplify_indexing_pass",
     "simplify_layout_pass",
     "simplify_pass",
     "fold_affine_pass",

@@ -1,0 +1,158 @@
+"""Attention, as exporters write it.
+
+softmax(query @ key.T * scale + mask) @ value  =  attention(query, key, value, mask)
+
+The scale may be spread over the query, the key and the scores. A mask may be added, or choose
+between the score and a very low number. `where(isnan(shares), 0, shares)` may follow the softmax.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nbpasses.ir import Graph, Shape, Value
+from nbpasses.ops import attrs_of
+from nbpasses.passes.attention_scores import Mask, Scores, is_regrouping, read_scores
+from nbpasses.passes.polynomials import linear_step, plain_producer
+from nbpasses.rewrite import GraphPatternDetector, Match, Pass, Record, other_use, register_pass
+
+_SHARES = "shares = softmax(scores)\n"
+_DETECTORS = [
+    GraphPatternDetector(
+        _SHARES + ending, name="attention", where={"scores": lambda x: x.dtype == np.float32}
+    )
+    for ending in (
+        "y = matmul(shares, value, transpose_x=False)",
+        "y = matmul(where(isnan(shares), 0, shares), value, transpose_x=False)",
+        "regrouped = reshape(shares); y = matmul(regrouped, value, transpose_x=False)",
+    )
+]
+
+# The nodes made for masks so far, which layers that share a mask share too.
+_Made = dict[tuple[Any, ...], Value]
+
+
+@register_pass
+@dataclass(frozen=True)
+class RecognizeAttentionPass(Pass):
+    """Turn two products and a softmax into `attention`, which never holds all the scores."""
+
+    before_shapes = True
+
+    def run(self, graph: Graph, record: Record) -> None:
+        for detector in _DETECTORS:
+            detector.apply(graph, partial(_rewrite, made={}), record)
+
+
+def _rewrite(match: Match, made: _Made) -> Value | str:
+    scores = read_scores(match.scores)
+    if scores is None:
+        return f"`{match.scores.name}` is not a scaled and masked product of matrices"
+    if why := _obstacle(match, scores):
+        return why
+    outer = _regrouped_axes(match, scores)
+    if isinstance(outer, str):
+        return outer
+    flips = attrs_of(scores.product)
+    query, query_factor = _unscaled(scores.product.inputs[0])
+    key, key_factor = _unscaled(scores.product.inputs[1])
+    operands = [
+        _as_heads(match, _swapped(match, tensor) if swap else tensor, outer)
+        for tensor, swap in (
+            (query, flips["transpose_x"]),
+            (key, not flips["transpose_y"]),
+            (match.value, match.attrs("y")["transpose_y"]),
+        )
+    ]
+    total = None
+    for mask in scores.masks:
+        added = _additive(match, mask, made)
+        total = added if total is None else _once(match, made, "add", total, added)
+    if total is not None:
+        three_axes = len(total.shape or ()) == 3 == len(scores.masks[0].shape or ())
+        operands.append(_once(match, made, "unsqueeze", total, axes=(1,)) if three_axes else total)
+    result = match.emit(
+        "attention",
+        *operands,
+        scale=scores.scale * query_factor * key_factor,
+        zero_masked_rows=any(node.op == "isnan" for node in match.nodes),
+    )
+    if outer is not None:
+        same = result.shape == match.y.shape
+        return result if same else match.emit("reshape", result, shape=match.y.dims)
+    missing = 4 - len(match.y.shape or ())
+    return match.emit("squeeze", result, axes=(0, 1)[-missing:]) if missing else result
+
+
+def _obstacle(match: Match, scores: Scores) -> str | None:
+    for node in scores.nodes:
+        if why := other_use(match.graph, node.output, *scores.nodes, match.node("shares")):
+            return why
+    if any(mask.value.producer in scores.nodes for mask in scores.masks):
+        return "the scores are their own mask"
+    if "regrouped" in match and not is_regrouping(match.node("regrouped")):
+        return f"`{match.regrouped.name}` is not known to keep each matrix"
+    tensors = [*scores.product.inputs, match.value, match.scores]
+    ranks = {len(tensor.shape or ()) for tensor in tensors}
+    if not ranks <= {2, 3, 4} or any(tensor.shape and 0 in tensor.shape for tensor in tensors):
+        return "its operands are not known to have 2 to 4 axes, none of them empty"
+    if match.attrs("shares")["axis"] not in (-1, len(match.scores.shape or ()) - 1):
+        return "the softmax is not over the keys"
+    return None
+
+
+def _regrouped_axes(match: Match, scores: Scores) -> tuple[int, ...] | str | None:
+    """The batch and heads to reshape every operand to, None if none is needed, or a refusal."""
+    tensors = [*scores.product.inputs, match.value]
+    if not any(map(is_regrouping, [*scores.nodes, *match.nodes])):
+        same_rank = len({len(tensor.shape or ()) for tensor in tensors}) == 1
+        return None if same_rank else "its operands differ in rank"
+    results = [scores.product.output, scores.product.output, match.y]
+    if not all(tensor.is_static for tensor in [*tensors, match.y]):
+        return "its shapes are not yet known"
+    shapes: set[Shape | None] = {mask.shape for mask in scores.masks} or {match.scores.shape}
+    outer = tuple(dim for dim in (shapes.pop() or ())[:-2] if isinstance(dim, int))
+    broadcast = any(a.dims[:-2] != b.dims[:-2] for a, b in zip(tensors, results, strict=True))
+    if shapes or broadcast or len(outer) > 2 or np.prod(outer) != np.prod(match.y.dims[:-2]):
+        return "its operands and masks are grouped in different ways"
+    return (*outer, 1, 1)[:2]
+
+
+def _unscaled(value: Value) -> tuple[Value, float]:
+    step = linear_step(value)
+    return (step[0], step[1]) if step and not step[2] else (value, 1.0)
+
+
+def _swapped(match: Match, value: Value) -> Value:
+    perm, node = list(range(len(value.shape or ()))), plain_producer(value, "transpose")
+    if node is not None:
+        value, perm = node.inputs[0], [axis % len(perm) for axis in node.attrs["perm"]]
+    perm[-2:] = perm[-1], perm[-2]
+    return value if perm == sorted(perm) else match.emit("transpose", value, perm=perm)
+
+
+def _as_heads(match: Match, value: Value, outer: tuple[int, ...] | None) -> Value:
+    if outer is not None:
+        shape = (*outer, *value.dims[-2:])
+        return value if value.shape == shape else match.emit("reshape", value, shape=shape)
+    missing = 4 - len(value.shape or ())
+    return match.emit("unsqueeze", value, axes=(0, 1)[-missing:]) if missing else value
+
+
+def _once(match: Match, made: _Made, op: str, *operands: Value, **attrs: Any) -> Value:
+    key = (op, *operands, *attrs.items())
+    if key not in made:
+        made[key] = match.emit(op, *operands, **attrs)
+    return made[key]
+
+
+def _additive(match: Match, mask: Mask, made: _Made) -> Value:
+    value = mask.value
+    if mask.choice is not None:
+        for number in mask.choice:
+            if (number,) not in made:
+                made[number,] = match.graph.add_weight("mask_value", np.float32(number))
+        value = _once(match, made, "where", value, *(made[number,] for number in mask.choice))
+    return value if mask.factor == 1 else _once(match, made, "scale", value, scale=mask.factor)
