@@ -60,12 +60,12 @@ def _pad_reach(node: Node, axis: int) -> Reaches | None:
 def pad(x: Array, *, pads: tuple[int, ...], mode: str = "constant", value: float = 0) -> Array:
     """`pads` is the amount before each axis, then after each. A negative amount cuts."""
     pairs = list(zip(pads[: x.ndim], pads[x.ndim :], strict=True))
-    kept = (
-        slice(max(0, -a), size - max(0, -b)) for size, (a, b) in zip(x.shape, pairs, strict=True)
-    )
-    options: dict[str, Any] = {"constant_values": value} if mode == "constant" else {}
+    kept = tuple(slice(max(0, -a), b if b < 0 else None) for a, b in pairs)
     grown = [(max(0, a), max(0, b)) for a, b in pairs]
-    return np.asarray(np.pad(x[tuple(kept)], grown, **options | {"mode": mode}))
+    if mode == "constant":  # A cut may reach into what the other side adds.
+        return np.asarray(np.pad(x, grown, constant_values=value)[kept]) if pairs else x
+    options: dict[str, Any] = {"mode": mode}
+    return np.asarray(np.pad(x[kept], grown, **options))
 
 
 def _gather_shape(x: Value, indices: Value, *, axis: int) -> Shape:

@@ -6,12 +6,15 @@ import numpy as np
 
 from nbpasses.errors import InputError
 from nbpasses.ir import Array, Graph, Node, Value
-from nbpasses.ops.registry import OPS
+from nbpasses.ops.registry import OPS, is_builtin
 
 
 def evaluate(node: Node, inputs: Sequence[Array]) -> list[Array]:
     """The node's results, which may be views of its inputs."""
     op, own = OPS[node.op], len(node.operands)
+    if not (op.moves or node.regions) and is_builtin(op):
+        # NumPy's float16 arithmetic is slow, and its sums overflow.
+        inputs = [x.astype(np.float32) if x.dtype == np.float16 else x for x in inputs]
     rest = iter(inputs[own:])
     attrs = node.attrs | {name: op.attribute_from(name, next(rest)) for name in node.late}
     if node.regions:

@@ -46,7 +46,7 @@ def result_types(node: Node, op: Op, count: int | None = None) -> list[Type]:
 
 def _shapes(node: Node, op: Op, attrs: dict[str, Any]) -> Any:
     operands = node.operands
-    if not node.regions and any(value.shape is None for value in operands):
+    if not (node.regions or op.any_rank) and any(value.shape is None for value in operands):
         return None
     for name in node.late:
         entries = attrs[name]

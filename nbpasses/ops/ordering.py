@@ -100,4 +100,8 @@ def topk(x: Array, *, k: int, axis: int = -1, largest: bool = True) -> list[Arra
 )
 def log_softmax(x: Array, *, axis: int = -1) -> Array:
     shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
-    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)))
+    # The largest element's 1 is left out of the sum, so that tiny shares keep their digits.
+    top = shifted == 0
+    others = np.where(top, 0, np.exp(shifted)).sum(axis, keepdims=True)
+    ties = top.sum(axis, x.dtype, keepdims=True) - 1
+    return np.asarray(shifted - np.log1p(others + ties))

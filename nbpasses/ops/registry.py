@@ -62,6 +62,8 @@ class Op:
     moves: bool = False
     #: The attributes in which the shape rule accepts unknown entries.
     symbolic: tuple[str, ...] = ()
+    #: The shape rule also accepts operands of unknown rank.
+    any_rank: bool = False
     #: The result has the rank of the first operand, even when attributes are unknown.
     keeps_rank: bool = False
     #: On float32, kernels can apply this element-wise op to a result while it is in registers.

@@ -58,7 +58,12 @@ def _reshaped(old: Shape, shape: tuple[Dim, ...], allow_zero: bool) -> Shape:
     return new
 
 
-@_reshaping(lambda x, shape, allow_zero: _reshaped(x.shape, shape, allow_zero), symbolic=("shape",))
+def _reshape_shape(x: Value, *, shape: tuple[Dim, ...], allow_zero: bool) -> Shape:
+    old = (UNKNOWN,) * (len(shape) + 1) if x.shape is None else x.shape
+    return _reshaped(old, shape, allow_zero)
+
+
+@_reshaping(_reshape_shape, symbolic=("shape",), any_rank=True)
 def reshape(x: Array, *, shape: tuple[int, ...], allow_zero: bool = False) -> Array:
     """One dimension may be -1. A 0 copies the input's dimension, unless `allow_zero`."""
     return x.reshape([int(dim) for dim in _reshaped(x.shape, shape, allow_zero)])

@@ -59,6 +59,9 @@ def check_runnable(graph: Graph) -> None:
     if opaque:
         listed = ", ".join(f"`{op}` ({count})" for op, count in sorted(opaque.items()))
         lacks.append(f"no implementation of {listed}: declare each with `nbp.register_op`")
+    for node in (node for block in blocks for node in block.nodes if op_of(node) is None):
+        if "unsupported" in node.hints:
+            lacks.append(f"`{node.op}` is not supported where {node.hints['unsupported']}")
     for weight in (value.weight for block in blocks for value in block.weights):
         if weight is not None and not weight.available:
             try:

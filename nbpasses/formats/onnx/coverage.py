@@ -6,7 +6,12 @@ from nbpasses.formats.onnx.emitter import TRANSLATORS
 
 # Ops with no translator, read through the standard's own definition in terms of other ops. Any op
 # with such a definition is tried; these are the ones whose node tests are known to pass.
-BY_DEFINITION = ()
+BY_DEFINITION = (
+    *("AffineGrid", "BlackmanWindow", "CausalConvWithState", "CenterCropPad", "GeGLU"),
+    *("GroupedMatMul", "HammingWindow", "HannWindow", "LinearAttention"),
+    *("MeanVarianceNormalization", "NegativeLogLikelihoodLoss", "Pack", "RotaryEmbedding"),
+    *("Shrink", "SoftmaxCrossEntropyLoss", "SwiGLU", "Unpack"),
+)
 
 
 def sequence_ops() -> list[str]:

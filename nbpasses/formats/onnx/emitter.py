@@ -99,7 +99,7 @@ class Emitter:
         count: int = 1,
         regions: Sequence[Graph] = (),
     ) -> Node:
-        """Numbers take the dtype of the last tensor operand. A None, of either kind, is left out."""
+        """Numbers take the dtype of the last tensor operand. Whatever is None is left out."""
         dtype = next((x.dtype for x in reversed(operands) if isinstance(x, Value)), None)
         values = [
             x if isinstance(x, Value) else self.array(x, dtype) for x in operands if x is not None

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper
 
@@ -59,17 +60,21 @@ class Schema:
         self, node: NodeProto, opset: int, inputs: Sequence[Value | None]
     ) -> FunctionProto | None:
         """The standard's own definition of the op in terms of others, if it gives one."""
-        standard, encoded = self.standard, b""
-        if fixed := [v for v in standard.function_opset_versions if v <= opset]:  # type: ignore[attr-defined]
-            encoded = standard.get_function_with_opset_version(max(fixed))  # type: ignore[attr-defined]
-        elif built := [v for v in standard.context_dependent_function_opset_versions if v <= opset]:  # type: ignore[attr-defined]
-            types = [_type_proto(value).SerializeToString() for value in inputs]
-            try:
-                encoded = standard.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
-                    max(built), node.SerializeToString(), types
-                )
-            except Exception:  # Each builder has its own ways to say that it cannot.
-                return None
+        standard: Any = self.standard
+        fixed = standard.function_opset_versions
+        versions = fixed or standard.context_dependent_function_opset_versions
+        if not versions:
+            return None
+        version = max((own for own in versions if own <= opset), default=min(versions))
+        if fixed:
+            return FunctionProto.FromString(standard.get_function_with_opset_version(version))
+        types = [_type_proto(value).SerializeToString() for value in inputs]
+        try:
+            encoded = standard.get_context_dependent_function_with_opset_version(
+                version, node.SerializeToString(), types
+            )
+        except Exception:  # Each op has its own ways to say that it has no body for this node.
+            return None
         return FunctionProto.FromString(encoded) if encoded else None
 
 

@@ -74,8 +74,8 @@ def dequantize(
 @translates("DynamicQuantizeLinear")
 def dynamic_quantize(b: Emitter, x: Value) -> tuple[Value, ...]:
     low, high = b("clip", b("min", x), max=0), b("clip", b("max", x), min=0)
-    span = b("subtract", high, low)
-    scale = b("divide", b("where", b("equal", span, 0), b.array(1, x.dtype), span), 255)
+    step = b("divide", b("subtract", high, low), 255)
+    scale = b("where", b("equal", step, 0), b.array(1, x.dtype), step)
     zero = _rounded(b, b("divide", b("abs", low), scale), None, np.uint8)
     return quantize(b, x, scale, zero), scale, zero
 

@@ -1,5 +1,6 @@
 """Convolutions and pools. One spatial axis becomes the height of an image of width 1."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -127,6 +128,10 @@ def pool(
     if b.op_type == "LpPool":
         total = b("pool_nd", b("pow", b("abs", x), p), mode="sum", **attrs)
         return (b("pow", total, 1 / p),)
+    if count_include_pad and ceil_mode and max(attrs["dilation"]) > 1:
+        # The standard's reference counts the taps past the padding too. PyTorch and Paddle do not,
+        # and their exports are read as they run; but neither has a dilated average.
+        return (b("divide", b("pool_nd", x, mode="sum", **attrs), math.prod(kernel_shape)),)
     attrs |= {"mode": "max" if b.op_type == "MaxPool" else "avg"}
     attrs |= {"count_padding": bool(count_include_pad)}
     result = (
