@@ -18,6 +18,7 @@ from nbpasses.ops import (  # noqa: F401
     reduction,
     resize,
     sampling,
+    spectral,
     updates,
     views,
     volumes,

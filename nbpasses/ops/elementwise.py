@@ -44,13 +44,13 @@ def elementwise(
     return register_op(name, shape=_shape, dtype=dtype, reach=_reach, **facts)
 
 
-def unary(name: str, function: Callable[..., Any], *rules: Any, **facts: bool) -> None:
+def unary(name: str, function: Callable[..., Any], *rules: Any, **facts: Any) -> None:
     @elementwise(name, *rules, **facts)
     def reference(x: Array) -> Any:
         return function(x)
 
 
-def binary(name: str, function: Callable[..., Any], *rules: Any, **facts: bool) -> None:
+def binary(name: str, function: Callable[..., Any], *rules: Any, **facts: Any) -> None:
     @elementwise(name, *rules, **facts)
     def reference(x: Array, y: Array) -> Any:
         return function(x, y)
@@ -96,7 +96,8 @@ def power(x: Array, y: Array) -> Array:
 def scale(x: Array, *, scale: float = 1.0, bias: float = 0.0) -> Array:
     """`x * scale + bias`."""
     if x.dtype.kind in "iu" and float(scale).is_integer() and float(bias).is_integer():
-        return x * int(scale) + int(bias)  # Through floats, large integers would lose digits.
+        # Through floats, large integers would lose digits.
+        return np.asarray(x * int(scale) + int(bias))
     return x * scale + bias
 
 

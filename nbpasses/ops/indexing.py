@@ -27,7 +27,7 @@ def _index_shape(indices: Value, rank: int | None = None, least: int = 0) -> Sha
 
 
 def _along_axis(indices: Array, axis: int) -> tuple[Array, ...]:
-    index = list(np.indices(indices.shape, sparse=True))
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
     index[axis] = indices
     return tuple(index)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nbpasses.errors import ShapeError
-from nbpasses.ir import Array, Dim, Node, Shape, Value
+from nbpasses.ir import UNKNOWN, Array, Dim, Node, Shape, Value
 from nbpasses.ops.dims import axis_in, shape_of, with_dim
 from nbpasses.ops.facts import attrs_of
 from nbpasses.ops.registry import Reach, Reaches, register_op
@@ -105,3 +105,22 @@ def log_softmax(x: Array, *, axis: int = -1) -> Array:
     others = np.where(top, 0, np.exp(shifted)).sum(axis, keepdims=True)
     ties = top.sum(axis, x.dtype, keepdims=True) - 1
     return np.asarray(shifted - np.log1p(others + ties))
+
+
+def _unique_shapes(x: Value, *, axis: int, sort: bool) -> list[Shape]:
+    shape = shape_of(x)
+    axis = axis_in(axis, len(shape))
+    return [with_dim(shape, axis, UNKNOWN), (UNKNOWN,), (shape[axis],), (UNKNOWN,)]
+
+
+@register_op(shape=_unique_shapes, dtype=lambda x, **attrs: [x.dtype, *[np.int64] * 3])
+def unique(x: Array, *, axis: int = 0, sort: bool = True) -> list[Array]:
+    """The distinct slices, where each first occurs, each slice's place among them, and counts."""
+    _, first, places, counts = np.unique(x, True, True, True, axis)
+    order = np.arange(len(first)) if sort else np.argsort(first)
+    return [
+        x.take(first[order], axis),
+        first[order],
+        np.argsort(order)[places.ravel()],
+        counts[order],
+    ]

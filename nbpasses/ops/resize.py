@@ -1,6 +1,7 @@
 """Resizing, one axis at a time."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from nbpasses.ops.registry import Reach, Reaches, register_op
 
 MODES = ("nearest", "linear")
 COORDINATES = ("asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners")
-ROUNDINGS = {
+ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "round_prefer_floor": lambda position: np.ceil(position - 0.5),

@@ -137,7 +137,7 @@ def resample(
         )
     result = np.where(inside, result, outside)
     if x.dtype.kind in "iu":
-        return np.rint(result).clip(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+        result = np.rint(result).clip(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
     return result
 
 
@@ -186,11 +186,11 @@ def grid_sample(
             taps.append((np.where(inside, index, 0).astype(np.int64), weight * inside))
         per_axis.append(taps)
     channels_last = np.ascontiguousarray(np.moveaxis(x, 1, -1))
-    batch = np.indices(grid.shape[:-1], sparse=True)[0]
+    batch = np.arange(len(grid)).reshape(-1, *[1] * (grid.ndim - 2))
     result = np.zeros((*grid.shape[:-1], x.shape[1]), np.result_type(x.dtype, grid.dtype))
     for corner in itertools.product(*per_axis):
         indices, weights = zip(*corner, strict=True)
-        result += channels_last[(batch, *indices)] * math.prod(weights)[..., None]
+        result += channels_last[(batch, *indices)] * np.prod(weights, axis=0)[..., None]
     return np.moveaxis(result, -1, 1)
 
 

@@ -23,8 +23,9 @@ from nbpasses.ops.windows import Window, window
 
 def _window(size: int, taps: int, axis: int, **attrs: Any) -> Window:
     before, after = attrs["padding"][axis :: len(attrs["stride"])]
-    planar = {key: (attrs[key][axis], 1) for key in ("stride", "dilation")}
-    return window(size, taps, 0, **attrs | planar | {"padding": (before, 0, after, 0)})
+    attrs |= {key: (attrs[key][axis], 1) for key in ("stride", "dilation")}
+    attrs["padding"] = (before, 0, after, 0)
+    return window(size, taps, 0, **attrs)
 
 
 def _windows(shape: Sequence[int], taps: Sequence[int], **attrs: Any) -> list[Window]:

@@ -98,7 +98,7 @@ def schema_of(op_type: str, opset: int, domain: str = "") -> Schema | None:
     return Schema(
         standard,
         standard.since_version,
-        {name: int(attribute.type.value) for name, attribute in attributes.items()},
+        {name: int(attribute.type) for name, attribute in attributes.items()},
         {name: default for name, default in defaults.items() if default.type},
         frozenset(name for name, attribute in attributes.items() if attribute.required),
         tuple(index for index, formal in enumerate(standard.inputs) if formal.option == single),

@@ -38,7 +38,7 @@ def reads(node: NodeProto) -> list[str]:
 
 
 def free_names(graph: GraphProto) -> list[str]:
-    own = {value.name for value in [*graph.input, *graph.initializer]}
+    own = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
     own.update(tensor.values.name for tensor in graph.sparse_initializer)
     own.update(name for node in graph.node for name in node.output)
     read = [name for node in graph.node for name in reads(node)]

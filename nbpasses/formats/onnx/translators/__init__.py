@@ -11,5 +11,6 @@ from nbpasses.formats.onnx.translators import (  # noqa: F401
     resizing,
     sequences,
     shapes,
+    spectral,
     windows,
 )

@@ -80,6 +80,12 @@ def reverse_sequence(
     return b("take_along_axis", x, b("expand", sources, shape=b("shape", x)), axis=time_axis)
 
 
+@translates("Unique")
+def unique(b: Emitter, x: Value, *, sorted: int, axis: int | None = None) -> tuple[Value, ...]:
+    x = b("flatten", x, start=0) if axis is None else x
+    return b.node("unique", [x], {"axis": axis, "sort": bool(sorted)}, 4).outputs
+
+
 @translates("TopK")
 def top_k(
     b: Emitter, x: Value, k: Any, *, axis: int, largest: int = 1, sorted: int = 1

@@ -36,7 +36,7 @@ def einsum(b: Emitter, *operands: Value, equation: str) -> Value:
     terms, result = spelled_out(equation, [b.rank(value) for value in operands])
     if len(operands) == 1 and sorted(terms[0]) == sorted(result):
         return b("transpose", operands[0], perm=[terms[0].index(letter) for letter in result])
-    if len(operands) == 2 and _is_product(*terms, result):
+    if len(operands) == 2 and _is_product(terms[0], terms[1], result):
         return _as_matmul(b, operands, terms, result)
     return b("einsum", *operands, equation=equation)
 

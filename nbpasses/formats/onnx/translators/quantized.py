@@ -119,13 +119,11 @@ def quantized_conv(
     pads: Numbers = (),
     dilations: Numbers = (),
 ) -> Value:
+    inputs: list[Any] = [*operands, None, None, None]
     if b.op_type == "ConvInteger":
-        x, weight, x_zero, weight_zero, bias = (*operands, None, None, None)[:5]
+        x, weight, x_zero, weight_zero, bias = inputs[:5]
     else:
-        x, x_scale, x_zero, weight, weight_scale, weight_zero, scale, zero, bias = (
-            *operands,
-            None,
-        )[:9]
+        x, x_scale, x_zero, weight, weight_scale, weight_zero, scale, zero, bias = inputs[:9]
     total = conv(
         b,
         _centred(b, x, x_zero, 1, np.float64),
