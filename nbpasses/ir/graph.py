@@ -35,6 +35,7 @@ class Graph(Displayed):
         # A ring through None, which stands before the first node and after the last.
         self._next: dict[Node | None, Node | None] = {None: None}
         self._previous: dict[Node | None, Node | None] = {None: None}
+        self._unsettled: dict[Node, dict[Value, Value]] = {}
         self._value_names = _Names()
         self._node_names = _Names()
 
@@ -167,13 +168,28 @@ class Graph(Displayed):
         for value in node.inputs:
             value.readers[node] = None
 
-    def replace_uses(self, old: Value, new: Value) -> None:
-        """Every node and graph output that reads `old` reads `new`. Outputs keep their names."""
+    def replace_uses(self, old: Value, new: Value, *, lazily: bool = False) -> None:
+        """Every node and graph output that reads `old` reads `new`. Outputs keep their names.
+
+        `lazily` is for a pass that calls `settle` on each node as it reaches it: a reader's
+        `inputs` are then rewritten once, not once for each of them.
+        """
         for node in list(old.readers):
-            if node is not new.producer:
+            if node is new.producer:
+                continue
+            if lazily:
+                new.readers[node] = old.readers.pop(node)
+                self._unsettled.setdefault(node, {})[old] = new
+            else:
+                self.settle(node)
                 self.set_inputs(node, [new if value is old else value for value in node.inputs])
         for name in list(self._output_names.get(old, ())):
             self.set_output(name, new)
+
+    def settle(self, node: Node) -> None:
+        """Bring the node's inputs up to date after `replace_uses(lazily=True)`."""
+        if heirs := self._unsettled.pop(node, None):
+            node.inputs = tuple(heirs.get(value, value) for value in node.inputs)
 
     def _link(self, node: Node, before: Node | None) -> None:
         previous = self._previous[before]

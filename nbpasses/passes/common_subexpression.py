@@ -21,6 +21,7 @@ class CommonSubexpressionPass(Pass):
     def run(self, graph: Graph, record: Record) -> None:
         seen: dict[Hashable, Node] = {}
         for node in graph.nodes:
+            graph.settle(node)
             if node.op not in OPS or node.regions or node.post:
                 continue
             try:
@@ -36,7 +37,7 @@ class CommonSubexpressionPass(Pass):
                 record.refused(node, why)
             else:
                 for own, twin in pairs:
-                    graph.replace_uses(own, twin)
+                    graph.replace_uses(own, twin, lazily=True)
                 graph.remove(node)
                 record.did(node, f"removed: it repeats `{first.name}`")
 

@@ -31,6 +31,7 @@ class ConstantFoldingPass(Pass):
         pending = graph.nodes[::-1]
         while pending:
             node = pending.pop()
+            graph.settle(node)
             if node.op not in OPS or node not in graph:
                 continue
             if refined and not refined.isdisjoint(node.inputs):
@@ -60,7 +61,7 @@ class ConstantFoldingPass(Pass):
                 weight = ArrayWeight(np.array(value.known))
             folded = Value(value.name, value.dtype, value.shape, weight)
             folded.known = value.known
-            graph.replace_uses(value, folded)
+            graph.replace_uses(value, folded, lazily=True)
         erase(graph, node)
         record.did(node, f"`{node.output.name}` is now a weight")
 

@@ -15,7 +15,12 @@ class IdentityPass(NodePass):
 
     before_shapes = True
 
-    def run_node(self, node: Node, graph: Graph, record: Record) -> None:
+    def run(self, graph: Graph, record: Record) -> None:
+        for node in graph.nodes:
+            graph.settle(node)
+            self.run_node(node, graph, record, lazily=True)
+
+    def run_node(self, node: Node, graph: Graph, record: Record, *, lazily: bool = False) -> None:
         if node.post or node.late or len(node.outputs) != 1:
             return
         source, result = _handed_on(node), node.output
@@ -26,7 +31,7 @@ class IdentityPass(NodePass):
         elif why := opaque_use(result):
             record.refused(node, why)
         else:
-            graph.replace_uses(result, source)
+            graph.replace_uses(result, source, lazily=lazily)
             erase(graph, node)
             record.did(node, f"removed: `{result.name}` is `{source.name}`")
 

@@ -17,6 +17,7 @@ Definition = TypeVar("Definition", bound=Callable[..., Any])
 PASSES: dict[str, type[Pass]] = {}
 #: The default pipeline, which `nbpasses.passes` fills in.
 DEFAULTS: list[str] = []
+_HANDED = ("node", "graph", "record")
 
 
 @overload
@@ -29,7 +30,7 @@ def register_pass(definition: Any = None, /, *, name: str | None = None) -> Any:
     """Register a `Pass` subclass or a function. Registering a name again replaces it.
 
     A function takes `(graph)` or `(graph, record)`; one whose first parameter is called `node` is
-    a node pass and may go on with `graph` and `record`. Its keyword-only parameters are options.
+    a node pass and may go on with `graph` and `record`. Other parameters are its options.
     """
     if definition is None or isinstance(definition, str):
         return lambda decorated: register_pass(decorated, name=definition or name)  # type: ignore[call-overload]
@@ -113,21 +114,27 @@ class _NodeFunction(_FunctionPass, NodePass):
 
 def _wrap(function: Callable[..., Any]) -> type[Any]:
     parameters = inspect.signature(function).parameters.values()
-    positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    positional = [p.name for p in parameters if not _is_option(p) and p.kind < p.VAR_POSITIONAL]
     name = getattr(function, "__name__", type(function).__name__)
     on_nodes = positional[:1] == ["node"]
     if not 1 <= len(positional) <= 2 + on_nodes:
         raise PassError(
             f"`{name}` must take (graph), (graph, record) or (node, graph, record), "
-            "and its options after a `*`"
+            "then options with defaults"
         )
-    options = [_field(p) for p in parameters if p.kind is p.KEYWORD_ONLY]
+    options = [_field(p) for p in parameters if _is_option(p)]
     namespace = {"name": name, "__doc__": function.__doc__, "arity": len(positional)}
     namespace |= {"function": staticmethod(function), "__module__": function.__module__}
     base = _NodeFunction if on_nodes else _GraphFunction
     return dataclasses.make_dataclass(
         name, options, bases=(base,), namespace=namespace, frozen=True, kw_only=True
     )
+
+
+def _is_option(parameter: inspect.Parameter) -> bool:
+    if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+        return parameter.default is not parameter.empty and parameter.name not in _HANDED
+    return parameter.kind is parameter.KEYWORD_ONLY
 
 
 def _field(parameter: inspect.Parameter) -> Any:

@@ -49,7 +49,7 @@ class Growth:
         return self._weights[shape, spread]
 
     def pick(self, fits=lambda tensor: True):
-        """Mostly the latest tensor that fits, so that chains form; else any, so that they branch."""
+        """Mostly the latest that fits, so that chains form; else any, so that they branch."""
         fitting = [tensor for tensor in self.tensors if fits(tensor)]
         if not fitting:
             return None

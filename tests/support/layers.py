@@ -41,6 +41,7 @@ def _affine(g, x):
         lambda: x * g.weight(*along) + g.weight(*along),
         lambda: x * 0.8 + 0.3,
         lambda: g.weight(*along) - x,
+        lambda: x * g.weight(x.shape[-1]),
         lambda: x / statistics[3].reshape(along),
         lambda: g.b.prelu(x, g.weight(*along)),
     )()
