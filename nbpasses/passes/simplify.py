@@ -20,6 +20,7 @@ from nbpasses.rewrite import GraphPatternDetector, Match, Pass, Record, register
 # Beyond this, `x * scale + bias` cancels digits that `(x + offset) * scale` keeps.
 _LARGEST_MERGED_BIAS = 1e4
 _FLOAT32 = np.finfo(np.float32)
+_POWERS = {2: "square", 3: "square", 0.5: "sqrt", -1: "reciprocal"}
 
 
 def _is_float(value: Value) -> bool:
@@ -29,7 +30,6 @@ def _is_float(value: Value) -> bool:
 _POWER = GraphPatternDetector(
     "y = pow(x, p)", name="power", where={"x": _is_float, "p": lambda p: scalar(p) in _POWERS}
 )
-_POWERS = {2: "square", 3: "square", 0.5: "sqrt", -1: "reciprocal"}
 _SQUARE = GraphPatternDetector("y = multiply(x, x)", name="square", where={"x": _is_float})
 _GATE = GraphPatternDetector(
     "y = add(x, multiply(x, s))", name="gated_residual", where={"x": _is_float}

@@ -33,7 +33,7 @@ def register_pass(definition: Any = None, /, *, name: str | None = None) -> Any:
     a node pass and may go on with `graph` and `record`. Other parameters are its options.
     """
     if definition is None or isinstance(definition, str):
-        return lambda decorated: register_pass(decorated, name=definition or name)  # type: ignore[call-overload]
+        return lambda decorated: register_pass(decorated, name=definition or name)
     kind = _class_of(definition)
     kind.name = name or kind.name
     PASSES[kind.name] = kind
@@ -47,7 +47,8 @@ def make_pass(entry: PassLike, /, **options: Any) -> Pass:
     if isinstance(entry, Pass):
         if not options:
             return entry
-        entry, options = type(entry), entry.options | options
+        options = entry.options | options
+        entry = type(entry)
     kind = _named(entry) if isinstance(entry, str) else _class_of(entry)
     try:
         return kind(**options)

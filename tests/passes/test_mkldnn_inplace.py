@@ -76,7 +76,7 @@ def test_refusals_say_why(write, reason):
 
 
 def test_an_operand_whose_other_readers_have_run_is_overwritten():
-    b, x, a = builder()
+    b, _, a = builder()
     graph = b.build(y=b.matmul(b.softmax(a, name="s"), b.relu(a, name="r")))
     assert storages(run_checked(graph, PLACE, IN_PLACE).graph) == {"r": "a"}
 
@@ -100,14 +100,14 @@ def test_control_flow_turns_nothing_off():
 
 
 def test_views_take_their_bases_storage_but_outputs_do_not():
-    b, x, a = builder()
+    b, _, a = builder()
     left, right = b.split(b.transpose(a, perm=(1, 0), name="t"), parts=2, name="s")
     graph = b.build(y=b.flatten(b.add(left, right, name="sum")))
     assert storages(run_checked(graph, VIEWS).graph) == {"t": "a", "s.0": "a", "s.1": "a"}
 
 
 def test_a_view_ends_an_earlier_overwrite_of_its_base():
-    b, x, a = builder()
+    b, _, a = builder()
     view = b.transpose(a, perm=(1, 0), name="view")
     result = run_checked(b.build(y=b.matmul(b.relu(a, name="r"), view)), PLACE, IN_PLACE, VIEWS)
     assert (storages(result[1].after), storages(result.graph)) == ({"r": "a"}, {"view": "a"})
