@@ -28,7 +28,9 @@ from nbpasses.rewrite import (
     register_pass,
 )
 from nbpasses.runtime.comparison import check_passes
+from nbpasses.runtime.model import Model, compile
 from nbpasses.runtime.reference import interpret
+from nbpasses.runtime.sizing import frontier, largest_fit
 
 __all__ = [
     "BudgetError",
@@ -41,6 +43,7 @@ __all__ = [
     "GraphPatternDetector",
     "InputError",
     "Liveness",
+    "Model",
     "Node",
     "NodePass",
     "NodePassManager",
@@ -53,7 +56,10 @@ __all__ = [
     "UnsupportedError",
     "Value",
     "check_passes",
+    "compile",
+    "frontier",
     "interpret",
+    "largest_fit",
     "load",
     "make_pass",
     "passes",

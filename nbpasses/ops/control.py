@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+import numpy as np
+
 from nbpasses.errors import ShapeError
 from nbpasses.ir import UNKNOWN, Array, DType, Graph, Shape, Value
 from nbpasses.ops.evaluate import evaluate_graph
@@ -58,7 +60,7 @@ def _if_shapes(condition: Value, *arguments: Value, regions: Sequence[Graph]) ->
     return [_either(a.shape, b.shape) for a, b in zip(then, otherwise, strict=True)]
 
 
-def _if_dtypes(*operands: Value, regions: Sequence[Graph]) -> list[DType]:
+def _if_dtypes(*operands: Value, regions: Sequence[Graph], **attrs: object) -> list[DType]:
     return [value.dtype for value in regions[0].outputs.values()]
 
 
@@ -100,3 +102,23 @@ def while_(condition: Array, *arguments: Array, regions: Sequence[Graph]) -> lis
     while condition.item():
         condition, *state = evaluate_graph(body, [*state, *captured])
     return state
+
+
+FOR_EACH = "for_each"
+
+
+def _for_each_shapes(*operands: Value, regions: Sequence[Graph], slices: int, cut: object) -> list[Shape]:
+    return [(value.dims[0] * slices, *value.dims[1:]) for value in regions[0].outputs.values()]
+
+
+@register_op(FOR_EACH, shape=_for_each_shapes, dtype=_if_dtypes, flops=lambda node: 0)
+def for_each(
+    *arguments: Array, regions: Sequence[Graph], slices: int, cut: tuple[bool, ...]
+) -> list[Array]:
+    """Run the region on each of `slices` equal parts of the arguments that are `cut`.
+
+    Parts are taken, and results joined, along the first axis. The planner makes this op.
+    """
+    parts = [np.split(x, slices) if own else [x] * slices for x, own in zip(arguments, cut, strict=True)]
+    results = [evaluate_graph(regions[0], [x[i] for x in parts]) for i in range(slices)]
+    return [np.concatenate(result) for result in zip(*results, strict=True)]

@@ -2,6 +2,7 @@
 
 from nbpasses.passes import (  # noqa: F401
     common_subexpression,
+    concat_in_place,
     constant_folding,
     dead_code,
     fold_affine,
@@ -13,13 +14,18 @@ from nbpasses.passes import (  # noqa: F401
     memory_optimize,
     mkldnn_inplace,
     mkldnn_placement,
+    offset_packing,
     recognize_activations,
     recognize_attention,
     recognize_layer_norm,
+    recompute,
+    reorder,
     simplify,
     simplify_indexing,
     simplify_layout,
     sink_reshapes,
+    slice_batch,
+    stream,
     views,
 )
 from nbpasses.rewrite.registry import DEFAULTS
@@ -43,12 +49,19 @@ DEFAULT_PIPELINE = (
     "fold_affine_pass",
     "fold_affine_forward_pass",
     # Fusion and order.
+    "recompute_pass",
     "fuse_elementwise_pass",
+    "reorder_pass",
     # Storage.
     "view_pass",
     "mkldnn_placement_pass",
     "mkldnn_inplace_pass",
+    "concat_in_place_pass",
     "memory_optimize_pass",
+    # What the planner may do.
+    "slice_batch_pass",
+    "stream_pass",
+    "offset_packing_pass",
 )
 DEFAULTS[:] = DEFAULT_PIPELINE
 

@@ -1,0 +1,261 @@
+"""Prove a plan from its bytes, windows and steps alone, trusting none of the planner's analyses.
+
+For every read it shows that each row needed has been written, by the step that makes that value,
+and has been neither overwritten in place, lapped in a ring, nor given to another buffer.
+"""
+
+from __future__ import annotations
+
+import bisect
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nbpasses.errors import PlanError
+from nbpasses.ir import Array
+from nbpasses.memory.bands import Loop
+from nbpasses.memory.steps import Kernel, Step
+from nbpasses.memory.tensors import Buffer, Home, Tensor
+from nbpasses.ops import Reach, overwritable, reach
+
+if TYPE_CHECKING:
+    from nbpasses.memory.plan import Plan
+
+
+def check_plan(plan: Plan) -> None:
+    """Raise a PlanError that names the value and the two ops in conflict."""
+    plans = [plan]
+    for own in plans:
+        _Checker(own).run()
+        for step, children in own.nested.items():
+            plans.extend(children)
+            room = own.placements[step.scratch].size if step.scratch else 0
+            if any(child.arena_bytes > room for child in children):
+                raise PlanError(f"the regions of `{step.node.name}` overrun their arena")
+
+
+class _Checker:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.position = {step: index for index, step in enumerate(plan.steps)}
+        self.loop_of = {step: loop for loop in plan.loops for step in self._body(loop)}
+        self.current: dict[Buffer, list[tuple[Step, Tensor]]] = defaultdict(list)
+        self.overwriters: dict[tuple[Step, Buffer], list[tuple[Step, Tensor]]] = defaultdict(list)
+        self.lifetimes: dict[Buffer, tuple[int, int]] = {}
+        self.newest: dict[Buffer, Array] = {}
+
+    def _body(self, loop: Loop) -> list[Step]:
+        return list(self.plan.steps[loop.first : loop.last + 1])
+
+    def run(self) -> None:
+        for loop in self.plan.loops:
+            self._check_windows(loop)
+        for step in self.plan.steps:
+            for tensor in step.outputs:
+                self._note_write(step, tensor)
+        for step in self.plan.steps:
+            self._check_declared_reach(step)
+            for tensor, rows in zip(step.inputs, step.reaches, strict=True):
+                self._check_access(step, tensor, rows)
+                self._check_read(step, tensor, rows)
+            for tensor in step.outputs:
+                axis = step.written_axis
+                self._check_access(step, tensor, None if axis is None else Reach(axis), writes=True)
+            if step.scratch is not None:
+                self._touch(step.scratch, self.position[step], self.position[step])
+        for tensor in self.plan.outputs:
+            if not tensor.writers and tensor.buffer.home is Home.OUTPUT:
+                raise PlanError(f"nothing writes the output `{tensor.name}`")
+            for writer in tensor.writers:
+                for step, _ in self.overwriters[writer, tensor.buffer]:
+                    raise PlanError(f"`{step.node.name}` overwrites the output `{tensor.name}`")
+        self._check_arena()
+
+    def _bounds(self, step: Step) -> Array:
+        loop = self.loop_of[step]
+        return np.asarray(loop.bounds[self.position[step] - loop.first])
+
+    def _check_windows(self, loop: Loop) -> None:
+        for step in self._body(loop):
+            bounds = self._bounds(step)
+            if (
+                step.axis is None
+                or (bounds[0], bounds[-1]) != (0, step.rows)
+                or (np.diff(bounds) < 0).any()
+            ):
+                raise PlanError(f"the bands of `{step.node.name}` do not cover each row once")
+            buffer = step.output.buffer
+            if self._ring_rows(buffer):
+                self.newest[buffer] = np.maximum(self.newest.get(buffer, 0), bounds[:-1])
+
+    def _ring_rows(self, buffer: Buffer) -> int:
+        place = self.plan.placements.get(buffer)
+        return place.ring.rows if place and place.ring else 0
+
+    def _note_write(self, step: Step, tensor: Tensor) -> None:
+        if tensor.buffer.home in (Home.INPUT, Home.WEIGHT):
+            raise PlanError(
+                f"`{step.node.name}` writes to the {tensor.buffer.home} `{tensor.buffer.name}`"
+            )
+        kept = []
+        for writer, old in self.current[tensor.buffer]:
+            if old.may_overlap(tensor):
+                self.overwriters[writer, old.buffer].append((step, tensor))
+            if tensor.nbytes < tensor.buffer.nbytes and not _same_elements(old, tensor):
+                kept.append((writer, old))
+        self.current[tensor.buffer] = [*kept, (step, tensor)]
+
+    def _check_declared_reach(self, step: Step) -> None:
+        """A window must read at least what the op itself says it needs."""
+        node = step.node
+        windowed = (
+            Kernel.CONV,
+            Kernel.WINOGRAD,
+            Kernel.DEPTHWISE,
+            Kernel.CONV_TRANSPOSE,
+            Kernel.RESIZE,
+        )
+        if step not in self.loop_of or step.axis is None or step.kernel not in windowed:
+            return
+        needed, declared = (reach(node, step.axis) or [None])[0], step.reaches[0]
+        rows = np.arange(step.rows)
+        if declared is not None:
+            low, high = _rows_needed(declared, rows, rows + 1)
+            wanted = None if needed is None else _rows_needed(needed, rows, rows + 1)
+            if wanted is None or (low > wanted[0]).any() or (high < wanted[1]).any():
+                raise PlanError(f"`{node.name}` needs more rows of its input than its step reads")
+
+    def _touch(self, buffer: Buffer, first: int, last: int) -> None:
+        old = self.lifetimes.get(buffer, (first, last))
+        self.lifetimes[buffer] = (min(old[0], first), max(old[1], last))
+
+    def _check_access(
+        self, step: Step, tensor: Tensor, rows: Reach | None, writes: bool = False
+    ) -> None:
+        buffer, loop, at = tensor.buffer, self.loop_of.get(step), self.position[step]
+        if buffer.home is Home.HEAP:
+            return
+        low, high = tensor.footprint()
+        if tensor.size and (low < 0 or high * tensor.dtype.itemsize > buffer.nbytes):
+            raise PlanError(f"`{step.node.name}` reaches outside the buffer of `{tensor.name}`")
+        if buffer.home is not Home.ARENA:
+            return
+        ring = self.plan.placements[buffer].ring
+        if ring is None:
+            self._touch(buffer, *((loop.first, loop.last) if loop else (at, at)))
+            return
+        if not loop or not rows or tensor.row_geometry(rows.axis) != (ring.full_rows, ring.pitch):
+            raise PlanError(f"`{step.node.name}` needs all of `{tensor.name}`, which is a ring")
+        self._touch(buffer, at, at)
+        bounds = self._bounds(step)
+        if writes:
+            self.newest[buffer] = np.maximum(self.newest[buffer], bounds[1:])
+        oldest, stop = _rows_needed(rows, bounds[:-1], bounds[1:])
+        if ((self.newest[buffer] - oldest > ring.rows) & (oldest < stop)).any():
+            raise PlanError(f"the ring of `{tensor.name}` laps rows that `{step.node.name}` uses")
+
+    def _check_read(self, step: Step, tensor: Tensor, rows: Reach | None) -> None:
+        name, buffer = step.node.name, tensor.buffer
+        if not tensor.writers and buffer.home in (Home.ARENA, Home.OUTPUT):
+            raise PlanError(f"`{name}` reads `{tensor.name}`, which nothing writes")
+        for writer in tensor.writers:
+            made = [out for out in writer.outputs if out.buffer is buffer]
+            if not made or self.position.get(writer, len(self.position)) >= self.position[step]:
+                raise PlanError(
+                    f"`{name}` reads `{tensor.name}` before `{writer.node.name}` writes it"
+                )
+            if self._share_loop(step, writer):
+                low, high = self._window(step, tensor, rows, writer, made[0])
+                bounds = self._bounds(writer)
+                if ((high > bounds[1:]) & (low < high)).any():
+                    raise PlanError(
+                        f"`{name}` reads rows of `{tensor.name}` before `{writer.node.name}` writes them"
+                    )
+                if ((low < bounds[:-1]) & (low < high)).any() and buffer.home is Home.ARENA:
+                    self._touch(buffer, self.loop_of[step].first, self.loop_of[step].last)
+            for other, written in self.overwriters.get((writer, buffer), ()):
+                if written.may_overlap(tensor) and not self._spares(
+                    other, written, step, tensor, rows
+                ):
+                    raise PlanError(
+                        f"`{other.node.name}` overwrites `{tensor.name}` before `{name}` has read it"
+                    )
+
+    def _share_loop(self, first: Step, second: Step) -> bool:
+        return first in self.loop_of and self.loop_of[first] is self.loop_of.get(second)
+
+    def _window(
+        self, step: Step, tensor: Tensor, rows: Reach | None, writer: Step, written: Tensor
+    ) -> tuple[Array, Array]:
+        """In each turn, the rows of the writer's result that `step` reads."""
+        axis = writer.written_axis
+        geometry = None if axis is None else written.row_geometry(axis)
+        if rows is None or geometry is None or tensor.row_geometry(rows.axis) != geometry:
+            raise PlanError(
+                f"`{step.node.name}` needs all of `{tensor.name}`, but shares a loop with `{writer.node.name}`"
+            )
+        bounds = self._bounds(step)
+        return _rows_needed(rows, bounds[:-1], bounds[1:])
+
+    def _spares(
+        self, writer: Step, written: Tensor, step: Step, tensor: Tensor, rows: Reach | None
+    ) -> bool:
+        """Whether `writer` overwrites the rows of `tensor` only once `step` has read them."""
+        if writer is step:
+            allowed = [value.name for value in overwritable(step.node)]
+            in_step = step.kernel is not Kernel.REFERENCE and (rows is None or rows.first is None)
+            return in_step and tensor.name in allowed and _same_elements(tensor, written)
+        if self.position[writer] < self.position[step]:
+            return False
+        if not self._share_loop(step, writer):
+            return True
+        low, high = self._window(step, tensor, rows, writer, written)
+        return not ((self._bounds(writer)[:-1] > low) & (low < high)).any()
+
+    def _check_arena(self) -> None:
+        """Sweep through time, keeping the live buffers sorted by address."""
+        live: list[tuple[int, int, int]] = []
+        buffers = list(self.lifetimes)
+        for _, starts, number in sorted(self._events(buffers)):
+            place = self.plan.placements[buffer := buffers[number]]
+            entry = (place.offset, place.offset + place.size, number)
+            at = bisect.bisect_left(live, entry)
+            if not starts:
+                del live[at]
+                continue
+            for start, stop, other in live[max(0, at - 1) : at + 1]:
+                if start < entry[1] and entry[0] < stop:
+                    writer = self.plan.steps[self.lifetimes[buffer][0]].node.name
+                    reader = self.plan.steps[self.lifetimes[buffers[other]][1]].node.name
+                    raise PlanError(
+                        f"`{writer}` puts `{buffer.name}` over `{buffers[other].name}`, which `{reader}` still needs"
+                    )
+            live.insert(at, entry)
+
+    def _events(self, buffers: list[Buffer]) -> Iterator[tuple[int, bool, int]]:
+        for number, buffer in enumerate(buffers):
+            place, (first, last) = self.plan.placements[buffer], self.lifetimes[buffer]
+            ring = place.ring
+            needed = buffer.nbytes // ring.full_rows * ring.rows if ring else buffer.nbytes
+            if place.offset < 0 or place.size < needed or first < place.first or last > place.last:
+                raise PlanError(
+                    f"`{buffer.name}` does not fit the place or the time that it is given"
+                )
+            if place.size:
+                yield first, True, number
+                yield last + 1, False, number
+
+
+def _rows_needed(rows: Reach, begin: Array, end: Array) -> tuple[Array, Array]:
+    if rows.first is None or rows.stop is None:
+        return begin, end
+    # The least first row from here on and the greatest stop so far hold for any table.
+    first = np.append(np.minimum.accumulate(rows.first[::-1])[::-1], 0)
+    stop = np.append(0, np.maximum.accumulate(rows.stop))
+    return first[begin], np.where(end > begin, stop[end], 0)
+
+
+def _same_elements(first: Tensor, second: Tensor) -> bool:
+    return (first.offset, first.extents) == (second.offset, second.extents)

@@ -1,0 +1,62 @@
+"""The cost model, in seconds on one current desktop core.
+
+Only ratios matter. The constants do not follow the host, so a graph gets one plan everywhere.
+"""
+
+import numpy as np
+
+from nbpasses.ir import Array
+from nbpasses.memory.steps import Kernel, Step
+from nbpasses.memory.tensors import Home
+from nbpasses.ops import flops
+
+CALL = 0.25e-6
+PYTHON_CALL = 8e-6
+# Seconds for each byte: in the core's own cache, and the extra beyond it.
+NEAR_BYTE = 0.008e-9
+_WORKING_SETS = np.log2([0.5, 2.0, 16.0, 64.0]) + 20
+_FAR_BYTE = np.array([0.0, 0.008, 0.010, 0.035]) * 1e-9
+# Each band of a matrix product walks its weights again, with fewer pixels to hide the wait.
+WEIGHT_BYTE = 0.003e-9
+
+_FLOPS_A_SECOND = {
+    Kernel.CONV: 220e9,
+    Kernel.WINOGRAD: 450e9,
+    Kernel.CONV_TRANSPOSE: 160e9,
+    Kernel.MATMUL: 220e9,
+    Kernel.ATTENTION: 170e9,
+    Kernel.DEPTHWISE: 120e9,
+    Kernel.REFERENCE: 2e9,
+}
+_PACKS_WEIGHTS = (Kernel.CONV, Kernel.WINOGRAD, Kernel.CONV_TRANSPOSE, Kernel.MATMUL)
+
+
+def step_flops(step: Step) -> int:
+    return 0 if step.kernel is Kernel.COPY else flops(step.node)
+
+
+def step_bytes(step: Step) -> int:
+    return sum(tensor.nbytes for tensor in step.inputs + step.outputs)
+
+
+def weight_bytes(step: Step) -> int:
+    """What each band reads again in full."""
+    if step.kernel is Kernel.ATTENTION:
+        return step.inputs[1].nbytes + step.inputs[2].nbytes
+    return step.inputs[1].nbytes if step.kernel in _PACKS_WEIGHTS else 0
+
+
+def far_byte(working_set: Array | float) -> Array:
+    """The extra time for each byte of a working set of this size."""
+    return np.asarray(np.interp(np.log2(np.maximum(working_set, 1)), _WORKING_SETS, _FAR_BYTE))
+
+
+def whole_seconds(step: Step) -> float:
+    """The step run in one piece, were all its tensors in cache."""
+    in_python = step.kernel in (Kernel.REFERENCE, Kernel.GATHER, Kernel.REGIONS)
+    if step.kernel is Kernel.REGIONS:
+        return PYTHON_CALL
+    moved = sum(t.nbytes for t in step.inputs + step.outputs if t.buffer.home is not Home.WEIGHT)
+    arithmetic = step_flops(step) / _FLOPS_A_SECOND.get(step.kernel, 80e9)
+    waiting = moved * NEAR_BYTE + weight_bytes(step) * 3 * WEIGHT_BYTE
+    return (PYTHON_CALL if in_python else CALL) + arithmetic + waiting

@@ -1,0 +1,80 @@
+"""From a graph to steps: choose each value's layout and each op's kernel."""
+
+from nbpasses.ir import Graph, Node
+from nbpasses.memory.lowering import images, pointwise, tokens, views
+from nbpasses.memory.lowering.aliasing import remove_copies
+from nbpasses.memory.lowering.state import Lowering, Rule
+from nbpasses.memory.steps import Kernel, Step
+from nbpasses.memory.tensors import Buffer, Home, Tensor
+from nbpasses.ops import constant, op_of
+from nbpasses.ops.registry import is_builtin
+
+# A rule returns False, having added no step, where its kernel cannot run the node.
+_ANY_DTYPE: dict[str, Rule] = views.RULES
+_FLOAT32: dict[str, Rule] = images.RULES | pointwise.RULES | tokens.RULES
+
+
+def lower(graph: Graph, threads: int) -> Lowering:
+    state = Lowering(graph, threads)
+    for node in graph.nodes:
+        if not _lower_to_kernel(state, node):
+            inputs = [state.tensor(value) for value in node.inputs]
+            outputs = [state.allocate(value) for value in node.outputs]
+            state.add(Step(node, Kernel.REFERENCE, inputs, outputs))
+    for name, value in graph.outputs.items():
+        source = state.tensor(value)
+        node = value.producer or Node("assign", name, [value])
+        if source.buffer.home is Home.HEAP:
+            state.outputs.append(source)
+        else:
+            target = state.fresh(Buffer(name, Home.OUTPUT, value.nbytes), value)
+            state.outputs.append(state.copy(node, source, target))
+    remove_copies(state)
+    return state
+
+
+def _lower_to_kernel(state: Lowering, node: Node) -> bool:
+    op, values = op_of(node), node.inputs + node.outputs
+    if op is None or not is_builtin(op) or not all(value.is_static for value in values):
+        return False
+    if node.regions:
+        return _lower_regions(state, node)
+    if any(value.size == 0 or value.dtype.itemsize > 8 for value in values):
+        return False
+    if any(constant(value) is None for value in node.late_values.values()):
+        return False
+    if node.op in _ANY_DTYPE:
+        return not node.post and _ANY_DTYPE[node.op](state, node)
+    late = node.late_values.values()
+    if any(value.dtype != "float32" for value in values if value not in late):
+        return False
+    if node.post and not (op.hosts and all(map(pointwise.is_fusible, node.post))):
+        return False
+    rule = _FLOAT32.get(node.op, pointwise.lower_elementwise if op.fusible else None)
+    return rule is not None and rule(state, node)
+
+
+def _lower_regions(state: Lowering, node: Node) -> bool:
+    """Nested plans read and write dense tensors. A loop's body writes beside the state it reads."""
+    ends = [
+        value for region in node.regions for value in (*region.inputs, *region.outputs.values())
+    ]
+    if not all(value.is_static for value in ends):
+        return False
+    if node.op == "if":  # A branch that cannot run keeps the shapes that it had before.
+        wanted = [value.shape for value in (*node.inputs[1:], *node.outputs)]
+        if [value.shape for value in ends] != wanted * 2:
+            return False
+    inputs = [state.laid_out(node, state.tensor(value)) for value in node.inputs]
+    outputs: list[Tensor] = [state.allocate(value) for value in node.outputs]
+    if node.op == "while":
+        for value in node.regions[0].outputs.values():
+            outputs.append(
+                state.fresh(Buffer(f"next {value.name}", Home.ARENA, value.nbytes), value)
+            )
+    scratch = Buffer(f"arena of {node.name}", Home.ARENA, 0)
+    state.add(Step(node, Kernel.REGIONS, inputs, outputs, scratch=scratch))
+    return True
+
+
+__all__ = ["Lowering", "lower"]

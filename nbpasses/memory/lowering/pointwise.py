@@ -1,0 +1,107 @@
+"""Element-wise ops, batch norms and reductions."""
+
+import math
+from collections.abc import Sequence
+
+from nbpasses.ir import DerivedWeight, Fused, Node
+from nbpasses.memory.lowering.state import (
+    Lowering,
+    Rule,
+    as_weight,
+    constant_tensor,
+    following,
+    row_axis,
+)
+from nbpasses.memory.steps import Kernel, Link, Step
+from nbpasses.memory.tensors import Home, Tensor
+from nbpasses.ops import OPS, Reach, attrs_of
+from nbpasses.ops.normalization import batch_norm_factor, batch_norm_shift
+from nbpasses.ops.reduction import reduced_axes
+from nbpasses.ops.registry import is_builtin
+
+
+def is_fusible(step: Fused) -> bool:
+    return OPS[step.op].fusible and is_builtin(OPS[step.op])
+
+
+def _lower_chain(
+    state: Lowering, node: Node, start: Tensor, links: Sequence[tuple[Link, Tensor | None]]
+) -> bool:
+    shape = node.output.dims
+    filled = start.shape == shape and start.nbytes == node.output.nbytes
+    wanted = state.wanted_order(node.output)
+    result = state.result(node, start.order if filled else wanted)
+    inner = result.order[-1] if shape else 0
+    if shape and not result.is_contiguous_along(inner):
+        result = state.allocate(node.output, result.order)
+    axis, start = row_axis(result), state.operand(node, start, shape, inner)
+    step = Step(node, Kernel.ELEMENTWISE, [start], [result], axis, [following(start, axis)])
+    state.add_with_chain(step, inner, links)
+    return True
+
+
+def lower_elementwise(state: Lowering, node: Node) -> bool:
+    operands = [state.tensor(value) for value in node.operands]
+    start = max(operands, key=lambda tensor: (tensor.nbytes, tensor.buffer.home is Home.ARENA))
+    swapped = start is not operands[0]
+    other = operands[0 if swapped else 1] if len(operands) == 2 else None
+    return _lower_chain(
+        state, node, start, [(Link(node.op, attrs_of(node), swapped=swapped), other)]
+    )
+
+
+def lower_batch_norm(state: Lowering, node: Node) -> bool:
+    x, *statistics = (state.tensor(value) for value in node.operands)
+    if not all(tensor.is_constant for tensor in statistics):
+        return False
+    scale, bias, mean, variance = map(as_weight, statistics)
+    shape, attrs = (x.shape[1], *[1] * (len(x.shape) - 2)), attrs_of(node)
+    factor = DerivedWeight(x.dtype, shape, batch_norm_factor, scale, variance, **attrs)
+    shift = DerivedWeight(x.dtype, shape, batch_norm_shift, scale, bias, mean, variance, **attrs)
+    links = [
+        (Link("multiply", {}), constant_tensor("factor", factor)),
+        (Link("add", {}), constant_tensor("shift", shift)),
+    ]
+    return _lower_chain(state, node, x, links)
+
+
+def lower_reduction(state: Lowering, node: Node) -> bool:
+    attrs = attrs_of(node)
+    axes = reduced_axes(attrs["axes"], len(node.inputs[0].dims))
+    return reduce_axes(state, node, axes, node.op)
+
+
+def reduce_axes(state: Lowering, node: Node, axes: Sequence[int], mode: str) -> bool:
+    """See the input as [kept, reduced rows, reduced columns, kept], in its order in memory."""
+    x = state.tensor(node.inputs[0])
+    order = [axis for axis in x.order if x.shape[axis] > 1]
+    gone = [axis for axis in order if axis in axes]
+    outer = order[: order.index(gone[0])] if gone else order
+    inner = [axis for axis in order if axis not in outer and axis not in gone]
+    order = [*(axis for axis in x.order if x.shape[axis] == 1), *outer, *gone, *inner]
+    groups = (outer, gone[:1], gone[1:], inner) if inner else (outer[:1], outer[1:], gone)
+    shape = [math.prod(x.shape[axis] for axis in group) for group in groups]
+    seen = x.transposed(order).reshaped(shape)
+    if seen is None or not seen.is_contiguous_along(len(shape) - 1):
+        seen = state.laid_out(node, x, order).transposed(order).reshaped(shape)
+    assert seen is not None
+
+    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
+    if len(node.output.dims) < len(x.shape):
+        order = [kept.index(axis) for axis in order if axis in kept]
+    result = state.allocate(node.output, order)
+    target = result.transposed(order).reshaped(
+        [shape[0], 1, 1, shape[3]] if inner else [*shape[:2], 1]
+    )
+    assert target is not None
+    kernel, axis = (Kernel.ACCUMULATE, 1) if inner else (Kernel.ROWWISE, row_axis(seen, 2))
+    reaches: list[Reach | None] = [following(seen, axis)]
+    step = Step(node, kernel, [seen], [target], axis, reaches, attrs={"mode": mode})
+    result.writers = (state.add(step),)
+    return True
+
+
+RULES: dict[str, Rule] = {
+    "batch_norm": lower_batch_norm,
+    **dict.fromkeys(("sum", "mean", "max"), lower_reduction),
+}

@@ -1,0 +1,96 @@
+"""Matrix products, attention, softmax and layer norm."""
+
+import math
+
+from nbpasses.ir import Node
+from nbpasses.memory.lowering.state import Lowering, Rule, following, row_axis
+from nbpasses.memory.steps import Kernel, Step
+from nbpasses.memory.tensors import Buffer, Home, Tensor, innermost
+from nbpasses.ops import Reach, attrs_of
+
+# Attention works on this many queries of one head at a time.
+QUERY_BLOCK = 32
+QUERIES = 2
+
+
+def _matrix(tensor: Tensor, transpose: bool) -> Tensor:
+    rank = len(tensor.shape)
+    return tensor.transposed([*range(rank - 2), rank - 1, rank - 2]) if transpose else tensor
+
+
+def lower_matmul(state: Lowering, node: Node) -> bool:
+    attrs, (x, y) = attrs_of(node), (state.tensor(value) for value in node.operands)
+    if min(len(x.shape), len(y.shape)) < 2:
+        return False
+    x, y = _matrix(x, attrs["transpose_x"]), _matrix(y, attrs["transpose_y"])
+    shape, last = node.output.dims, len(node.output.dims) - 1
+    x = state.with_inner(node, x, [len(x.shape) - 1]).broadcast((*shape[:-1], x.shape[-1]))
+    packed = y.is_constant and math.prod(y.shape[:-2]) == 1
+    if not packed:
+        y = state.with_inner(node, y, [len(y.shape) - 1]).broadcast((*shape[:-2], *y.shape[-2:]))
+    result = state.result(node, None, [last])
+    axis = row_axis(result, last)
+    reaches = [following(x, axis), None if packed or axis == last - 1 else following(y, axis)]
+    step = Step(node, Kernel.MATMUL, [x, y], [result], axis, reaches, attrs={"packed": packed})
+    state.add_with_chain(step, last)
+    return True
+
+
+def lower_attention(state: Lowering, node: Node) -> bool:
+    outer = node.output.dims[:2]
+    query, key, value = (
+        state.tensor(operand).broadcast((*outer, *operand.dims[2:]))
+        for operand in node.operands[:3]
+    )
+    inputs, reaches = [query, key, value], [following(query, QUERIES), None, None]
+    for mask in node.operands[3:]:
+        scores = (*query.shape[:3], key.shape[2])
+        inputs.append(state.operand(node, state.tensor(mask), scores, QUERIES))
+        reaches.append(following(inputs[-1], QUERIES))
+    # Tokens outermost, so that merging the heads afterwards is a view.
+    result = state.result(node, (0, 2, 1, 3))
+    floats = QUERY_BLOCK * (max(query.shape[3], value.shape[3]) + key.shape[2])
+    scratch = Buffer(f"scores of {node.name}", Home.ARENA, 4 * floats * state.threads)
+    step = Step(node, Kernel.ATTENTION, inputs, [result], QUERIES, reaches, attrs=attrs_of(node))
+    step.scratch, step.granule = scratch, 16
+    state.add(step)
+    return True
+
+
+def lower_rowwise(state: Lowering, node: Node) -> bool:
+    """Softmax and layer norm see their axes as one, the last."""
+    attrs, shape = attrs_of(node), node.output.dims
+    start = attrs["axis"] % len(shape)
+    axes = list(range(start, len(shape))) if node.op == "layer_norm" else [start]
+    order = innermost(range(len(shape)), axes)
+    merged = [*(shape[axis] for axis in order[: -len(axes)]), math.prod(shape[a] for a in axes)]
+
+    def seen(tensor: Tensor) -> Tensor:
+        view = state.with_inner(node, tensor, axes).transposed(order).reshaped(merged)
+        assert view is not None
+        return view
+
+    x = state.with_inner(node, state.tensor(node.inputs[0]), axes)
+    inputs = [seen(x)]
+    for value in node.operands[1:]:
+        own = [1] * (len(shape) - len(value.dims)) + list(value.dims)
+        spread = state.tensor(value).broadcast((*own[:start], *shape[start:]))
+        view = state.with_inner(node, spread, axes).reshaped((*own[:start], merged[-1]))
+        assert view is not None
+        inputs.append(view.broadcast(merged))
+    result = state.result(node, innermost(x.order, axes), axes)
+    target = seen(result)
+    axis = row_axis(target, len(merged) - 1)
+    reaches: list[Reach | None] = [following(tensor, axis) for tensor in inputs]
+    step = Step(node, Kernel.ROWWISE, inputs, [target], axis, reaches)
+    step.attrs = attrs | {"mode": node.op}
+    result.writers = (state.add(step),)
+    return True
+
+
+RULES: dict[str, Rule] = {
+    "matmul": lower_matmul,
+    "attention": lower_attention,
+    "softmax": lower_rowwise,
+    "layer_norm": lower_rowwise,
+}

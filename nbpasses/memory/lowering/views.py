@@ -1,0 +1,110 @@
+"""Ops that move elements of any dtype: views, concat, pad and gather."""
+
+from collections.abc import Iterator
+
+from nbpasses.ir import Node, Value
+from nbpasses.memory.lowering.state import Lowering, Order, Rule, row_axis
+from nbpasses.memory.steps import Kernel, Step
+from nbpasses.memory.tensors import Home, Tensor
+from nbpasses.ops import OPS, attrs_of, reach
+from nbpasses.ops.storage import aliases_base
+from nbpasses.ops.views import slice_index
+
+
+def _views_of(node: Node, base: Tensor) -> Iterator[Tensor]:
+    attrs = attrs_of(node)
+    if node.op == "transpose":
+        yield base.transposed(attrs["perm"])
+    elif node.op == "expand":
+        yield base.broadcast(node.output.dims)
+    elif node.op == "slice":
+        for axis, cut in enumerate(slice_index(len(base.shape), **attrs)):
+            base = base.sliced(axis, cut)
+        yield base.view(base.shape, base.strides)
+    else:
+        yield from _sections(base, attrs["axis"], node.outputs)
+
+
+def _sections(whole: Tensor, axis: int, parts: tuple[Value, ...]) -> Iterator[Tensor]:
+    start = 0
+    for part in parts:
+        yield whole.sliced(axis, slice(start, start + part.dims[axis]))
+        start += part.dims[axis]
+
+
+def _settle(state: Lowering, node: Node, value: Value, view: Tensor) -> None:
+    """Keep the view if the passes allow it, and otherwise copy it out."""
+    if aliases_base(node, value):
+        view.name, state.tensors[value] = value.name, view
+    else:
+        state.copy(node, view, state.allocate(value, _order_like(state, value, view)))
+
+
+def _order_like(state: Lowering, value: Value, tensor: Tensor) -> Order:
+    repeats = any(stride == 0 for _, stride in tensor.extents)
+    return state.wanted_order(value) or (None if repeats else tensor.order)
+
+
+def lower_view(state: Lowering, node: Node) -> bool:
+    for value, view in zip(
+        node.outputs, _views_of(node, state.tensor(node.inputs[0])), strict=False
+    ):
+        _settle(state, node, value, view)
+    return True
+
+
+def lower_reshape(state: Lowering, node: Node) -> bool:
+    source, value = state.tensor(node.inputs[0]), node.output
+    view = source.reshaped(value.dims)
+    if view is not None:
+        _settle(state, node, value, view)
+        return True
+    # The copy sees the result in the source's shape, which row-major order always allows.
+    for order in (state.wanted_order(value), None):
+        result = state.allocate(value, order)
+        if (target := result.reshaped(source.shape)) is not None:
+            result.writers = state.copy(node, source, target).writers
+            break
+    return True
+
+
+def lower_concat(state: Lowering, node: Node) -> bool:
+    parts = [state.tensor(value) for value in node.operands]
+    largest = max(parts, key=lambda part: (part.buffer.home is Home.ARENA, part.size))
+    axis = attrs_of(node)["axis"]
+    order = _order_like(state, node.output, largest)
+    result = state.allocate(node.output, order)
+    targets = list(_sections(result, axis, node.operands))
+    for part, target in zip(parts, targets, strict=True):
+        state.copy(node, part, target)
+    result.writers = tuple(target.writers[0] for target in targets)
+    return True
+
+
+def lower_pad(state: Lowering, node: Node) -> bool:
+    attrs, source = attrs_of(node), state.tensor(node.inputs[0])
+    if attrs["mode"] != "constant" or min(attrs["pads"], default=-1) < 0:
+        return False
+    result = state.allocate(node.output, _order_like(state, node.output, source))
+    axis = row_axis(result)
+    reaches = [] if axis is None else list(reach(node, axis) or ())[:1]
+    state.add(Step(node, Kernel.PAD, [source], [result], axis, reaches, attrs=attrs))
+    return True
+
+
+def lower_gather(state: Lowering, node: Node) -> bool:
+    table, indices = (state.tensor(value) for value in node.operands)
+    inputs = [state.laid_out(node, table), indices]
+    state.add(
+        Step(node, Kernel.GATHER, inputs, [state.allocate(node.output)], attrs=attrs_of(node))
+    )
+    return True
+
+
+RULES: dict[str, Rule] = {
+    **{name: lower_reshape for name, op in OPS.items() if op.reshapes},
+    **dict.fromkeys(("transpose", "expand", "slice", "split"), lower_view),
+    "concat": lower_concat,
+    "pad": lower_pad,
+    "gather": lower_gather,
+}

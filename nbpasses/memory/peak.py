@@ -1,0 +1,90 @@
+"""Why the arena is no smaller: what is live at its peak, and what stands in the way."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from nbpasses.display import Displayed
+from nbpasses.memory.flow import STREAM, Flow
+from nbpasses.memory.poolmap import MapBuffer, MapStep, PoolMap
+from nbpasses.units import format_bytes
+
+if TYPE_CHECKING:
+    from nbpasses.memory.plan import Plan
+
+
+@dataclass(frozen=True, repr=False)
+class Peak(Displayed):
+    """The buffers that are live at the fullest step, largest first, each with its reason."""
+
+    step: MapStep | None
+    bytes: int
+    entries: list[tuple[MapBuffer, str]]
+    blocker: str
+
+    def __repr__(self) -> str:
+        if self.step is None:
+            return self.blocker
+        lines = [f"Peak: {format_bytes(self.bytes)} at `{self.step.name}` ({self.step.label})"]
+        for buffer, reason in self.entries[:8]:
+            lines.append(f"  {format_bytes(buffer.size):>10}  `{buffer.name}`: {reason}")
+        if len(self.entries) > 8:
+            lines.append(f"  and {len(self.entries) - 8} smaller buffers")
+        return "\n".join([*lines, self.blocker])
+
+
+def explain_peak(plan: Plan) -> Peak:
+    flat = plan.map
+    if not flat.buffers:
+        return Peak(None, 0, [], "Nothing is kept in the arena.")
+    live = [buffer for buffer in flat.buffers if buffer.first <= flat.peak <= buffer.last]
+    live.sort(key=lambda buffer: -buffer.size)
+    entries = [(buffer, _reason(flat, buffer)) for buffer in live]
+    return Peak(flat.steps[flat.peak], flat.live[flat.peak], entries, _blocker(plan, live[0]))
+
+
+def _users(flat: PoolMap, buffer: MapBuffer) -> list[MapStep]:
+    steps = flat.steps[buffer.first : buffer.last + 1]
+    return [step for step in steps if buffer.index in step.reads + step.writes] or steps
+
+
+def _reason(flat: PoolMap, buffer: MapBuffer) -> str:
+    users = _users(flat, buffer)
+    first, last = users[0], users[-1]
+    if buffer.kind == "scratch":
+        return f"the working space of `{first.name}`"
+    if buffer.kind == "ring":
+        return f"{buffer.rows} of {buffer.full_rows} rows, passing from `{first.name}` to `{last.name}`"
+    if first is last:
+        return f"written by `{first.name}`"
+    return f"whole, from when `{first.name}` writes it until `{last.name}` has read it"
+
+
+def _blocker(plan: Plan, largest: MapBuffer) -> str:
+    """Name the op that keeps the largest buffer at the peak from being smaller."""
+    flat, name = plan.map, f"`{largest.name}`"
+    if largest.kind == "scratch":
+        return f"{name} is the least that its kernel works in."
+    if largest.kind == "ring":
+        reader = _users(flat, largest)[-1].name
+        return f"{name} is already a ring: it holds one band and the rows that `{reader}` looks back on."
+    users, plans = _users(flat, largest), [plan]
+    for own in plans:
+        plans.extend(child for children in own.nested.values() for child in children)
+        for step, passage in zip(own.steps, Flow(list(own.steps)).passages, strict=True):
+            if not users[0].index <= flat.index_of[step] <= users[-1].index:
+                continue
+            stops = f"{name} stays whole because `{step.node.name}` ({step.label})"
+            if step.accumulates and flat.index_of[step] < users[-1].index:
+                return f"{stops} must see every row before what follows can start."
+            if step.rows < 2:
+                return f"{stops} cannot run in bands of rows."
+            if not step.node.hints.get(STREAM):
+                return f"{stops} is not marked by `stream_pass`."
+            if passage.barrier >= 0 and flat.index_of[own.steps[passage.barrier]] >= users[0].index:
+                return f"{stops} needs all of what `{own.steps[passage.barrier].node.name}` makes."
+    return (
+        f"{name} stays whole because streaming it on to `{users[-1].name}` would cost more time, "
+        "or more memory in rings, than it saves; a `budget` trades time for memory."
+    )

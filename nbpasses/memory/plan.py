@@ -1,0 +1,77 @@
+"""The plan is data: the executor runs it, the checker proves it and the displays draw it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from nbpasses.display import Displayed
+from nbpasses.ir import Graph
+from nbpasses.memory.bands import Loop
+from nbpasses.memory.peak import Peak, explain_peak
+from nbpasses.memory.placement import Placement
+from nbpasses.memory.poolmap import PoolMap, flatten
+from nbpasses.memory.steps import Step
+from nbpasses.memory.tensors import Buffer, Tensor
+from nbpasses.units import format_bytes
+
+
+@dataclass(eq=False, repr=False)
+class Plan(Displayed):
+    """Steps in order, the loops of bands over them, and the place of each buffer.
+
+    A step with regions (a branch, a loop or a run over slices of the batch) has `nested` plans,
+    whose arena is that step's scratch.
+    """
+
+    graph: Graph
+    steps: Sequence[Step]
+    loops: Sequence[Loop]
+    placements: Mapping[Buffer, Placement]
+    nested: Mapping[Step, Sequence[Plan]]
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    #: Where each value lies, by name.
+    tensors: Mapping[str, Tensor]
+    threads: int
+    #: The cost model's estimate for one thread.
+    seconds: float
+    #: The largest sum of live buffers if nothing were streamed or sliced.
+    whole_bound_bytes: int
+
+    @cached_property
+    def arena_bytes(self) -> int:
+        return max((place.offset + place.size for place in self.placements.values()), default=0)
+
+    @property
+    def bound_bytes(self) -> int:
+        """The largest sum of live buffers: what a perfect packing would need."""
+        return max(self.map.live, default=0)
+
+    @cached_property
+    def unshared_bytes(self) -> int:
+        """The sum of all intermediate values."""
+        return sum(
+            value.nbytes
+            for block in self.graph.walk()
+            for node in block.nodes
+            for value in node.outputs
+            if value.is_static and not block.is_output(value)
+        )
+
+    @cached_property
+    def map(self) -> PoolMap:
+        """One flat timeline, with the nested plans laid into it."""
+        return flatten(self)
+
+    def explain_peak(self) -> Peak:
+        return explain_peak(self)
+
+    def __repr__(self) -> str:
+        facts = [f"{len(self.map.steps)} steps", f"{len(self.map.buffers)} buffers"]
+        if self.map.loops:
+            facts.append(f"{len(self.map.loops)} loop{'s' * (len(self.map.loops) > 1)}")
+        if allocating := sum(step.allocates for step in self.map.steps):
+            facts.append(f"{allocating} allocating outside the arena")
+        return f"<Plan: arena {format_bytes(self.arena_bytes)}; {', '.join(facts)}>"

@@ -1,0 +1,177 @@
+"""A plan as one flat timeline of steps and buffers, for people to look at."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import TYPE_CHECKING
+
+from nbpasses.memory.cost import step_bytes, step_flops
+from nbpasses.memory.steps import Kernel, Step
+from nbpasses.memory.tensors import Buffer, Home, Tensor
+from nbpasses.ops.control import FOR_EACH
+
+if TYPE_CHECKING:
+    from nbpasses.memory.plan import Plan
+
+
+@dataclass(frozen=True)
+class MapStep:
+    """`name` is the node's; `reads` and `writes` index the map's buffers."""
+
+    index: int
+    name: str
+    label: str
+    kernel: str
+    reads: tuple[int, ...]
+    writes: tuple[int, ...]
+    in_place: bool
+    allocates: bool
+    flops: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class MapBuffer:
+    """A "tensor", a "ring" of `rows` out of `full_rows`, or "scratch". Both ends are included."""
+
+    index: int
+    name: str
+    kind: str
+    offset: int
+    size: int
+    first: int
+    last: int
+    values: tuple[str, ...]
+    rows: int | None = None
+    full_rows: int | None = None
+
+
+@dataclass(frozen=True)
+class MapLoop:
+    """Steps that repeat over "bands" or "items", in a "while", or that form a branch of an "if"."""
+
+    kind: str
+    first: int
+    last: int
+    iterations: int | None
+    note: str
+
+
+@dataclass
+class PoolMap:
+    steps: list[MapStep] = field(default_factory=list)
+    buffers: list[MapBuffer] = field(default_factory=list)
+    loops: list[MapLoop] = field(default_factory=list)
+    #: The bytes that are live at each step.
+    live: list[int] = field(default_factory=list)
+    #: The index of each step, for the steps of nested plans too.
+    index_of: dict[Step, int] = field(default_factory=dict)
+
+    @property
+    def peak(self) -> int:
+        return self.live.index(max(self.live)) if self.live else 0
+
+
+def flatten(plan: Plan) -> PoolMap:
+    flat = PoolMap()
+    _lay(plan, flat, 0, {}, 1)
+    change = [0] * (len(flat.steps) + 1)
+    for buffer in flat.buffers:
+        change[buffer.first] += buffer.size
+        change[buffer.last + 1] -= buffer.size
+    flat.live = list(accumulate(change[:-1]))
+    flat.loops.sort(key=lambda loop: (loop.first, -loop.last))
+    return flat
+
+
+def _is_slicing(step: Step) -> bool:
+    return step.node.op == FOR_EACH
+
+
+def _length(plan: Plan, step: Step) -> int:
+    """A branch or a `while` is a step before its regions; a run over slices is only its body."""
+    inner = sum(_length(child, own) for child in plan.nested.get(step, ()) for own in child.steps)
+    return max(1, inner + (not _is_slicing(step)))
+
+
+def _lay(plan: Plan, flat: PoolMap, base: int, outer: dict[Buffer, int], repeats: int) -> None:
+    """`outer` has the buffers of the enclosing plan that hold this plan's inputs and outputs."""
+    starts = list(accumulate((_length(plan, step) for step in plan.steps), initial=len(flat.steps)))
+    index_of = outer | _lay_buffers(plan, flat, base, starts)
+
+    def indices(tensors: list[Tensor]) -> tuple[int, ...]:
+        return tuple(dict.fromkeys(index_of[t.buffer] for t in tensors if t.buffer in index_of))
+
+    for step, start in zip(plan.steps, starts, strict=False):
+        children, flat.index_of[step] = plan.nested.get(step, ()), start
+        if not (_is_slicing(step) and children[0].steps):
+            scratch = (index_of[step.scratch],) if step.scratch in index_of and step.scratch else ()
+            on_heap = any(tensor.buffer.home is Home.HEAP for tensor in step.outputs)
+            flat.steps.append(
+                MapStep(
+                    start,
+                    step.node.name,
+                    step.label,
+                    str(step.kernel),
+                    indices(step.inputs),
+                    indices(step.outputs) + scratch,
+                    step.in_place,
+                    step.kernel is Kernel.REFERENCE or on_heap,
+                    0 if children else step_flops(step) * repeats,
+                    step_bytes(step) * repeats,
+                )
+            )
+        for number, child in enumerate(children):
+            assert step.scratch is not None
+            ends = [*zip(child.inputs[::-1], step.inputs[::-1], strict=False)]
+            ends += zip(child.outputs[::-1], step.outputs[::-1], strict=False)
+            shared = {a.buffer: index_of[b.buffer] for a, b in ends if b.buffer in index_of}
+            first, turns = len(flat.steps), step.node.attrs.get("slices")
+            offset = base + plan.placements[step.scratch].offset
+            _lay(child, flat, offset, shared, repeats * (turns or 1))
+            if len(flat.steps) > first:
+                kind = "items" if _is_slicing(step) else step.node.op
+                flat.loops.append(
+                    MapLoop(kind, first, len(flat.steps) - 1, turns, _note(step, number))
+                )
+    for loop in plan.loops:
+        note = f"{loop.turns} bands of {loop.band} row{'s' * (loop.band > 1)}"
+        flat.loops.append(MapLoop("bands", starts[loop.first], starts[loop.last], loop.turns, note))
+
+
+def _note(step: Step, region: int) -> str:
+    if _is_slicing(step):
+        return f"{step.node.attrs['slices']} slices of the batch"
+    part = "body" if step.node.op == "while" else ("then", "else")[region]
+    return f"{part} of {step.node.name}"
+
+
+def _lay_buffers(plan: Plan, flat: PoolMap, base: int, starts: list[int]) -> dict[Buffer, int]:
+    values: dict[Buffer, list[str]] = {buffer: [] for buffer in plan.placements}
+    for name, tensor in plan.tensors.items():
+        values.get(tensor.buffer, []).append(name)
+    for step in plan.steps:
+        for tensor in step.outputs:
+            if values.get(tensor.buffer) == []:
+                values[tensor.buffer].append(tensor.name)
+    arenas, index_of = {step.scratch for step in plan.nested}, {}
+    for buffer, place in plan.placements.items():
+        if buffer in arenas:
+            continue
+        ring, index_of[buffer] = place.ring, len(flat.buffers)
+        flat.buffers.append(
+            MapBuffer(
+                len(flat.buffers),
+                buffer.name,
+                "ring" if ring else "tensor" if values[buffer] else "scratch",
+                base + place.offset,
+                place.size,
+                starts[place.first],
+                starts[place.last + 1] - 1,
+                tuple(values[buffer]),
+                ring.rows if ring else None,
+                ring.full_rows if ring else None,
+            )
+        )
+    return index_of

@@ -1,0 +1,160 @@
+"""Run the parts of a graph whose batch items are independent on a few items at a time.
+
+Independence is proved from each op's `reach`. A value's batch axis is the one that holds the items
+one after another, so it can be followed through transposes and reshapes.
+"""
+
+from dataclasses import dataclass, field
+
+from nbpasses.ir import Graph, Node, Value
+from nbpasses.ops import attrs_of, op_of, reach
+from nbpasses.ops.control import FOR_EACH
+
+SLICE = "slice"  # the hint on a node that may run on slices of the batch
+
+
+@dataclass
+class Independence:
+    """`axes` has each value's batch axis; `refusals` says why a node needs every item at once."""
+
+    items: int
+    axes: dict[Value, int] = field(default_factory=dict)
+    #: For each independent node, the batch axis of each input; None where it is read whole.
+    cuts: dict[Node, list[int | None]] = field(default_factory=dict)
+    refusals: dict[Node, str] = field(default_factory=dict)
+
+
+def independence(graph: Graph) -> Independence:
+    known = [value for value in graph.inputs if value.is_static and len(value.dims) > 1]
+    found = Independence(max(known, key=lambda value: value.size).dims[0] if known else 1)
+    if found.items < 2:
+        return found
+    for node in graph.nodes:
+        if not all(value.is_static and value.size for value in node.inputs + node.outputs):
+            found.refusals[node] = "its shapes are not known"
+            continue
+        for axis in range(len(node.output.dims) if node.outputs else 0):
+            if (cuts := _cuts(node, axis, found)) is not None:
+                found.cuts[node] = cuts
+                found.axes.update(dict.fromkeys(node.outputs, axis))
+                break
+        else:
+            found.refusals[node] = "its result mixes the items of the batch, or has none"
+    return found
+
+
+def _batch_axis(value: Value, found: Independence) -> int | None:
+    """A value made outside the sliced nodes is dense, so it can be cut along its first axis."""
+    if value in found.axes:
+        return found.axes[value]
+    return 0 if value.dims and value.dims[0] % found.items == 0 else None
+
+
+def _cuts(node: Node, axis: int, found: Independence) -> list[int | None] | None:
+    op = op_of(node)
+    if op is None or any(value.dims[axis] % found.items for value in node.outputs):
+        return None
+    reaches = reach(node, axis)
+    if reaches is None:
+        return None
+    cuts: list[int | None] = []
+    for value, own in zip(node.inputs, reaches, strict=True):
+        if own is None and value in found.axes:
+            return None
+        if own is not None and (
+            own.axis != _batch_axis(value, found) or (own.first is not None and not op.reshapes)
+        ):
+            return None
+        cuts.append(None if own is None else own.axis)
+    pairs = list(zip(node.inputs, cuts, strict=True))
+    if len(set(pairs)) != len(set(node.inputs)):
+        return None
+    # A broadcast starts a batch of its own; any other op must follow one.
+    follows = any(cut is not None and value.weight is None for value, cut in pairs)
+    return cuts if follows or (node.op == "expand" and axis == 0) else None
+
+
+def sliced(graph: Graph, size: int) -> Graph | None:
+    """The graph with each run of marked, independent nodes as one node that takes `size` items."""
+    twin = graph.copy()
+    found = independence(twin)
+    runs = [run for run in _runs(twin, found) if len(run) > 1]
+    for run in runs:
+        _outline(twin, run, found, found.items // size)
+    return twin if runs else None
+
+
+def _runs(graph: Graph, found: Independence) -> list[list[Node]]:
+    """Each run ends where all that leaves it has the batch as its first axis."""
+    runs: list[list[Node]] = []
+    run: list[Node] = []
+    reads: dict[Value, int | None] = {}
+    for node in (*graph.nodes, None):
+        cuts = found.cuts.get(node) if node and node.hints.get(SLICE) else None
+        pairs = list(zip(node.inputs, cuts, strict=True)) if node and cuts is not None else None
+        if pairs is None or not _continues(pairs, reads):
+            runs.append(_closed(graph, run, found))
+            run, reads = [], {}
+        if node and pairs is not None and _continues(pairs, reads):
+            run.append(node)
+            reads.update(pairs)
+            reads.update({value: found.axes[value] for value in node.outputs})
+    return runs
+
+
+def _continues(pairs: list[tuple[Value, int | None]], reads: dict[Value, int | None]) -> bool:
+    return all(reads[value] == cut if value in reads else not cut for value, cut in pairs)
+
+
+def _closed(graph: Graph, run: list[Node], found: Independence) -> list[Node]:
+    position = {node: index for index, node in enumerate(run)}
+    length = needed = 0
+    for index, node in enumerate(run):
+        for value in node.outputs:
+            if found.axes[value] != 0:
+                later = [position.get(reader, len(run)) for reader in value.readers]
+                needed = max(needed, len(run) if graph.is_output(value) else 0, *later)
+        if needed <= index:
+            length = index + 1
+    return run[:length]
+
+
+def _outline(graph: Graph, run: list[Node], found: Independence, slices: int) -> None:
+    inside = set(run)
+    cut = {
+        value: axis
+        for node in run
+        for value, axis in zip(node.inputs, found.cuts[node], strict=True)
+        if value.producer not in inside and (axis is not None or value.weight is None)
+    }
+    outputs = [
+        value
+        for node in run
+        for value in node.outputs
+        if graph.is_output(value) or not inside.issuperset(value.readers)
+    ]
+    body = graph.extract(run, list(cut), outputs)
+    originals = [*cut, *(value for node in run for value in node.outputs)]
+    for value, original in zip(body.values, originals, strict=True):
+        if (axis := cut[original] if original in cut else found.axes[original]) is not None:
+            dims = list(value.dims)
+            dims[axis] //= slices
+            value.shape, value.known = tuple(dims), None
+    for node in body.nodes:
+        _settle_attrs(body, node)
+    attrs = {"slices": slices, "cut": tuple(axis is not None for axis in cut.values())}
+    graph.insert(Node(FOR_EACH, "batch", list(cut), attrs, regions=[body]), outputs, run[0])
+    for node in reversed(run):
+        graph.remove(node)
+
+
+def _settle_attrs(body: Graph, node: Node) -> None:
+    """Attributes that spell out the whole batch must now spell a slice of it."""
+    if node.late:
+        node.attrs = attrs_of(node)
+        body.set_inputs(node, node.operands + node.inputs[len(node.operands) + len(node.late) :])
+        node.late = ()
+    if "shape" in node.attrs:
+        node.attrs["shape"] = node.output.dims
+    if node.op == "interpolate" and node.attrs.get("size"):
+        node.attrs["size"] = node.output.dims[-len(node.attrs["size"]) :]

@@ -1,0 +1,89 @@
+"""A step is one kernel applied to tensors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from nbpasses.ir import Node
+from nbpasses.memory.tensors import Buffer, Tensor
+from nbpasses.ops import Reach
+
+
+class Kernel(StrEnum):
+    COPY = "copy"
+    PAD = "pad"
+    ELEMENTWISE = "elementwise"
+    CONV = "conv"
+    WINOGRAD = "winograd"
+    DEPTHWISE = "depthwise"
+    CONV_TRANSPOSE = "conv_transpose"
+    MATMUL = "matmul"
+    POOL = "pool"
+    RESIZE = "resize"
+    ACCUMULATE = "accumulate"  # reduces over rows and columns, as the rows go by
+    ROWWISE = "rowwise"  # softmax, layer norm or a reduction along the innermost axis
+    ATTENTION = "attention"
+    GATHER = "gather"
+    REGIONS = "regions"  # runs nested plans
+    REFERENCE = "reference"  # NumPy, which allocates outside the arena
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """An element-wise op applied to a kernel's result. `operand` indexes the step's inputs."""
+
+    op: str
+    attrs: Mapping[str, Any]
+    operand: int | None = None
+    swapped: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    """`axis` is the axis of the result along which the kernel can compute a window of rows.
+
+    An accumulating step takes its window on its input instead. `reaches` says, for each input,
+    which of its rows a row of the window needs. Windows start at multiples of `granule`.
+    """
+
+    node: Node
+    kernel: Kernel
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    axis: int | None = None
+    reaches: list[Reach | None] = field(default_factory=list)
+    chain: tuple[Link, ...] = ()
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    scratch: Buffer | None = None
+    granule: int = 1
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    @property
+    def accumulates(self) -> bool:
+        return self.kernel is Kernel.ACCUMULATE
+
+    @property
+    def rows(self) -> int:
+        windowed = self.inputs if self.accumulates else self.outputs
+        return 1 if self.axis is None else windowed[0].shape[self.axis]
+
+    @property
+    def written_axis(self) -> int | None:
+        return None if self.accumulates else self.axis
+
+    @property
+    def label(self) -> str:
+        return f"copy ({self.node.op})" if self.kernel is Kernel.COPY else self.node.label
+
+    @property
+    def in_place(self) -> bool:
+        return any(read.may_overlap(written) for read in self.inputs for written in self.outputs)
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        touched = [tensor.buffer for tensor in self.inputs + self.outputs]
+        return touched if self.scratch is None else [*touched, self.scratch]

@@ -1,0 +1,137 @@
+"""Recomputation: keep a narrow tensor, and make the wide one again when it is next needed.
+
+A squeeze-excite block is the usual case: `y = wide(x) * gate(pool(wide(x)))`. The first sweep only
+pools, the second multiplies, and `wide(x)` is never whole. Where `wide` is a 1x1 convolution the
+first sweep is not needed at all, since `mean(conv(x)) = conv(mean(x))`.
+"""
+
+from dataclasses import dataclass
+
+from nbpasses.ir import Graph, Node, Value
+from nbpasses.ops import attrs_of, emit, flops, is_elementwise, op_of
+from nbpasses.rewrite import Pass, Record, opaque_use, register_pass, replace
+
+_LONGEST_RECIPE = 4
+# Readers this many ops apart are not going to share a loop of bands.
+_FAR = 24
+
+
+@register_pass
+@dataclass(frozen=True)
+class RecomputePass(Pass):
+    """Compute a cheap, wide tensor twice, from a narrow one, in place of keeping it.
+
+    `extra_work` is the most arithmetic that it may add, as a share of the graph's.
+    """
+
+    extra_work: float = 0.03
+
+    def run(self, graph: Graph, record: Record) -> None:
+        for node in graph.nodes:
+            if _pools_globally(node):
+                _pool_first(graph, node, record)
+        nodes = graph.nodes
+        position = {node: index for index, node in enumerate(nodes)}
+        values = [value for node in nodes for value in node.outputs if value.is_static]
+        values.sort(key=lambda value: -value.nbytes)
+        allowance = None
+        for value in values:
+            if 3 * value.nbytes < values[0].nbytes:
+                break
+            late = _late_readers(value, position)
+            if not late or graph.is_output(value) or opaque_use(value):
+                continue
+            recipe = _recipe(value)
+            if allowance is None:
+                allowance = self.extra_work * sum(map(flops, nodes))
+            if not recipe:
+                record.refused(
+                    value.producer, f"`{value.name}` is not made from anything half its size"
+                )
+            elif (work := sum(map(flops, recipe))) > allowance:
+                record.refused(
+                    value.producer, f"making `{value.name}` again would add too much work"
+                )
+            else:
+                allowance -= work
+                _repeat(graph, recipe, late, position)
+                record.did(value.producer, f"`{value.name}` is made again for `{late[0].name}`")
+
+
+def _pools_globally(node: Node) -> bool:
+    return node.op == "adaptive_pool2d" and not node.late and attrs_of(node)["size"] == (1, 1)
+
+
+def _pool_first(graph: Graph, pool: Node, record: Record) -> None:
+    conv = pool.inputs[0].producer
+    if conv is None or conv.op != "conv2d" or conv.post or conv.late or pool.post:
+        return
+    x, weight, *bias = conv.operands
+    attrs = attrs_of(conv)
+    pointwise = (weight.shape or ())[2:] == (1, 1) and attrs["stride"] == (1, 1)
+    if not pointwise or any(attrs["padding"]) or attrs_of(pool)["mode"] != "avg":
+        return
+    if not isinstance(channels := (x.shape or (0, ""))[1], int) or channels * 2 > weight.dims[0]:
+        return
+    narrow = emit(graph, pool.op, [x], pool.attrs, name=f"{pool.name}.narrow", before=pool).output
+    wide = emit(
+        graph,
+        "conv2d",
+        [narrow, weight, *bias],
+        conv.attrs,
+        name=f"{conv.name}.pooled",
+        before=pool,
+    )
+    record.did(pool, f"pools `{x.name}` before `{conv.name}` widens it")
+    replace(graph, pool, wide.output)
+
+
+def _late_readers(value: Value, position: dict[Node, int]) -> list[Node]:
+    """The readers after a global pool of the value, or after a long wait."""
+    readers = sorted(value.readers, key=position.__getitem__)
+    for index in range(len(readers) - 1, 0, -1):
+        before = readers[index - 1]
+        if _pools_globally(before) or position[readers[index]] - position[before] > _FAR:
+            return readers[index:]
+    return []
+
+
+def _recipe(value: Value) -> list[Node]:
+    """The few ops, in order, that make the value from tensors of at most half its size."""
+    recipe: list[Node] = []
+    node = value.producer
+    while node and len(recipe) < _LONGEST_RECIPE and len(node.outputs) == 1:
+        op = op_of(node)
+        if op is None or op.reach is None or not all(own.is_static for own in node.inputs):
+            break
+        recipe.insert(0, node)
+        made = [own for own in dict.fromkeys(node.inputs) if own.producer is not None]
+        if 2 * sum(own.nbytes for own in made) <= value.nbytes:
+            return recipe
+        if len(made) > 1 or not (is_elementwise(node) or op.in_place):
+            break
+        node = made[0].producer
+    return []
+
+
+def _repeat(
+    graph: Graph, recipe: list[Node], readers: list[Node], position: dict[Node, int]
+) -> None:
+    twins: dict[Value, Value] = {}
+    for node in recipe:
+        twin = Node(
+            node.op,
+            f"{node.name}.again",
+            [twins.get(value, value) for value in node.inputs],
+            node.attrs,
+            late=node.late,
+            post=node.post,
+            scope=readers[0].scope,
+            source=node.source,
+        )
+        twin.hints.update(node.hints)
+        old = node.output
+        twins[old] = graph.new_value(f"{old.name}.again", old.dtype, old.shape)
+        position[graph.insert(twin, [twins[old]], readers[0])] = position[readers[0]]
+    for reader in readers:
+        graph.set_inputs(reader, [twins[old] if value is old else value for value in reader.inputs])

@@ -1,0 +1,25 @@
+"""From a plan's steps to kernel calls, with their arguments and packed weights."""
+
+from collections.abc import Callable, Iterable
+
+from nbpasses.memory.steps import Kernel, Step
+from nbpasses.runtime.binding import channelwise, moves, products, tokens
+from nbpasses.runtime.binding.binder import Binder, Call
+
+# The steps that are not here run in Python.
+BINDINGS: dict[Kernel, Callable[[Binder, Step], Iterable[Call]]] = {
+    Kernel.COPY: moves.bind_copy,
+    Kernel.PAD: moves.bind_pad,
+    Kernel.ELEMENTWISE: channelwise.bind_elementwise,
+    Kernel.DEPTHWISE: channelwise.bind_depthwise,
+    Kernel.POOL: channelwise.bind_pool,
+    Kernel.RESIZE: channelwise.bind_resize,
+    Kernel.ACCUMULATE: channelwise.bind_accumulate,
+    Kernel.CONV: products.bind_conv,
+    Kernel.CONV_TRANSPOSE: products.bind_conv_transpose,
+    Kernel.MATMUL: products.bind_matmul,
+    Kernel.ROWWISE: tokens.bind_rowwise,
+    Kernel.ATTENTION: tokens.bind_attention,
+}
+
+__all__ = ["BINDINGS", "Binder", "Call"]

@@ -1,0 +1,130 @@
+"""What all bindings share: addresses of tensors, and constants that outlive one plan."""
+
+import math
+from collections.abc import Callable, Hashable, MutableMapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nbpasses.ir import Array, DType
+from nbpasses.memory import Plan
+from nbpasses.memory.lowering.state import as_weight
+from nbpasses.memory.placement import ALIGNMENT
+from nbpasses.memory.steps import Step
+from nbpasses.memory.tensors import Buffer, Home, Tensor
+from nbpasses.runtime.kernels.dispatch import Split
+from nbpasses.runtime.kernels.jit import Variant
+from nbpasses.runtime.kernels.records import Operand
+
+Constants = MutableMapping[Hashable, Array]
+ABSOLUTE, ARENA = 0, 1  # the first base addresses; inputs and outputs follow
+IMAGE_AXES = (0, 2, 3, 1)
+
+
+@dataclass(slots=True)
+class Call:
+    """One kernel on a box of `rows` by `columns` by `channels`; see `CallArgs`."""
+
+    variant: Variant
+    args: tuple[Any, ...]
+    rows: int
+    columns: int
+    channels: int
+    split: Split = Split.ROWS
+    unit: int = 1
+    row_step: int = 1
+    first_row: int = 0
+
+
+def aligned_empty(shape: Sequence[int], dtype: DType | type) -> Array:
+    nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(nbytes + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)
+
+
+def aligned_copy(array: Array) -> Array:
+    copy = aligned_empty(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
+class Binder:
+    """`constants` is shared by a model's plans and holds its arrays weakly; `held` keeps ours."""
+
+    def __init__(self, plan: Plan, constants: Constants) -> None:
+        self.plan, self._constants = plan, constants
+        self.held: list[Array] = []
+        self._weights: dict[Buffer, Array] = {}
+        ends = [tensor.buffer for tensor in (*plan.inputs, *plan.outputs)]
+        self.base_of = {buffer: index for index, buffer in enumerate(ends, ARENA + 1)}
+        self._bands = {
+            step: int(np.diff(bounds).max())
+            for loop in plan.loops
+            for step, bounds in zip(plan.steps[loop.first :], loop.bounds, strict=False)
+        }
+
+    def band(self, step: Step) -> int:
+        """The most rows that the step computes at a time."""
+        return self._bands.get(step, step.rows)
+
+    def window_axis(self, step: Step) -> int | None:
+        """The axis that must stay the kernel's rows. Outside a loop, any may be."""
+        return step.axis if step in self._bands else None
+
+    def hold(self, array: Array) -> int:
+        self.held.append(array)
+        return int(array.ctypes.data)
+
+    def shared(self, key: Hashable, make: Callable[[], Array]) -> Array:
+        array = self._constants.get(key)
+        if array is None:
+            array = self._constants[key] = make()
+        self.held.append(array)
+        return array
+
+    def filled(self, value: float, count: int) -> int:
+        """The address of at least `count` floats."""
+        count = 1 << max(6, count.bit_length())
+        array = self.shared((value, count), lambda: aligned_copy(np.full(count, value, np.float32)))
+        return int(array.ctypes.data)
+
+    def constant(self, buffer: Buffer) -> Array:
+        if buffer not in self._weights:
+            weight = buffer.weight
+            assert weight is not None
+            self._weights[buffer] = self.shared(weight.key, lambda: aligned_copy(weight.array()))
+        return self._weights[buffer]
+
+    def packed(
+        self, pack: Callable[..., Array], tensors: Sequence[Tensor], *options: Hashable
+    ) -> int:
+        """The address of `pack(*arrays, *options)`; only that result stays in memory."""
+        weights = [as_weight(tensor) for tensor in tensors]
+        key = (pack, *(weight.key for weight in weights), options)
+        return int(
+            self.shared(key, lambda: pack([w.array() for w in weights], *options)).ctypes.data
+        )
+
+    def operand(self, tensor: Tensor, axes: Sequence[int] = (0, 1, 2, 3)) -> Operand:
+        """`axes` are those of the tensor that serve as item, row, column and channel."""
+        buffer, offset, itemsize = tensor.buffer, tensor.offset, tensor.dtype.itemsize
+        strides, rows = [tensor.strides[axis] for axis in axes], tensor.shape[axes[1]]
+        if buffer.home is Home.WEIGHT:
+            base, start = ABSOLUTE, int(self.constant(buffer).ctypes.data)
+        elif buffer.home is not Home.ARENA:
+            base, start = self.base_of[buffer], 0
+        else:
+            place = self.plan.placements[buffer]
+            base, start = ARENA, place.offset
+            if (ring := place.ring) is not None:
+                rows, offset = ring.rows, ring.shrunk(offset)
+                strides = [ring.shrunk(stride) for stride in strides]
+        return Operand(base, start + offset * itemsize, *(itemsize * s for s in strides), rows)
+
+
+def spatial_split(rows: int, columns: int, unit: int) -> tuple[Split, int]:
+    """Columns keep each thread on its own data from band to band, if there are enough of them."""
+    if columns >= 4 * unit or (rows < 2 and columns > unit):
+        return Split.COLUMNS, unit
+    return Split.ROWS, 1

@@ -1,0 +1,149 @@
+"""Bind the kernels that treat each channel apart."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from nbpasses.ir import Array
+from nbpasses.memory.steps import Step
+from nbpasses.memory.tensors import Tensor
+from nbpasses.ops.pooling import tap_counts
+from nbpasses.ops.resize import sources
+from nbpasses.ops.windows import Window
+from nbpasses.runtime.binding.binder import IMAGE_AXES, Binder, Call, aligned_copy, spatial_split
+from nbpasses.runtime.binding.chains import bind_chain, split_bias
+from nbpasses.runtime.binding.folding import folded
+from nbpasses.runtime.kernels.chain import Chain
+from nbpasses.runtime.kernels.dispatch import Split
+from nbpasses.runtime.kernels.jit import Variant
+from nbpasses.runtime.kernels.pointwise import (
+    PointwiseArgs,
+    ResizeArgs,
+    Sources,
+    elementwise,
+    resize,
+)
+from nbpasses.runtime.kernels.records import Operand, Slide
+from nbpasses.runtime.kernels.reductions import AccumulateArgs, Reduction, accumulate
+from nbpasses.runtime.kernels.sliding import Mode, SlidingArgs, sliding
+from nbpasses.runtime.kernels.strips import STRIP
+from nbpasses.runtime.kernels.target import TARGET
+
+
+def vector_count(channels: int) -> int:
+    return -(-channels // TARGET.lanes)
+
+
+def slide(window: Window) -> Slide:
+    return Slide(window.size, window.taps, window.stride, window.dilation, window.before)
+
+
+def _strip_call(
+    variant: Variant, args: tuple[object, ...], shape: Sequence[int], band: int, length: int = STRIP
+) -> Call:
+    _, rows, columns, channels = shape
+    split = spatial_split(band, columns, length)
+    if split[0] is Split.ROWS and band < 2:
+        split = Split.CHANNELS, 1
+    return Call(variant, args, rows, columns, vector_count(channels), *split)
+
+
+def _as_strips(views: list[Tensor]) -> Iterator[list[Tensor]]:
+    """One long row of channels becomes many pixels of one vector, so that strips are full."""
+    items, rows, columns, channels = views[0].shape
+    if columns > 1 or channels < 2 * TARGET.lanes:
+        yield views
+        return
+    whole = channels // TARGET.lanes
+    yield [
+        view.view(
+            (items, rows, whole, TARGET.lanes),
+            (*view.strides[:2], view.strides[3] * TARGET.lanes, view.strides[3]),
+        )
+        for view in views
+    ]
+    if channels % TARGET.lanes:
+        yield [view.sliced(3, slice(whole * TARGET.lanes, None)) for view in views]
+
+
+def bind_elementwise(binder: Binder, step: Step) -> Iterator[Call]:
+    for views in folded([step.output, *step.inputs], binder.window_axis(step)):
+        for y, *inputs in _as_strips(views):
+            chain = bind_chain(binder, step.chain, inputs, binder.operand)
+            args = PointwiseArgs(
+                binder.operand(inputs[0]), binder.operand(y), chain, y.shape[0], y.shape[3]
+            )
+            yield _strip_call((elementwise,), args, y.shape, min(y.shape[1], binder.band(step)))
+
+
+def image(binder: Binder, tensor: Tensor) -> Operand:
+    return binder.operand(tensor, IMAGE_AXES)
+
+
+def _pack_depthwise(arrays: list[Array]) -> Array:
+    weight, *bias = arrays
+    channels = len(weight)
+    rows = np.zeros((vector_count(channels) * TARGET.lanes, 1 + weight[0].size), np.float32)
+    rows[:channels, 0] = bias[0] if bias else 0
+    rows[:channels, 1:] = weight.reshape(channels, -1)
+    return aligned_copy(rows.reshape(-1, TARGET.lanes, rows.shape[1]).transpose(0, 2, 1))
+
+
+def _sliding_call(binder: Binder, step: Step, mode: Mode, chain: Chain, **tables: int) -> Call:
+    rows, columns, y = step.attrs["rows"], step.attrs["columns"], step.output.transposed(IMAGE_AXES)
+    padding = binder.filled(-math.inf if mode is Mode.MAX else 0, TARGET.lanes)
+    ends = image(binder, step.inputs[0]), binder.operand(y)
+    args = SlidingArgs(
+        *ends, slide(rows), slide(columns), chain, y.shape[0], y.shape[3], padding, **tables
+    )
+    common = columns.taps in (3, 5, 7) and columns.stride <= 2 and columns.dilation == 1
+    fixed = (columns.taps, columns.stride) if common and mode is Mode.WEIGHTED else (0, 0)
+    # A strip of 7 wastes less on narrow images whose width it divides.
+    length = (
+        min(STRIP, 7, key=lambda own: -(-columns.count // own) * (own + 1)) if fixed[0] else STRIP
+    )
+    if columns.count == 1 and not fixed[0]:
+        length = 1
+    return _strip_call((sliding, mode, *fixed, length), args, y.shape, binder.band(step), length)
+
+
+def bind_depthwise(binder: Binder, step: Step) -> Iterator[Call]:
+    bias, links = split_bias(step, 1)
+    chain = bind_chain(binder, links, step.inputs, lambda tensor: image(binder, tensor))
+    weight = binder.packed(_pack_depthwise, [step.inputs[1], *bias])
+    yield _sliding_call(binder, step, Mode.WEIGHTED, chain, weight=weight)
+
+
+def bind_pool(binder: Binder, step: Step) -> Iterator[Call]:
+    if step.attrs["mode"] == "max":
+        yield _sliding_call(binder, step, Mode.MAX, Chain())
+        return
+    with np.errstate(divide="ignore"):
+        rows, columns = (
+            binder.hold(
+                1 / tap_counts(step.attrs[axis], step.attrs["count_padding"]).astype(np.float32)
+            )
+            for axis in ("rows", "columns")
+        )
+    yield _sliding_call(binder, step, Mode.AVERAGE, Chain(), row_shares=rows, column_shares=columns)
+
+
+def bind_resize(binder: Binder, step: Step) -> Iterator[Call]:
+    x, y = step.inputs[0], step.output.transposed(IMAGE_AXES)
+    rows, columns = (
+        Sources(binder.hold(low), binder.hold(high), binder.hold(share.astype(np.float32)))
+        for low, high, share in (sources(x.shape, axis, **step.attrs) for axis in (2, 3))
+    )
+    chain = bind_chain(binder, step.chain, step.inputs, lambda tensor: image(binder, tensor))
+    args = ResizeArgs(
+        image(binder, x), binder.operand(y), chain, rows, columns, y.shape[0], y.shape[3]
+    )
+    yield _strip_call((resize, step.attrs["mode"] == "linear"), args, y.shape, binder.band(step))
+
+
+def bind_accumulate(binder: Binder, step: Step) -> Iterator[Call]:
+    x = step.inputs[0]
+    args = AccumulateArgs(binder.operand(x), binder.operand(step.output), *x.shape)
+    variant = (accumulate, Reduction[step.attrs["mode"].upper()])
+    yield Call(variant, args, x.shape[1], 1, vector_count(x.shape[3]), Split.CHANNELS)

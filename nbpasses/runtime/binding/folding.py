@@ -1,0 +1,64 @@
+"""Fold tensors of any rank into the four axes that kernels walk."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from nbpasses.memory.tensors import Tensor
+
+_Axis = tuple[int, tuple[int, ...]]  # a size, and each tensor's stride
+
+
+def folded(
+    tensors: Sequence[Tensor],
+    row_axis: int | None,
+    own_last_axis: bool = False,
+    column_axis: int | None = None,
+) -> Iterator[list[Tensor]]:
+    """Views as [item, row, column, channel] that together cover the tensors, which share a shape.
+
+    Axes go in the first tensor's order in memory, and are merged where every tensor allows it.
+    `row_axis` stays the rows. With `own_last_axis`, each tensor's last axis is its channels and may
+    differ in length. `column_axis` is taken as the columns where there is a choice.
+    """
+    first = tensors[0]
+    last = len(first.shape) - 1
+
+    def axis_of(index: int) -> _Axis:
+        return first.shape[index], tuple(tensor.strides[index] for tensor in tensors)
+
+    skipped = (row_axis, last if own_last_axis else None)
+    free = _merged([axis_of(i) for i in first.order if first.shape[i] > 1 and i not in skipped])
+    single: _Axis = (1, (0,) * len(tensors))
+    row = None if row_axis is None else axis_of(row_axis)
+    if own_last_axis:
+        channel = axis_of(last)
+    else:
+        inside = free and (row is None or free[-1][1][0] < row[1][0])
+        channel = free.pop() if inside else single
+    if column_axis is not None and axis_of(column_axis) in free:
+        free.append(free.pop(free.index(axis_of(column_axis))))
+    column = free.pop() if free else single
+    free.sort(key=lambda axis: axis[0])
+    row = row or (free.pop() if free else single)
+    item = free.pop() if free else single
+
+    axes = (item, row, column, channel)
+    for indices in itertools.product(*(range(size) for size, _ in free)):
+        views = []
+        for number, tensor in enumerate(tensors):
+            shape = [size for size, _ in axes]
+            shape[3] = tensor.shape[-1] if own_last_axis else shape[3]
+            shift = sum(
+                index * strides[number] for index, (_, strides) in zip(indices, free, strict=True)
+            )
+            views.append(tensor.view(shape, [strides[number] for _, strides in axes], shift))
+        yield views
+
+
+def _merged(axes: list[_Axis]) -> list[_Axis]:
+    merged: list[_Axis] = []
+    for size, strides in axes:
+        if merged and merged[-1][1] == tuple(size * stride for stride in strides):
+            size *= merged.pop()[0]
+        merged.append((size, strides))
+    return merged

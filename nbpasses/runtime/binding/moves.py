@@ -1,0 +1,58 @@
+"""Bind copies and pads."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from nbpasses.ir import ArrayWeight
+from nbpasses.memory.lowering.state import constant_tensor
+from nbpasses.memory.steps import Step
+from nbpasses.memory.tensors import Tensor
+from nbpasses.runtime.binding.binder import Binder, Call, spatial_split
+from nbpasses.runtime.binding.folding import folded
+from nbpasses.runtime.kernels.chain import Chain
+from nbpasses.runtime.kernels.dispatch import Split
+from nbpasses.runtime.kernels.pointwise import PointwiseArgs, copy
+
+
+def _copies(
+    binder: Binder, step: Step, source: Tensor, target: Tensor, top: int = 0
+) -> Iterator[Call]:
+    """`target` starts at row `top` of the step's result, and is given as if it started at row 0."""
+    axis = binder.window_axis(step)
+    along = source.order[-1] if source.shape else None
+    for y, x in folded([target, source], axis, column_axis=along):
+        items, rows, columns, channels = y.shape
+        result = binder.operand(y)
+        if top:
+            ring = binder.plan.placements.get(y.buffer)
+            slots = ring.ring.rows if ring and ring.ring else step.rows
+            result = result._replace(first_row=top, ring=slots)
+        args = PointwiseArgs(binder.operand(x), result, Chain(), items, channels)
+        flat = columns == 1 and channels >= 256
+        split = (Split.CHANNELS, 16) if flat else spatial_split(rows, columns, 4)
+        yield Call((copy, y.dtype.itemsize), args, rows, columns, channels, *split, first_row=top)
+
+
+def bind_copy(binder: Binder, step: Step) -> Iterator[Call]:
+    return _copies(binder, step, step.inputs[0], step.output)
+
+
+def bind_pad(binder: Binder, step: Step) -> Iterator[Call]:
+    """Fill the borders of one axis after another, then copy the source into what is left."""
+    source, rest, top = step.inputs[0], step.output, 0
+    number = np.asarray(step.attrs["value"]).astype(source.dtype)
+    filler, window = constant_tensor("padding", ArrayWeight(number)), binder.window_axis(step)
+
+    def part(axis: int, start: int, stop: int) -> tuple[Tensor, int]:
+        if axis == window:
+            return rest.sliced(axis, slice(stop - start)), start
+        return rest.sliced(axis, slice(start, stop)), top
+
+    for axis, (before, size) in enumerate(zip(step.attrs["pads"], source.shape, strict=False)):
+        for start, stop in ((0, before), (before + size, rest.shape[axis])):
+            if start < stop:
+                border, row = part(axis, start, stop)
+                yield from _copies(binder, step, filler.broadcast(border.shape), border, row)
+        rest, top = part(axis, before, before + size)
+    yield from _copies(binder, step, source, rest, top)

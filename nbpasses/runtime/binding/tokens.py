@@ -1,0 +1,49 @@
+"""Bind softmax, layer norm, reductions along rows, and attention."""
+
+from collections.abc import Iterator
+
+from nbpasses.memory.steps import Step
+from nbpasses.runtime.binding.binder import ARENA, Binder, Call, spatial_split
+from nbpasses.runtime.binding.folding import folded
+from nbpasses.runtime.kernels.attention import AttentionArgs, attention
+from nbpasses.runtime.kernels.dispatch import Split
+from nbpasses.runtime.kernels.records import Operand, float_word
+from nbpasses.runtime.kernels.reductions import Reduction, RowwiseArgs, rowwise
+from nbpasses.runtime.kernels.target import TARGET
+
+_TOKEN_AXES = (0, 2, 1, 3)
+
+
+def bind_rowwise(binder: Binder, step: Step) -> Iterator[Call]:
+    variant = (rowwise, Reduction[step.attrs["mode"].upper()])
+    neutral = [Operand(offset=binder.filled(value, TARGET.lanes)) for value in (1, 0)]
+    x, *affine = step.inputs
+    for views in folded([x, step.output, *affine], binder.window_axis(step), own_last_axis=True):
+        items, rows, columns, channels = views[0].shape
+        operands = [*map(binder.operand, views), *neutral[len(affine) :]]
+        args = (*operands, items, channels, float_word(step.attrs.get("epsilon", 0)))
+        yield Call(
+            variant, RowwiseArgs._make(args), rows, columns, 1, *spatial_split(rows, columns, 1)
+        )
+
+
+def bind_attention(binder: Binder, step: Step) -> Iterator[Call]:
+    query, key, value, *mask = (binder.operand(tensor, _TOKEN_AXES) for tensor in step.inputs)
+    items, heads, queries, width = step.output.shape
+    assert step.scratch is not None
+    start, threads = binder.plan.placements[step.scratch].offset, binder.plan.threads
+    args = AttentionArgs(
+        query,
+        key,
+        value,
+        mask[0] if mask else Operand(offset=binder.filled(0, 1)),
+        binder.operand(step.output, _TOKEN_AXES),
+        Operand(ARENA, start, item=step.scratch.nbytes // threads),
+        items,
+        *step.inputs[1].shape[2:],
+        width,
+        float_word(step.attrs["scale"]),
+        step.attrs["zero_masked_rows"],
+    )
+    split = (Split.COLUMNS, 1) if heads % threads == 0 else (Split.ROWS, TARGET.lanes)
+    yield Call((attention,), args, queries, heads, 1, *split)

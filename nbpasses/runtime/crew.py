@@ -1,0 +1,45 @@
+"""The threads that help a run. They do nothing between runs."""
+
+import os
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+
+from nbpasses.runtime.binding.binder import aligned_copy
+from nbpasses.runtime.kernels.dispatch import LINE, RUN, serve
+from nbpasses.runtime.kernels.jit import compiled
+
+
+class Crew:
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self._board = aligned_copy(np.zeros((2 * threads + 1) * LINE // 8, np.int64))
+        self.board_address = int(self._board.ctypes.data)
+        self._runs = 0
+        self._pool: tuple[int, ThreadPoolExecutor] | None = None
+
+    @contextmanager
+    def helping(self) -> Iterator[None]:
+        if self.threads == 1:
+            yield
+            return
+        if self._pool is None or self._pool[0] != os.getpid():  # Threads do not survive a fork.
+            self._pool = os.getpid(), ThreadPoolExecutor(self.threads - 1, "nbpasses")
+        self._runs += 1
+        try:
+            self._board[RUN // 8] = self._runs
+            for thread in range(1, self.threads):
+                self._pool[1].submit(self._help, thread, self._runs)
+            yield
+        finally:
+            self._board[RUN // 8] = 0
+
+    def _help(self, thread: int, run: int) -> None:
+        take_parts = compiled((serve,)).ctypes
+        while self._board[RUN // 8] == run:
+            take_parts(self.board_address, thread)
+            if self._board[RUN // 8] == run:
+                time.sleep(0)  # The leader is busy in Python, or has lost its core.

@@ -1,0 +1,209 @@
+"""Run a plan: compiled calls in stretches, with Python only between them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nbpasses.ir import Array
+from nbpasses.memory import Plan
+from nbpasses.memory.cost import whole_seconds
+from nbpasses.memory.steps import Kernel, Step
+from nbpasses.memory.tensors import Home
+from nbpasses.ops.control import FOR_EACH
+from nbpasses.runtime.binding import BINDINGS, Binder, Call
+from nbpasses.runtime.binding.binder import Constants
+from nbpasses.runtime.crew import Crew
+from nbpasses.runtime.frame import Frame
+from nbpasses.runtime.kernels.dispatch import CallArgs, Stretch, lead, serve
+from nbpasses.runtime.kernels.jit import compile_all, compiled
+from nbpasses.runtime.kernels.records import word_count, words
+from nbpasses.runtime.python_steps import run_in_python
+
+# Python looks for an interrupt after about this long.
+_STRETCH_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Event:
+    """A step has just run: for `rows` if it is in a loop of bands, on slice `item` of the batch."""
+
+    executor: Executor
+    frame: Frame
+    index: int
+    rows: tuple[int, int] | None = None
+    item: int | None = None
+    turn: int = 0
+
+    @property
+    def step(self) -> Step:
+        return self.executor.plan.steps[self.index]
+
+
+class Executor:
+    def __init__(self, plan: Plan, constants: Constants) -> None:
+        self.plan, self.binder = plan, Binder(plan, constants)
+        self.loop_of = {i: loop for loop in plan.loops for i in range(loop.first, loop.last + 1)}
+        calls = [
+            list(BINDINGS[step.kernel](self.binder, step)) if step.kernel in BINDINGS else []
+            for step in plan.steps
+        ]
+        variants = [call.variant for own in calls for call in own]
+        compile_all([(lead,), *[(serve,)] * (plan.threads > 1), *variants])
+        self._lead = compiled((lead,)).ctypes
+        self._seconds = [whole_seconds(step) for step in plan.steps]
+        table = self.binder.hold(np.array(list(self._call_rows(calls)), np.int64))
+        size = 8 * word_count(CallArgs)
+        self._first_call = list(
+            itertools.accumulate((len(own) * size for own in calls), initial=table)
+        )
+        self._program = list(self._stretches())
+        self._nested = {
+            step: [Executor(child, constants) for child in children]
+            for step, children in plan.nested.items()
+        }
+        for step in plan.steps:
+            for tensor in step.inputs:
+                if step.kernel not in BINDINGS and tensor.is_constant:
+                    self.binder.constant(tensor.buffer)
+
+    def _call_rows(self, calls: Sequence[Sequence[Call]]) -> Iterator[CallArgs]:
+        hold = self.binder.hold
+        everything = hold(np.array([0, 1 << 60], np.int64))
+        for index, own in enumerate(calls):
+            loop = self.loop_of.get(index)
+            bounds = (
+                hold(np.ascontiguousarray(loop.bounds[index - loop.first])) if loop else everything
+            )
+            for call in own:
+                yield CallArgs(
+                    compiled(call.variant).address,
+                    hold(np.array(words(call.args), np.int64)),
+                    bounds,
+                    call.row_step,
+                    call.first_row,
+                    call.rows,
+                    call.columns,
+                    call.channels,
+                    call.split,
+                    call.unit,
+                    int(self._seconds[index] * 1e9 / len(own) / call.rows) + 1,
+                )
+
+    def _stretch(self, first: int, last: int, first_turn: int = 0, stop_turn: int = 1) -> Array:
+        calls = self._first_call[first], self._first_call[last + 1]
+        return np.array(Stretch(*calls, first_turn, stop_turn), np.int64)
+
+    def _stretches(self) -> Iterator[int | Step]:
+        """The address of each stretch, and the steps that run in Python."""
+        steps, hold, first = self.plan.steps, self.binder.hold, 0
+        while first < len(steps):
+            last = first
+            if loop := self.loop_of.get(first):
+                last = loop.last
+                pace = max(
+                    1, int(loop.turns * _STRETCH_SECONDS / sum(self._seconds[first : last + 1]))
+                )
+                for turn in range(0, loop.turns, pace):
+                    yield hold(self._stretch(first, last, turn, min(loop.turns, turn + pace)))
+            elif steps[first].kernel in BINDINGS:
+                seconds = self._seconds[first]
+                while seconds < _STRETCH_SECONDS and self._is_whole_call(last + 1):
+                    last += 1
+                    seconds += self._seconds[last]
+                yield hold(self._stretch(first, last))
+            else:
+                yield steps[first]
+            first = last + 1
+
+    def _is_whole_call(self, index: int) -> bool:
+        steps = self.plan.steps
+        return index < len(steps) and steps[index].kernel in BINDINGS and index not in self.loop_of
+
+    def start(self, crew: Crew, arena: Array, inputs: Sequence[Array]) -> Frame:
+        """A frame with new arrays for the results."""
+        outputs = [
+            None if tensor.buffer.home is Home.HEAP else np.empty(tensor.shape, tensor.dtype)
+            for tensor in self.plan.outputs
+        ]
+        return Frame(self.binder, crew, arena, inputs, outputs)
+
+    def results(self, frame: Frame) -> dict[str, Array]:
+        own = zip(self.plan.outputs, frame.ends[len(self.plan.inputs) :], strict=True)
+        return {
+            name: np.array(frame.array(tensor), order="C") if array is None else array
+            for name, (tensor, array) in zip(self.plan.graph.outputs, own, strict=True)
+        }
+
+    def run(self, frame: Frame) -> None:
+        for action in self._program:
+            if isinstance(action, int):
+                self._lead(action, frame.team_address)
+            elif action.kernel is Kernel.REGIONS:
+                for executor, inner, _ in self._regions(action, frame):
+                    executor.run(inner)
+            else:
+                run_in_python(action, frame)
+
+    def walk(self, frame: Frame, item: int | None = None) -> Iterator[Event]:
+        """Run as `run` does, stopping after each step and each band."""
+        for index, step in enumerate(self.plan.steps):
+            if loop := self.loop_of.get(index):
+                turns = range(loop.turns if index == loop.first else 0)
+                for turn, own in itertools.product(turns, range(loop.first, loop.last + 1)):
+                    begin, end = loop.bounds[own - loop.first, turn : turn + 2].tolist()
+                    if begin < end:
+                        self._fire(frame, own, turn)
+                        yield Event(self, frame, own, (begin, end), item, turn)
+                continue
+            if step.kernel in BINDINGS:
+                self._fire(frame, index, 0)
+            elif step.kernel is Kernel.REGIONS:
+                for executor, inner, number in self._regions(step, frame):
+                    yield from executor.walk(inner, item if number is None else number)
+            else:
+                run_in_python(step, frame)
+            yield Event(self, frame, index, None, item)
+
+    def _fire(self, frame: Frame, index: int, turn: int) -> None:
+        stretch = self._stretch(index, index, turn, turn + 1)
+        self._lead(stretch.ctypes.data, frame.team_address)
+
+    def _regions(self, step: Step, frame: Frame) -> Iterator[tuple[Executor, Frame, int | None]]:
+        """Each run of a nested plan that the step calls for; the caller runs it before the next."""
+        assert step.scratch is not None
+        place, executors = self.plan.placements[step.scratch], self._nested[step]
+        arena = frame.arena[place.offset : place.offset + place.size]
+        inputs, outputs = ([frame.array(t) for t in own] for own in (step.inputs, step.outputs))
+
+        def nested(
+            region: int, arguments: list[Array], results: list[Array]
+        ) -> tuple[Executor, Frame]:
+            executor = executors[region]
+            return executor, Frame(executor.binder, frame.crew, arena, arguments, results)
+
+        if step.node.op == FOR_EACH:
+            count, cut = step.node.attrs["slices"], step.node.attrs["cut"]
+            for number in range(count):
+                parts = [
+                    array.reshape(count, -1)[number] if own else array
+                    for array, own in zip(
+                        inputs + outputs, (*cut, *[True] * len(outputs)), strict=True
+                    )
+                ]
+                yield *nested(0, parts[: len(inputs)], parts[len(inputs) :]), number
+        elif step.node.op == "if":
+            yield *nested(0 if inputs[0].item() else 1, inputs[1:], outputs), None
+        else:
+            carried = len(step.node.outputs)
+            state, following, latest = outputs[:carried], outputs[carried:], inputs
+            while True:
+                for array, value in zip(state, latest[1:], strict=False):
+                    array[...] = value
+                if not latest[0].item():
+                    break
+                yield *nested(0, state + inputs[1 + carried :], following), None
+                latest = following

@@ -1,0 +1,95 @@
+"""Loads and stores of the emitted code. Addresses and offsets count bytes."""
+
+from typing import Any
+
+from llvmlite import ir
+
+from nbpasses.runtime.kernels.control import Variable, either
+from nbpasses.runtime.kernels.target import TARGET
+from nbpasses.runtime.kernels.values import (
+    F32,
+    I32,
+    I64,
+    VECTOR,
+    Emitted,
+    Flag,
+    Index,
+    Int,
+    Vector,
+    builder,
+    integer,
+    intrinsic,
+    spread,
+    vector,
+)
+
+_BYTE = ir.IntType(8)
+
+
+def pointer(kind: Any, address: Int, offset: Index = 0) -> Any:
+    start = builder().inttoptr(address.raw, _BYTE.as_pointer())
+    return builder().bitcast(builder().gep(start, [integer(offset).raw]), kind.as_pointer())
+
+
+def load_int(address: Int, offset: Index = 0) -> Int:
+    return Int(builder().load(pointer(I64, address, offset)))
+
+
+def load_splat(address: Int, offset: Index = 0) -> Vector:
+    """One float in every lane."""
+    return Vector(spread(builder().load(pointer(F32, address, offset)), TARGET.lanes))
+
+
+def counting(count: int) -> Int:
+    """The vector 0, 1, 2 and so on."""
+    return Int(ir.Constant(ir.VectorType(I64, count), list(range(count))))
+
+
+class Lanes:
+    """The first `count` lanes of a vector: all of them, but at the end of a row."""
+
+    def __init__(self, count: Int) -> None:
+        count = count.at_most(TARGET.lanes)
+        self.full = count.equals(TARGET.lanes)
+        numbers = ir.Constant(ir.VectorType(I32, TARGET.lanes), list(range(TARGET.lanes)))
+        self.mask: Flag = Int(numbers) < Int(builder().trunc(count.raw, I32))
+
+
+def load(address: Int, offset: Index = 0, lanes: Lanes | None = None, fill: float = 0) -> Vector:
+    source = pointer(VECTOR, address, offset)
+    if lanes is None:
+        return Vector(builder().load(source, align=4))
+    name = f"masked.load.v{TARGET.lanes}f32.p0"
+    arguments = (source, I32(4), lanes.mask.raw, vector(fill).raw)
+    if TARGET.lanes > 4:
+        return Vector(intrinsic(name, VECTOR, *arguments))
+    result = Variable(vector(0))
+    for full in either(lanes.full):
+        result.value = (
+            load(address, offset) if full else Vector(intrinsic(name, VECTOR, *arguments))
+        )
+    return result.value
+
+
+def store(value: Emitted, address: Int, offset: Index = 0, lanes: Lanes | None = None) -> None:
+    target = pointer(value.raw.type, address, offset)
+    if lanes is None:
+        builder().store(value.raw, target, align=4)
+        return
+    for full in (False,) if TARGET.cheap_masks else either(lanes.full):
+        if full:
+            store(value, address, offset)
+        else:
+            name = f"masked.store.v{TARGET.lanes}f32.p0"
+            intrinsic(name, ir.VoidType(), value.raw, target, I32(4), lanes.mask.raw)
+
+
+def move(nbytes: int, source: Int, target: Int) -> None:
+    """Copy one element."""
+    kind = ir.IntType(8 * nbytes)
+    builder().store(builder().load(pointer(kind, source), align=1), pointer(kind, target), align=1)
+
+
+def prefetch(address: Int) -> None:
+    """Fetch a line into the second-level cache. Any address is allowed."""
+    intrinsic("prefetch.p0", ir.VoidType(), pointer(_BYTE, address), I32(0), I32(2), I32(1))

@@ -1,0 +1,138 @@
+"""Attention for one head and one block of queries at a time: the full scores never exist.
+
+Queries lie along the lanes. Keys and values are then read where they are, with any strides, and
+the softmax needs no reduction across lanes.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nbpasses.runtime.kernels.access import Lanes, load, load_splat, move, store
+from nbpasses.runtime.kernels.chain import Tile, new_tile
+from nbpasses.runtime.kernels.control import Variable, cases, either, loop, when
+from nbpasses.runtime.kernels.functions import exp
+from nbpasses.runtime.kernels.product import multiply_into
+from nbpasses.runtime.kernels.records import Box, Operand, Word, read, word_vector
+from nbpasses.runtime.kernels.target import TARGET
+from nbpasses.runtime.kernels.values import Index, Int, Vector, select, vector
+
+_LOWEST = -3.4028234663852886e38
+_HEIGHT = 8 if TARGET.registers == 32 else 6
+
+
+class AttentionArgs(NamedTuple):
+    """Operands are [item, token, head, feature]; the mask is [item, query, head, key]."""
+
+    query: Operand
+    key: Operand
+    value: Operand
+    mask: Operand
+    y: Operand
+    scratch: Operand  # an item for each thread
+    items: Word
+    keys: Word
+    depth: Word
+    width: Word
+    scale: Word
+    zero_masked_rows: Word
+
+
+def attention(args_address: Int, box_address: Int) -> None:
+    args, box = read(AttentionArgs, args_address), read(Box, box_address)
+    for item in loop(0, args.items):
+        for head in loop(box.left, box.right):
+            for first in loop(box.top, box.bottom, 2 * TARGET.lanes):
+                count = (box.bottom - first).at_most(2 * TARGET.lanes)
+                for vectors in cases(count.divided_up(TARGET.lanes), (1, 2)):
+                    _Block(args, box, (item, head, first), count, vectors).run()
+
+
+class _Block:
+    def __init__(
+        self, args: AttentionArgs, box: Box, start: tuple[Int, Int, Int], count: Int, vectors: int
+    ) -> None:
+        self.args, self.bases, self.count, self.vectors = args, box.bases, count, vectors
+        self.item, self.head, self.first = start
+        self.pitch = vectors * TARGET.vector_bytes
+        self.offsets = range(0, self.pitch, TARGET.vector_bytes)
+        self.scores = args.scratch.start(box.bases, box.thread)
+        # Holds the queries as [feature, query], and later the results in the same way.
+        self.turned = self.scores + args.keys * self.pitch
+
+    def _token(self, operand: Operand, token: Index) -> Int:
+        return operand.at(self.bases, self.item, token) + self.head * operand.column
+
+    def run(self) -> None:
+        args = self.args
+        with when(self.count < self.vectors * TARGET.lanes):
+            for offset in loop(0, args.depth * self.pitch, TARGET.vector_bytes):
+                store(vector(0), self.turned, offset)
+        for own, turned in self._elements(args.query, args.depth):
+            move(4, own, turned)
+        factors = self._exponentiate(self._score())
+        self._mix(factors)
+        for own, turned in self._elements(args.y, args.width):
+            move(4, turned, own)
+
+    def _elements(self, operand: Operand, features: Int) -> Iterator[tuple[Int, Int]]:
+        for query in loop(0, self.count):
+            start = self._token(operand, self.first + query)
+            for feature in loop(0, features):
+                yield (
+                    start + feature * operand.channel,
+                    self.turned + feature * self.pitch + query * 4,
+                )
+
+    def _products(
+        self, start: Int, rows: Int, row_stride: Int, depth: Int, depth_stride: Int, right: Int
+    ) -> Iterator[tuple[Int, Tile]]:
+        """Each row of a product; past the end, the last row comes again."""
+        for first in loop(0, rows, _HEIGHT):
+            tile = new_tile(_HEIGHT, self.vectors)
+            numbers = [(first + row).at_most(rows - 1) for row in range(_HEIGHT)]
+            lines = [start + number * row_stride for number in numbers]
+            offsets = (0, depth * depth_stride, depth_stride)
+            multiply_into(tile, lines, offsets, Variable(right), self.pitch)
+            for number, line in zip(numbers, tile, strict=True):
+                yield number, [line]
+
+    def _score(self) -> list[Vector]:
+        """Store the masked scores, and give each query's largest."""
+        args, scale = self.args, word_vector(self.args.scale)
+        largest = [Variable(vector(-math.inf)) for _ in self.offsets]
+        mask, keys = self._token(args.mask, self.first), self._token(args.key, 0)
+        lanes = [Lanes(self.count - offset // 4) for offset in self.offsets]
+        for shared in either(args.mask.row.equals(0)):
+            products = self._products(
+                keys, args.keys, args.key.row, args.depth, args.key.channel, self.turned
+            )
+            for key, (line,) in products:
+                entry = mask + key * args.mask.channel
+                for cell, offset, top, own in zip(line, self.offsets, largest, lanes, strict=True):
+                    score = cell.value.fma(
+                        scale, load_splat(entry) if shared else load(entry, offset, own)
+                    )
+                    store(score, self.scores, key * self.pitch + offset)
+                    top.value = top.value.at_least(score)
+        return [top.value.at_least(_LOWEST) for top in largest]
+
+    def _exponentiate(self, largest: list[Vector]) -> list[Vector]:
+        totals = [Variable(vector(0)) for _ in self.offsets]
+        for line in loop(self.scores, self.turned, self.pitch):
+            for offset, top, total in zip(self.offsets, largest, totals, strict=True):
+                power = exp(load(line, offset) - top)
+                store(power, line, offset)
+                total.value += power
+        # A query with every key masked out has a total of 0, and so gives NaN, or else zeros.
+        least = select(self.args.zero_masked_rows > 0, vector(1e-30), 0)
+        return [1 / total.value.at_least(least) for total in totals]
+
+    def _mix(self, factors: list[Vector]) -> None:
+        args, values = self.args, self._token(self.args.value, 0)
+        products = self._products(
+            values, args.width, args.value.channel, args.keys, args.value.row, self.scores
+        )
+        for feature, (line,) in products:
+            for cell, offset, factor in zip(line, self.offsets, factors, strict=True):
+                store(cell.value * factor, self.turned, feature * self.pitch + offset)

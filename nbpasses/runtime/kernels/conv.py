@@ -1,0 +1,183 @@
+"""Convolution and matrix product, with no im2col buffer.
+
+For a block of pixels, a table on the stack holds the address that each tap reads, or that of a row
+of zeros. A tile is then any few pixels of the block by a panel of filters, so padding, strides,
+rings and narrow images all take the same path.
+"""
+
+from typing import NamedTuple
+
+from nbpasses.runtime.kernels.access import Lanes, counting, load, load_int, prefetch, store
+from nbpasses.runtime.kernels.chain import Chain, LinkArgs, Tile, apply_chain, cells, new_tile
+from nbpasses.runtime.kernels.control import Variable, cases, loop, repeat, stack, when
+from nbpasses.runtime.kernels.product import multiply_into
+from nbpasses.runtime.kernels.records import Box, Operand, Slide, Word, read
+from nbpasses.runtime.kernels.target import TARGET
+from nbpasses.runtime.kernels.values import Index, Int, integer, select, vector
+
+TABLE_WORDS = 4096
+# Addresses are written this many at a time, so each line of the table has that much slack.
+BURST = 8
+
+
+class ConvArgs(NamedTuple):
+    """Channels of the box count panels. A packed panel is a row of biases, then one row for each
+    tap and input channel. An unpacked `weight` has its rows `column` bytes apart.
+    """
+
+    x: Operand
+    y: Operand
+    weight: Operand
+    rows: Slide
+    columns: Slide
+    chain: Chain
+    items: Word
+    depth: Word  # the input channels of one group
+    filters: Word  # of one group
+    first_filter: Word  # in its group, of this call's first panel
+    panels: Word  # of one group, in this call
+    block: Word  # the most pixels in the table
+    zeros: Word
+
+
+def conv(args_address: Int, box_address: Int, vectors: int, packed: int) -> None:
+    args, box = read(ConvArgs, args_address), read(Box, box_address)
+    kernel = _Conv(args, box, vectors, bool(packed))
+    if packed:
+        kernel.run(integer(0), args.items, box.top, box.bottom, args.weight.start(box.bases, 0))
+        return
+    together = select(args.weight.row.equals(0), box.bottom - box.top, 1)
+    for item in loop(0, args.items):
+        for top in loop(box.top, box.bottom, together):
+            kernel.run(item, integer(1), top, top + together, args.weight.at(box.bases, item, top))
+
+
+class _Conv:
+    def __init__(self, args: ConvArgs, box: Box, vectors: int, packed: bool) -> None:
+        self.args, self.box, self.vectors, self.packed = args, box, vectors, packed
+        self.height = TARGET.tile_rows[vectors]
+        self.taps = args.rows.taps * args.columns.taps
+        self.table, self.pitch = stack(8 * TABLE_WORDS), (args.block + BURST) * 8
+        # After a line for each tap come one for the result and one for each link of the chain.
+        self.results = self.table + self.taps * self.pitch
+
+    def run(self, first_item: Int, items: Int, top: Int, bottom: Int, weight: Int) -> None:
+        box = self.box
+        total = items * (bottom - top) * (box.right - box.left)
+        block = total.divided_up(total.divided_up(self.args.block))
+        block = block.divided_up(self.height) * self.height
+        item, row, column = Variable(first_item), Variable(top), Variable(box.left)
+        for done in loop(0, total, block):
+            count, filled = (total - done).at_most(block), Variable(integer(0))
+            with repeat(lambda: filled.value < count):  # noqa: B023
+                run = (box.right - column.value).at_most(count - filled.value)
+                self._list_addresses(item.value, row.value, column.value, run, filled.value * 8)
+                filled.value += run
+                column.value += run
+                with when(column.value.equals(box.right)):
+                    column.value, row.value = box.left, row.value + 1
+                    with when(row.value.equals(bottom)):
+                        row.value, item.value = top, item.value + 1
+            for panel in loop(box.front, box.back):
+                self._run_panel(panel, count, weight)
+
+    def _list_addresses(self, item: Int, row: Int, column: Int, run: Int, entry: Int) -> None:
+        args, bases = self.args, self.box.bases
+        rows, columns, ramp = args.rows, args.columns, counting(BURST)
+        line = Variable(self.table + entry)
+        for tap_row in loop(0, rows.taps):
+            source = row * rows.stride - rows.before + tap_row * rows.dilation
+            width = select(source.within(rows.size), columns.size, 0)
+            start = args.x.at(bases, item, source.at_least(0))
+            for tap_column in loop(0, columns.taps):
+                for done in loop(0, run, BURST):
+                    first = (column + done) * columns.stride - columns.before
+                    first += tap_column * columns.dilation
+                    addresses = ramp * (columns.stride * args.x.column) + (
+                        start + first * args.x.column
+                    )
+                    inside = (ramp * columns.stride + first).within(width)
+                    store(select(inside, addresses, args.zeros), line.value, done * 8)
+                line.value += self.pitch
+
+        def list_pixels(operand: Operand, target: Int) -> None:
+            start = operand.at(bases, item, row) + column * operand.column
+            for done in loop(0, run, BURST):
+                store(ramp * operand.column + (start + done * operand.column), target, done * 8)
+
+        list_pixels(args.y, line.value)
+        for index, link in args.chain.links():
+            with when(link.has_operand > 0):
+                list_pixels(link.operand, line.value + (index + 1) * self.pitch)
+
+    def _run_panel(self, panel: Int, count: Int, weight: Int) -> None:
+        args, width = self.args, self.vectors * TARGET.lanes
+        group = panel // args.panels
+        first_filter = args.first_filter + (panel - group * args.panels) * width
+        channel, left = group * args.filters + first_filter, args.filters - first_filter
+        lanes = Lanes(left - (width - TARGET.lanes))
+        panel_bytes = (self.taps * args.depth + 1) * (4 * width)
+        start = weight + (panel * panel_bytes if self.packed else first_filter * 4)
+        # Tiles of nearly one height waste nothing, and none is too short to hide latency.
+        tiles = count.divided_up(self.height)
+        shortest, taller = count // tiles, count % tiles
+        # The next panel is fetched bit by bit, while all the tiles work on this one.
+        ahead, pace = (
+            Variable(start + panel_bytes),
+            (integer(4 * width).divided_up(tiles)).at_most(64),
+        )
+        entry = Variable(integer(0))
+        for number in loop(0, tiles):
+            height, tile = (
+                shortest + select(number < taller, integer(1), 0),
+                new_tile(self.height, self.vectors),
+            )
+            for rows in cases(height, range(1, self.height + 1)):
+                self._accumulate(tile[:rows], entry.value, start, group, lanes, (ahead, pace))
+            self._finish(tile, entry.value, height, channel, left, lanes)
+            entry.value += height * 8
+
+    def _accumulate(
+        self,
+        tile: Tile,
+        entry: Int,
+        panel: Int,
+        group: Int,
+        lanes: Lanes,
+        prefetching: tuple[Variable[Int], Int],
+    ) -> None:
+        args, (ahead, pace) = self.args, prefetching
+        stride = self.vectors * TARGET.vector_bytes if self.packed else args.weight.column
+
+        def fetch_ahead() -> None:
+            if self.packed and self.vectors > 2:
+                prefetch(ahead.value)
+                ahead.value += pace
+
+        for _, column, cell in cells(tile):
+            cell.value = load(panel, column * TARGET.vector_bytes) if self.packed else vector(0)
+        weight = Variable(panel + stride if self.packed else panel)
+        offsets = (group * args.depth * 4, (group + 1) * args.depth * 4, 4)
+        for line in loop(self.table + entry, self.results, self.pitch):
+            rows = [load_int(line, 8 * row) for row in range(len(tile))]
+            multiply_into(
+                tile, rows, offsets, weight, stride, None if self.packed else lanes, fetch_ahead
+            )
+
+    def _finish(
+        self, tile: Tile, entry: Int, height: Int, channel: Int, left: Int, lanes: Lanes
+    ) -> None:
+        """Rows past `height` stand for the last real one, which is stored after them."""
+
+        def listed(line: Index, row: Index) -> Int:
+            return load_int(self.results + entry + self.pitch * line, (height - 1).at_most(row) * 8)
+
+        def locate(index: Int, link: LinkArgs, row: Index) -> Int:
+            return listed(index + 1, row)
+
+        apply_chain(self.args.chain, tile, locate, channel, left)
+        for row in reversed(range(len(tile))):
+            target = listed(0, row) + channel * 4
+            for column, cell in enumerate(tile[row]):
+                last = column == self.vectors - 1
+                store(cell.value, target, column * TARGET.vector_bytes, lanes if last else None)

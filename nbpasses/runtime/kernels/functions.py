@@ -1,0 +1,81 @@
+"""Transcendental functions on vectors, within a few units in the last place."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from llvmlite import ir
+
+from nbpasses.ops.elementwise import ERF_P, ERF_POLYNOMIAL
+from nbpasses.runtime.kernels.target import TARGET
+from nbpasses.runtime.kernels.values import I32, VECTOR, Int, Vector, builder, select, vector
+
+# Adding this rounds to a whole number n and leaves n + 126 in the low bits.
+_ROUNDER = 1.5 * 2**23 + 126
+_LN2_HIGH = 0.693359375  # few enough bits that its product with n is exact
+
+
+def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+    result = vector(coefficients[0])
+    for coefficient in coefficients[1:]:
+        result = result.fma(x, coefficient)
+    return result
+
+
+def exp(x: Vector) -> Vector:
+    """`2 exp(r) * 2^(n - 1)`, with |r| < ln(2) / 2. Results that would be denormal are 0."""
+    x = x.at_least(-87.3).at_most(89.0)
+    shifted = x.fma(1 / math.log(2), _ROUNDER)
+    n = shifted - _ROUNDER
+    r = n.fma(_LN2_HIGH - math.log(2), n.fma(-_LN2_HIGH, x))
+    bits = Int(builder().bitcast(shifted.raw, ir.VectorType(I32, TARGET.lanes))) * (1 << 23)
+    twice = polynomial(r, [2 / math.factorial(power) for power in range(6, -1, -1)])
+    return twice * Vector(builder().bitcast(bits.raw, VECTOR))
+
+
+def sigmoid(x: Vector) -> Vector:
+    return 1 / (1 + exp(-x))
+
+
+def silu(x: Vector) -> Vector:
+    return x / (1 + exp(-x))
+
+
+def _odd_series_near_zero(x: Vector, series: Sequence[float], elsewhere: Vector) -> Vector:
+    return select(abs(x) < 0.15, x * polynomial(x * x, series), elsewhere)
+
+
+def tanh(x: Vector) -> Vector:
+    return _odd_series_near_zero(x, (-17 / 315, 2 / 15, -1 / 3, 1), 1 - 2 / (1 + exp(x + x)))
+
+
+def _erfc_of_magnitude(x: Vector) -> Vector:
+    t = 1 / abs(x).fma(ERF_P, 1)
+    return t * polynomial(t, ERF_POLYNOMIAL) * exp(-x * x)
+
+
+def erf(x: Vector) -> Vector:
+    series = [2 / math.sqrt(math.pi) * term for term in (-1 / 42, 1 / 10, -1 / 3, 1)]
+    return _odd_series_near_zero(x, series, (1 - _erfc_of_magnitude(x)).call("copysign", x))
+
+
+def gelu(x: Vector) -> Vector:
+    tail = _erfc_of_magnitude(x * math.sqrt(0.5)) * 0.5
+    return x * select(x < 0, tail, 1 - tail)
+
+
+def gelu_tanh(x: Vector) -> Vector:
+    factor = -2 * math.sqrt(2 / math.pi)
+    return x / (1 + exp(x * (x * x).fma(0.044715 * factor, factor)))
+
+
+def across_lanes(x: Vector, combine: Callable[[Vector, Vector], Vector]) -> Vector:
+    """The reduction of all lanes, in every lane."""
+    distance = TARGET.lanes
+    while distance := distance // 2:
+        x = combine(x, x.rotated(distance))
+    return x
+
+
+def maximum(first: Vector, second: Vector) -> Vector:
+    """Unlike `at_least`, keeps a NaN from either side."""
+    return first.call("maximum", second)

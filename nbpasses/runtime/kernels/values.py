@@ -1,0 +1,193 @@
+"""Integers and float vectors whose operators emit LLVM instructions.
+
+A kernel is an ordinary Python function over these. It runs once, while Numba compiles it, so plain
+Python loops unroll and lists of vectors become registers.
+"""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import Any, Self, TypeVar
+
+from llvmlite import ir
+
+from nbpasses.runtime.kernels.target import TARGET
+
+I32, I64, F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
+VECTOR = ir.VectorType(F32, TARGET.lanes)
+BUILDER: ContextVar[Any] = ContextVar("builder")
+T = TypeVar("T", bound="Emitted")
+
+
+def builder() -> Any:
+    return BUILDER.get()
+
+
+def intrinsic(name: str, result: Any, *arguments: Any) -> Any:
+    module, name = builder().module, f"llvm.{name}"
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder().call(
+        module.globals.get(name) or ir.Function(module, signature, name), arguments
+    )
+
+
+def spread(scalar: Any, count: int) -> Any:
+    blank = ir.Constant(ir.VectorType(scalar.type, count), ir.Undefined)
+    first = builder().insert_element(blank, scalar, I32(0))
+    return builder().shuffle_vector(first, blank, ir.Constant(ir.VectorType(I32, count), None))
+
+
+class Emitted:
+    def __init__(self, raw: Any) -> None:
+        self.raw = raw
+
+    def __bool__(self) -> bool:
+        raise TypeError("only known when the kernel runs: use `when` or `select`")
+
+    def like(self, other: Any) -> Any:
+        """`other` as an LLVM value of this one's type."""
+        kind = self.raw.type
+        if not isinstance(other, Emitted):
+            return ir.Constant(kind, [other] * kind.count if hasattr(kind, "count") else other)
+        return other.raw if other.raw.type == kind else spread(other.raw, kind.count)
+
+    def _apply(self, instruction: str, other: Any) -> Self:
+        return type(self)(getattr(builder(), instruction)(self.raw, self.like(other)))
+
+
+class Flag(Emitted):
+    def __and__(self, other: Flag) -> Flag:
+        return self._apply("and_", other)
+
+    def __or__(self, other: Flag) -> Flag:
+        return self._apply("or_", other)
+
+    def __invert__(self) -> Flag:
+        return Flag(builder().not_(self.raw))
+
+
+class Int(Emitted):
+    """A 64-bit integer or address, or a vector of them. Division takes no negative numbers."""
+
+    def __add__(self, other: Index) -> Int:
+        return self._apply("add", other)
+
+    def __sub__(self, other: Index) -> Int:
+        return self._apply("sub", other)
+
+    def __mul__(self, other: Index) -> Int:
+        return self._apply("mul", other)
+
+    def __floordiv__(self, other: Index) -> Int:
+        return self._apply("udiv", other)
+
+    def __mod__(self, other: Index) -> Int:
+        return self._apply("urem", other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __lt__(self, other: Index) -> Flag:
+        return Flag(builder().icmp_signed("<", self.raw, self.like(other)))
+
+    def __gt__(self, other: Index) -> Flag:
+        return Flag(builder().icmp_signed(">", self.raw, self.like(other)))
+
+    def __ge__(self, other: Index) -> Flag:
+        return ~(self < other)
+
+    def __le__(self, other: Index) -> Flag:
+        return ~(self > other)
+
+    def equals(self, other: Index) -> Flag:
+        return Flag(builder().icmp_signed("==", self.raw, self.like(other)))
+
+    def within(self, stop: Index) -> Flag:
+        """0 <= self < stop."""
+        return Flag(builder().icmp_unsigned("<", self.raw, self.like(stop)))
+
+    def at_most(self, other: Index) -> Int:
+        return select(self < other, self, other)
+
+    def at_least(self, other: Index) -> Int:
+        return select(self > other, self, other)
+
+    def divided_up(self, other: Index) -> Int:
+        return (self + other - 1) // other
+
+    def to_vector(self) -> Vector:
+        return Vector(spread(builder().sitofp(self.raw, F32), TARGET.lanes))
+
+
+Index = Int | int
+
+
+def integer(number: Index) -> Int:
+    return number if isinstance(number, Int) else Int(I64(number))
+
+
+class Vector(Emitted):
+    """One register of float32."""
+
+    def __add__(self, other: Number) -> Vector:
+        return self._apply("fadd", other)
+
+    def __sub__(self, other: Number) -> Vector:
+        return self._apply("fsub", other)
+
+    def __mul__(self, other: Number) -> Vector:
+        return self._apply("fmul", other)
+
+    def __truediv__(self, other: Number) -> Vector:
+        return self._apply("fdiv", other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __rsub__(self, other: float) -> Vector:
+        return vector(other) - self
+
+    def __rtruediv__(self, other: float) -> Vector:
+        return vector(other) / self
+
+    def __neg__(self) -> Vector:
+        return Vector(builder().fneg(self.raw))
+
+    def __abs__(self) -> Vector:
+        return self.call("fabs")
+
+    def __lt__(self, other: Number) -> Flag:
+        return Flag(builder().fcmp_ordered("<", self.raw, self.like(other)))
+
+    def __gt__(self, other: Number) -> Flag:
+        return Flag(builder().fcmp_ordered(">", self.raw, self.like(other)))
+
+    def call(self, name: str, *others: Number) -> Vector:
+        arguments = [self.raw, *map(self.like, others)]
+        return Vector(intrinsic(f"{name}.v{TARGET.lanes}f32", VECTOR, *arguments))
+
+    def fma(self, factor: Number, addend: Number) -> Vector:
+        return self.call("fmuladd", factor, addend)
+
+    def at_least(self, other: Number) -> Vector:
+        """One instruction; a NaN in this vector stays."""
+        return select(self < other, vector(other), self)
+
+    def at_most(self, other: Number) -> Vector:
+        return select(self > other, vector(other), self)
+
+    def rotated(self, distance: int) -> Vector:
+        order = [(lane + distance) % TARGET.lanes for lane in range(TARGET.lanes)]
+        mask = ir.Constant(ir.VectorType(I32, TARGET.lanes), order)
+        return Vector(builder().shuffle_vector(self.raw, self.raw, mask))
+
+
+Number = Vector | float
+
+
+def vector(number: Number) -> Vector:
+    if isinstance(number, Vector):
+        return number
+    return Vector(ir.Constant(VECTOR, [float(number)] * TARGET.lanes))
+
+
+def select(condition: Flag, chosen: T, otherwise: T | float) -> T:
+    return type(chosen)(builder().select(condition.raw, chosen.raw, chosen.like(otherwise)))

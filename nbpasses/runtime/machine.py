@@ -1,0 +1,28 @@
+"""What a model's plans share when they run: the arena, the packed weights and the threads."""
+
+from collections.abc import Sequence
+from weakref import WeakValueDictionary
+
+from nbpasses.ir import Array
+from nbpasses.memory import Plan
+from nbpasses.runtime.binding.binder import Constants
+from nbpasses.runtime.crew import Crew
+from nbpasses.runtime.executor import Executor
+from nbpasses.runtime.frame import Frame, new_arena
+
+
+class Machine:
+    def __init__(self, threads: int) -> None:
+        self.crew = Crew(threads)
+        self._constants: Constants = WeakValueDictionary()
+        self._arena = new_arena(0)
+
+    def load(self, plan: Plan) -> Executor:
+        return Executor(plan, self._constants)
+
+    def start(self, executor: Executor, inputs: Sequence[Array]) -> Frame:
+        """The arena grows to the largest plan that has run."""
+        needed = executor.plan.arena_bytes
+        if len(self._arena) < needed:
+            self._arena = new_arena(needed)
+        return executor.start(self.crew, self._arena[:needed], inputs)

@@ -1,0 +1,66 @@
+"""Where the time goes."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nbpasses.display import Displayed
+from nbpasses.memory import Plan
+from nbpasses.memory.steps import Kernel
+
+if TYPE_CHECKING:
+    from nbpasses.runtime.executor import Executor
+    from nbpasses.runtime.frame import Frame
+
+
+@dataclass(frozen=True)
+class Row:
+    """One step, summed over its bands and slices."""
+
+    name: str
+    label: str
+    kernel: str
+    seconds: float
+    flops: int
+    bytes: int
+
+    @property
+    def gflops(self) -> float:
+        return self.flops / self.seconds / 1e9 if self.seconds else 0.0
+
+
+@dataclass(frozen=True, repr=False)
+class Profile(Displayed):
+    """Each band is timed from Python, which adds a microsecond or two to it."""
+
+    plan: Plan
+    rows: list[Row]
+
+    @property
+    def seconds(self) -> float:
+        return sum(row.seconds for row in self.rows)
+
+    def __repr__(self) -> str:
+        work = sum(row.flops for row in self.rows) / 1e6
+        return f"<Profile of {self.plan.graph.name}: {len(self.rows)} steps, {work:.1f} MFLOP>"
+
+
+def profile(executor: Executor, frame: Frame, runs: int) -> Profile:
+    flat = executor.plan.map
+    seconds = np.zeros((max(1, runs), len(flat.steps)))
+    for own in seconds:
+        start = time.perf_counter()
+        for event in executor.walk(frame):
+            elapsed = time.perf_counter() - start
+            if event.step.kernel is not Kernel.REGIONS:
+                own[flat.index_of[event.step]] += elapsed
+            start = time.perf_counter()
+    rows = [
+        Row(step.name, step.label, step.kernel, float(least), step.flops, step.bytes)
+        for step, least in zip(flat.steps, seconds.min(axis=0), strict=True)
+    ]
+    return Profile(executor.plan, rows)
