@@ -1,5 +1,8 @@
 """See where a neural network's inference memory goes, and shrink it."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from nbpasses import passes, zoo
 from nbpasses.analysis import Liveness
 from nbpasses.builder import GraphBuilder
@@ -32,6 +35,11 @@ from nbpasses.runtime.model import Model, compile
 from nbpasses.runtime.reference import interpret
 from nbpasses.runtime.sizing import frontier, largest_fit
 
+if TYPE_CHECKING:
+    from nbpasses import render, widgets
+    from nbpasses.render import draw, report, side_by_side
+    from nbpasses.widgets import explore
+
 __all__ = [
     "BudgetError",
     "DfgPassManager",
@@ -57,6 +65,8 @@ __all__ = [
     "Value",
     "check_passes",
     "compile",
+    "draw",
+    "explore",
     "frontier",
     "interpret",
     "largest_fit",
@@ -65,8 +75,27 @@ __all__ = [
     "passes",
     "register_op",
     "register_pass",
+    "render",
+    "report",
     "save",
+    "side_by_side",
     "verify",
+    "widgets",
     "with_shapes",
     "zoo",
 ]
+
+# The layers that display things are loaded when they are first used.
+_LAZY = {"draw": "render", "report": "render", "side_by_side": "render", "explore": "widgets"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in _LAZY:
+            return getattr(import_module(f"nbpasses.{_LAZY[name]}"), name)
+        if name in _LAZY.values():
+            return import_module(f"nbpasses.{name}")
+        raise AttributeError(f"module 'nbpasses' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

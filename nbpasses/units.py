@@ -27,3 +27,13 @@ def parse_bytes(size: int | str) -> int:
             "(units: B, kB, MB, GB, KiB, MiB, GiB)"
         )
     return int(float(match[1]) * _FACTORS[match[2]])
+
+
+def parse_shape(text: str) -> tuple[int | str, ...]:
+    """Read `1x3x960x960` or `(1, 3, 960, 960)`. A name, `?` or -1 is an open dimension."""
+    inner = text.strip().strip("()[]")
+    # Between commas, an `x` is a letter of a name.
+    dims = re.sub("," if "," in inner else "[xX×*]", " ", inner).split()
+    if not dims or not all(re.fullmatch(r"\d+|-1|\?|[^\W\d][\w.]*", dim) for dim in dims):
+        raise InputError(f"{text!r} is not a shape: write it as 1x3x224x224")
+    return tuple(int(dim) if re.fullmatch(r"\d+|-1", dim) else dim for dim in dims)

@@ -3,18 +3,42 @@
 from collections.abc import Callable
 from typing import Any
 
-from nbpasses.ir import Graph, Node
-from nbpasses.render import graph, markup
+from nbpasses.analysis import Liveness
+from nbpasses.formats import Program
+from nbpasses.ir import Graph
+from nbpasses.memory import Plan
+from nbpasses.memory.peak import Peak
+from nbpasses.passes.reuse_pool import PoolTrace
+from nbpasses.render import graph, liveness, markup, passes, plan, program, runs, stepping, timing
+from nbpasses.rewrite import PassManager, PassResult, PassStep, Record
+from nbpasses.runtime.comparison import Comparison
+from nbpasses.runtime.model import Model
+from nbpasses.runtime.profile import Profile
+from nbpasses.runtime.sizing import Frontier
+from nbpasses.runtime.stepper import Stepper
 
-_DISPLAYS: dict[type, Callable[[Any], str]] = {
+DISPLAYS: dict[type, Callable[[Any], str]] = {
     Graph: graph.graph_html,
-    Node: graph.node_html,
+    Program: program.program_html,
+    Liveness: liveness.liveness_html,
+    PoolTrace: liveness.trace_html,
+    PassManager: passes.manager_html,
+    PassResult: passes.result_html,
+    PassStep: passes.step_html,
+    Record: passes.record_html,
+    Plan: plan.plan_html,
+    Peak: plan.peak_html,
+    Model: runs.model_html,
+    Comparison: runs.comparison_html,
+    Stepper: stepping.stepper_html,
+    Profile: timing.profile_html,
+    Frontier: timing.frontier_html,
 }
 
 
 def to_html(thing: object) -> str:
     """The display of a public object. It has no script or stylesheet, and its size is bounded."""
     for kind in type(thing).__mro__:
-        if kind in _DISPLAYS:
-            return str(_DISPLAYS[kind](thing))
+        if kind in DISPLAYS:
+            return str(DISPLAYS[kind](thing))
     return str(markup.listing(repr(thing).splitlines()))

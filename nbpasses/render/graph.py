@@ -105,7 +105,3 @@ def value_summary(value: Value) -> Markup:
     shared = [" in ", code(value.storage)] if value.storage != value.name else None
     facts = tag("div", f"{role}{type_text(value)}, {size_text(value)}", style=markup.MUTED)
     return tag("div", code(value.name), shared, facts)
-
-
-def node_html(node: Node) -> Markup:
-    return markup.card(node.label, [code(node.name)], node_details(node))

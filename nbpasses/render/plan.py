@@ -44,10 +44,8 @@ def plan_html(plan: Plan, title: str = "Plan", *more_facts: str) -> Markup:
 
 
 def plan_notes(plan: Plan) -> Markup:
-    notes = [
-        f"Unshared, its tensors would take {format_bytes(plan.unshared_bytes)}; "
-        f"kept whole, at least {format_bytes(plan.whole_bound_bytes)}."
-    ]
+    unshared, whole = format_bytes(plan.unshared_bytes), format_bytes(plan.whole_bound_bytes)
+    notes = [f"Its tensors add up to {unshared}; with none streamed, {whole} is live at once."]
     if outside := [step.name for step in plan.map.steps if step.allocates]:
         names = ", ".join(f"`{name}`" for name in outside[:5]) + ", …" * (len(outside) > 5)
         notes.append(f"Allocating outside the arena: {counted(len(outside), 'step')} ({names}).")
@@ -99,7 +97,7 @@ def shared_top(plans: Sequence[Plan]) -> int:
     return max(sizes) if max(sizes) <= _SAME_SCALE * min(sizes) else 0
 
 
-class Comparison:
+class SideBySide:
     """Plans side by side, by title."""
 
     def __init__(self, plans: dict[str, Plan]) -> None:
@@ -120,8 +118,8 @@ class Comparison:
         return "\n".join(f"{title}: {plan!r}" for title, plan in self.plans.items())
 
 
-def side_by_side(plan: Plan, /, *others: Plan, titles: Sequence[str] = ()) -> Comparison:
+def side_by_side(plan: Plan, /, *others: Plan, titles: Sequence[str] = ()) -> SideBySide:
     """Plans beside each other, on one address axis if their sizes are near enough."""
     plans = [plan, *others]
     names = [*titles, *(f"Plan {number + 1}" for number in range(len(titles), len(plans)))]
-    return Comparison(dict(zip(names, plans, strict=False)))
+    return SideBySide(dict(zip(names, plans, strict=False)))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from markupsafe import Markup
 
 from nbpasses.memory.plan import Plan
-from nbpasses.memory.poolmap import MapBuffer, MapLoop, PoolMap
+from nbpasses.memory.poolmap import MapBuffer, MapLoop, MapStep, PoolMap
 from nbpasses.render.axes import Scale, marks, rules
 from nbpasses.render.markup import clip, counted, join, tag
 from nbpasses.render.svg import Picture, label, legend, line, rectangle, text_width
@@ -20,6 +20,11 @@ _KINDS = {"hue0": "tensor", "hue3": "shared by several values", "hue1": "ring", 
 def buffer_style(buffer: MapBuffer) -> str:
     shared = "hue3" if len(buffer.values) > 1 else "hue0"
     return {"ring": "hue1", "scratch": "hue2"}.get(buffer.kind, shared)
+
+
+def writer_of(pool: PoolMap, buffer: MapBuffer) -> MapStep:
+    steps = (pool.steps[index] for index in range(buffer.first, buffer.last + 1))
+    return next((step for step in steps if buffer.index in step.writes), pool.steps[buffer.first])
 
 
 def buffer_text(pool: PoolMap, buffer: MapBuffer) -> str:
@@ -125,6 +130,7 @@ def _buffer(pool: PoolMap, buffer: MapBuffer, x: Scale, y: Scale, tips: bool) ->
         labels,
         class_=f"buffer {buffer_style(buffer)}",
         data_buffer=buffer.index if tips else None,
+        data_op=clip(writer_of(pool, buffer).name) if tips else None,
     )
 
 

@@ -33,6 +33,8 @@ class Drawing:
         self.outline = Outline(items or items_of(graph))
         self.opened = self.outline.opened_for(FIRST_BOXES)
         self.painter: paint.Painter = paint.by_op
+        #: The key of the item to look at first.
+        self.focus = ""
 
     @classmethod
     def of_change(cls, before: Graph, after: Graph, changed: Iterable[str]) -> Drawing:
@@ -44,7 +46,8 @@ class Drawing:
         changes |= dict.fromkeys(new_keys - old_keys, "added")
         drawing = cls(after, overlaid(old, new))
         drawing.painter = paint.by_change(changes)
-        drawing.reveal(next((key for key in drawing.outline.items if key in changes), ""))
+        drawing.focus = next((key for key in drawing.outline.items if key in changes), "")
+        drawing.reveal(drawing.focus)
         return drawing
 
     def colour_by(self, colour: str | Mapping[str, float]) -> None:

@@ -1,0 +1,115 @@
+"""The `nbpasses` command."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import nbpasses as nbp
+from nbpasses.formats.files import blaming
+from nbpasses.ops import Shapes
+from nbpasses.units import parse_shape
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    options, rest = parser.parse_known_args(arguments)
+    if rest and options.command != "lab":
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    try:
+        if options.command == "lab":
+            _lab(Path(options.folder).expanduser(), rest)
+        else:
+            _report(options)
+    except nbp.Error as error:
+        print(f"nbpasses: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("nbpasses", description=nbp.__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    lab = commands.add_parser(
+        "lab",
+        help="copy the tutorials to a folder and open JupyterLab",
+        description="Copy the tutorials to a folder, overwriting nothing, and open the first.",
+        epilog="Other options, such as --no-browser or --port=8890, go to JupyterLab.",
+    )
+    lab.add_argument("folder", nargs="?", default="nbpasses-tutorials", help="default: %(default)s")
+    report = commands.add_parser(
+        "report",
+        help="write a model's memory report as one HTML file",
+        description="Write a model's graph, passes and memory plan as one HTML file.",
+    )
+    report.add_argument("model", help="a Paddle or ONNX model: its folder or its file")
+    report.add_argument(
+        "--shape",
+        action="append",
+        default=[],
+        metavar="NAME=SHAPE",
+        help="an input's shape, x=1x3x960x960, or a dimension's size, batch=8; may be repeated",
+    )
+    report.add_argument("--budget", help="the largest arena, such as 16MiB")
+    report.add_argument("--threads", type=int, help="default: the cores that may be used")
+    report.add_argument("-o", "--output", metavar="FILE", help="default: MODEL-report.html")
+    return parser
+
+
+def tutorials() -> list[Path]:
+    """A wheel has them inside the package, and a checkout beside it."""
+    package = Path(nbp.__file__).parent
+    inside = package / "tutorials"
+    return sorted((inside if inside.is_dir() else package.parent / "notebooks").glob("*.ipynb"))
+
+
+def copy_tutorials(folder: Path) -> list[Path]:
+    """Copy those that the folder lacks, and give their paths."""
+    copied = []
+    with blaming(folder, "write"):
+        folder.mkdir(parents=True, exist_ok=True)
+        for source in tutorials():
+            try:
+                with (folder / source.name).open("xb") as target:
+                    target.write(source.read_bytes())
+            except FileExistsError:
+                continue
+            copied.append(folder / source.name)
+    return copied
+
+
+def _lab(folder: Path, jupyter_options: Sequence[str]) -> None:
+    copied, names = copy_tutorials(folder), tutorials()
+    print(f"{folder}: {len(copied)} tutorials copied, {len(names) - len(copied)} kept", flush=True)
+    os.chdir(folder)
+    command = [sys.executable, "-P", "-m", "jupyterlab", names[0].name, *jupyter_options]
+    os.execv(sys.executable, command)
+
+
+def _shapes(graph: nbp.Graph, entries: Sequence[str]) -> Shapes:
+    """With one input, its name may be left out."""
+    inputs = [value.name for value in graph.inputs]
+    shapes: dict[str, tuple[int | str, ...] | int] = {}
+    for entry in entries:
+        name, _, text = entry.rpartition("=")
+        if not name and len(inputs) != 1:
+            raise nbp.InputError(f"write --shape NAME={text}; the inputs are {', '.join(inputs)}")
+        name, shape = name.strip() or inputs[0], parse_shape(text)
+        is_dimension = name not in inputs and len(shape) == 1
+        shapes[name] = shape[0] if is_dimension and isinstance(shape[0], int) else shape
+    return shapes
+
+
+def _report(options: argparse.Namespace) -> None:
+    graph = nbp.load(options.model)
+    if options.shape:
+        graph = nbp.with_shapes(graph, _shapes(graph, options.shape))
+    if open_inputs := [value for value in graph.inputs if not value.is_static]:
+        print(
+            f"nbpasses: `{open_inputs[0]!r}` has open dimensions, so the report has no memory "
+            f"plan: add --shape {open_inputs[0].name}=...",
+            file=sys.stderr,
+        )
+    output = options.output or f"{Path(graph.name).name}-report.html"
+    print(nbp.report(graph, output, budget=options.budget, threads=options.threads))

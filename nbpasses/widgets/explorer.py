@@ -1,0 +1,74 @@
+"""All the panes, on one session."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import ipywidgets
+
+from nbpasses.ir import Graph
+from nbpasses.memory import Plan
+from nbpasses.ops import Shapes
+from nbpasses.render import to_html
+from nbpasses.rewrite import DfgPassManager, PassLike
+from nbpasses.runtime.feeds import Feeds
+from nbpasses.runtime.model import Model
+from nbpasses.widgets.panes.details import DetailsPane
+from nbpasses.widgets.panes.graph import GraphPane
+from nbpasses.widgets.panes.memory import MemoryPane
+from nbpasses.widgets.panes.passes import PassesPane
+from nbpasses.widgets.panes.run import RunPane
+from nbpasses.widgets.panes.summary import SummaryPane
+from nbpasses.widgets.session import Session
+
+
+class Explorer(ipywidgets.Box):  # type: ignore[misc]
+    """`session` does from Python whatever the panes do, and each pane can be displayed alone."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.summary_pane, self.passes_pane = SummaryPane(session), PassesPane(session)
+        self.graph_pane, self.details_pane = GraphPane(session), DetailsPane(session)
+        self.memory_pane, self.run_pane = MemoryPane(session), RunPane(session)
+        top = [self.summary_pane, self.passes_pane, self.graph_pane, self.details_pane]
+        super().__init__([*top, self.memory_pane, self.run_pane])
+        self.add_class("nbp-explorer")
+
+    @property
+    def passes(self) -> DfgPassManager:
+        """The current pipeline, which `compile` takes as `passes`."""
+        return self.session.passes
+
+    @property
+    def plan(self) -> Plan:
+        return self.session.plan
+
+    @property
+    def model(self) -> Model:
+        return self.session.model
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        # Readers of a saved notebook have no kernel, and see the HTML.
+        outcome = self.session.outcome
+        still = {"text/html": to_html(outcome.plan or outcome.result)}
+        return {**super()._repr_mimebundle_(**options), **still}
+
+    def __repr__(self) -> str:
+        return f"<Explorer {self.session.outcome.graph.name}: {self.summary_pane.facts()}>"
+
+
+def explore(
+    graph: Graph,
+    inputs: Feeds | None = None,
+    *,
+    shapes: Shapes | None = None,
+    passes: Iterable[PassLike] | None = None,
+    budget: int | str | None = None,
+    threads: int | None = None,
+) -> Explorer:
+    """Toggle passes, look at the graph and the arena, and run, in one widget.
+
+    `inputs` are what Run feeds the graph, and fix its shapes; without them it feeds seeded noise.
+    The other arguments are the first settings, as for `load` and `compile`.
+    """
+    settings: dict[str, Any] = {"passes": passes, "budget": budget, "threads": threads}
+    return Explorer(Session(graph, inputs, shapes=shapes, **settings))
