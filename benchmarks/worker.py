@@ -11,8 +11,10 @@ import os
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from benchmarks import engines
 
@@ -20,14 +22,16 @@ _MEMORY_RUNS = 3
 
 
 def load(
-    engine: str, path: Path, shapes: engines.Shapes, threads: int
+    engine: str, path: Path, feed: dict[str, NDArray[Any]], threads: int
 ) -> tuple[engines.Runner, int | None]:
     """A function that runs the model, and the size of its arena where that is known."""
+    shapes = {name: array.shape for name, array in feed.items()}
     match engine:
         case "nbpasses":
             import nbpasses as nbp
 
             model = nbp.compile(nbp.load(path, shapes=shapes), threads=threads)
+            model.prepare(feed)  # kernels and packed weights, which the peers make as they load
             return lambda feed: list(model.run(feed).values()), model.plan.arena_bytes
         case "openvino":
             return engines.openvino(path, threads=threads, shapes=shapes), None
@@ -59,7 +63,7 @@ def main(engine: str, path: Path, folder: Path, threads: int) -> None:
         print(json.dumps(message), file=reports, flush=True)
 
     feed = dict(np.load(folder / "feed.npz"))
-    run, arena = load(engine, path, {name: array.shape for name, array in feed.items()}, threads)
+    run, arena = load(engine, path, feed, threads)
     loading_peak = peak_resident_bytes()
     reset_peak()
     loaded = peak_resident_bytes()

@@ -103,6 +103,11 @@ class Model(Displayed):
                 self._entries.popitem(last=False)
         return self._machine, entry.executor, inputs
 
+    def prepare(self, feeds: Feeds) -> None:
+        """Load the kernels and pack the weights for inputs like these now, not at the first run."""
+        with self._lock:
+            self._prepare(feeds)
+
     def run(self, feeds: Feeds, *, poison: bool = False) -> dict[str, Array]:
         """New arrays, by output name. `poison` fills dead bytes with NaN after each step."""
         with self._lock:
