@@ -32,7 +32,7 @@ def evaluate(node: Node, inputs: Sequence[Array]) -> list[Array]:
                 np.asarray(result, None if _holds_labels(result) else value.dtype)
                 for result, value in zip(results, node.outputs, strict=False)
             ]
-    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+    except (ArithmeticError, LookupError, MemoryError, TypeError, ValueError) as error:
         raise InputError(f"`{node.name}` ({node.op}) cannot run on its inputs: {error}") from error
 
 

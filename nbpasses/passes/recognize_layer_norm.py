@@ -25,6 +25,7 @@ _NORMS = [
     for ending in (
         "y = divide(centred, sqrt(padded))",
         "y = multiply(centred, reciprocal(sqrt(padded)))",
+        "y = multiply(centred, divide(1, sqrt(padded)))",
         "y = multiply(centred, pow(padded, -0.5))",
     )
 ]

@@ -106,6 +106,8 @@ class Block:
     expanding: Source | None = None
     names: dict[str, Item | None] = field(default_factory=dict)
     types: dict[str, TypeProto] = field(default_factory=dict)
+    #: The names that something reads. Exporters also name optional results that nothing needs.
+    needed: set[str] = field(default_factory=set)
     #: For each value of the outer graph that this region reads, the input that stands for it.
     captured: dict[Value, Value] = field(default_factory=dict)
 
@@ -171,13 +173,14 @@ class Block:
         for name, weight in weights.items():
             if name not in self.names:
                 self.define(name, self.add_weight(name, weight))
-        self._run_nodes(proto.node)
+        self._run_nodes(proto.node, [value.name for value in proto.output])
         outputs = [self.lookup(value.name) for value in proto.output]
         if None in outputs:
             raise FormatError("one of its outputs has no name")
         return [item for item in outputs if item is not None]
 
-    def _run_nodes(self, nodes: Sequence[NodeProto]) -> None:
+    def _run_nodes(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> None:
+        self.needed = {*outputs, *(name for node in nodes for name in structure.reads(node))}
         self.model.nodes_read += len(nodes)
         check_op_count(self.model.nodes_read)
         scope = ""
@@ -290,8 +293,8 @@ class Block:
                 raise Untranslatable(f"it has the attribute `{text(name)}`")
         results = translator.function(emitter, *inputs, **options)
         results = results if isinstance(results, tuple) else (results,)
-        if any(emitter.wanted[len(results) :]):
-            raise Untranslatable(f"it has {len(emitter.wanted)} outputs")
+        if any(map(emitter.wants, range(len(results), len(emitter.outputs)))):
+            raise Untranslatable(f"it has {len(emitter.outputs)} outputs")
         return results
 
     def decoded(self, attribute: AttributeProto, owner: str) -> Any:
@@ -320,7 +323,7 @@ class Block:
         block.types = {value.name: value.type for value in function.value_info}
         for index, name in enumerate(function.input):
             block.names[name] = inputs[index] if index < len(inputs) else None
-        block._run_nodes(function.node)
+        block._run_nodes(function.node, function.output)
         return [block.names.get(name) for name in function.output]
 
 

@@ -56,7 +56,7 @@ def if_(
     for block in blocks:
         block.graph.inputs = [block.capture(value) for value in arguments]
     regions = [block.graph for block in blocks]
-    return b.node("if", [condition, *arguments], {}, len(b.wanted), regions).outputs
+    return b.node("if", [condition, *arguments], {}, len(b.outputs), regions).outputs
 
 
 def _loop(

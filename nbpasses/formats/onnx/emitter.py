@@ -78,15 +78,15 @@ class Emitter:
     """Adds the nodes that stand for one ONNX node."""
 
     def __init__(
-        self, block: Block, source: Source, scope: str, version: int, wanted: Sequence[str]
+        self, block: Block, source: Source, scope: str, version: int, outputs: Sequence[str]
     ) -> None:
         self.block, self.graph = block, block.graph
         self.source, self.scope = source, scope
         self.op_type = source.type
         #: The opset in which the op last changed, as of the file's.
         self.version = version
-        #: The names of the node's results; an empty one is not needed.
-        self.wanted = wanted
+        #: The names of the node's results.
+        self.outputs = outputs
 
     def __call__(self, op: str, /, *operands: Value | ArrayLike | None, **attrs: Any) -> Value:
         return self.node(op, operands, attrs).output
@@ -125,7 +125,7 @@ class Emitter:
         return node
 
     def wants(self, index: int) -> bool:
-        return index < len(self.wanted) and bool(self.wanted[index])
+        return index < len(self.outputs) and self.outputs[index] in self.block.needed
 
     def array(self, contents: ArrayLike, dtype: DTypeLike | None = None) -> Value:
         with np.errstate(all="ignore"):

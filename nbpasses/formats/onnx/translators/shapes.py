@@ -33,7 +33,7 @@ def constant(
     contents += [np.array(x, np.int64) for x in (value_int, value_ints) if x is not None]
     if len(contents) != 1:
         raise ShapeError("it must have exactly one value")
-    return b.block.add_weight(b.wanted[0], contents[0])
+    return b.block.add_weight(b.outputs[0], contents[0])
 
 
 @translates("ConstantOfShape")
@@ -132,7 +132,7 @@ def concat(b: Emitter, *parts: Value, axis: int = 1) -> Value:
 def split(
     b: Emitter, x: Value, split: Any = None, *, axis: int = 0, num_outputs: int | None = None
 ) -> tuple[Value, ...]:
-    count = len(b.wanted)
+    count = len(b.outputs)
     sections = given(split) if isinstance(split, Value) else split
     listed = len(sections) if isinstance(sections, tuple) else count
     if isinstance(sections, Value) and sections.is_static:
