@@ -49,8 +49,8 @@ class Ring:
 
     def shrunk(self, elements: int) -> int:
         """An offset or a stride in the whole tensor, as it is in the ring, whose items are short."""
-        items, within = divmod(elements, self.full_rows * self.pitch)
-        return items * self.rows * self.pitch + within if elements > 0 else elements
+        items, within = divmod(abs(elements), self.full_rows * self.pitch)
+        return (items * self.rows * self.pitch + within) * (-1 if elements < 0 else 1)
 
 
 def build_loop(flow: Flow, region: Region) -> tuple[Loop, dict[Buffer, Ring]]:
@@ -79,7 +79,7 @@ def _pull(flow: Flow, region: Region, warm_up: int) -> Array:
         step, passage = flow.steps[index], flow.passages[index]
         wanted = demands[index] or [pace * step.rows // last_rows]
         end = np.maximum.reduce(wanted + clearances[index])
-        end = np.minimum(-(-end // step.granule) * step.granule, step.rows)
+        end = np.minimum(end, step.rows)
         end[-1] = step.rows
         ends[index - region.first] = end
         for read in passage.reads:
@@ -121,7 +121,6 @@ def _advance_side_branches(flow: Flow, region: Region, ends: Array) -> None:
         ]
         if ready:
             end = np.minimum.reduce(ready)
-            end = np.where(end < step.rows, end // step.granule * step.granule, step.rows)
             np.maximum(ends[index - region.first], end, out=ends[index - region.first])
 
 

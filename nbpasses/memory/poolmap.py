@@ -86,7 +86,7 @@ def flatten(plan: Plan) -> PoolMap:
 
 
 def _is_slicing(step: Step) -> bool:
-    return step.node.op == FOR_EACH
+    return step.node.op == FOR_EACH and step.kernel is Kernel.REGIONS
 
 
 def _length(plan: Plan, step: Step) -> int:

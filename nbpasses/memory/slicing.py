@@ -52,7 +52,9 @@ def _batch_axis(value: Value, found: Independence) -> int | None:
 
 def _cuts(node: Node, axis: int, found: Independence) -> list[int | None] | None:
     op = op_of(node)
-    if op is None or any(value.dims[axis] % found.items for value in node.outputs):
+    if op is None or op.reach is None:
+        return None
+    if any(axis >= len(value.dims) or value.dims[axis] % found.items for value in node.outputs):
         return None
     reaches = reach(node, axis)
     if reaches is None:

@@ -132,7 +132,7 @@ class Tensor:
     def may_overlap(self, other: Tensor) -> bool:
         if self.buffer is not other.buffer:
             return False
-        for period in {0, *(abs(stride) for _, stride in self.extents)}:
+        for period in {0, *(abs(stride) for _, stride in self.extents + other.extents)}:
             (low, high), (start, stop) = self.footprint(period), other.footprint(period)
             inside = not period or (min(low, start) >= 0 and max(high, stop) <= period)
             if inside and (high <= start or stop <= low):

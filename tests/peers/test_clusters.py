@@ -21,7 +21,7 @@ inference.create_predictor(config)
 
 
 def declared_variables(block):
-    """As Paddle counts them: with results that inference never makes, and a feed that never dies."""
+    """As Paddle counts them: with results that are never made, and a feed that never dies."""
     variables = {}
     for position, op in enumerate(block.ops):
         for name in op.reads + op.writes:

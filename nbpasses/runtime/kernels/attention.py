@@ -92,8 +92,10 @@ class _Block:
             tile = new_tile(_HEIGHT, self.vectors)
             numbers = [(first + row).at_most(rows - 1) for row in range(_HEIGHT)]
             lines = [start + number * row_stride for number in numbers]
-            offsets = (0, depth * depth_stride, depth_stride)
-            multiply_into(tile, lines, offsets, Variable(right), self.pitch)
+            # Counted in elements, as the stride of a view may be zero or negative.
+            multiply_into(
+                tile, lines, (0, depth, 1), Variable(right), self.pitch, spacing=depth_stride
+            )
             for number, line in zip(numbers, tile, strict=True):
                 yield number, [line]
 

@@ -1,12 +1,37 @@
 """The register tile of a matrix product, for any vector width."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 
-from nbpasses.runtime.kernels.access import Lanes, load, load_splat
+from nbpasses.runtime.kernels.access import Lanes, load, load_splat, prefetch
 from nbpasses.runtime.kernels.chain import Tile
 from nbpasses.runtime.kernels.control import Variable, loop
 from nbpasses.runtime.kernels.target import TARGET
-from nbpasses.runtime.kernels.values import Index, Int
+from nbpasses.runtime.kernels.values import Index, Int, integer, select
+
+_CACHE_LINE = 64
+
+
+class Prefetcher:
+    """Fetches the next panel of weights bit by bit, while `tiles` tiles work on this one."""
+
+    def __init__(self, start: Int, row_bytes: int, tiles: Int) -> None:
+        self._address = Variable(start)
+        self._pace = integer(row_bytes).divided_up(tiles).at_most(_CACHE_LINE)
+
+    def advance(self) -> None:
+        prefetch(self._address.value)
+        self._address.value += self._pace
+
+
+def even_tiles(rows: Int, tallest: int) -> Iterator[tuple[Int, Int]]:
+    """The first row and the height of each tile: none wastes a row, or is too short to be fast."""
+    tiles = rows.divided_up(tallest)
+    shortest, taller = rows // tiles, rows % tiles
+    for number in loop(0, tiles):
+        yield (
+            number * shortest + number.at_most(taller),
+            shortest + select(number < taller, integer(1), 0),
+        )
 
 
 def multiply_into(
@@ -16,7 +41,7 @@ def multiply_into(
     right: Variable[Int],
     right_stride: Index,
     lanes: Lanes | None = None,
-    each_step: Callable[[], None] = lambda: None,
+    ahead: Prefetcher | None = None,
 ) -> None:
     """Add `left @ right` to the tile, and leave `right` after the rows that were used.
 
@@ -29,7 +54,8 @@ def multiply_into(
             load(right.value, column * TARGET.vector_bytes, lanes if column == last else None)
             for column in range(last + 1)
         ]
-        each_step()
+        if ahead is not None and last:  # A tile one vector wide has no load to spare.
+            ahead.advance()
         for start, line in zip(rows, tile, strict=False):
             factor = load_splat(start, offset)
             for cell, other in zip(line, vectors, strict=True):
