@@ -19,6 +19,8 @@ def _copies(
     binder: Binder, step: Step, source: Tensor, target: Tensor, top: int = 0
 ) -> Iterator[Call]:
     """`target` starts at row `top` of the step's result, and is given as if it started at row 0."""
+    if target.size == 0:
+        return
     axis = binder.window_axis(step)
     along = source.order[-1] if source.shape else None
     for y, x in folded([target, source], axis, column_axis=along):
