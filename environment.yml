@@ -6,6 +6,7 @@ channels:
 dependencies:
   - python>=3.11
   - anywidget>=0.9
+  - huggingface_hub>=0.30
   - hypothesis>=6.100
   - ipywidgets>=8.1
   - jupyterlab>=4.4

@@ -1,5 +1,7 @@
 """Pytest hooks shared by tests/ and notebooks/. pyproject.toml loads them with `-p`."""
 
+from functools import cache
+
 import pytest
 from hypothesis import settings
 
@@ -16,6 +18,25 @@ def pytest_collectstart(collector):
     # Drawings vary with fonts; each display's plain text holds the facts that are compared.
     if hasattr(collector, "skip_compare"):
         collector.skip_compare += ("text/html", "image/svg+xml")
+
+
+def pytest_runtest_setup(item):
+    if item.path.name.endswith("minilm.ipynb") and (cause := _why_minilm_is_out_of_reach()):
+        pytest.skip(
+            f"this tutorial needs a network, to fetch its model from Hugging Face ({cause})"
+        )
+
+
+@cache
+def _why_minilm_is_out_of_reach():
+    import huggingface_hub
+
+    try:
+        for name in ("vocab.txt", "onnx/model.onnx"):
+            huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", name)
+    except OSError as error:
+        return type(error).__name__
+    return None
 
 
 @pytest.hookimpl(wrapper=True)

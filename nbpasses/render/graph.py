@@ -87,13 +87,18 @@ def node_details(node: Node) -> Markup:
         rows.append(("scope", markup.clip(node.scope)))
     if settings := attrs_text(node.attrs):
         rows.append(("attributes", _lines(settings)))
-    if marks := attrs_text(node.hints):
+    hints = dict(node.hints)
+    if op_of(node) is None:
+        rows.append(("cannot run", markup.prose(hints.pop("unsupported", "the op is unknown"))))
+    if marks := attrs_text(hints):
         rows.append(("marks", _lines(marks)))
     if op_of(node) and all(value.is_static for value in (*node.inputs, *node.outputs)):
-        rows.append(("arithmetic", f"{flops(node) / 1e6:,.3f} MFLOP"))
-    rows.append(("reads", [value_summary(value) for value in node.inputs[:12]]))
-    rows.append(("writes", [value_summary(value) for value in node.outputs[:12]]))
-    return markup.properties(rows)
+        rows.append(("arithmetic", f"{flops(node) / 1e6:,.2f} MFLOP"))
+    parts: list[object] = [markup.properties(rows)]
+    for title, values in (("Writes", node.outputs), ("Reads", node.inputs)):
+        more = markup.note(f"… and {len(values) - 12:,} more") if len(values) > 12 else None
+        parts += [markup.heading(title), [value_summary(value) for value in values[:12]], more]
+    return markup.join(parts)
 
 
 def _lines(texts: Sequence[str]) -> list[Markup]:

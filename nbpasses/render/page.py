@@ -24,14 +24,14 @@ from nbpasses.units import format_bytes, parse_bytes
 
 _STYLE = """
 :root { color-scheme: light dark; background: light-dark(#fafbfc, #181b20); }
-body { max-width: 1000px; margin: 32px auto; padding: 0 16px; font: 14px/1.45 system-ui, sans-serif; }
+body { max-width: 1000px; margin: 32px auto; padding: 0 16px; font: 14px system-ui, sans-serif; }
 h1 { margin: 0; font-size: 24px; overflow-wrap: anywhere; }
-h2 { margin: 32px 0 10px; padding-bottom: 4px; border-bottom: 1px solid #8892a055; font-size: 17px; }
+h2 { margin: 32px 0 10px; padding: 4px 0; border-bottom: 1px solid #8892a055; font-size: 17px; }
 .figures { display: flex; flex-wrap: wrap; gap: 12px; margin-top: 18px; }
 .figures > div { flex: 1 1 150px; padding: 10px 14px; border-radius: 8px; background: #8892a01f; }
 .figures b { display: block; font-size: 21px; }
 .map svg { width: 100%; height: auto; }
-.buffer:hover { --depth: 70%; }
+.buffer:hover rect { stroke: var(--ink); stroke-width: 1.5; }
 details { margin-top: 6px; }
 """
 

@@ -60,17 +60,17 @@ def pool_picture(
     loop_rows = 1 + max((row for _, row in loops), default=-1)
     x = Scale(start, stop, 62, width - 10)
     y = Scale(0, max(top, highest, 1), height - key.height - 22, 18 + _LOOP_ROW * loop_rows)
-    steps = [(at + 0.5, f"{at:g}") for at in x.ticks(70, least=1) if at < stop]
     # The widget reads the time axis from this rectangle.
     plot = rectangle(x.start, y.stop, x.stop - x.start, y.start - y.stop, class_="plot")
     parts = [
         tag("g", plot, class_="timeline", data_start=start, data_stop=stop),
         rules(y.byte_ticks(32), x, y),
-        marks(steps, x, y),
+        marks(_step_ticks(pool, x), x, y),
         label("step", x.start - 14, y.start + 14, "small end"),
         [_loop(loop, row, x, y, tips) for loop, row in loops],
         [_buffer(pool, buffer, x, y, tips) for buffer in shown],
         _overlay(plan, x, y),
+        [_caption(buffer, x, y) for buffer in shown],
         tag("g", key.body, transform=f"translate(52 {height - key.height})"),
     ]
     return Picture(width, height, join(parts), f"An arena of {format_bytes(plan.arena_bytes)}")
@@ -110,28 +110,44 @@ def _loop(loop: MapLoop, row: int, x: Scale, y: Scale, tips: bool) -> Markup:
     )
 
 
-def _buffer(pool: PoolMap, buffer: MapBuffer, x: Scale, y: Scale, tips: bool) -> Markup:
+def _place(buffer: MapBuffer, x: Scale, y: Scale) -> tuple[float, float, float, float]:
     left, top = x(buffer.first), y(buffer.offset + buffer.size)
-    width, height = max(1, x(buffer.last + 1) - left), max(1, y(buffer.offset) - top)
-    labels = []
-    if height >= 13 and width >= 40:
-        size = format_bytes(buffer.size)
-        lines = [clip(buffer.name, int(width / 7))]
-        lines += [size] * (height >= 28 and text_width(size, 10.5) < width)
-        first = top + height / 2 + 10 - 6.5 * len(lines)
-        labels = [
-            label(text, left + width / 2, first + 13 * row, "small middle")
-            for row, text in enumerate(lines)
-        ]
+    return left, top, max(1, x(buffer.last + 1) - left), max(1, y(buffer.offset) - top)
+
+
+def _buffer(pool: PoolMap, buffer: MapBuffer, x: Scale, y: Scale, tips: bool) -> Markup:
     return tag(
         "g",
         tag("title", buffer_text(pool, buffer)) if tips else None,
-        rectangle(left, top, width, height),
-        labels,
+        rectangle(*_place(buffer, x, y)),
         class_=f"buffer {buffer_style(buffer)}",
         data_buffer=buffer.index if tips else None,
         data_op=clip(writer_of(pool, buffer).name) if tips else None,
     )
+
+
+def _caption(buffer: MapBuffer, x: Scale, y: Scale) -> Markup | None:
+    """Drawn apart from the buffer, so that the live curve passes under it."""
+    left, top, width, height = _place(buffer, x, y)
+    name, size = clip(buffer.name, max(3, int(width / 6.5))), format_bytes(buffer.size)
+    if height < 13 or (len(name) < min(9, len(buffer.name))):
+        return None
+    lines = [name, size] if height >= 28 and text_width(size, 10.5) < width else [name]
+    first = top + height / 2 + 10 - 6.5 * len(lines)
+    labels = [
+        label(text, left + width / 2, first + 13 * row, "small middle")
+        for row, text in enumerate(lines)
+    ]
+    return tag("g", labels, class_=f"caption {buffer_style(buffer)}")
+
+
+def _step_ticks(pool: PoolMap, x: Scale) -> list[tuple[float, str]]:
+    """The steps' names where they have room, else numbers."""
+    letters = int((x(x.low + 1) - x.start) / 7)
+    steps = pool.steps[int(x.low) : int(x.high)]
+    if letters >= 10 or all(len(step.name) <= letters for step in steps):
+        return [(step.index + 0.5, clip(step.name, letters)) for step in steps]
+    return [(at + 0.5, f"{at:g}") for at in x.ticks(70, least=1) if at < x.high]
 
 
 def _overlay(plan: Plan, x: Scale, y: Scale) -> Markup:

@@ -98,7 +98,7 @@ def heat_map(
         left = 1 + number * (tile_width + _GAP)
         parts.append(rectangle(left, 1, tile_width, _TILE, class_="tile"))
         x, y = left + tile_width * starts[-1] / wide, 1 + _TILE * starts[-2] / tall
-        size = tile_width * array.shape[-1] / wide, max(1, _TILE * array.shape[-2] / tall)
+        size = tile_width * array.shape[-1] / wide, max(3, _TILE * array.shape[-2] / tall)
         parts.append(heat_image(plane, limit, x, y, *size))
         if tiled:
             position = ", ".join(map(str, [*starts[:-3], starts[-3] + number]))

@@ -34,7 +34,7 @@ class Sample:
         return interpret(self.graph, self.feeds)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Verdict:
     """`errors` is by output: the largest difference over the largest expected magnitude."""
 

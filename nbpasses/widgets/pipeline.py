@@ -44,7 +44,7 @@ class Pipeline:
         return cls(tuple(Entry.of(each, True) for each in DfgPassManager(passes))).up_to_date()
 
     def up_to_date(self) -> Pipeline:
-        """With the passes that were registered since: a user's first, the others in their places."""
+        """With every registered pass: a user's come first, and the others in their places."""
         entries = [entry.renewed() for entry in self.entries]
         place = 0
         for name in dict.fromkeys([*DEFAULT_PIPELINE, *PASSES]):

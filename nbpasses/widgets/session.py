@@ -138,7 +138,7 @@ class Session:
     def show_pass(self, name: str) -> None:
         """Show what a pass did; "" goes back to the graph."""
         if name:
-            self.outcome.pipeline.index(name)
+            self.pipeline().index(name)
         self.selected, self.buffer, self.shown_pass = "", None, name
         self.notify()
 
@@ -177,7 +177,7 @@ class Session:
         return self.execution
 
     def run(self) -> Verdict:
-        """Run the plan, and compare its outputs with the reference's on the graph without passes."""
+        """Run the plan, and compare its outputs with the reference's, which has no passes."""
         verdict = self.prepared().run(self.say)
         self.notify()
         return verdict
@@ -197,6 +197,15 @@ class Session:
         """Forwards, or back if `count` is negative."""
         with self.stepping() as stepper:
             (stepper.step if count >= 0 else stepper.back)(abs(count))
+
+    def step_op(self, direction: int = 1) -> None:
+        """To the next step of the map, through the rest of a loop if need be; or, for -1, back."""
+        with self.stepping() as stepper:
+            goal = (stepper.current.step if stepper.current else -1) + direction
+            if direction < 0:
+                stepper.reset()
+            while not stepper.done and (stepper.current.step if stepper.current else -1) < goal:
+                stepper.step()
 
     def notify(self) -> None:
         for listener in self.listeners:

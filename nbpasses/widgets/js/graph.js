@@ -10,7 +10,7 @@ const COLOURS = { op: "by op", storage: "by storage", bytes: "by bytes", time: "
 export default pane("graph", ({ bar, body, act, cleanups }) => {
   const canvas = h("div", { className: "nbp-canvas" });
   const legend = h("div", { className: "nbp-legend" });
-  const find = (key) => key && canvas.querySelector(`[data-key="${CSS.escape(key)}"]:not(.stub)`);
+  const find = (key) => canvas.querySelector(`[data-key="${CSS.escape(key)}"]:not(.stub)`);
   let shown = {};
   let anchor = null; // The block that was clicked keeps its place while it opens or closes.
 

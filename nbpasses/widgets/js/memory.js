@@ -5,12 +5,12 @@ import { pane } from "./pane.js";
 import { timeline } from "./timeline.js";
 
 const BESIDE = {
-  "": "alone",
-  live: "with what is live",
-  pool: "with the reuse pool",
-  previous: "beside the previous plan",
-  pinned: "beside this plan, pinned",
-  plain: "beside no passes",
+  "": "Map only",
+  live: "Show live buffers",
+  pool: "Show the reuse pool",
+  previous: "Compare with previous",
+  pinned: "Pin and compare",
+  plain: "Compare with no passes",
 };
 
 // A `<title>` would show late and unstyled, so its text moves to an attribute.

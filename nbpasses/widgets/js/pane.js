@@ -49,10 +49,9 @@ export function pane(name, build) {
     model.on("change:art", update);
     model.on("change:progress", updateNotices);
     model.on("change:error", updateNotices);
-    model.on("msg:custom", () => {
-      const failed = Boolean(model.get("error"));
-      if (failed) update(); // The controls go back to the state that still holds.
-      waiting.shift()?.(!failed);
+    model.on("msg:custom", ({ succeeded }) => {
+      if (!succeeded) update(); // The controls go back to the state that still holds.
+      waiting.shift()?.(succeeded);
     });
     update();
     updateNotices();

@@ -25,7 +25,11 @@ function settings(row, position, act) {
 
 function passRow(row, position, shown, act) {
   const tick = h("input", { type: "checkbox", ariaLabel: row.name });
-  tick.onchange = () => act("toggle", { name: row.name, enabled: tick.checked });
+  tick.onchange = async () => {
+    tick.pending = true; // Until the answer comes, older states must not undo the click.
+    if (!(await act("toggle", { name: row.name, enabled: tick.checked }))) tick.checked ^= true;
+    tick.pending = false;
+  };
   const name = button(row.name.replace(/_pass$/, ""), "", () =>
     act("show", { name: shown ? "" : row.name }),
   );
@@ -54,7 +58,9 @@ export default pane("passes", ({ bar, body, act, cleanups }) => {
   const list = h("div");
   const code = h("textarea", { readOnly: true, hidden: true, wrap: "off", ariaLabel: "Code" });
   const head = ["", "", "ops", "arena"].map((text) => h("span", {}, text));
-  body.append(code, h("div", { className: "nbp-pass nbp-head" }, ...head), list);
+  const title = "What each pass changes, given the passes above it";
+  body.append(code, h("div", { className: "nbp-pass nbp-head", title }, ...head), list);
+  body.onpointerenter = () => act("look");
 
   function toggleCode() {
     code.hidden = !code.hidden;
@@ -73,13 +79,13 @@ export default pane("passes", ({ bar, body, act, cleanups }) => {
   // Each measurement is its own message, so a click waits for one of them at most.
   let timer;
   let measuring = false;
+  let measured = true;
   async function measure() {
     measuring = true;
-    await act("measure");
+    const succeeded = await act("measure");
     measuring = false;
-    schedule(0);
+    if (succeeded) schedule(0);
   }
-  let measured = true;
   function schedule(delay) {
     clearTimeout(timer);
     if (!measured && !measuring) timer = setTimeout(measure, delay);
@@ -107,7 +113,7 @@ export default pane("passes", ({ bar, body, act, cleanups }) => {
 
 function fill(element, row) {
   const [tick, name, ops, bytes] = element.children;
-  tick.checked = row.enabled;
+  if (!tick.pending) tick.checked = row.enabled;
   element.title = name.title = row.tip;
   ops.textContent = row.ops;
   bytes.textContent = row.bytes;

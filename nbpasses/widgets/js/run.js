@@ -3,13 +3,16 @@ import { button, h, menu, setMarkup } from "./dom.js";
 import { pane } from "./pane.js";
 
 const FRAME_MS = 140;
-const STRIDES = { 1: "by 1", 10: "by 10", 100: "by 100" };
+const STRIDES = { 1: "1 call", 10: "10 calls", 100: "100 calls", op: "1 op" };
 
 export default pane("run", ({ bar, body, act, watchWidth, cleanups }) => {
   let shown = {};
   let playing = null;
-  const stride = menu("Kernel calls for each step", STRIDES, () => {});
-  const step = (direction) => act("step", { count: direction * Number(stride.value) });
+  const stride = menu("How far a step goes", STRIDES, () => {});
+  function step(direction) {
+    if (stride.value === "op") return act("step_op", { direction });
+    return act("step", { count: direction * Number(stride.value) });
+  }
 
   function stop() {
     playing = null;
@@ -32,12 +35,12 @@ export default pane("run", ({ bar, body, act, watchWidth, cleanups }) => {
   run.className = "nbp-primary";
   const reset = button("Reset", "Go back to the start", () => act("reset"));
   const back = button("‹ Back", "Go back", () => step(-1));
-  const forward = button("Step ›", "Run the next kernel call", () => step(1));
+  const forward = button("Step ›", "Go on", () => step(1));
   const play = button("Play", "Keep stepping", () => (playing ? stop() : start()));
   const runTo = button("To selected op", "Run to the selected op", () => act("run_to"));
   const check = h("input", { type: "checkbox" });
   check.onchange = () => act("check", { checking: check.checked });
-  const checkLabel = h("label", { title: "Compare each tensor with the reference" }, check, "check");
+  const checkLabel = h("label", { title: "Compare each tensor with the reference" }, check, "check each");
   const verdict = h("span", { className: "nbp-verdict" });
   bar.append(run, reset, back, forward, play, stride, runTo, checkLabel, verdict);
 

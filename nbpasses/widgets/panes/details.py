@@ -56,7 +56,7 @@ class DetailsPane(Pane):
         return value_summary(value) if value else markup.note("It is not in this graph.")
 
     def _pass(self, name: str) -> Markup:
-        pipeline, step = self.session.outcome.pipeline, self.session.shown_step
+        pipeline, step = self.session.pipeline(), self.session.shown_step
         description = tag("div", prose(pipeline.entries[pipeline.index(name)].pass_.description))
         parts: list[object] = [description, markup.note(step.summary if step else "It is off.")]
         if step is None:

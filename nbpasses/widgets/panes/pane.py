@@ -14,6 +14,8 @@ from nbpasses.render.svg import stylesheet
 from nbpasses.widgets.session import Session
 
 _IMPORT = re.compile(r'^import .* from "\./(\w+)\.js";\n', re.MULTILINE)
+#: Scripts send these by themselves, so they must not clear an error that the user is reading.
+_UNASKED = ("look", "measure", "resize")
 
 
 @cache
@@ -62,19 +64,22 @@ class Pane(anywidget.AnyWidget):  # type: ignore[misc]
 
     def act(self, action: str, **arguments: Any) -> None:
         """Do what the script asks. A failure is shown in the pane, which stays usable."""
-        quiet, self.error = self.session.say, ""
+        quiet, failure = self.session.say, ""
+        if action not in _UNASKED:
+            self.error = ""
         self.session.say = lambda words: setattr(self, "progress", words)
         try:
             getattr(self, f"on_{action}")(**arguments)
         except Error as error:
-            self.error = str(error)
+            failure = str(error)
         except KeyboardInterrupt:
-            self.error = "Interrupted."
+            failure = "Interrupted."
         except Exception as error:  # From a user's op, say. A notebook would hide it in its log.
-            self.error = f"{type(error).__name__}: {error}"
+            failure = f"{type(error).__name__}: {error}"
         finally:
             self.session.say, self.progress = quiet, ""
-            self.send({"done": action})
+            self.error = failure or self.error
+            self.send({"succeeded": not failure})
 
     def on_select(self, name: str) -> None:
         self.session.select(name)

@@ -14,7 +14,7 @@ from nbpasses.widgets.pipeline import Entry
 
 
 class PassesPane(Pane):
-    """A pass's effect on the arena takes a plan of its own, so the script asks for them when idle."""
+    """Each pass's effect on the arena takes a plan, so the script asks for them when idle."""
 
     script = "passes"
 
@@ -22,7 +22,7 @@ class PassesPane(Pane):
         outcome = self.session.outcome
         changes = outcome.arena_changes()
         self.state = {
-            "rows": [self._row(entry, changes) for entry in outcome.pipeline.entries],
+            "rows": [self._row(entry, changes) for entry in self.session.pipeline().entries],
             "shown": self.session.shown_pass,
             "code": self.session.code,
             "measured": outcome.measured,
@@ -62,9 +62,13 @@ class PassesPane(Pane):
         self.session.show_pass(name)
 
     def on_option(self, name: str, option: str, text: str) -> None:
-        pipeline = self.session.outcome.pipeline
+        pipeline = self.session.pipeline()
         old = pipeline.entries[pipeline.index(name)].pass_.options[option]
         self.session.configure(name, **{option: _typed(option, text, old)})
+
+    def on_look(self) -> None:
+        """Another cell may have registered a pass."""
+        self.refresh()
 
     def on_measure(self) -> None:
         self.session.outcome.measure_next()

@@ -24,10 +24,11 @@ class RunPane(Pane):
         session, stepper = self.session, self.session.stepper
         verdict = session.execution.verdict if session.execution else None
         position = stepper.position if stepper else 0
-        wanted = (stepper, position, verdict, session.selected, self._width, self._checking)
+        looks = (session.selected, self._width, self._checking)
+        wanted = (stepper, position, *looks) if position else verdict and (verdict, self._width)
         with self.hold_sync():
-            if wanted[:2] + wanted[3:] != self._drawn or not position:
-                self._drawn = wanted[:2] + wanted[3:]
+            if wanted != self._drawn:
+                self._drawn = wanted
                 self._draw(verdict)
             self.state = {
                 "ready": session.outcome.plan is not None,
@@ -67,6 +68,9 @@ class RunPane(Pane):
 
     def on_step(self, count: int) -> None:
         self.session.step(count)
+
+    def on_step_op(self, direction: int) -> None:
+        self.session.step_op(direction)
 
     def on_reset(self) -> None:
         with self.session.stepping() as stepper:

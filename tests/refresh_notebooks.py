@@ -1,0 +1,36 @@
+"""Run the tutorials and save their outputs: `python -m tests.refresh_notebooks [NOTEBOOK ...]`."""
+
+import sys
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
+WIDGET = "application/vnd.jupyter.widget-view+json"
+METADATA = {
+    "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
+    "language_info": {"name": "python"},
+}
+
+
+def refresh(path):
+    notebook = nbformat.read(path, as_version=4)
+    notebook.metadata = nbformat.from_dict(METADATA)
+    NotebookClient(
+        notebook, record_timing=False, store_widget_state=False, coalesce_streams=True
+    ).execute()
+    notebook.metadata = nbformat.from_dict(METADATA)
+    for cell in notebook.cells:
+        if "NBVAL_IGNORE_OUTPUT" in cell.source:
+            cell.outputs = []
+        for output in cell.get("outputs", ()):
+            # A saved widget has no kernel behind it; without this entry, readers see its HTML.
+            output.get("data", {}).pop(WIDGET, None)
+    nbformat.write(notebook, path)
+
+
+if __name__ == "__main__":
+    for notebook_path in map(Path, sys.argv[1:] or NOTEBOOKS):
+        refresh(notebook_path)
+        sys.stdout.write(f"{notebook_path.name}: {notebook_path.stat().st_size // 1024} KiB\n")
