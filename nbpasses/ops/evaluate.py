@@ -6,15 +6,13 @@ import numpy as np
 
 from nbpasses.errors import InputError
 from nbpasses.ir import Array, Graph, Node, Value
-from nbpasses.ops.registry import OPS, is_builtin
+from nbpasses.ops.registry import OPS, Op, is_builtin
 
 
 def evaluate(node: Node, inputs: Sequence[Array]) -> list[Array]:
     """The node's results, which may be views of its inputs."""
     op, own = OPS[node.op], len(node.operands)
-    if not (op.moves or node.regions) and is_builtin(op):
-        # NumPy's float16 arithmetic is slow, and its sums overflow.
-        inputs = [x.astype(np.float32) if x.dtype == np.float16 else x for x in inputs]
+    inputs = inputs if node.regions else widened(op, inputs)
     rest = iter(inputs[own:])
     attrs = node.attrs | {name: op.attribute_from(name, next(rest)) for name in node.late}
     if node.regions:
@@ -34,6 +32,13 @@ def evaluate(node: Node, inputs: Sequence[Array]) -> list[Array]:
             ]
     except (ArithmeticError, LookupError, MemoryError, TypeError, ValueError) as error:
         raise InputError(f"`{node.name}` ({node.op}) cannot run on its inputs: {error}") from error
+
+
+def widened(op: Op, inputs: Sequence[Array]) -> Sequence[Array]:
+    """float16 as float32: NumPy's arithmetic on it is slow, and its sums overflow."""
+    if op.moves or not is_builtin(op):
+        return inputs
+    return [x.astype(np.float32) if x.dtype == np.float16 else x for x in inputs]
 
 
 def _holds_labels(result: object) -> bool:

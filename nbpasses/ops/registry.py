@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+from nbpasses.errors import ShapeError
 from nbpasses.ir import Array, Node
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -90,9 +91,11 @@ class Op:
     def attribute_from(self, name: str, array: Array) -> Any:
         """An attribute that came as a tensor: a tuple or a scalar, as the reference declares."""
         entries = tuple(array.ravel().tolist())
-        if self.takes_tuple(name) or len(entries) != 1:
+        if self.takes_tuple(name):
             return entries
-        return entries[0]
+        if len(entries) != 1 and is_builtin(self):
+            raise ShapeError(f"`{name}` of {self.name} must be one number, not {len(entries)}")
+        return entries[0] if len(entries) == 1 else entries
 
 
 OPS: dict[str, Op] = {}

@@ -8,6 +8,7 @@ import numpy as np
 from nbpasses.errors import InputError
 from nbpasses.ir import Array, ArrayWeight, DerivedWeight, Graph, Node, Value, Weight
 from nbpasses.ops import OPS, constant, infer_node, is_view, op_of
+from nbpasses.ops.evaluate import widened
 from nbpasses.ops.facts import KNOWN_LIMIT
 from nbpasses.passes.constant_regions import inline_constant_condition, push_constants_in
 from nbpasses.rewrite import Pass, Record, erase, opaque_use, register_pass, remove_unused
@@ -122,7 +123,7 @@ def _recipe(node: Node, index: int, sources: list[Weight]) -> Weight:
 
 def _result(*arrays: Array, op: str, attrs: tuple[tuple[str, Any], ...], index: int) -> Any:
     try:
-        results = OPS[op].reference(*arrays, **dict(attrs))
+        results = OPS[op].reference(*widened(OPS[op], arrays), **dict(attrs))
     except (ArithmeticError, LookupError, ValueError) as error:
         raise InputError(f"`{op}` cannot run on its constant operands: {error}") from error
     return results[index] if isinstance(results, tuple | list) else results

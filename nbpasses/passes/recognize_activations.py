@@ -110,7 +110,10 @@ def _identify(
         return None
     offset, slope = argument
     if curve.op == "sigmoid":
-        return None if offset or shift else _Activation("silu", factor / slope, stretch=slope)
+        # An extreme slope would overflow, or lose digits, on its way in and out.
+        if offset or shift or not 0.1 <= abs(slope) <= 10:
+            return None
+        return _Activation("silu", factor / slope, stretch=slope)
     attrs = attrs_of(curve)
     low, high = attrs.get("min", 0), attrs.get("max", 6)
     if curve.op == "hardsigmoid":
