@@ -31,7 +31,6 @@ def load(
             import nbpasses as nbp
 
             model = nbp.compile(nbp.load(path, shapes=shapes), threads=threads)
-            model.prepare(feed)  # kernels and packed weights, which the peers make as they load
             return lambda feed: list(model.run(feed).values()), model.plan.arena_bytes
         case "openvino":
             return engines.openvino(path, threads=threads, shapes=shapes), None

@@ -48,7 +48,7 @@ class Ring:
     carried: bool
 
     def shrunk(self, elements: int) -> int:
-        """An offset or a stride in the whole tensor, as it is in the ring, whose items are short."""
+        """An offset or a stride in the whole tensor, as it is in the ring's shorter items."""
         items, within = divmod(abs(elements), self.full_rows * self.pitch)
         return (items * self.rows * self.pitch + within) * (-1 if elements < 0 else 1)
 

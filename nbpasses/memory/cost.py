@@ -21,7 +21,7 @@ WEIGHT_BYTE = 0.003e-9
 
 _FLOPS_A_SECOND = {
     Kernel.CONV: 220e9,
-    Kernel.WINOGRAD: 450e9,
+    Kernel.WINOGRAD: 150e9,  # for each row of a patch
     Kernel.CONV_TRANSPOSE: 160e9,
     Kernel.MATMUL: 220e9,
     Kernel.ATTENTION: 170e9,
@@ -43,6 +43,8 @@ def weight_bytes(step: Step) -> int:
     """What each band reads again in full."""
     if step.kernel is Kernel.ATTENTION:
         return step.inputs[1].nbytes + step.inputs[2].nbytes
+    if step.kernel is Kernel.WINOGRAD:
+        return step.inputs[1].nbytes * (step.granule + 2) ** 2 // 9
     return step.inputs[1].nbytes if step.kernel in _PACKS_WEIGHTS else 0
 
 
@@ -58,5 +60,7 @@ def whole_seconds(step: Step) -> float:
         return PYTHON_CALL
     moved = sum(t.nbytes for t in step.inputs + step.outputs if t.buffer.home is not Home.WEIGHT)
     arithmetic = step_flops(step) / _FLOPS_A_SECOND.get(step.kernel, 80e9)
+    if step.kernel is Kernel.WINOGRAD:
+        arithmetic /= step.granule
     waiting = moved * NEAR_BYTE + weight_bytes(step) * 3 * WEIGHT_BYTE
     return (PYTHON_CALL if in_python else CALL) + arithmetic + waiting

@@ -30,14 +30,19 @@ _SMALLEST = 4
 class Block:
     """One graph, lowered, with the blocks of its regions."""
 
-    def __init__(self, graph: Graph, threads: int, packed: bool) -> None:
-        self.lowered, self.packed = lower(graph, threads), packed
+    def __init__(self, graph: Graph, threads: int, packed: bool, frugal: bool) -> None:
+        self.lowered, self.packed, self.frugal = lower(graph, threads, frugal), packed, frugal
         self.flow = Flow(self.lowered.steps)
         self.children = {
-            index: [Block(region, threads, packed) for region in step.node.regions]
+            index: [Block(region, threads, packed, frugal) for region in step.node.regions]
             for index, step in enumerate(self.flow.steps)
             if step.kernel is Kernel.REGIONS
         }
+
+    @property
+    def uses_winograd(self) -> bool:
+        nested = any(child.uses_winograd for own in self.children.values() for child in own)
+        return nested or any(step.kernel is Kernel.WINOGRAD for step in self.flow.steps)
 
     @cached_property
     def prices(self) -> Prices:
@@ -138,9 +143,10 @@ class Planner:
         self.graph, self.threads = graph, threads
         self._plans: dict[int, Plan] = {}
 
-    def _block(self, items: int | None) -> Block | None:
+    def _block(self, items: int | None, frugal: bool = False) -> Block | None:
         graph = self.graph if items is None else sliced(self.graph, items)
-        return graph and Block(graph, self.threads, bool(self.graph.attrs.get(PACK_OFFSETS)))
+        packed = bool(self.graph.attrs.get(PACK_OFFSETS))
+        return graph and Block(graph, self.threads, packed, frugal)
 
     @cached_property
     def _slice_sizes(self) -> list[int]:
@@ -156,10 +162,15 @@ class Planner:
     @cached_property
     def candidates(self) -> list[Candidate]:
         """The frontier as estimated: each is larger and faster than the one before."""
-        found = []
-        for items in (None, *self._slice_sizes):
-            if block := self._block(items):
-                found += [Candidate(block, choice, items) for choice in block.choices]
+        blocks = [
+            (block, items) for items in (*self._slice_sizes, None) if (block := self._block(items))
+        ]
+        smallest, items = blocks[0]
+        if smallest.uses_winograd and (frugal := self._block(items, frugal=True)):
+            blocks.append((frugal, items))
+        found = [
+            Candidate(block, choice, items) for block, items in blocks for choice in block.choices
+        ]
         found.sort(key=lambda candidate: (candidate.choice.arena_bytes, candidate.choice.seconds))
         frontier = found[:1]
         for candidate in found:
@@ -200,7 +211,7 @@ class Planner:
             *self._slice_sizes,
         ):
             return None
-        block = self._block(learnt.items)
+        block = self._block(learnt.items, learnt.block.frugal)
         if block is None or block.outline() != learnt.block.outline():
             return None
         return self.build(

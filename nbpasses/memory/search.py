@@ -75,6 +75,17 @@ class Prices:
         self.far = cost.far_byte(np.array(moved)) * moved
         self.moved = moved
         self.seconds = self.near + self.far
+        self._rows = np.array([step.rows for step in flow.steps])
+        self._granules = np.array([step.granule for step in flow.steps])
+
+    def waste(self, first: int, last: int, bands: Array) -> Array:
+        """The time that part-filled granules lose, for each band, summed from `last` backwards."""
+        rows, granules, seconds = (
+            own[first : last + 1][::-1, None] for own in (self._rows, self._granules, self.near)
+        )
+        band = np.maximum(1, np.round(rows * bands / rows[0]))
+        computed = np.ceil(band / granules) * (rows // band) + np.ceil(rows % band / granules)
+        return np.asarray(np.cumsum(seconds * (computed / np.ceil(rows / granules) - 1), axis=0))
 
 
 def search(prices: Prices, nested: Mapping[int, Inner]) -> list[Choice]:
@@ -136,12 +147,13 @@ def _options(prices: Prices, last: int, nested: Inner | None) -> _Options:
         :, :, None
     ]
     step = prices.flow.steps[last]
-    bands = BANDS[(step.rows > BANDS) & (BANDS % step.granule == 0)]
+    bands = BANDS[: np.searchsorted(BANDS, step.rows)]
     turns = np.ceil(step.rows / bands)
     rings = ring_rows + band_rows * (bands / step.rows)
     extra = cost.far_byte(rings + weights)
     again = (last + 1 - first) * cost.CALL + weights * (cost.WEIGHT_BYTE * 0.5 + extra * 0.3)
     seconds = near + far + ring_share * extra + (turns - 1) * again
+    seconds += prices.waste(int(first[-1, 0]), last, bands)[last - first[:, 0].astype(np.int64)]
     columns = np.broadcast_arrays(first.astype(np.int64), bands, fixed + rings, seconds)
     return _Options(*(np.append(one, many) for one, many in zip(alone, columns, strict=True)))
 
@@ -163,7 +175,7 @@ def _runs_ending_at(prices: Prices, last: int) -> list[tuple[float, ...]]:
         if not passage.streams or barrier >= index:
             break
         eager = index != last and index not in leads
-        lead = leads.get(index, 0.0) + (step.granule - 1) * (index != last)
+        lead = leads.get(index, 0.0)
         for read in passage.reads:
             needed = read.slope * lead + read.ahead
             for writer in read.writers:

@@ -44,7 +44,7 @@ class Step:
     """`axis` is the axis of the result along which the kernel can compute a window of rows.
 
     An accumulating step takes its window on its input instead. `reaches` says, for each input,
-    which of its rows a row of the window needs. Windows start at multiples of `granule`.
+    which of its rows a row of the window needs. Rows are computed `granule` at a time.
     """
 
     node: Node

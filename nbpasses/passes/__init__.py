@@ -15,6 +15,7 @@ from nbpasses.passes import (  # noqa: F401
     mkldnn_inplace,
     mkldnn_placement,
     offset_packing,
+    pool_first,
     recognize_activations,
     recognize_attention,
     recognize_layer_norm,
@@ -25,8 +26,10 @@ from nbpasses.passes import (  # noqa: F401
     simplify_layout,
     sink_reshapes,
     slice_batch,
+    slice_heads,
     stream,
     views,
+    winograd,
 )
 from nbpasses.rewrite.registry import DEFAULTS
 
@@ -49,8 +52,10 @@ DEFAULT_PIPELINE = (
     "fold_affine_pass",
     "fold_affine_forward_pass",
     # Fusion and order.
+    "pool_first_pass",
     "recompute_pass",
     "fuse_elementwise_pass",
+    "slice_heads_pass",
     "reorder_pass",
     # Storage.
     "view_pass",
@@ -59,6 +64,7 @@ DEFAULT_PIPELINE = (
     "concat_in_place_pass",
     "memory_optimize_pass",
     # What the planner may do.
+    "winograd_pass",
     "slice_batch_pass",
     "stream_pass",
     "offset_packing_pass",

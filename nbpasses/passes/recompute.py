@@ -1,17 +1,19 @@
 """Recomputation: keep a narrow tensor, and make the wide one again when it is next needed.
 
 A squeeze-excite block is the usual case: `y = wide(x) * gate(pool(wide(x)))`. The first sweep only
-pools, the second multiplies, and `wide(x)` is never whole. Where `wide` is a 1x1 convolution the
-first sweep is not needed at all, since `mean(conv(x)) = conv(mean(x))`.
+pools, the second multiplies, and `wide(x)` is never whole.
 """
 
 from dataclasses import dataclass
 
 from nbpasses.ir import Graph, Node, Value
-from nbpasses.ops import attrs_of, emit, flops, is_elementwise, op_of
-from nbpasses.rewrite import Pass, Record, opaque_use, register_pass, replace
+from nbpasses.ops import flops, is_elementwise, op_of
+from nbpasses.passes.pool_first import pools_globally
+from nbpasses.rewrite import Pass, Record, opaque_use, register_pass
 
-_LONGEST_RECIPE = 4
+_LONGEST_RECIPE = 6
+# Writing an element and reading it again takes about as long as this many operations.
+_TRAFFIC = 20
 # Readers this many ops apart are not going to share a loop of bands.
 _FAR = 24
 
@@ -21,15 +23,12 @@ _FAR = 24
 class RecomputePass(Pass):
     """Compute a cheap, wide tensor twice, from a narrow one, in place of keeping it.
 
-    `extra_work` is the most arithmetic that it may add, as a share of the graph's.
+    `extra_work` is the most work that it may add, as a share of the graph's.
     """
 
-    extra_work: float = 0.03
+    extra_work: float = 0.07
 
     def run(self, graph: Graph, record: Record) -> None:
-        for node in graph.nodes:
-            if _pools_globally(node):
-                _pool_first(graph, node, record)
         nodes = graph.nodes
         position = {node: index for index, node in enumerate(nodes)}
         values = [value for node in nodes for value in node.outputs if value.is_static]
@@ -43,12 +42,12 @@ class RecomputePass(Pass):
                 continue
             recipe = _recipe(value)
             if allowance is None:
-                allowance = self.extra_work * sum(map(flops, nodes))
+                allowance = self.extra_work * sum(map(_work, nodes))
             if not recipe:
                 record.refused(
                     value.producer, f"`{value.name}` is not made from anything half its size"
                 )
-            elif (work := sum(map(flops, recipe))) > allowance:
+            elif (work := sum(map(_work, recipe))) > allowance:
                 record.refused(
                     value.producer, f"making `{value.name}` again would add too much work"
                 )
@@ -58,32 +57,9 @@ class RecomputePass(Pass):
                 record.did(value.producer, f"`{value.name}` is made again for `{late[0].name}`")
 
 
-def _pools_globally(node: Node) -> bool:
-    return node.op == "adaptive_pool2d" and not node.late and attrs_of(node)["size"] == (1, 1)
-
-
-def _pool_first(graph: Graph, pool: Node, record: Record) -> None:
-    conv = pool.inputs[0].producer
-    if conv is None or conv.op != "conv2d" or conv.post or conv.late or pool.post:
-        return
-    x, weight, *bias = conv.operands
-    attrs = attrs_of(conv)
-    pointwise = (weight.shape or ())[2:] == (1, 1) and attrs["stride"] == (1, 1)
-    if not pointwise or any(attrs["padding"]) or attrs_of(pool)["mode"] != "avg":
-        return
-    if not isinstance(channels := (x.shape or (0, ""))[1], int) or channels * 2 > weight.dims[0]:
-        return
-    narrow = emit(graph, pool.op, [x], pool.attrs, name=f"{pool.name}.narrow", before=pool).output
-    wide = emit(
-        graph,
-        "conv2d",
-        [narrow, weight, *bias],
-        conv.attrs,
-        name=f"{conv.name}.pooled",
-        before=pool,
-    )
-    record.did(pool, f"pools `{x.name}` before `{conv.name}` widens it")
-    replace(graph, pool, wide.output)
+def _work(node: Node) -> int:
+    fuses = is_elementwise(node)
+    return flops(node) + (0 if fuses else _TRAFFIC * sum(value.size for value in node.outputs))
 
 
 def _late_readers(value: Value, position: dict[Node, int]) -> list[Node]:
@@ -91,7 +67,7 @@ def _late_readers(value: Value, position: dict[Node, int]) -> list[Node]:
     readers = sorted(value.readers, key=position.__getitem__)
     for index in range(len(readers) - 1, 0, -1):
         before = readers[index - 1]
-        if _pools_globally(before) or position[readers[index]] - position[before] > _FAR:
+        if pools_globally(before) or position[readers[index]] - position[before] > _FAR:
             return readers[index:]
     return []
 
@@ -108,7 +84,7 @@ def _recipe(value: Value) -> list[Node]:
         made = [own for own in dict.fromkeys(node.inputs) if own.producer is not None]
         if 2 * sum(own.nbytes for own in made) <= value.nbytes:
             return recipe
-        if len(made) > 1 or not (is_elementwise(node) or op.in_place):
+        if len(made) > 1:
             break
         node = made[0].producer
     return []

@@ -52,6 +52,12 @@ def _read(node: Node) -> int:
     return sum(value.nbytes for value in set(node.inputs) if value.producer is not None)
 
 
+def _narrows(node: Node) -> bool:
+    """Among many readers of one value, running early would only pile their results up."""
+    siblings = max((len(value.readers) - 1 for value in node.inputs if value.producer), default=0)
+    return 2 * _made(node) * max(1, siblings) <= _read(node)
+
+
 def _peak(graph: Graph, order: list[Node]) -> int:
     last = {value: node for node in order for value in (*node.outputs, *node.inputs)}
     live = peak = 0
@@ -73,7 +79,7 @@ def _just_in_time(
     done: dict[Node, None] = {}
     waiting = {node: len(before[node]) for node in nodes}
     large = max(map(_made, nodes), default=0) / 64
-    narrows = {node for node in nodes if 2 * _made(node) <= _read(node) >= large}
+    narrows = {node for node in nodes if _read(node) >= large and _narrows(node)}
     for root in nodes:
         if after[root] and _made(root) > _read(root):
             continue

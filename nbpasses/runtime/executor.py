@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -37,6 +38,7 @@ class Event:
     rows: tuple[int, int] | None = None
     item: int | None = None
     turn: int = 0
+    seconds: float = 0.0
 
     @property
     def step(self) -> Step:
@@ -156,21 +158,23 @@ class Executor:
                 for turn, own in itertools.product(turns, range(loop.first, loop.last + 1)):
                     begin, end = loop.bounds[own - loop.first, turn : turn + 2].tolist()
                     if begin < end:
-                        self._fire(frame, own, turn)
-                        yield Event(self, frame, own, (begin, end), item, turn)
-                continue
-            if step.kernel in BINDINGS:
-                self._fire(frame, index, 0)
+                        seconds = self._fire(frame, own, turn)
+                        yield Event(self, frame, own, (begin, end), item, turn, seconds)
             elif step.kernel is Kernel.REGIONS:
                 for executor, inner, number in self._regions(step, frame):
                     yield from executor.walk(inner, item if number is None else number)
+                yield Event(self, frame, index, None, item)
             else:
-                run_in_python(step, frame)
-            yield Event(self, frame, index, None, item)
+                yield Event(self, frame, index, None, item, 0, self._fire(frame, index, 0))
 
-    def _fire(self, frame: Frame, index: int, turn: int) -> None:
-        stretch = self._stretch(index, index, turn, turn + 1)
-        self._lead(stretch.ctypes.data, frame.team_address)
+    def _fire(self, frame: Frame, index: int, turn: int) -> float:
+        step, stretch = self.plan.steps[index], self._stretch(index, index, turn, turn + 1)
+        address, start = stretch.ctypes.data, time.perf_counter()
+        if step.kernel in BINDINGS:
+            self._lead(address, frame.team_address)
+        else:
+            run_in_python(step, frame)
+        return time.perf_counter() - start
 
     def _regions(self, step: Step, frame: Frame) -> Iterator[tuple[Executor, Frame, int | None]]:
         """Each run of a nested plan that the step calls for; the caller runs it before the next."""

@@ -18,7 +18,9 @@ class Machine:
         self._arena = new_arena(0)
 
     def load(self, plan: Plan) -> Executor:
-        return Executor(plan, self._constants)
+        # Holding the latest hands its packed weights on, whichever plans the model has dropped.
+        self._latest = Executor(plan, self._constants)
+        return self._latest
 
     def start(self, executor: Executor, inputs: Sequence[Array]) -> Frame:
         """The arena grows to the largest plan that has run."""

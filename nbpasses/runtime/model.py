@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 import weakref
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from nbpasses.display import Displayed
+from nbpasses.errors import UnsupportedError
 from nbpasses.ir import Array, Graph
 from nbpasses.memory import Plan
 from nbpasses.ops import Shapes
@@ -44,7 +46,9 @@ class Model(Displayed):
         self._lock = threading.RLock()
         _MODELS.add(self)
         if plan is not None or compiler.is_static:
-            self._remember(plan or compiler.plan())
+            entry = self._remember(plan or compiler.plan())
+            with contextlib.suppress(UnsupportedError):  # It can be looked at; `run` says why not.
+                self._load(entry)
 
     @classmethod
     def from_plan(cls, plan: Plan) -> Model:
@@ -80,33 +84,29 @@ class Model(Displayed):
         key = tuple(tensor.shape for tensor in plan.inputs)
         self._entries.setdefault(key, _Entry(plan))
         self._entries.move_to_end(key)
+        if len(self._entries) > PLANS_KEPT:
+            self._entries.popitem(last=False)
         return self._entries[key]
 
-    def _prepare(self, feeds: Feeds) -> tuple[Machine, Executor, Sequence[Array]]:
-        from nbpasses.runtime.machine import Machine  # Numba loads at the first run.
-
+    def _load(self, entry: _Entry) -> tuple[Machine, Executor]:
+        """Load the plan's kernels and pack its weights."""
         if self._machine is None:
-            check_runnable(self.plan.graph if self._entries else self.graph)
+            check_runnable(entry.plan.graph)
+            from nbpasses.runtime.machine import Machine  # This is what loads Numba.
+
             self._machine = Machine(self.threads)
+        if entry.executor is None:
+            entry.executor = self._machine.load(entry.plan)
+        return self._machine, entry.executor
+
+    def _prepare(self, feeds: Feeds) -> tuple[Machine, Executor, Sequence[Array]]:
         inputs = checked_inputs(self.graph, feeds)
         key = tuple(array.shape for array in inputs)
         if key not in self._entries:
-            self.plan_for(
-                {value.name: shape for value, shape in zip(self.graph.inputs, key, strict=True)}
-            )
+            names = [value.name for value in self.graph.inputs]
+            self.plan_for(dict(zip(names, key, strict=True)))
         self._entries.move_to_end(key)
-        entry = self._entries[key]
-        if entry.executor is None:
-            entry.executor = self._machine.load(entry.plan)
-            # Only now, so that the packed weights pass from the old plans to the new one.
-            while len(self._entries) > PLANS_KEPT:
-                self._entries.popitem(last=False)
-        return self._machine, entry.executor, inputs
-
-    def prepare(self, feeds: Feeds) -> None:
-        """Load the kernels and pack the weights for inputs like these now, not at the first run."""
-        with self._lock:
-            self._prepare(feeds)
+        return *self._load(self._entries[key]), inputs
 
     def run(self, feeds: Feeds, *, poison: bool = False) -> dict[str, Array]:
         """New arrays, by output name. `poison` fills dead bytes with NaN after each step."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -10,7 +9,6 @@ import numpy as np
 
 from nbpasses.display import Displayed
 from nbpasses.memory import Plan
-from nbpasses.memory.steps import Kernel
 
 if TYPE_CHECKING:
     from nbpasses.runtime.executor import Executor
@@ -35,7 +33,7 @@ class Row:
 
 @dataclass(frozen=True, repr=False)
 class Profile(Displayed):
-    """Each band is timed from Python, which adds a microsecond or two to it."""
+    """Each band is timed from Python, which adds a fraction of a microsecond to it."""
 
     plan: Plan
     rows: list[Row]
@@ -53,12 +51,8 @@ def profile(executor: Executor, frame: Frame, runs: int) -> Profile:
     flat = executor.plan.map
     seconds = np.zeros((max(1, runs), len(flat.steps)))
     for own in seconds:
-        start = time.perf_counter()
         for event in executor.walk(frame):
-            elapsed = time.perf_counter() - start
-            if event.step.kernel is not Kernel.REGIONS:
-                own[flat.index_of[event.step]] += elapsed
-            start = time.perf_counter()
+            own[flat.index_of[event.step]] += event.seconds
     rows = [
         Row(step.name, step.label, step.kernel, float(least), step.flops, step.bytes)
         for step, least in zip(flat.steps, seconds.min(axis=0), strict=True)

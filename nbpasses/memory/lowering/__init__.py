@@ -14,8 +14,9 @@ _ANY_DTYPE: dict[str, Rule] = views.RULES
 _FLOAT32: dict[str, Rule] = images.RULES | pointwise.RULES | tokens.RULES
 
 
-def lower(graph: Graph, threads: int) -> Lowering:
-    state = Lowering(graph, threads)
+def lower(graph: Graph, threads: int, frugal: bool = False) -> Lowering:
+    """`frugal` takes the kernels that need the least scratch, not the fastest."""
+    state = Lowering(graph, threads, frugal)
     for node in graph.nodes:
         if not _lower_to_kernel(state, node):
             inputs = [state.tensor(value) for value in node.inputs]

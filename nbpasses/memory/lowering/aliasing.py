@@ -73,18 +73,20 @@ def _is_wanted(
         return once and (target in state.outputs or bool(copy.node.hints.get(NO_COPY)))
     if not copy.node.hints.get(NO_COPY):
         return False
-    # A part that waits while the network changes resolution or pools globally is a long skip. It
-    # would keep the whole concat in memory all that time, where a copy lets the concat be a ring.
+    if 2 * target.nbytes > target.buffer.nbytes:
+        return True
+    # A concat's buffer lives from its first part on. So a small part is copied if it would bring
+    # that buffer to life far earlier: across a long skip, or while a larger image is still live.
     born = min(position[step] for step in users[source.buffer])
-    between = state.steps[born : position[copy]]
-    mostly_this_part = 4 * target.size >= 3 * copy.node.output.size
-    rows = state.steps[born].rows
-    return mostly_this_part or not any(
-        step.accumulates
-        or (step.rows < rows and step.kernel is Kernel.POOL)
-        or 1 < step.rows < rows / 2
-        for step in between
+    maker = state.steps[born]
+    shrinks = any(
+        rows and tensor.shape[rows.axis] > 1.5 * maker.rows
+        for tensor, rows in zip(maker.inputs, maker.reaches, strict=True)
     )
+    if shrinks and len(users[source.buffer]) > 2:
+        return False
+    between = state.steps[born : position[copy]]
+    return not any(step.accumulates or 1 < step.rows <= maker.rows / 2 for step in between)
 
 
 def _is_safe(copy: Step, position: dict[Step, int], users: dict[Buffer, dict[Step, None]]) -> bool:

@@ -6,8 +6,9 @@ from typing import Any
 from nbpasses.ir import Node
 from nbpasses.memory.lowering.pointwise import reduce_axes
 from nbpasses.memory.lowering.state import Lowering, Rule
+from nbpasses.memory.lowering.winograd import WINOGRAD, choose_patches
 from nbpasses.memory.steps import Kernel, Link, Step
-from nbpasses.memory.tensors import CHANNELS_LAST, Tensor
+from nbpasses.memory.tensors import CHANNELS_LAST, Buffer, Home, Tensor
 from nbpasses.ops import OPS, attrs_of, reach
 from nbpasses.ops.windows import windows
 
@@ -53,7 +54,14 @@ def lower_conv(state: Lowering, node: Node) -> bool:
         step = _image_step(state, node, Kernel.CONV, [weight], attrs | {"dense": True})
         state.tensors[x] = kept
         return _add_convolution(state, step)
-    return _add_convolution(state, _image_step(state, node, Kernel.CONV, [weight], attrs))
+    step = _image_step(state, node, Kernel.CONV, [weight], attrs)
+    if node.hints.get(WINOGRAD) and (patches := choose_patches(node, state.scratch_limit)):
+        step.kernel, step.granule = Kernel.WINOGRAD, patches.size
+        step.attrs = attrs | {"block": patches.block}
+        step.scratch = Buffer(
+            f"patches of {node.name}", Home.ARENA, patches.scratch_bytes * state.threads
+        )
+    return _add_convolution(state, step)
 
 
 def lower_conv_transpose(state: Lowering, node: Node) -> bool:

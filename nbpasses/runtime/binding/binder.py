@@ -106,6 +106,12 @@ class Binder:
             self.shared(key, lambda: pack([w.array() for w in weights], *options)).ctypes.data
         )
 
+    def scratch(self, step: Step) -> Operand:
+        """An item for each thread."""
+        assert step.scratch is not None
+        start = self.plan.placements[step.scratch].offset
+        return Operand(ARENA, start, item=step.scratch.nbytes // self.plan.threads)
+
     def operand(self, tensor: Tensor, axes: Sequence[int] = (0, 1, 2, 3)) -> Operand:
         """`axes` are those of the tensor that serve as item, row, column and channel."""
         buffer, offset, itemsize = tensor.buffer, tensor.offset, tensor.dtype.itemsize

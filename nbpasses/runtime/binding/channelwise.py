@@ -1,6 +1,5 @@
 """Bind the kernels that treat each channel apart."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -26,7 +25,7 @@ from nbpasses.runtime.kernels.pointwise import (
 )
 from nbpasses.runtime.kernels.records import Operand, Slide
 from nbpasses.runtime.kernels.reductions import AccumulateArgs, Reduction, accumulate
-from nbpasses.runtime.kernels.sliding import Mode, SlidingArgs, sliding
+from nbpasses.runtime.kernels.sliding import NEUTRAL, Mode, SlidingArgs, sliding
 from nbpasses.runtime.kernels.strips import STRIP
 from nbpasses.runtime.kernels.target import TARGET
 
@@ -92,7 +91,7 @@ def _pack_depthwise(arrays: list[Array]) -> Array:
 
 def _sliding_call(binder: Binder, step: Step, mode: Mode, chain: Chain, **tables: int) -> Call:
     rows, columns, y = step.attrs["rows"], step.attrs["columns"], step.output.transposed(IMAGE_AXES)
-    padding = binder.filled(-math.inf if mode is Mode.MAX else 0, TARGET.lanes)
+    padding = binder.filled(NEUTRAL[mode], TARGET.lanes)
     ends = image(binder, step.inputs[0]), binder.operand(y)
     args = SlidingArgs(
         *ends, slide(rows), slide(columns), chain, y.shape[0], y.shape[3], padding, **tables

@@ -11,8 +11,9 @@ from nbpasses.memory.tensors import Tensor
 from nbpasses.runtime.binding.binder import Binder, Call, spatial_split
 from nbpasses.runtime.binding.folding import folded
 from nbpasses.runtime.kernels.chain import Chain
+from nbpasses.runtime.kernels.copies import copy, interleave
 from nbpasses.runtime.kernels.dispatch import Split
-from nbpasses.runtime.kernels.pointwise import PointwiseArgs, copy
+from nbpasses.runtime.kernels.pointwise import PointwiseArgs
 
 
 def _copies(
@@ -33,7 +34,11 @@ def _copies(
         args = PointwiseArgs(binder.operand(x), result, Chain(), items, channels)
         flat = columns == 1 and channels >= 256
         split = (Split.CHANNELS, 16) if flat else spatial_split(rows, columns, 4)
-        yield Call((copy, y.dtype.itemsize), args, rows, columns, channels, *split, first_row=top)
+        planar = (x.strides[2], y.strides[2], y.strides[3], y.dtype.itemsize) == (1, channels, 1, 4)
+        variant = (
+            (interleave, channels) if planar and 2 <= channels <= 4 else (copy, y.dtype.itemsize)
+        )
+        yield Call(variant, args, rows, columns, channels, *split, first_row=top)
 
 
 def bind_copy(binder: Binder, step: Step) -> Iterator[Call]:

@@ -1,169 +1,70 @@
 """Bind convolutions and matrix products to the one kernel that serves them all."""
 
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
-
-import numpy as np
+from collections.abc import Iterator
+from dataclasses import replace
 
 from nbpasses.ir import Array
 from nbpasses.memory.steps import Step
 from nbpasses.memory.tensors import Tensor
-from nbpasses.runtime.binding.binder import IMAGE_AXES, Binder, Call, aligned_empty, spatial_split
+from nbpasses.runtime.binding.binder import Binder, Call
 from nbpasses.runtime.binding.chains import bind_chain, split_bias
-from nbpasses.runtime.binding.channelwise import image, slide, vector_count
+from nbpasses.runtime.binding.channelwise import image, slide
 from nbpasses.runtime.binding.folding import folded
-from nbpasses.runtime.kernels.chain import Chain
-from nbpasses.runtime.kernels.conv import BURST, TABLE_WORDS, ConvArgs, conv
-from nbpasses.runtime.kernels.dispatch import Split
+from nbpasses.runtime.binding.panels import Matrix, Product
 from nbpasses.runtime.kernels.records import Operand, Slide
-from nbpasses.runtime.kernels.target import TARGET
-
-# A block of pixels reads about this many bytes of input, so that they stay in the cache.
-_BLOCK_BYTES = 192 * 1024
-
-
-@dataclass(frozen=True)
-class Panels:
-    """`count` panels, each `vectors` wide, that start at filter `first` of each group."""
-
-    vectors: int
-    count: int
-    first: int
-
-
-def panels_for(filters: int) -> list[Panels]:
-    """The widest tiles that cover the filters with no empty vector, in at most two sizes."""
-    total, widest = vector_count(filters), max(TARGET.tile_rows)
-    if total <= widest:
-        return [Panels(total, 1, 0)]
-    for width in (widest, widest - 1):
-        if total % width == 0:
-            return [Panels(width, total // width, 0)]
-    count = -(-total // widest)
-    narrow, wide = divmod(total, count)
-    return [
-        Panels(narrow + 1, wide, 0),
-        Panels(narrow, count - wide, wide * (narrow + 1) * TARGET.lanes),
-    ]
-
-
-def pack_panels(arrays: list[Array], arrange: Callable[..., Array], *options: Hashable) -> Array:
-    """`arrange` gives the weight as [group, taps and channels..., filter]."""
-    matrix = arrange(arrays[0], *options)
-    groups, *inner, filters = matrix.shape
-    depth = int(np.prod(inner))
-    bias = np.resize(arrays[1] if arrays[1:] else 0, (groups, filters))
-    packed, start = (
-        aligned_empty([groups * (depth + 1) * vector_count(filters) * TARGET.lanes], np.float32),
-        0,
-    )
-    for panels in panels_for(filters):
-        width = panels.vectors * TARGET.lanes
-        size = groups * panels.count * (depth + 1) * width
-        section = packed[start : start + size].reshape(groups, panels.count, depth + 1, width)
-        for index in range(panels.count):
-            taken = slice(panels.first + index * width, panels.first + (index + 1) * width)
-            panel, used = section[:, index], bias[:, taken].shape[1]
-            panel[:, 0, :used], panel[:, :, used:] = bias[:, taken], 0
-            panel[:, 1:].reshape(groups, *inner, width)[..., :used] = matrix[..., taken]
-        start += size
-    return packed
-
-
-@dataclass(frozen=True)
-class Product:
-    """`shape` is the result's [item, row, column, filter]; `weight` is packed if it is an address."""
-
-    x: Operand
-    y: Operand
-    weight: int | Operand
-    chain: Chain
-    shape: Sequence[int]
-    depth: int
-    groups: int = 1
-    rows: Slide = Slide()  # noqa: RUF009
-    columns: Slide = Slide()  # noqa: RUF009
-
-    def calls(self, binder: Binder, band: int) -> Iterator[Call]:
-        items, rows, columns, filters = self.shape
-        filters //= self.groups
-        taps, weight = self.rows.taps * self.columns.taps, self.weight
-        zeros = binder.filled(0, self.depth * self.groups if taps > 1 or self._pads() else 1)
-        for panels in panels_for(filters):
-            height, count = TARGET.tile_rows[panels.vectors], panels.count * self.groups
-            room = TABLE_WORDS // (taps + 1 + self.chain.length) - BURST
-            block = min(room, max(60, min(240, _BLOCK_BYTES // (4 * self.depth))))
-            args = ConvArgs(
-                self.x,
-                self.y,
-                Operand(offset=weight) if isinstance(weight, int) else weight,
-                self.rows,
-                self.columns,
-                self.chain,
-                items,
-                self.depth,
-                filters,
-                panels.first,
-                panels.count,
-                block // height * height,
-                zeros,
-            )
-            split = self._split(binder, min(band, rows), count, height)
-            yield Call(
-                (conv, panels.vectors, isinstance(weight, int)), args, rows, columns, count, *split
-            )
-            if isinstance(weight, int):
-                weight += count * (taps * self.depth + 1) * panels.vectors * TARGET.vector_bytes
-
-    def _pads(self) -> bool:
-        return self.rows != Slide() or self.columns != Slide()
-
-    def _split(self, binder: Binder, rows: int, panels: int, height: int) -> tuple[Split, int]:
-        """By filters, each thread reads half the weights and all the input; else the reverse."""
-        items, _, columns, filters = self.shape
-        threads, pixels = binder.plan.threads, items * rows * columns
-
-        def efficiency(units: int) -> float:
-            return units / (-(-units // threads) * threads)
-
-        by_pixels = spatial_split(rows, columns, height)
-        if by_pixels[0] is Split.COLUMNS or efficiency(columns) > efficiency(rows):
-            by_pixels, share = (Split.COLUMNS, 1), efficiency(columns)
-        else:
-            share = efficiency(rows)
-        weighty = filters * self.rows.taps * self.columns.taps > 8 * pixels
-        return (
-            (Split.CHANNELS, 1)
-            if efficiency(panels) * (1.1 if weighty else 0.8) > share
-            else by_pixels
-        )
 
 
 def _arrange_conv(weight: Array, groups: int) -> Array:
     return weight.reshape(groups, -1, *weight.shape[1:]).transpose(0, 3, 4, 2, 1)
 
 
+def _column_runs(step: Step) -> Iterator[tuple[int, int, bool]]:
+    """Runs of the result's columns, and whether a row of taps is one run of memory there.
+
+    That saves addresses, which matters where a tap has only a few channels, as in a stem.
+    """
+    (x, weight), columns = step.inputs[:2], step.attrs["columns"]
+    depth = weight.shape[1]
+    adjacent = x.strides[3] == depth and columns.dilation == 1 and step.attrs["groups"] == 1
+    start = min(columns.count, -(-columns.before // columns.stride))
+    stop = min(columns.count, (columns.size + columns.before - columns.taps) // columns.stride + 1)
+    if stop - start == columns.count and (adjacent or step.attrs.get("dense")):
+        yield 0, columns.count, True
+    elif adjacent and depth < 8 and stop - start >= 32:
+        yield from ((0, start, False), (start, stop, True), (stop, columns.count, False))
+    else:
+        yield 0, columns.count, False
+
+
 def bind_conv(binder: Binder, step: Step) -> Iterator[Call]:
-    (x, weight), y = step.inputs[:2], step.output.transposed(IMAGE_AXES)
-    bias, links = split_bias(step, 1)
-    groups, depth, columns = step.attrs["groups"], weight.shape[1], step.attrs["columns"]
-    across = slide(columns)
-    adjacent = x.strides[3] == depth and columns.dilation == 1 and groups == 1
-    if columns.before == columns.after == 0 and (adjacent or step.attrs.get("dense")):
-        across, depth = across._replace(taps=1), depth * columns.taps
-    product = Product(
-        image(binder, x),
-        binder.operand(y),
-        binder.packed(pack_panels, [weight, *bias], _arrange_conv, groups),
-        bind_chain(binder, links, step.inputs, lambda tensor: image(binder, tensor)),
-        y.shape,
-        depth,
-        groups,
-        slide(step.attrs["rows"]),
-        across,
+    (x, weight), columns, groups = (
+        step.inputs[:2],
+        slide(step.attrs["columns"]),
+        step.attrs["groups"],
     )
-    return product.calls(binder, binder.band(step))
+    bias, links = split_bias(step, 1)
+    for start, stop, joined in _column_runs(step):
+        if start == stop:
+            continue
+
+        def locate(tensor: Tensor, cut: slice = slice(start, stop)) -> Operand:
+            return image(binder, tensor.sliced(3, cut))
+
+        items, filters, rows, _ = step.output.shape
+        across = columns._replace(before=columns.before - start * columns.stride)
+        product = Product(
+            image(binder, x),
+            locate(step.output),
+            Matrix([weight, *bias], _arrange_conv, (groups,)),
+            bind_chain(binder, links, step.inputs, locate),
+            (items, rows, stop - start, filters),
+            weight.shape[1] * (columns.taps if joined else 1),
+            groups,
+            slide(step.attrs["rows"]),
+            across._replace(taps=1) if joined else across,
+        )
+        yield from product.widened(links).calls(binder, binder.band(step))
 
 
 def _phase(step: Step, axis: int, first: int) -> tuple[tuple[int, ...], Slide]:
@@ -222,7 +123,7 @@ def bind_conv_transpose(binder: Binder, step: Step) -> Iterator[Call]:
         product = Product(
             image(binder, x),
             locate(step.output),
-            binder.packed(pack_panels, [weight, *bias], arrange, groups, row_taps, column_taps),
+            Matrix([weight, *bias], arrange, (groups, row_taps, column_taps)),
             bind_chain(binder, links, step.inputs, locate),
             (*shape, filters * column_step if side_by_side else filters),
             weight.shape[0] // groups,
@@ -230,7 +131,7 @@ def bind_conv_transpose(binder: Binder, step: Step) -> Iterator[Call]:
             rows,
             columns,
         )
-        for call in product.calls(binder, -(-binder.band(step) // row_step)):
+        for call in product.widened(links).calls(binder, -(-binder.band(step) // row_step)):
             yield replace(call, row_step=row_step, first_row=top)
 
 
@@ -247,7 +148,7 @@ def bind_matmul(binder: Binder, step: Step) -> Iterator[Call]:
     axis = binder.window_axis(step)
     for y, *inputs in folded([step.output, x, beside, *others], axis, True, last - 1):
         if packed:
-            weight: int | Operand = binder.packed(pack_panels, [right, *bias], _arrange_matrix)
+            weight: Matrix | Operand = Matrix([right, *bias], _arrange_matrix)
             columns = [slice(None)]
         else:  # The kernel takes one matrix for all the columns of a row.
             varies = inputs[1].strides[2] != 0

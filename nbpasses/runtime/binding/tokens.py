@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nbpasses.memory.steps import Step
-from nbpasses.runtime.binding.binder import ARENA, Binder, Call, spatial_split
+from nbpasses.runtime.binding.binder import Binder, Call, spatial_split
 from nbpasses.runtime.binding.folding import folded
 from nbpasses.runtime.kernels.attention import AttentionArgs, attention
 from nbpasses.runtime.kernels.dispatch import Split
@@ -30,20 +30,18 @@ def bind_rowwise(binder: Binder, step: Step) -> Iterator[Call]:
 def bind_attention(binder: Binder, step: Step) -> Iterator[Call]:
     query, key, value, *mask = (binder.operand(tensor, _TOKEN_AXES) for tensor in step.inputs)
     items, heads, queries, width = step.output.shape
-    assert step.scratch is not None
-    start, threads = binder.plan.placements[step.scratch].offset, binder.plan.threads
     args = AttentionArgs(
         query,
         key,
         value,
         mask[0] if mask else Operand(offset=binder.filled(0, 1)),
         binder.operand(step.output, _TOKEN_AXES),
-        Operand(ARENA, start, item=step.scratch.nbytes // threads),
+        binder.scratch(step),
         items,
         *step.inputs[1].shape[2:],
         width,
         float_word(step.attrs["scale"]),
         step.attrs["zero_masked_rows"],
     )
-    split = (Split.COLUMNS, 1) if heads % threads == 0 else (Split.ROWS, TARGET.lanes)
+    split = (Split.COLUMNS, 1) if heads % binder.plan.threads == 0 else (Split.ROWS, TARGET.lanes)
     yield Call((attention,), args, queries, heads, 1, *split)

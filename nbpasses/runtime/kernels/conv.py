@@ -7,10 +7,10 @@ rings and narrow images all take the same path.
 
 from typing import NamedTuple
 
-from nbpasses.runtime.kernels.access import Lanes, counting, load, load_int, prefetch, store
+from nbpasses.runtime.kernels.access import Lanes, counting, load, load_int, store
 from nbpasses.runtime.kernels.chain import Chain, LinkArgs, Tile, apply_chain, cells, new_tile
 from nbpasses.runtime.kernels.control import Variable, cases, loop, repeat, stack, when
-from nbpasses.runtime.kernels.product import multiply_into
+from nbpasses.runtime.kernels.product import Prefetcher, even_tiles, multiply_into
 from nbpasses.runtime.kernels.records import Box, Operand, Slide, Word, read
 from nbpasses.runtime.kernels.target import TARGET
 from nbpasses.runtime.kernels.values import Index, Int, integer, select, vector
@@ -118,51 +118,29 @@ class _Conv:
         lanes = Lanes(left - (width - TARGET.lanes))
         panel_bytes = (self.taps * args.depth + 1) * (4 * width)
         start = weight + (panel * panel_bytes if self.packed else first_filter * 4)
-        # Tiles of nearly one height waste nothing, and none is too short to hide latency.
-        tiles = count.divided_up(self.height)
-        shortest, taller = count // tiles, count % tiles
-        # The next panel is fetched bit by bit, while all the tiles work on this one.
-        ahead, pace = (
-            Variable(start + panel_bytes),
-            (integer(4 * width).divided_up(tiles)).at_most(64),
-        )
-        entry = Variable(integer(0))
-        for number in loop(0, tiles):
-            height, tile = (
-                shortest + select(number < taller, integer(1), 0),
-                new_tile(self.height, self.vectors),
-            )
+        ahead = Prefetcher(start + panel_bytes, 4 * width, count.divided_up(self.height))
+        for first, height in even_tiles(count, self.height):
+            tile = new_tile(self.height, self.vectors)
             for rows in cases(height, range(1, self.height + 1)):
-                self._accumulate(tile[:rows], entry.value, start, group, lanes, (ahead, pace))
-            self._finish(tile, entry.value, height, channel, left, lanes)
-            entry.value += height * 8
+                self._accumulate(tile[:rows], first * 8, start, group, lanes, ahead)
+            self._finish(tile, first * 8, height, channel, left, lanes)
 
     def _accumulate(
-        self,
-        tile: Tile,
-        entry: Int,
-        panel: Int,
-        group: Int,
-        lanes: Lanes,
-        prefetching: tuple[Variable[Int], Int],
+        self, tile: Tile, entry: Int, panel: Int, group: Int, lanes: Lanes, ahead: Prefetcher
     ) -> None:
-        args, (ahead, pace) = self.args, prefetching
-        stride = self.vectors * TARGET.vector_bytes if self.packed else args.weight.column
-
-        def fetch_ahead() -> None:
-            if self.packed and self.vectors > 2:
-                prefetch(ahead.value)
-                ahead.value += pace
-
+        args = self.args
+        weight = Variable(panel + self.vectors * TARGET.vector_bytes if self.packed else panel)
         for _, column, cell in cells(tile):
             cell.value = load(panel, column * TARGET.vector_bytes) if self.packed else vector(0)
-        weight = Variable(panel + stride if self.packed else panel)
         offsets = (group * args.depth * 4, (group + 1) * args.depth * 4, 4)
         for line in loop(self.table + entry, self.results, self.pitch):
             rows = [load_int(line, 8 * row) for row in range(len(tile))]
-            multiply_into(
-                tile, rows, offsets, weight, stride, None if self.packed else lanes, fetch_ahead
-            )
+            if self.packed:
+                multiply_into(
+                    tile, rows, offsets, weight, self.vectors * TARGET.vector_bytes, ahead=ahead
+                )
+            else:
+                multiply_into(tile, rows, offsets, weight, args.weight.column, lanes)
 
     def _finish(
         self, tile: Tile, entry: Int, height: Int, channel: Int, left: Int, lanes: Lanes

@@ -42,10 +42,11 @@ def multiply_into(
     right_stride: Index,
     lanes: Lanes | None = None,
     ahead: Prefetcher | None = None,
+    spacing: Index = 1,
 ) -> None:
     """Add `left @ right` to the tile, and leave `right` after the rows that were used.
 
-    Row i of `left` is the floats at `rows[i]` plus each offset in `range(*offsets)`.
+    Row i of `left` is the floats at `rows[i]` plus `spacing` times each of `range(*offsets)`.
     `lanes` are those of the last vector in a row of `right`.
     """
     last = len(tile[0]) - 1
@@ -57,7 +58,7 @@ def multiply_into(
         if ahead is not None and last:  # A tile one vector wide has no load to spare.
             ahead.advance()
         for start, line in zip(rows, tile, strict=False):
-            factor = load_splat(start, offset)
+            factor = load_splat(start, offset * spacing)
             for cell, other in zip(line, vectors, strict=True):
                 cell.value = factor.fma(other, cell.value)
         right.value += right_stride

@@ -4,28 +4,30 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nbpasses.runtime.kernels.access import Lanes, load_int, store
-from nbpasses.runtime.kernels.chain import MAX_LINKS, Chain, LinkArgs, Tile, apply_chain, new_tile
+from nbpasses.runtime.kernels.chain import MAX_LINKS, Chain, LinkArgs, apply_chain, new_tile
 from nbpasses.runtime.kernels.control import Variable, either, loop, stack, when
 from nbpasses.runtime.kernels.records import Box, Operand
 from nbpasses.runtime.kernels.target import TARGET
-from nbpasses.runtime.kernels.values import Index, Int, Vector
+from nbpasses.runtime.kernels.values import Flag, Index, Int, Vector
 
 STRIP = 8
 
 
 @dataclass(frozen=True)
 class Strip:
-    """The caller fills `cells`, one for each pixel from `column` on."""
+    """The columns of a few pixels. Those past the end of the box stand for its last one."""
 
-    column: Int
-    last_column: Int
+    columns: list[Int]
+    is_full: Flag
+
+
+@dataclass(frozen=True)
+class Slab:
+    """One vector of a strip's channels. The caller fills `cells`, one for each pixel."""
+
     channel: Int
     lanes: Lanes
     cells: list[Variable[Vector]]
-
-    def pixel(self, index: Index) -> Int:
-        """Pixels past the end of the box stand for its last one."""
-        return (self.column + index).at_most(self.last_column)
 
 
 class Strips:
@@ -48,27 +50,30 @@ class Strips:
                 yield item, row
 
     def along_row(self) -> Iterator[Strip]:
-        """Once the caller has filled a strip, the chain is applied to it and it is stored."""
         box = self.box
-        for column in loop(box.left, box.right, self.length):
-            for channel in loop(box.front * TARGET.lanes, box.back * TARGET.lanes, TARGET.lanes):
-                tile, lanes = new_tile(self.length), Lanes(self.channels - channel)
-                strip = Strip(column, box.right - 1, channel, lanes, [line[0] for line in tile])
-                yield strip
-                self._finish(strip, tile)
+        for first in loop(box.left, box.right, self.length):
+            columns = [(first + index).at_most(box.right - 1) for index in range(self.length)]
+            yield Strip(columns, first + self.length <= box.right)
 
-    def _finish(self, strip: Strip, tile: Tile) -> None:
+    def slabs(self, strip: Strip) -> Iterator[Slab]:
+        """Once the caller has filled a slab, the chain is applied to it and it is stored."""
+        box, targets = self.box, [self._target + column * self.y.column for column in strip.columns]
+
         def locate(index: Int, link: LinkArgs, pixel: Index) -> Int:
-            return (
-                load_int(self._operand_rows, index * 8) + strip.pixel(pixel) * link.operand.column
-            )
+            if isinstance(pixel, int):
+                column = strip.columns[pixel]
+            else:
+                column = (strip.columns[0] + pixel).at_most(strip.columns[-1])
+            return load_int(self._operand_rows, index * 8) + column * link.operand.column
 
-        apply_chain(self.chain, tile, locate, strip.channel, self.channels - strip.channel)
-        start, stride = self._target + strip.channel * 4, self.y.column
-        for whole in either((strip.column + self.length <= self.box.right) & strip.lanes.full):
-            if whole:
-                for index, cell in enumerate(strip.cells):
-                    store(cell.value, start + strip.column * stride, stride * index)
-            else:  # Backwards, so that the last real pixel is stored after its stand-ins.
-                for index in reversed(range(self.length)):
-                    store(strip.cells[index].value, start, strip.pixel(index) * stride, strip.lanes)
+        for channel in loop(box.front * TARGET.lanes, box.back * TARGET.lanes, TARGET.lanes):
+            tile, left = new_tile(self.length), self.channels - channel
+            slab = Slab(channel, Lanes(left), [line[0] for line in tile])
+            yield slab
+            apply_chain(self.chain, tile, locate, channel, left)
+            for full in either(slab.lanes.full):
+                pairs = list(zip(slab.cells, targets, strict=True))
+                # Backwards at the end of a row, so that a real pixel is stored after its stand-ins.
+                for whole in either(strip.is_full) if full else [False]:
+                    for cell, target in pairs if whole else reversed(pairs):
+                        store(cell.value, target, channel * 4, None if full else slab.lanes)

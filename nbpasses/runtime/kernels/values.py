@@ -6,6 +6,7 @@ Python loops unroll and lists of vectors become registers.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 
@@ -187,6 +188,24 @@ def vector(number: Number) -> Vector:
     if isinstance(number, Vector):
         return number
     return Vector(ir.Constant(VECTOR, [float(number)] * TARGET.lanes))
+
+
+def interleaved(vectors: Sequence[Vector]) -> list[Vector]:
+    """The first lane of each of up to four vectors, then the second of each, and so on."""
+    lanes, count, emit = TARGET.lanes, len(vectors), builder()
+
+    def shuffled(first: Any, second: Any, order: Sequence[int]) -> Any:
+        return emit.shuffle_vector(
+            first, second, ir.Constant(ir.VectorType(I32, len(order)), list(order))
+        )
+
+    raw = [vectors[min(index, count - 1)].raw for index in range(4)]
+    halves = shuffled(*raw[:2], range(2 * lanes)), shuffled(*raw[2:], range(2 * lanes))
+    order = [index % count * lanes + index // count for index in range(count * lanes)]
+    return [
+        Vector(shuffled(*halves, order[start : start + lanes]))
+        for start in range(0, len(order), lanes)
+    ]
 
 
 def select(condition: Flag, chosen: T, otherwise: T | float) -> T:

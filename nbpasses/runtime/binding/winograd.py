@@ -1,0 +1,59 @@
+"""Bind Winograd convolutions."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from nbpasses.ir import Array
+from nbpasses.memory.lowering.winograd import row_floats
+from nbpasses.memory.steps import Step
+from nbpasses.runtime.binding.binder import Binder, Call
+from nbpasses.runtime.binding.chains import bind_chain, split_bias
+from nbpasses.runtime.binding.channelwise import image, slide
+from nbpasses.runtime.binding.panels import pack_panels, panels_for
+from nbpasses.runtime.kernels.dispatch import Split
+from nbpasses.runtime.kernels.target import TARGET
+from nbpasses.runtime.kernels.winograd import WinogradArgs, weight_transform, winograd
+
+
+def _arrange(weight: Array, size: int) -> Array:
+    filters, depth = weight.shape[:2]
+    both_ways = np.kron(*[weight_transform(size)] * 2).astype(np.float32)
+    return np.asarray(both_ways @ weight.transpose(2, 3, 1, 0).reshape(9, -1)).reshape(
+        1, -1, depth, filters
+    )
+
+
+def bind_winograd(binder: Binder, step: Step) -> Iterator[Call]:
+    (x, weight), size, threads = step.inputs[:2], step.granule, binder.plan.threads
+    items, filters, rows, columns = step.output.shape
+    bias, links = split_bias(step, 1)
+    depth, packed = x.shape[1], binder.packed(pack_panels, [weight, *bias], _arrange, size)
+    chain = bind_chain(binder, links, step.inputs, lambda tensor: image(binder, tensor))
+    down, across = -(-binder.band(step) // size), -(-columns // size)
+    for panels in panels_for(filters):
+        args = WinogradArgs(
+            image(binder, x),
+            image(binder, step.output),
+            binder.scratch(step)._replace(channel=4 * row_floats(depth)),
+            slide(step.attrs["rows"]),
+            slide(step.attrs["columns"]),
+            chain,
+            packed,
+            items,
+            depth,
+            filters,
+            panels.first,
+            step.attrs["block"],
+            binder.filled(0, depth),
+        )
+        # Sharing out filters repeats the input's transform, but halves the weights that each reads.
+        few_patches = down * across < 2 * threads * step.attrs["block"]
+        if few_patches and panels.count % threads == 0:
+            split = Split.CHANNELS, 1
+        else:
+            split = Split.ROWS if down % threads == 0 and across % threads else Split.COLUMNS, size
+        yield Call((winograd, size, panels.vectors), args, rows, columns, panels.count, *split)
+        packed += (
+            panels.count * ((size + 2) ** 2 * depth + 1) * panels.vectors * TARGET.vector_bytes
+        )

@@ -1,0 +1,56 @@
+"""Copies between layouts."""
+
+from nbpasses.runtime.kernels.access import Lanes, load, move, store
+from nbpasses.runtime.kernels.control import either, loop
+from nbpasses.runtime.kernels.pointwise import PointwiseArgs
+from nbpasses.runtime.kernels.records import Box, read
+from nbpasses.runtime.kernels.target import TARGET
+from nbpasses.runtime.kernels.values import Int, integer, interleaved, select
+
+
+def copy(args_address: Int, box_address: Int, itemsize: int) -> None:
+    """Any strides. The box's channels count elements."""
+    args, box = read(PointwiseArgs, args_address), read(Box, box_address)
+    x, y = args.x, args.y
+    # A transpose goes a few columns at a time, to stay within the cache lines that it has opened.
+    block = select(y.column < 256, integer(128), 8)
+    for item in loop(0, args.items):
+        for row in loop(box.top, box.bottom):
+            source, target = x.at(box.bases, item, row), y.at(box.bases, item, row)
+            for dense in (
+                either(x.channel.equals(4) & y.channel.equals(4)) if itemsize == 4 else [False]
+            ):
+                if dense:
+                    for column in loop(box.left, box.right):
+                        _copy_floats(source + column * x.column, target + column * y.column, box)
+                    continue
+                for left in loop(box.left, box.right, block):
+                    for channel in loop(box.front, box.back):
+                        start, end = source + channel * x.channel, target + channel * y.channel
+                        for column in loop(left, (left + block).at_most(box.right)):
+                            move(itemsize, start + column * x.column, end + column * y.column)
+
+
+def _copy_floats(source: Int, target: Int, box: Box) -> None:
+    for channel in loop(box.front, box.back, TARGET.lanes):
+        lanes = Lanes(box.back - channel)
+        store(load(source, channel * 4, lanes), target, channel * 4, lanes)
+
+
+def interleave(args_address: Int, box_address: Int, channels: int) -> None:
+    """From two to four planes of floats, such as an image's colours, to dense pixels."""
+    args, box = read(PointwiseArgs, args_address), read(Box, box_address)
+    for item in loop(0, args.items):
+        for row in loop(box.top, box.bottom):
+            source, target = args.x.at(box.bases, item, row), args.y.at(box.bases, item, row)
+            for column in loop(box.left, box.right, TARGET.lanes):
+                left = box.right - column
+                planes = [
+                    load(source + args.x.channel * plane, column * 4, Lanes(left))
+                    for plane in range(channels)
+                ]
+                for index, pixels in enumerate(interleaved(planes)):
+                    lanes = Lanes(left * channels - index * TARGET.lanes)
+                    store(
+                        pixels, target + column * (4 * channels), index * TARGET.vector_bytes, lanes
+                    )
