@@ -13,7 +13,7 @@ from nbpasses.formats.limits import check_tensor
 from nbpasses.ir import UNKNOWN, DType, Shape, format_shape
 
 # The numbers of VarType, which also number the dtypes.
-TENSOR, FEED_HOLDER, FETCH_HOLDER, STEP_SCOPES, TENSOR_ARRAY = 7, 9, 10, 11, 13
+TENSOR, FEED_HOLDER, FETCH_HOLDER, STEP_SCOPES, TENSOR_ARRAY, RAW = 7, 9, 10, 11, 13, 17
 DTYPE_NAMES = {
     0: "bool",
     1: "int16",

@@ -110,6 +110,8 @@ class Emitter(ABC):
     def pick(self, ints: Ints, positions: Sequence[int]) -> Ints:
         if isinstance(ints, tuple):
             return tuple(ints[position] for position in positions)
+        if len(positions) == 1:
+            return self("slice", ints, starts=(positions[0],), ends=(positions[0] + 1,))
         return self("gather", ints, self.constant(positions))
 
     def dims(self, value: Value, start: int = 0, stop: int = MAX_RANK) -> Ints:

@@ -1,6 +1,7 @@
 """Paddle 3's PIR, versions 1 to 4, as a network."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from nbpasses.errors import FormatError
 from nbpasses.formats.limits import check_nesting, check_op_count
 from nbpasses.formats.paddle.blocks import (
+    RAW,
     TENSOR_ARRAY,
     Network,
     Operation,
@@ -126,7 +128,11 @@ class _Parser:
 
     def operation(self, op: Any, yields_to: list[str], depth: int) -> list[Operation]:
         if op["#"] == "p":
-            self.define(op["O"], _text(op["A"][-1]), persistable=True)
+            # The dropout state of a recurrent layer is a parameter that is not saved.
+            is_saved = op.get("OA", [1])[0] != 0
+            names = self.define(op["O"], _text(op["A"][-1]), persistable=is_saved)
+            if not is_saved:
+                self.variables |= {n: replace(self.variables[n], kind=RAW) for n in names}
             return []
         kind = _text(op["#"]).partition(".")[2]
         attrs = {_text(attr["N"]): _attribute(attr["AT"]) for attr in op.get("A", ())}

@@ -11,6 +11,7 @@ from nbpasses.formats.paddle.blocks import (
     BFLOAT16_BITS,
     BIND,
     IF,
+    RAW,
     TENSOR,
     WHILE,
     Network,
@@ -126,7 +127,7 @@ class Reader:
     ) -> dict[str, Value]:
         for name in op.reads + op.writes:
             variable = self.variables.get(name)
-            if variable and (variable.kind != TENSOR or variable.dtype == BFLOAT16_BITS):
+            if variable and (variable.kind not in (TENSOR, RAW) or variable.dtype == BFLOAT16_BITS):
                 require(not self._reads[name], f"`{name}` is bfloat16, or is not a tensor")
         made = rule.apply(call, op, lambda name: self._read(scope, name, op.type))
         results: dict[str, Value] = {}

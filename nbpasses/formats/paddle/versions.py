@@ -1,6 +1,7 @@
 """A program's reuse of names, as shared storage and as control dependencies."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from nbpasses.ir import Graph, Node, Value
@@ -31,7 +32,7 @@ def restore_variables(graph: Graph, versions: Mapping[str, Sequence[Value]]) -> 
             if in_file in versions:
                 groups.setdefault(in_file, []).append(value)
         for group in groups.values():
-            for old, new in zip(group, group[1:], strict=False):
+            for old, new in pairwise(group):
                 edges |= _edges(old, new, position)
             _share(group)
         for conflict in list(storage_conflicts(block)):

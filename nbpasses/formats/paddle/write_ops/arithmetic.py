@@ -1,6 +1,7 @@
 """Element-wise ops, matrix products and reductions."""
 
 import math
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -46,10 +47,22 @@ def binary(out: Lowering, x: Value, y: Value) -> Value:
     op = out.node.op
     if x.dtype == bool and op in ("maximum", "minimum"):
         return out("logical_or" if op == "maximum" else "logical_and", x, y)
+    # Through oneDNN, Paddle may swap the operands so as to broadcast only the second.
     if op in ("add", "multiply") and x.shape != out.node.output.shape == y.shape:
-        x, y = y, x  # oneDNN broadcasts only the second operand.
+        x, y = y, x
+    elif op in ("subtract", "divide") and x.dtype == np.float32 and _is_stretched(x, y):
+        if op == "subtract":
+            return out("add", out("scale", y, scale=-1.0), x)
+        return out("multiply", out("reciprocal", y), x)
     attrs = {} if op.startswith(("logical", "bitwise")) else {"axis": -1}
     return out.put(BINARY.get(op, op), attrs, X=x, Y=y)
+
+
+def _is_stretched(x: Value, y: Value) -> bool:
+    if x.shape is None or y.shape is None:
+        return False
+    pairs = zip_longest(x.shape[::-1], y.shape[::-1], fillvalue=1)
+    return any(own == 1 != other for own, other in pairs)
 
 
 @writes("floor_divide")
@@ -134,11 +147,8 @@ def einsum(out: Lowering, *operands: Value, equation: str) -> Value:
     terms, result = spelled_out(equation, [rank_of(value) for value in operands])
     letters = sorted({*"".join(terms)})
     lower = str.maketrans({letter: chr(ord("a") + index) for index, letter in enumerate(letters)})
-    outputs: dict[str, Any] = {"Out": out.like(out.node.output)}
-    for slot in ("InnerCache", "XShape"):
-        outputs[slot] = [out.fresh(value.dtype, None) for value in operands]
     attrs = {"equation": f"{','.join(terms)}->{result}".translate(lower)}
-    return out.put("einsum", attrs, outputs, Operands=operands)
+    return out.put("einsum", attrs, Operands=operands)
 
 
 @writes("sum mean prod max min logsumexp")

@@ -31,6 +31,12 @@ def slice_(
         return x
     if steps and min(steps) < 0:
         return _backwards(out, x, starts, ends, axes, steps)
+    if isinstance(starts, tuple):  # Under oneDNN, Paddle does not clamp a start.
+        dims = [(x.shape or ())[axis] for axis in axes]
+        starts = tuple(
+            0 if start <= -(TO_THE_END if isinstance(dim, str) else dim) else start
+            for start, dim in zip(starts, dims, strict=True)
+        )
     attrs: dict[str, Any] = {"axes": axes, "decrease_axis": ()}
     tensors = {}
     for name, bounds in (("starts", starts), ("ends", ends)):

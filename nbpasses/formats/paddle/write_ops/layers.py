@@ -10,16 +10,18 @@ from nbpasses.formats.paddle.read_ops.layers import CELLS, GATE_ORDER
 from nbpasses.ir import Value
 from nbpasses.ops import OPS, constant
 
+_LARGEST_EPSILON = float(np.float32(0.001))
+
 
 @writes("batch_norm")
 def batch_norm(
     out: Lowering, x: Value, scale: Value, bias: Value, mean: Value, variance: Value, epsilon: float
 ) -> Value:
-    if not 0 <= epsilon <= 0.001:  # Paddle refuses a larger one.
+    if not 0 <= epsilon <= _LARGEST_EPSILON:  # Paddle refuses a larger one.
         variance, epsilon = out("scale", variance, bias=epsilon), 0
     outputs = {"Y": out.like(out.node.output)}
     for name, value in (("Mean", mean), ("Variance", variance)):
-        outputs[f"{name}Out"] = value if value.weight else out.like(value)
+        outputs[f"{name}Out"] = value
         outputs[f"Saved{name}"] = out.like(value)
     attrs = {"epsilon": float(epsilon), "momentum": 0.9, "data_layout": "NCHW", "is_test": True}
     attrs |= {"use_global_stats": True, "trainable_statistics": False}
@@ -30,7 +32,7 @@ def batch_norm(
 @writes("layer_norm")
 def layer_norm(out: Lowering, x: Value, *affine: Value, axis: int, epsilon: float) -> Value:
     axis %= rank_of(x)
-    if axis == 0 or not 0 <= epsilon <= 0.001:  # Paddle's op takes neither.
+    if axis == 0 or not 0 <= epsilon <= _LARGEST_EPSILON:  # Paddle's op takes neither.
         over = {"axes": tuple(range(axis, rank_of(x))), "keepdim": True}
         centred = out("subtract", x, out("mean", x, **over))
         variance = out("mean", out("square", centred), **over)

@@ -40,9 +40,18 @@ def assign(out: Lowering, x: Value) -> Value:
 
 @writes("reshape", late="shape")
 def reshape(out: Lowering, x: Value, *, shape: Ints, allow_zero: bool) -> Value:
-    listed, tensor = either(out, shape)
-    require(not (allow_zero and 0 in listed), "its result is empty")
-    return _reshaping(out, "reshape2", {"shape": listed}, X=x, Shape=tensor)
+    if not isinstance(shape, Value):
+        require(not (allow_zero and 0 in shape), "its result is empty")
+        return _reshaping(out, "reshape2", {"shape": shape}, X=x)
+    # One tensor for each dimension: with oneDNN, Paddle ignores a tensor that holds them all.
+    known = contents(shape)
+    entries = [UNKNOWN] * length_of(shape) if known is None else known.ravel().tolist()
+    tensors = [
+        out.vector(out.pick(shape, [axis]) if isinstance(dim, str) else (dim,), np.int32)
+        for axis, dim in enumerate(entries)
+    ]
+    listed = [-1 if isinstance(dim, str) else dim for dim in entries]
+    return _reshaping(out, "reshape2", {"shape": listed}, X=x, ShapeTensor=tensors)
 
 
 @writes("flatten")
@@ -108,6 +117,8 @@ def broadcast_together(out: Lowering, *operands: Value) -> list[Value]:
 
 
 def _expanded(out: Lowering, x: Value, shape: Ints) -> Value:
+    if missing := length_of(shape) - rank_of(x):
+        x = out("unsqueeze", x, axes=tuple(range(missing)))
     listed, tensor = either(out, shape)
     result = out.fresh(x.dtype, out.node.output.shape)
     return out.put("expand_v2", {"shape": listed}, {"Out": result}, X=x, Shape=tensor)
@@ -138,9 +149,14 @@ def pad(out: Lowering, x: Value, *, pads: Ints, mode: str, value: float) -> Valu
         starts = [max(0, -before) for before in pads[:rank]]
         ends = [after if after < 0 else 2**62 for after in pads[rank:]]
         x, pads = out("slice", x, starts=starts, ends=ends), tuple(max(0, each) for each in pads)
+    # Paddle's `pad` op corrupts memory under oneDNN, and `pad3d` reaches only three axes.
     if isinstance(pads, tuple) and mode == "constant":
-        paddings = [pads[axis + side] for axis in range(rank) for side in (0, rank)]
-        return out.put("pad", {"paddings": paddings, "pad_value": float(value)}, X=x)
+        outer = range(rank if rank > 5 else rank - 3)
+        for axis in outer:
+            x = _bordered(out, x, axis, pads[axis], pads[axis + rank], value)
+        pads = tuple(0 if index % rank in outer else each for index, each in enumerate(pads))
+    if isinstance(pads, tuple) and not any(pads):
+        return x
     if rank < 5:
         added = (0,) * (5 - rank)
         grown = out.ints(
@@ -155,6 +171,16 @@ def pad(out: Lowering, x: Value, *, pads: Ints, mode: str, value: float) -> Valu
     listed, tensor = either(out, out.pick(pads, (4, 9, 3, 8, 2, 7)))
     attrs = {"paddings": listed, "mode": _PADDLE_PAD_MODES[mode], "value": float(value)}
     return out.put("pad3d", attrs | {"data_format": "NCDHW"}, X=x, Paddings=tensor)
+
+
+def _bordered(out: Lowering, x: Value, axis: int, before: int, after: int, value: float) -> Value:
+    def border(length: int) -> list[Value]:
+        if not length:
+            return []
+        shape = out.ints(out.dims(x, 0, axis), length, out.dims(x, axis + 1))
+        return [out("full", shape=shape, value=value, dtype=x.dtype.name)]
+
+    return out("concat", *border(before), x, *border(after), axis=axis) if before or after else x
 
 
 @writes("shape")

@@ -81,7 +81,15 @@ def _spelled_out(out: Lowering, x: Value, attrs: dict[str, Any]) -> Value:
 @writes("adaptive_pool2d")
 def adaptive_pool2d(out: Lowering, x: Value, *, size: tuple[int, int], mode: str) -> Value:
     named = _PLAIN_POOL | _geometry(x, size, {"stride": (1, 1), "padding": (0, 0, 0, 0)})
-    return out.put("pool2d", named | {"ksize": size, "pooling_type": mode, "adaptive": True}, X=x)
+    if mode == "max" and size != (1, 1):  # Paddle's plain op gets this wrong.
+        named = {key: named[key] for key in ("strides", "paddings", "global_pooling")}
+        result = out.like(out.node.output)
+        outputs = {"Out": result, "Mask": out.fresh(np.int32, result.shape)}
+        return out.put(
+            "max_pool2d_with_index", named | {"ksize": size, "adaptive": True}, outputs, X=x
+        )
+    named |= {"global_pooling": True} if mode == "max" else {"adaptive": True}
+    return out.put("pool2d", named | {"ksize": size, "pooling_type": mode}, X=x)
 
 
 # By mode, coordinates and rounding: Paddle's op, its `align_corners` and its `align_mode`.
@@ -105,9 +113,19 @@ def _resize(
     height, width = listed or (-1, -1)
     attrs = {"out_d": -1, "out_h": height, "out_w": width, "data_layout": "NCHW"}
     attrs |= {"interp_method": method, "align_corners": align_corners, "align_mode": align_mode}
-    attrs["scale"] = Typed("floats", factors if isinstance(factors, tuple) else ())
+    attrs["scale"] = Typed(
+        "floats", [*map(_not_below, factors)] if isinstance(factors, tuple) else ()
+    )
     computed = factors if isinstance(factors, Value) else None
     return out.put(f"{method}_interp_v2", attrs, X=x, OutSize=tensor, Scale=computed)
+
+
+def _not_below(factor: float) -> float:
+    """Paddle 3 multiplies in float64, so with the float32 nearest 0.7, 10 rows would give 6."""
+    nearest = np.float32(factor)
+    return float(
+        nearest if float(nearest) >= float(str(nearest)) else np.nextafter(nearest, np.inf)
+    )
 
 
 def _last_two(given: Ints) -> range:
