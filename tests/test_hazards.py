@@ -19,7 +19,7 @@ from nbpasses.formats.paddle.blocks import (
 )
 from nbpasses.formats.paddle.desc import encode
 from tests.support.cases import BUILT_IN
-from tests.support.checks import assert_close, assert_runs_right, random_array
+from tests.support.checks import assert_close, assert_runs_right, least_arena, random_array
 
 DEFAULTS = list(nbp.passes.DEFAULT_PIPELINE)
 STORAGE = ["view_pass", "mkldnn_placement_pass", "mkldnn_inplace_pass", "memory_optimize_pass"]
@@ -212,3 +212,50 @@ def test_a_plan_is_not_reused_for_another_shape():
     assert_each_shape_right(graph, *({"x": random_array(batch, 3, 5, 5)} for batch in (1, 2)))
     with pytest.raises(nbp.InputError, match="must have shape"):
         nbp.compile(nbp.with_shapes(graph, {"batch": 1})).run({"x": random_array(2, 3, 5, 5)})
+
+
+def attention_on_one_key(b, x):
+    key = b.reshape(x, shape=(1, 1, 1, 16))
+    return (b.attention(b.tanh(key), key, b.abs(key)),)
+
+
+def attention_on_one_feature(b, x):
+    key = b.reshape(x, shape=(1, 2, 8, 1))
+    return (b.attention(b.tanh(key), key, b.abs(key)),)
+
+
+def reversed_batch_in_a_ring(b, x):
+    y = b.tanh(
+        b.expand(b.reshape(x, shape=(4, 1, 1, 4)), shape=(4, 1, 16, 4)) + random_array(16, 4)
+    )
+    return (b.tanh(b.tanh(y + y[::-1])),)
+
+
+def sliced_result_that_is_returned_twice(b, x):
+    y = b.softmax(b.softmax(b.softmax(x)))
+    return y, y
+
+
+def part_repeated_in_nested_concats(b, x):
+    first, second = (b.reshape(b.op(name, x), shape=(1, 4, 4)) for name in ("tanh", "abs"))
+    inner = b.concat(first, second, first)
+    return (b.concat(inner, inner, b.relu(inner), axis=1),)
+
+
+@pytest.mark.parametrize(
+    "hazard",
+    [
+        attention_on_one_key,
+        attention_on_one_feature,
+        reversed_batch_in_a_ring,
+        sliced_result_that_is_returned_twice,
+        part_repeated_in_nested_concats,
+    ],
+)
+def test_degenerate_strides_and_repeats_in_the_least_arena(hazard):
+    b = nbp.GraphBuilder()
+    results = hazard(b, b.input("x", SQUARE))
+    graph = b.build(**{f"y{index}": result for index, result in enumerate(results)})
+    for passes in (None, ["concat_in_place_pass", "slice_batch_pass", "stream_pass"]):
+        budget = least_arena(graph, {"x": X}, passes=passes)
+        assert_runs_right(graph, {"x": X}, passes=passes, budget=budget)

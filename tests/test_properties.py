@@ -39,9 +39,10 @@ def test_random_graphs_keep_their_numbers(family, check, pytestconfig):
         passes=PIPELINES,
         budget=st.sampled_from([None, 0, 0, 0.2, 0.5, 0.8]),
         threads=st.sampled_from([1, 1, 2, 3]),
+        dynamic=st.sampled_from([False, False, False, True]),
     )
-    def holds(seed, steps, passes, budget, threads):
-        check(Case(family, seed, steps, passes, budget, threads))
+    def holds(seed, steps, passes, budget, threads, dynamic):
+        check(Case(family, seed, steps, passes, budget, threads, dynamic))
 
     holds()
 

@@ -2,11 +2,13 @@
 
 import inspect
 import textwrap
+from dataclasses import replace
 
 import pytest
 
 import nbpasses as nbp
 from nbpasses.analysis import sorts
+from nbpasses.memory import bands
 from nbpasses.passes import (
     affine,
     constant_regions,
@@ -18,7 +20,8 @@ from nbpasses.passes import (
     simplify_layout,
 )
 from nbpasses.rewrite import apply, detector, edits, sharing
-from tests.support.cases import check_rewrites, numbered_case
+from nbpasses.runtime import compiler
+from tests.support.cases import Case, check_execution, check_rewrites, numbered_case
 
 VARIABLES = sharing.Variables
 FUSION = fuse_elementwise.FuseElementwisePass
@@ -98,3 +101,39 @@ def test_a_sort_that_forgets_hazards_is_caught(monkeypatch):
     case = first_failure(check, "hazard")
     monkeypatch.undo()
     check(case)
+
+
+def spoil_rings(monkeypatch, spoil):
+    right = bands._rings
+
+    def wrong(*arguments):
+        return {buffer: spoil(ring) for buffer, ring in right(*arguments).items()}
+
+    monkeypatch.setattr(bands, "_rings", wrong)
+
+
+def overwrite_live_values(monkeypatch):
+    take_out(monkeypatch, VARIABLES._still_needed, "death == now", "death < math.inf")
+    monkeypatch.setattr(apply, "storage_conflicts", lambda graph: ())
+
+
+PLAN_FAULTS = {
+    "a live value is overwritten": overwrite_live_values,
+    "a ring is a row short": lambda patch: spoil_rings(
+        patch, lambda ring: replace(ring, rows=max(1, ring.rows - 1))
+    ),
+    "a ring is dropped between bands": lambda patch: spoil_rings(
+        patch, lambda ring: replace(ring, carried=False)
+    ),
+}
+
+
+@pytest.mark.parametrize("checked", [True, False])
+@pytest.mark.parametrize("name", PLAN_FAULTS)
+def test_a_wrong_plan_is_caught_by_the_checker_and_else_by_its_numbers(name, checked, monkeypatch):
+    PLAN_FAULTS[name](monkeypatch)
+    if not checked:
+        monkeypatch.setattr(compiler, "check_plan", lambda plan: None)
+    with pytest.raises(nbp.PlanError if checked else AssertionError):  # noqa: PT012
+        for number in range(200):
+            check_execution(Case("image", number, 5, budget=0))

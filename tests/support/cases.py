@@ -4,9 +4,10 @@ import random
 from typing import NamedTuple
 
 import nbpasses as nbp
+from nbpasses.ops import infer_shapes
 from nbpasses.rewrite import PASSES
 from nbpasses.rewrite.fingerprint import graph_print
-from tests.support.checks import assert_close, assert_runs_right
+from tests.support.checks import assert_close, assert_runs_right, least_arena
 from tests.support.random_graphs import FAMILIES, random_graph
 
 TOLERANCE = 1e-3
@@ -23,9 +24,16 @@ class Case(NamedTuple):
     #: None for no budget; else its place between the least arena (0) and the default one (1).
     budget: float | None = None
     threads: int = 1
+    #: The inputs' sizes are only known at the run.
+    dynamic: bool = False
 
     def graph(self):
-        return random_graph(self.family, self.seed, self.steps)
+        graph, feeds = random_graph(self.family, self.seed, self.steps)
+        if self.dynamic:
+            for value in graph.inputs:
+                value.shape = tuple(d if axis == 1 else "n" for axis, d in enumerate(value.shape))
+            infer_shapes(graph)
+        return graph, feeds
 
 
 def random_pipeline(chooser):
@@ -46,29 +54,15 @@ def numbered_case(number, families=tuple(FAMILIES)):
     chooser = random.Random(number)
     family, steps = chooser.choice(families), chooser.randint(1, 12)
     budget = chooser.choice([None, 0, 0, chooser.random()])
-    return Case(
-        family, number, steps, random_pipeline(chooser), budget, chooser.choice([1, 1, 2, 3])
-    )
-
-
-def _lacks_prerequisite(passes):
-    manager, seen = nbp.DfgPassManager(passes), set()
-    for each in manager:
-        for missing in set(each.requires) - seen:
-            return missing
-        seen.add(each.name)
-    return None
+    threads, dynamic = chooser.choice([1, 1, 2, 3]), chooser.random() < 0.15
+    return Case(family, number, steps, random_pipeline(chooser), budget, threads, dynamic)
 
 
 def check_rewrites(case):
     """Each pass leaves a valid graph and a true `changed` flag; the last one, the same numbers."""
     graph, feeds = case.graph()
-    if _lacks_prerequisite(case.passes):
-        return
     work = graph.copy()
     for each in nbp.DfgPassManager(case.passes):
-        if each.requires:
-            continue
         before = graph_print(work)
         (record,) = nbp.DfgPassManager([each]).transform(work)
         nbp.verify(work)
@@ -80,24 +74,15 @@ def check_execution(case):
     """The compiled model gives the reference's numbers, twice, within its budget."""
     graph, feeds = case.graph()
     options = {"passes": case.passes, "threads": case.threads}
-    if missing := _lacks_prerequisite(case.passes):
-        try:
-            nbp.compile(graph, **options)
-        except nbp.PassError as error:
-            assert missing in str(error)  # noqa: PT017
-            return
-        raise AssertionError(f"{missing} is missing, and nothing said so")
     budget = None if case.budget is None else _budget(graph, feeds, options, case.budget)
     model = assert_runs_right(graph, feeds, TOLERANCE, budget=budget, **options)
     assert budget is None or model.plan.arena_bytes <= budget
 
 
 def _budget(graph, feeds, options, place):
-    try:
-        least = nbp.compile(graph, budget=0, **options).plan.arena_bytes
-    except nbp.BudgetError as error:
-        least = error.least_bytes
+    least = least_arena(graph, feeds, **options)
     if not place:
         return least
-    usual = nbp.compile(graph, **options).plan.arena_bytes
+    shapes = {name: array.shape for name, array in feeds.items()}
+    usual = nbp.compile(graph, **options).plan_for(shapes).arena_bytes
     return least + int(place * max(0, usual - least))

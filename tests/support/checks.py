@@ -47,14 +47,14 @@ def refusals(result):
 
 
 def assert_runs_right(graph, feeds, tolerance=1e-4, **options):
-    """Compile, and run twice with dead bytes poisoned. Inputs and earlier outputs must survive."""
+    """Compile, and run twice with dead bytes poisoned, then plainly. Inputs must survive."""
     expected = nbp.interpret(graph, feeds)
     given = {name: np.array(array) for name, array in feeds.items()}
     model = nbp.compile(graph, **options)
     first = model.run(given, poison=True)
     assert_close(first, expected, tolerance)
     second = model.run(given, poison=True)
-    for outputs in (first, second):
+    for outputs in (first, second, model.run(given)):
         assert_close(outputs, expected, tolerance)
     for name, array in feeds.items():
         np.testing.assert_array_equal(given[name], array)
@@ -62,3 +62,12 @@ def assert_runs_right(graph, feeds, tolerance=1e-4, **options):
     for index, array in enumerate(arrays):
         assert not any(np.shares_memory(array, other) for other in arrays[:index])
     return model
+
+
+def least_arena(graph, feeds, **options):
+    """The smallest budget that can be met, which forces the most streaming."""
+    shapes = {name: array.shape for name, array in feeds.items()}
+    try:
+        return nbp.compile(graph, budget=0, **options).plan_for(shapes).arena_bytes
+    except nbp.BudgetError as error:
+        return error.least_bytes

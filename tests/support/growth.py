@@ -70,7 +70,7 @@ class Growth:
             step = self.random.choice(self.steps)
             x = self.pick(lambda tensor, step=step: len(tensor.shape) in step.ranks)
             made = None if x is None else step(self, x)
-            if made is not None and 0 < math.prod(made.shape) <= 20_000:
+            if made is not None and 0 < math.prod(made.shape) <= 40_000:
                 self.tensors.append(made)
 
     @contextmanager
@@ -189,9 +189,8 @@ def detour(g, x):
 @step(2, 3, 4)
 def mirror(g, x):
     """Two views of one buffer meet in one op."""
-    y, axis = g.b.tanh(x), g.random.randrange(len(x.shape))
-    far = -x.shape[axis] - 1
-    return y + g.b.slice(y, starts=(-1,), ends=(far,), axes=(axis,), steps=(-1,))
+    y = g.b.tanh(x)
+    return y + strided(g, y)
 
 
 @step(1, 2, 3)
@@ -235,6 +234,43 @@ def softmax(g, x):
     return g.b.softmax(x, axis=g.choice(-1, -1, g.random.randrange(len(x.shape))))
 
 
+@step()
+def reduce(g, x):
+    axes = tuple(axis for axis in range(len(x.shape)) if g.chance(0.4)) or (-1,)
+    keepdim = g.chance(0.5) or len(axes) == len(x.shape)
+    op = g.choice("sum", "mean", "max", "min")
+    return g.b.tanh(g.b.op(op, x, axes=axes, keepdim=keepdim))
+
+
+@step()
+def pad(g, x):
+    return g.b.pad(x, pads=tuple(g.choice(0, 0, 1, 2) for _ in x.shape * 2), value=g.choice(0, -1))
+
+
+@step()
+def gather(g, x):
+    axis = g.random.randrange(len(x.shape))
+    indices = g.numbers.integers(-x.shape[axis], x.shape[axis], g.choice(1, 3, 6))
+    return g.b.gather(x, indices, axis=axis)
+
+
+@step()
+def other_dtype(g, x):
+    """Variables and moves of another width."""
+    wide = g.b.cast(x, dtype="float64")
+    wide = g.b.concat(g.b.abs(wide), wide, axis=-1)[..., ::2]
+    return g.b.cast(wide, dtype="float32")
+
+
+@step()
+def strided(g, x):
+    """The same shape, seen backwards along an axis or with one entry of it repeated."""
+    axis = g.random.randrange(len(x.shape))
+    if g.chance(0.5):
+        return g.b.slice(x, starts=(-1,), ends=(-x.shape[axis] - 1,), axes=(axis,), steps=(-1,))
+    return g.b.expand(g.b.slice(x, starts=(0,), ends=(1,), axes=(axis,)), shape=x.shape)
+
+
 def _body(g, x):
     """A region's result of the shape of `x`: sometimes just an outer value or a weight."""
     with g.region():
@@ -275,4 +311,5 @@ def loop(g, x):
 POINTWISE = [activation, activation, arithmetic, arithmetic, join, join, join]
 POINTWISE += [broadcast, constant_operand, gate, repeat_an_op]
 VIEWS = [reshape, transpose, detour, mirror, expand, cut, split, concat, softmax]
+VIEWS += [strided, reduce, pad, gather, other_dtype]
 CONTROL = [branch, loop]

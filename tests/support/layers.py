@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.support.growth import activation, step
+from tests.support.growth import activation, step, strided
 
 WIDTHS = (1, 2, 3, 4, 4, 5, 8, 8, 12, 16, 17, 24, 33, 70)
 
@@ -91,6 +91,16 @@ def residual(g, x):
 
 
 @step(4)
+def wide_block(g, x):
+    """Dense 3x3 convolutions with enough channels for every kind of kernel."""
+    y = activation(g, _conv(g, x, g.choice(32, 48, 64, 70)))
+    z = _finish(
+        g, _conv(g, y, g.choice(y.shape[1], 24, 64), (3, 3), padding=g.choice(1, 1, (0, 1, 2, 1)))
+    )
+    return z + y if z.shape == y.shape else z
+
+
+@step(4)
 def concat_then_sum(g, x):
     a = g.keep(_conv(g, x, g.choice(*WIDTHS)))
     joined = g.keep(g.b.concat(a, activation(g, x), axis=1))
@@ -153,7 +163,8 @@ def squeeze_excite(g, x):
 def _resized(g, x, **extent):
     mode = g.choice("nearest", "linear")
     coordinates = g.choice("asymmetric", "half_pixel", "align_corners")
-    return g.b.interpolate(x, mode=mode, coordinates=coordinates, **extent)
+    rounding = g.choice("floor", "floor", "ceil", "round_prefer_floor")
+    return g.b.interpolate(x, mode=mode, coordinates=coordinates, rounding=rounding, **extent)
 
 
 @step(4)
@@ -192,7 +203,7 @@ def _dense(g, x, width):
     return y + g.weight(width) if g.chance(0.7) else y
 
 
-@step(1, 2, 3)
+@step(1, 2, 3, 4)
 def dense(g, x):
     if g.chance(0.3):
         x = x * g.weight(x.shape[-1]) + g.weight(x.shape[-1])
@@ -216,7 +227,7 @@ def layer_norm(g, x):
     return centred / g.b.sqrt(variance + 0.01) * scale + bias
 
 
-@step(2, 3)
+@step(2, 3, 4)
 def similarity(g, x):
     flag = g.choice("transpose_x", "transpose_y")
     return g.b.matmul(g.b.tanh(x), g.partner(x), **{flag: True}) * max(x.shape) ** -0.5
@@ -232,8 +243,9 @@ def attention(g, x):
 
     query, key = g.b.tanh(project()) if g.chance(0.2) else project(), project()
     value = key if g.chance(0.2) else project()
+    query, key, value = (strided(g, y) if g.chance(0.1) else y for y in (query, key, value))
     causal = np.triu(np.full((tokens, tokens), -1e4, np.float32), 1)
-    masks = g.choice([], [causal], [g.weight(batch, 1, 1, tokens)])
+    masks = g.choice([], [causal], [g.weight(batch, 1, 1, tokens)], [g.b.tanh(x[:, None, :, :1])])
     if g.chance(0.5):
         mixed = g.b.attention(query, key, value, *masks, scale=0.25)
     else:
@@ -245,6 +257,6 @@ def attention(g, x):
 
 IMAGE = [conv, conv, conv, conv, pointwise, pointwise, residual, residual, affine, padded]
 IMAGE += [concat_then_sum, transposed, pool, pool, global_pool, squeeze_excite, resize, pyramid]
-IMAGE += [shuffle_channels]
+IMAGE += [shuffle_channels, wide_block]
 TOKEN = [dense, dense, feed_forward, feed_forward, layer_norm, layer_norm, similarity]
 TOKEN += [attention, attention]

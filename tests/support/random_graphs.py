@@ -6,7 +6,7 @@ from tests.support import growth, layers
 from tests.support.growth import CONTROL, POINTWISE, VIEWS, Growth
 
 _JOINS = [growth.activation, growth.join, growth.join, growth.broadcast, growth.arithmetic]
-_JOINS += [growth.split, growth.concat, growth.cut]
+_JOINS += [growth.split, growth.concat, growth.cut, growth.strided]
 
 FAMILIES = {
     "hazard": [*POINTWISE, *VIEWS, *CONTROL, layers.dense],
@@ -17,7 +17,7 @@ FAMILIES = {
 
 
 def _input_shape(g, family):
-    batch = g.choice(1, 1, 1, 2, 3)
+    batch = g.choice(1, 1, 1, 1, 2, 3, 4)
     if family == "hazard":
         return tuple(g.choice(1, 2, 3, 4, 4, 6) for _ in range(g.choice(1, 2, 2, 3, 4)))
     if family == "token":
