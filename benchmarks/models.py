@@ -76,9 +76,9 @@ def _fetch_minilm(folder: Path) -> None:
 def _make_vision(format: str, folder: Path) -> None:
     if format == "onnx":
         sources = [path(name, "pdmodel") for name in VISION]
-        _run(_paddle2_python(), "-m", "benchmarks.export.paddle_to_onnx", folder, *sources)
+        _run(paddle2_python(), "-m", "benchmarks.export.paddle_to_onnx", folder, *sources)
     else:
-        python = _paddle2_python() if format == "pdmodel" else sys.executable
+        python = paddle2_python() if format == "pdmodel" else sys.executable
         _run(python, "-m", "benchmarks.export.paddle_vision", folder, *VISION)
 
 
@@ -86,7 +86,7 @@ def _export(name: str, format: str, folder: Path) -> None:
     _run(sys.executable, "-m", "benchmarks.export.pytorch", name, format, folder / "model.onnx")
 
 
-def _paddle2_python() -> Path:
+def paddle2_python() -> Path:
     """A private Python with Paddle 2, the writer of most `.pdmodel` files in the wild."""
 
     def install(folder: Path) -> None:
