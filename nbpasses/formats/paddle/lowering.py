@@ -56,7 +56,7 @@ class Lowering(Emitter):
 
     def lower(self, node: Node) -> list[Value]:
         if node.op not in LOWERINGS:
-            raise Untranslatable("Paddle has no such op")
+            raise Untranslatable("no Paddle op is known for it")
         function, accepted = LOWERINGS[node.op]
         op = OPS[node.op]
         attrs = {**op.defaults, **node.attrs}

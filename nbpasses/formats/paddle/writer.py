@@ -98,7 +98,7 @@ class Writer:
     def _write_nodes(self, graph: Graph) -> None:
         for node in graph.nodes:
             try:
-                if node.regions:
+                if node.op in ("if", "while"):
                     (self._write_if if node.op == "if" else self._write_while)(graph, node)
                 elif node.source and isinstance(node.source.payload, Original):
                     self._write_opaque(graph, node, node.source.payload)

@@ -1,0 +1,44 @@
+"""Paddle runs graphs that were built here."""
+
+import numpy as np
+import pytest
+
+import nbpasses as nbp
+from benchmarks import accuracy, engines
+from nbpasses.passes import DEFAULT_PIPELINE
+from tests.formats.paddle.graphs import control_feeds, control_graph
+
+NETWORKS = {
+    "teaching": nbp.zoo.teaching,
+    "unet": lambda: nbp.zoo.unet(32),
+    "transformer": lambda: nbp.zoo.transformer(12, layers=2),
+    "control": control_graph,
+}
+
+
+def plain_executor(path):
+    import paddle
+
+    def run(feed):
+        with paddle.pir_utils.OldIrGuard(), paddle.static.scope_guard(paddle.static.Scope()):
+            executor = paddle.static.Executor(paddle.CPUPlace())
+            program, _, fetches = paddle.static.load_inference_model(
+                str(path.with_suffix("")), executor
+            )
+            return [np.asarray(each) for each in executor.run(program, feed, fetches)]
+
+    return run
+
+
+@pytest.mark.parametrize("passes", [(), DEFAULT_PIPELINE], ids=["as built", "optimised"])
+@pytest.mark.parametrize("name", NETWORKS)
+def test_paddle_gives_the_reference_answer(name, passes, tmp_path):
+    graph = NETWORKS[name]()
+    result = nbp.DfgPassManager([*passes, ("graph_to_program_pass", {"sort": "TDFS"})]).run(graph)
+    saved, renamed = nbp.save(result.graph, tmp_path), result.program.save(tmp_path / "renamed")
+    runners = [engines.paddle(saved, optimize=optimize) for optimize in (False, True)]
+    runners += [engines.paddle(renamed, optimize=False), plain_executor(renamed)]
+    for feed in control_feeds() if name == "control" else [nbp.zoo.sample_inputs(graph, 0)]:
+        expected = nbp.interpret(graph, feed)
+        for run in runners:
+            assert accuracy.error(run(feed), expected) < accuracy.LIMIT
