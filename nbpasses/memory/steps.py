@@ -24,6 +24,7 @@ class Kernel(StrEnum):
     ACCUMULATE = "accumulate"  # reduces over rows and columns, as the rows go by
     ROWWISE = "rowwise"  # softmax, layer norm or a reduction along the innermost axis
     ATTENTION = "attention"
+    RECURRENT = "recurrent"
     GATHER = "gather"
     REGIONS = "regions"  # runs nested plans
     REFERENCE = "reference"  # NumPy, which allocates outside the arena

@@ -45,13 +45,20 @@ def _pad_shape(x: Value, *, pads: tuple[int, ...], mode: str, value: float) -> S
     )
 
 
+def pad_sources(size: int, before: int, after: int, mode: str) -> Array:
+    """The position that each one of the result repeats, along one axis."""
+    return pad(np.arange(size), pads=(before, after), mode=mode)
+
+
 def _pad_reach(node: Node, axis: int) -> Reaches | None:
     attrs, old = attrs_of(node), node.inputs[0].dims
     before, after = attrs["pads"][axis :: len(old)]
     if before == after == 0:
         return [Reach(axis)]
     if attrs["mode"] != "constant":
-        return None
+        taken = pad_sources(old[axis], before, after, attrs["mode"])
+        first, stop = np.minimum.accumulate(taken[::-1])[::-1], np.maximum.accumulate(taken) + 1
+        return [Reach(axis, first, stop)]
     rows = np.arange(node.output.dims[axis]) - before
     return [Reach(axis, rows.clip(0, old[axis]), (rows + 1).clip(0, old[axis]))]
 

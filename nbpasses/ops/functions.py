@@ -36,18 +36,18 @@ binary("remainder", np.remainder, jumps=True)
 binary("fmod", np.fmod, jumps=True)
 
 
-@elementwise()
+@elementwise(fusible=True)
 def elu(x: Array, *, alpha: float = 1.0) -> Array:
     return np.asarray(np.maximum(x, 0) + alpha * np.expm1(np.minimum(x, 0)))
 
 
-@elementwise()
+@elementwise(fusible=True)
 def softplus(x: Array) -> Array:
     """`log(1 + exp(x))`."""
     return np.asarray(np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))))
 
 
-@elementwise()
+@elementwise(fusible=True)
 def mish(x: Array) -> Array:
     # tanh(log(1 + e)) = n / (n + 2) with n = e (e + 2). Past the cap, that rounds to 1.
     power = np.exp(np.minimum(x, math.log(np.finfo(x.dtype).max) / 2 - 1))

@@ -9,6 +9,7 @@ from nbpasses.passes import (  # noqa: F401
     fold_affine_forward,
     fuse_elementwise,
     graph_to_program,
+    group_norm,
     identity,
     infer_clean_graph,
     memory_optimize,
@@ -44,6 +45,7 @@ DEFAULT_PIPELINE = (
     "recognize_layer_norm_pass",
     "recognize_activations_pass",
     "recognize_attention_pass",
+    "group_norm_pass",
     "sink_reshapes_pass",
     # Folding.
     "simplify_indexing_pass",

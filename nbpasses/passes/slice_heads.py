@@ -1,30 +1,18 @@
 """Attention by groups of heads: `concat(a, b) @ W = a @ W[:k] + b @ W[k:]`.
 
-The cut is made in the output projection, and followed back through each op's `reach` until it ends
-in weights. Each group then makes its own queries, keys and values, and adds its share to the sum.
+The cut is made in the output projection, and followed back until it ends in weights. Each group
+then makes its own queries, keys and values, and adds its share to the sum.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from nbpasses.ir import Array, DerivedWeight, Fused, Graph, Node, Value
-from nbpasses.ops import OPS, attrs_of, emit, is_view, reach
-from nbpasses.rewrite import Pass, Record, register_pass, replace
+from nbpasses.ir import Fused, Graph, Node
+from nbpasses.ops import attrs_of, is_view
+from nbpasses.passes.parts import Part, Recipe, cut_of, emit_like, follow, replaces_whole, trace
+from nbpasses.rewrite import Pass, Record, register_pass, remove_unused, replace
 
 # A group's matrices keep a multiple of this many columns, which fills the kernels' tiles.
 _COLUMNS = 64
-_MOST_OPS = 40
-
-
-class _Part(NamedTuple):
-    value: Value
-    axis: int
-    start: int
-    stop: int
-
-
-# For each part, inputs first: what its op reads, with None for an input that is read whole.
-_Recipe = dict[_Part, list[_Part | None]]
 
 
 @register_pass
@@ -48,26 +36,24 @@ class SliceHeadsPass(Pass):
             size = node.output.nbytes
             if size < self.least_bytes * node.output.dims[0] or 8 * size < largest:
                 record.refused(node, "it is too small to set the peak")
-            elif recipes := self._recipes(graph, projection):
-                _rewrite(graph, projection, recipes)
+                continue
+            if _separate_projections(graph, node):
+                record.did(node, "its queries, keys and values get a projection each")
+            if recipes := self._recipes(graph, projection):
+                _sum_groups(graph, projection, recipes)
                 record.did(node, f"runs in {len(recipes)} groups of heads")
             else:
                 record.refused(node, "its heads cannot be followed back to columns of weights")
 
-    def _recipes(self, graph: Graph, projection: Node) -> list[_Recipe]:
+    def _recipes(self, graph: Graph, projection: Node) -> list[Recipe]:
         x = projection.inputs[0]
         width, axis = x.dims[-1], len(x.dims) - 1
         for count in range(self.groups, 1, -1):
-            if width % (count * _COLUMNS):
-                continue
-            size = width // count
-            recipes = [_trace(_Part(x, axis, i * size, (i + 1) * size)) for i in range(count)]
-            values = {part.value for part in recipes[0] if part.value.weight is None}
-            readers = {projection, *(value.producer for value in values)}
-            if all(recipes) and all(
-                readers.issuperset(v.readers) and not graph.is_output(v) for v in values
-            ):
-                return recipes
+            if width % (count * _COLUMNS) == 0:
+                size = width // count
+                recipes = [trace(Part(x, axis, i * size, (i + 1) * size)) for i in range(count)]
+                if all(replaces_whole(graph, recipe, projection) for recipe in recipes):
+                    return recipes
         return []
 
 
@@ -78,109 +64,40 @@ def _projection_of(attention: Node) -> Node | None:
         if node.op == "matmul" and not any(attrs_of(node).values()):
             weight = node.inputs[1]
             plain = node.inputs.count(value) == 1 and weight.weight and len(weight.dims) == 2
-            return node if plain else None
+            return node if plain and node.inputs[0] is value else None
         if not is_view(node):
             break
     return None
 
 
-def _trace(goal: _Part) -> _Recipe:
-    """Empty if the part depends on a part of anything that cannot be made apart."""
-    recipe: _Recipe = {}
-    pending = [goal]
-    while pending:
-        part = pending[-1]
-        needs = [] if part.value.weight else _needs(part)
-        if needs is None or len(recipe) + len(pending) > _MOST_OPS:
-            return {}
-        missing = [need for need in needs if need and need not in recipe]
-        pending += reversed(missing)
-        if not missing:
-            recipe[pending.pop()] = needs
-    return recipe
+def _separate_projections(graph: Graph, attention: Node) -> bool:
+    """Many networks cut queries, keys and values out of one wide product."""
+    cuts = {}
+    for value in attention.operands[:3]:
+        while (part := cut_of(value)) is None and value.producer and is_view(value.producer):
+            value = value.producer.inputs[0]
+        if part is None or value.producer is None:
+            return False
+        cuts[value] = value.producer, trace(part)
+    cutters = [node for node, _ in cuts.values()]
+    if not all(replaces_whole(graph, recipe, *cutters) for _, recipe in cuts.values()):
+        return False
+    for value, (node, recipe) in cuts.items():
+        graph.replace_uses(value, follow(graph, recipe, node))
+    remove_unused(graph, cuts)
+    return True
 
 
-def _needs(part: _Part) -> list[_Part | None] | None:
-    value, axis, start, stop = part
-    node = value.producer
-    if node is None or node.op not in OPS or node.late:
-        return None
-    if node.op == "split" and attrs_of(node)["axis"] % len(value.dims) == axis:
-        shift = sum(other.dims[axis] for other in node.outputs[: node.outputs.index(value)])
-        return [_Part(node.inputs[0], axis, start + shift, stop + shift)]
-    op, reaches = OPS[node.op], reach(node, axis)
-    same_attrs = op.elementwise or node.op in ("attention", "matmul", "transpose")
-    if reaches is None or not (same_attrs or op.reshapes):
-        return None
-    needs: list[_Part | None] = []
-    for operand, own in zip(node.inputs, reaches, strict=True):
-        if own is None:
-            needs.append(None)
-            continue
-        rows = operand.dims[own.axis]  # Only a reshape changes their number.
-        if start * rows % value.dims[axis] or stop * rows % value.dims[axis]:
-            return None
-        needs.append(
-            _Part(operand, own.axis, *(at * rows // value.dims[axis] for at in (start, stop)))
-        )
-    return needs
-
-
-def _taken(array: Array, axis: int, start: int, stop: int) -> Array:
-    return array[(slice(None),) * axis + (slice(start, stop),)]
-
-
-def _make(graph: Graph, part: _Part, inputs: list[Value], before: Node) -> Value:
-    value, axis, start, stop = part
-    shape = (*value.dims[:axis], stop - start, *value.dims[axis + 1 :])
-    suffix = f"[{start}:{stop}]"
-    if value.weight is not None:
-        weight = DerivedWeight(
-            value.dtype, shape, _taken, value.weight, axis=axis, start=start, stop=stop
-        )
-        return graph.add_weight(value.name + suffix, weight)
-    node = value.producer
-    assert node is not None
-    if node.op == "split":
-        return inputs[0]
-    op, attrs = ("reshape", {"shape": shape}) if OPS[node.op].reshapes else (node.op, node.attrs)
-    extra = iter(inputs[len(node.operands) :])
-    post = [(step, next(extra) if step.binary else None) for step in node.post]
-    return _emit_like(graph, node, suffix, op, inputs[: len(node.operands)], attrs, post, before)
-
-
-def _emit_like(
-    graph: Graph,
-    node: Node,
-    suffix: str,
-    op: str,
-    operands: list[Value],
-    attrs: dict[str, object],
-    post: list[tuple[Fused, Value | None]],
-    before: Node,
-) -> Value:
-    place = {"name": node.name + suffix, "scope": node.scope, "source": node.source}
-    twin = emit(graph, op, operands, attrs, post=post, before=before, **place)  # type: ignore[arg-type]
-    twin.hints.update(node.hints)
-    return twin.output
-
-
-def _rewrite(graph: Graph, projection: Node, recipes: list[_Recipe]) -> None:
+def _sum_groups(graph: Graph, projection: Node, recipes: list[Recipe]) -> None:
     # The bias and the residual start the sum, so that it can grow in the residual's place.
     steps = list(projection.fused_steps())
     leading = next((i for i, (step, _) in enumerate(steps) if step.op != "add"), len(steps))
     post = steps[:leading]
     for recipe in recipes:
-        made: dict[_Part, Value] = {}
-        for part, needs in recipe.items():
-            inputs = part.value.producer.inputs if part.value.producer else ()
-            own = [made[need] if need else value for need, value in zip(needs, inputs, strict=True)]
-            made[part] = _make(graph, part, own, projection)
-        rows = _make(graph, _Part(projection.inputs[1], 0, part.start, part.stop), [], projection)
+        part = next(reversed(recipe))
+        rows = trace(Part(projection.inputs[1], 0, part.start, part.stop))
+        operands = [follow(graph, own, projection) for own in (recipe, rows)]
         post += steps[leading:] if recipe is recipes[-1] else []
-        suffix = f"[{part.start}:{part.stop}]"
-        total = _emit_like(
-            graph, projection, suffix, "matmul", [made[part], rows], {}, post, projection
-        )
+        total = emit_like(graph, projection, part, operands, post, projection)
         post = [(Fused("add", binary=True), total)]
     replace(graph, projection, total)

@@ -1,7 +1,7 @@
 """From a graph to steps: choose each value's layout and each op's kernel."""
 
 from nbpasses.ir import Graph, Node
-from nbpasses.memory.lowering import images, pointwise, tokens, views
+from nbpasses.memory.lowering import images, pointwise, recurrent, tokens, views
 from nbpasses.memory.lowering.aliasing import remove_copies
 from nbpasses.memory.lowering.state import Lowering, Rule
 from nbpasses.memory.steps import Kernel, Step
@@ -11,7 +11,7 @@ from nbpasses.ops.registry import is_builtin
 
 # A rule returns False, having added no step, where its kernel cannot run the node.
 _ANY_DTYPE: dict[str, Rule] = views.RULES
-_FLOAT32: dict[str, Rule] = images.RULES | pointwise.RULES | tokens.RULES
+_FLOAT32: dict[str, Rule] = images.RULES | pointwise.RULES | tokens.RULES | recurrent.RULES
 
 
 def lower(graph: Graph, threads: int, frugal: bool = False) -> Lowering:
@@ -44,8 +44,8 @@ def _lower_to_kernel(state: Lowering, node: Node) -> bool:
         return False
     if any(constant(value) is None for value in node.late_values.values()):
         return False
-    if node.op in _ANY_DTYPE:
-        return not node.post and _ANY_DTYPE[node.op](state, node)
+    if node.op in _ANY_DTYPE and not node.post and _ANY_DTYPE[node.op](state, node):
+        return True
     late = node.late_values.values()
     if any(value.dtype != "float32" for value in values if value not in late):
         return False

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from nbpasses.ir import Node
 from nbpasses.memory.lowering.pointwise import reduce_axes
 from nbpasses.memory.lowering.state import Lowering, Rule
@@ -10,6 +12,8 @@ from nbpasses.memory.lowering.winograd import WINOGRAD, choose_patches
 from nbpasses.memory.steps import Kernel, Link, Step
 from nbpasses.memory.tensors import CHANNELS_LAST, Buffer, Home, Tensor
 from nbpasses.ops import OPS, attrs_of, reach
+from nbpasses.ops.assembly import pad_sources
+from nbpasses.ops.resize import sources
 from nbpasses.ops.windows import windows
 
 CHANNELS, HEIGHT = 1, 2
@@ -104,7 +108,21 @@ def lower_resize(state: Lowering, node: Node) -> bool:
         own = (reach(node, axis) or [None])[0]
         if own is None or own.first is not None:
             return False
-    state.add_with_chain(_image_step(state, node, Kernel.RESIZE, [], attrs), CHANNELS)
+    tables = [sources(old, axis, **attrs) for axis in (2, 3)]
+    step = _image_step(state, node, Kernel.RESIZE, [], {"sources": tables, "mode": attrs["mode"]})
+    state.add_with_chain(step, CHANNELS)
+    return True
+
+
+def lower_repeating_pad(state: Lowering, node: Node) -> bool:
+    """Reflecting the image, or repeating its edge, is a nearest resize with its own tables."""
+    attrs, old = attrs_of(node), node.inputs[0].dims
+    pads = attrs["pads"]
+    if len(old) != 4 or attrs["mode"] == "constant" or any(pads[:2] + pads[4:6]):
+        return False
+    taken = [pad_sources(old[axis], pads[axis], pads[axis + 4], attrs["mode"]) for axis in (2, 3)]
+    tables = [(own, own, np.zeros(len(own))) for own in taken]
+    state.add(_image_step(state, node, Kernel.RESIZE, [], {"sources": tables, "mode": "nearest"}))
     return True
 
 
@@ -114,4 +132,5 @@ RULES: dict[str, Rule] = {
     "pool2d": lower_pool,
     "adaptive_pool2d": lower_adaptive_pool,
     "interpolate": lower_resize,
+    "pad": lower_repeating_pad,
 }

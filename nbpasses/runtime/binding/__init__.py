@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from nbpasses.memory.steps import Kernel, Step
-from nbpasses.runtime.binding import channelwise, moves, products, tokens, winograd
+from nbpasses.runtime.binding import channelwise, moves, products, recurrent, tokens, winograd
 from nbpasses.runtime.binding.binder import Binder, Call
 
 # The steps that are not here run in Python.
@@ -19,6 +19,7 @@ BINDINGS: dict[Kernel, Callable[[Binder, Step], Iterable[Call]]] = {
     Kernel.WINOGRAD: winograd.bind_winograd,
     Kernel.CONV_TRANSPOSE: products.bind_conv_transpose,
     Kernel.MATMUL: products.bind_matmul,
+    Kernel.RECURRENT: recurrent.bind_recurrent,
     Kernel.ROWWISE: tokens.bind_rowwise,
     Kernel.ATTENTION: tokens.bind_attention,
 }

@@ -29,6 +29,7 @@ _WITH_PARAMETERS: Mapping[str, Callable[..., _Parts]] = {
     "hardsigmoid": lambda slope, offset: [(Code.AFFINE, slope, offset), *_clip(0, 1)],
     "hardswish": lambda: [(Code.HARDSWISH, 1 / 6, 0.5)],
     "leaky_relu": lambda alpha: [(Code.LEAKY_RELU, alpha, 0)],
+    "elu": lambda alpha: [(Code.ELU, alpha, 0)],
     "gelu": lambda approximate: [(Code.GELU_TANH if approximate else Code.GELU, 0, 0)],
 }
 

@@ -8,7 +8,6 @@ from nbpasses.ir import Array
 from nbpasses.memory.steps import Step
 from nbpasses.memory.tensors import Tensor
 from nbpasses.ops.pooling import tap_counts
-from nbpasses.ops.resize import sources
 from nbpasses.ops.windows import Window
 from nbpasses.runtime.binding.binder import IMAGE_AXES, Binder, Call, aligned_copy, spatial_split
 from nbpasses.runtime.binding.chains import bind_chain, split_bias
@@ -132,7 +131,7 @@ def bind_resize(binder: Binder, step: Step) -> Iterator[Call]:
     x, y = step.inputs[0], step.output.transposed(IMAGE_AXES)
     rows, columns = (
         Sources(binder.hold(low), binder.hold(high), binder.hold(share.astype(np.float32)))
-        for low, high, share in (sources(x.shape, axis, **step.attrs) for axis in (2, 3))
+        for low, high, share in step.attrs["sources"]
     )
     chain = bind_chain(binder, step.chain, step.inputs, lambda tensor: image(binder, tensor))
     args = ResizeArgs(

@@ -37,6 +37,10 @@ class Code(IntEnum):
     LEAKY_RELU = auto()
     ABS = auto()
     EXP = auto()
+    LOG = auto()
+    SOFTPLUS = auto()
+    MISH = auto()
+    ELU = auto()
     SQRT = auto()
     SQUARE = auto()
     RECIPROCAL = auto()
@@ -88,6 +92,10 @@ _UNARY: dict[Code, Callable[[Vector, Vector], Vector]] = {
     Code.LEAKY_RELU: _BINARY[Code.PRELU],
     Code.ABS: lambda x, a: abs(x),
     Code.EXP: lambda x, a: functions.exp(x),
+    Code.LOG: lambda x, a: functions.log(x),
+    Code.SOFTPLUS: lambda x, a: functions.softplus(x),
+    Code.MISH: lambda x, a: functions.mish(x),
+    Code.ELU: functions.elu,
     Code.SQRT: lambda x, a: x.call("sqrt"),
     Code.SQUARE: lambda x, a: x * x,
     Code.RECIPROCAL: lambda x, a: 1 / x,

@@ -5,15 +5,16 @@ of zeros. A tile is then any few pixels of the block by a panel of filters, so p
 rings and narrow images all take the same path.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 from nbpasses.runtime.kernels.access import Lanes, counting, load, load_int, store
 from nbpasses.runtime.kernels.chain import Chain, LinkArgs, Tile, apply_chain, cells, new_tile
-from nbpasses.runtime.kernels.control import Variable, cases, loop, repeat, stack, when
+from nbpasses.runtime.kernels.control import Variable, cases, either, loop, repeat, stack, when
 from nbpasses.runtime.kernels.product import Prefetcher, even_tiles, multiply_into
 from nbpasses.runtime.kernels.records import Box, Operand, Slide, Word, read
 from nbpasses.runtime.kernels.target import TARGET
-from nbpasses.runtime.kernels.values import Index, Int, integer, select, vector
+from nbpasses.runtime.kernels.values import Flag, Index, Int, integer, select, vector
 
 TABLE_WORDS = 4096
 # Addresses are written this many at a time, so each line of the table has that much slack.
@@ -128,19 +129,25 @@ class _Conv:
     def _accumulate(
         self, tile: Tile, entry: Int, panel: Int, group: Int, lanes: Lanes, ahead: Prefetcher
     ) -> None:
-        args = self.args
-        weight = Variable(panel + self.vectors * TARGET.vector_bytes if self.packed else panel)
+        args, row_bytes = self.args, self.vectors * TARGET.vector_bytes
+        weight = Variable(panel + row_bytes if self.packed else panel)
         for _, column, cell in cells(tile):
             cell.value = load(panel, column * TARGET.vector_bytes) if self.packed else vector(0)
         offsets = (group * args.depth * 4, (group + 1) * args.depth * 4, 4)
         for line in loop(self.table + entry, self.results, self.pitch):
             rows = [load_int(line, 8 * row) for row in range(len(tile))]
-            if self.packed:
-                multiply_into(
-                    tile, rows, offsets, weight, self.vectors * TARGET.vector_bytes, ahead=ahead
-                )
-            else:
+            if not self.packed:
                 multiply_into(tile, rows, offsets, weight, args.weight.column, lanes)
+                continue
+            # Dilated taps often meet only padding. The result is the same without them.
+            padding = Variable(rows[0].equals(args.zeros))
+            with when(padding.value):
+                padding.value = reduce(Flag.__and__, (row.equals(args.zeros) for row in rows))
+            for skipped in either(padding.value):
+                if skipped:
+                    weight.value += args.depth * row_bytes
+                else:
+                    multiply_into(tile, rows, offsets, weight, row_bytes, ahead=ahead)
 
     def _finish(
         self, tile: Tile, entry: Int, height: Int, channel: Int, left: Int, lanes: Lanes

@@ -11,6 +11,7 @@ from nbpasses.runtime.kernels.values import I32, VECTOR, Int, Vector, builder, s
 
 # Adding this rounds to a whole number n and leaves n + 126 in the low bits.
 _ROUNDER = 1.5 * 2**23 + 126
+_BITS_OF_ROOT_HALF = 0x3F3504F3
 _LN2_HIGH = 0.693359375  # few enough bits that its product with n is exact
 
 
@@ -30,6 +31,40 @@ def exp(x: Vector) -> Vector:
     bits = Int(builder().bitcast(shifted.raw, ir.VectorType(I32, TARGET.lanes))) * (1 << 23)
     twice = polynomial(r, [2 / math.factorial(power) for power in range(6, -1, -1)])
     return twice * Vector(builder().bitcast(bits.raw, VECTOR))
+
+
+def _log_of_ratio(s: Vector) -> Vector:
+    """`log((1 + s) / (1 - s))`, for |s| up to 1/3."""
+    return s * polynomial(s * s, [2 / power for power in range(13, 0, -2)])
+
+
+def log(x: Vector) -> Vector:
+    """From `x = m * 2^n`, with m between 0.7 and 1.4."""
+    integers = ir.VectorType(I32, TARGET.lanes)
+    bits = Int(builder().bitcast(x.raw, integers))
+    n = Int(builder().ashr((bits - _BITS_OF_ROOT_HALF).raw, bits.like(23)))
+    m = Vector(builder().bitcast((bits - n * (1 << 23)).raw, VECTOR))
+    result = Vector(builder().sitofp(n.raw, VECTOR)).fma(
+        math.log(2), _log_of_ratio((m - 1) / (m + 1))
+    )
+    special = select(x < 0, vector(math.nan), select(x < 1, vector(-math.inf), x))
+    return select((x > 0) & (x < math.inf), result, special)
+
+
+def softplus(x: Vector) -> Vector:
+    power = exp(-abs(x))
+    return x.at_least(0) + _log_of_ratio(power / (power + 2))
+
+
+def mish(x: Vector) -> Vector:
+    power = exp(x.at_most(40))
+    grown = power * (power + 2)
+    return x * (grown / (grown + 2))
+
+
+def elu(x: Vector, alpha: Vector) -> Vector:
+    series = x * polynomial(x, [1 / math.factorial(power) for power in range(5, 0, -1)])
+    return select(x < 0, alpha * select(x > -0.1, series, exp(x) - 1), x)
 
 
 def sigmoid(x: Vector) -> Vector:

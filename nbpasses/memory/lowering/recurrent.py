@@ -1,0 +1,44 @@
+"""LSTMs and GRUs with their usual options. The others run on their references."""
+
+from collections.abc import Sequence
+
+from nbpasses.ir import Node, Value
+from nbpasses.memory.lowering.state import Lowering, Rule, as_weight
+from nbpasses.memory.steps import Kernel, Step
+from nbpasses.ops import OPS, attrs_of
+
+
+def _lower(state: Lowering, node: Node, weights: Sequence[Value], first: Sequence[Value]) -> bool:
+    attrs, constants = attrs_of(node), [state.tensor(value) for value in weights]
+    usual = {**attrs, "reverse": False} == OPS[node.op].defaults
+    if (
+        not usual
+        or len(node.outputs) != 1 + len(first)
+        or not all(t.is_constant for t in constants)
+    ):
+        return False
+    starts = [state.tensor(value).broadcast(node.output.dims[1:]) for value in first]
+    inputs = [state.with_inner(node, state.tensor(node.inputs[0]), [2])]
+    inputs += [state.with_inner(node, tensor, [1]) for tensor in starts]
+    outputs = [state.allocate(value) for value in node.outputs]
+    state.add(Step(node, Kernel.RECURRENT, inputs + constants, outputs, attrs=attrs))
+    return True
+
+
+def lower_gru(state: Lowering, node: Node) -> bool:
+    _, weight, bias, *first = node.operands
+    return (
+        len(first) == 1
+        and bias.size == weight.dims[0]
+        and _lower(state, node, [weight, bias], first)
+    )
+
+
+def lower_lstm(state: Lowering, node: Node) -> bool:
+    _, weight, peepholes, *first = node.operands
+    peeps = state.tensor(peepholes)
+    blind = peeps.is_constant and as_weight(peeps).available and not as_weight(peeps).array().any()
+    return len(first) == 2 and blind and _lower(state, node, [weight], first)
+
+
+RULES: dict[str, Rule] = {"gru": lower_gru, "lstm": lower_lstm}

@@ -1,0 +1,148 @@
+"""Make a part of a value apart from the rest, by following each op's `reach` back to weights."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from nbpasses.ir import Array, DerivedWeight, Fused, Graph, Node, Value
+from nbpasses.ops import OPS, attrs_of, emit, reach
+
+_MOST_OPS = 40
+Post = list[tuple[Fused, Value | None]]
+
+
+class Part(NamedTuple):
+    value: Value
+    axis: int
+    start: int
+    stop: int
+
+    @property
+    def suffix(self) -> str:
+        return f"[{self.start}:{self.stop}]"
+
+
+# For each part, inputs first: what its op reads, with None for an input that is read whole.
+Recipe = dict[Part, list[Part | None]]
+
+
+def trace(goal: Part) -> Recipe:
+    """Empty if the part depends on a part of anything that cannot be made apart."""
+    recipe: Recipe = {}
+    pending = [goal]
+    while pending:
+        part = pending[-1]
+        needs = [] if part.value.weight else _needs(part)
+        if needs is None or len(recipe) + len(pending) > _MOST_OPS:
+            return {}
+        missing = [need for need in needs if need and need not in recipe]
+        pending += reversed(missing)
+        if not missing:
+            recipe[pending.pop()] = needs
+    return recipe
+
+
+def cut_of(value: Value) -> Part | None:
+    """The part that the value is, if a split or a slice takes it along one axis."""
+    node = value.producer
+    if node is None or node.op not in ("split", "slice") or node.late or not value.is_static:
+        return None
+    whole = node.inputs[0]
+    if node.op == "split":
+        axis = attrs_of(node)["axis"] % len(value.dims)
+        start = sum(other.dims[axis] for other in node.outputs[: node.outputs.index(value)])
+        return Part(whole, axis, start, start + value.dims[axis])
+    reaches = [own[0] for axis in range(len(value.dims)) if (own := reach(node, axis))]
+    cuts = [(own.axis, own.first.tolist()) for own in reaches if own and own.first is not None]
+    if len(cuts) != 1 or not cuts[0][1]:
+        return None
+    axis, taken = cuts[0]
+    in_a_row = taken == list(range(taken[0], taken[-1] + 1))
+    return Part(whole, axis, taken[0], taken[-1] + 1) if in_a_row else None
+
+
+def _needs(part: Part) -> list[Part | None] | None:
+    value, axis, start, stop = part
+    node = value.producer
+    if node is None or node.op not in OPS or node.late:
+        return None
+    op, reaches = OPS[node.op], reach(node, axis)
+    same_attrs = op.elementwise or node.op in ("attention", "matmul", "transpose")
+    if reaches is None or not (same_attrs or op.reshapes) or not value.size:
+        return None
+    needs: list[Part | None] = []
+    for operand, own in zip(node.inputs, reaches, strict=True):
+        if own is None:
+            needs.append(None)
+            continue
+        rows = operand.dims[own.axis]  # Only a reshape changes their number.
+        low, high = (divmod(at * rows, value.dims[axis]) for at in (start, stop))
+        if low[1] or high[1]:
+            return None
+        needs.append(Part(operand, own.axis, low[0], high[0]))
+    return needs
+
+
+def replaces_whole(graph: Graph, recipe: Recipe, *readers: Node) -> bool:
+    """Whether the whole values go away once `readers` read parts, so no work is done twice."""
+    values = {part.value for part in recipe if part.value.weight is None}
+    inside = {*readers, *(value.producer for value in values)}
+    return bool(values) and all(
+        inside.issuperset(v.readers) and not graph.is_output(v) for v in values
+    )
+
+
+def follow(graph: Graph, recipe: Recipe, before: Node) -> Value:
+    """Emit the recipe's ops, and give its last part."""
+    made: dict[Part, Value] = {}
+    for part, needs in recipe.items():
+        inputs = part.value.producer.inputs if part.value.producer else ()
+        own = [made[need] if need else value for need, value in zip(needs, inputs, strict=True)]
+        made[part] = _make(graph, part, own, before)
+    return made[part]
+
+
+def _taken(array: Array, axis: int, start: int, stop: int) -> Array:
+    return array[(slice(None),) * axis + (slice(start, stop),)]
+
+
+def _make(graph: Graph, part: Part, inputs: list[Value], before: Node) -> Value:
+    value, axis, start, stop = part
+    shape = (*value.dims[:axis], stop - start, *value.dims[axis + 1 :])
+    if value.weight is not None:
+        weight = DerivedWeight(
+            value.dtype, shape, _taken, value.weight, axis=axis, start=start, stop=stop
+        )
+        return graph.add_weight(value.name + part.suffix, weight)
+    node = value.producer
+    assert node is not None
+    extra = iter(inputs[len(node.operands) :])
+    post = [(step, next(extra) if step.binary else None) for step in node.post]
+    if OPS[node.op].reshapes:
+        return emit_like(graph, node, part, inputs, post, before, ("reshape", {"shape": shape}))
+    return emit_like(graph, node, part, inputs[: len(node.operands)], post, before)
+
+
+def emit_like(
+    graph: Graph,
+    node: Node,
+    part: Part,
+    operands: Sequence[Value],
+    post: Post,
+    before: Node,
+    instead: tuple[str, Mapping[str, Any]] | None = None,
+) -> Value:
+    op, attrs = instead or (node.op, node.attrs)
+    name = node.name + part.suffix
+    twin = emit(
+        graph,
+        op,
+        operands,
+        attrs,
+        name=name,
+        post=post,
+        before=before,
+        scope=node.scope,
+        source=node.source,
+    )
+    twin.hints.update(node.hints)
+    return twin.output

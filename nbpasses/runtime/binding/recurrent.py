@@ -1,0 +1,44 @@
+"""Bind LSTMs and GRUs."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from nbpasses.ir import Array
+from nbpasses.memory.steps import Step
+from nbpasses.memory.tensors import Tensor
+from nbpasses.runtime.binding.binder import Binder, Call, aligned_copy
+from nbpasses.runtime.binding.channelwise import vector_count
+from nbpasses.runtime.kernels.dispatch import Split
+from nbpasses.runtime.kernels.records import Operand
+from nbpasses.runtime.kernels.recurrent import RecurrentArgs, recurrent
+from nbpasses.runtime.kernels.target import TARGET
+
+
+def _pack(arrays: list[Array]) -> Array:
+    """As [vector of units, bias and then each hidden unit, gate, lane]."""
+    weight, *bias = arrays
+    units = weight.shape[1]
+    rows = np.zeros(
+        (len(weight) // units, vector_count(units) * TARGET.lanes, 1 + units), np.float32
+    )
+    rows[:, :units, 0] = bias[0].reshape(-1, units) if bias else 0
+    rows[:, :units, 1:] = weight.reshape(-1, units, units)
+    return aligned_copy(rows.reshape(len(rows), -1, TARGET.lanes, 1 + units).transpose(1, 3, 0, 2))
+
+
+def bind_recurrent(binder: Binder, step: Step) -> Iterator[Call]:
+    y, *last = step.outputs
+    x, *first = step.inputs[: 1 + len(last)]
+    steps, items, units = y.shape
+
+    def operand(tensor: Tensor) -> Operand:
+        tensor = tensor.broadcast((1, *[1] * (3 - len(tensor.shape)), *tensor.shape))
+        return binder.operand(
+            tensor.sliced(1, slice(None, None, -1 if step.attrs["reverse"] else 1))
+        )
+
+    ends = (x, y, first[0], last[0], first[-1], last[-1])
+    weight = binder.packed(_pack, step.inputs[1 + len(last) :])
+    args = RecurrentArgs._make((*map(operand, ends), weight, steps, units))
+    yield Call((recurrent, x.shape[2] // units), args, 1, items, 1, Split.COLUMNS)
