@@ -1,24 +1,15 @@
 """Weights packed in panels of filters, and the calls that multiply by them."""
 
-import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from nbpasses.ir import Array
-from nbpasses.memory.steps import Link
 from nbpasses.memory.tensors import Tensor
-from nbpasses.runtime.binding.binder import Binder, Call, aligned_empty, spatial_split
+from nbpasses.runtime.binding.binder import Binder, aligned_empty
 from nbpasses.runtime.binding.channelwise import vector_count
-from nbpasses.runtime.kernels.chain import Chain
-from nbpasses.runtime.kernels.conv import BURST, TABLE_WORDS, ConvArgs, conv
-from nbpasses.runtime.kernels.dispatch import Split
-from nbpasses.runtime.kernels.records import Operand, Slide
 from nbpasses.runtime.kernels.target import TARGET
-
-# A block of pixels reads about this many bytes of input, so that they stay in the cache.
-_BLOCK_BYTES = 192 * 1024
 
 
 @dataclass(frozen=True)
@@ -69,11 +60,14 @@ def pack_panels(arrays: list[Array], arrange: Callable[..., Array], *options: Ha
     return packed
 
 
-def _on_diagonal(
-    weight: Array, pixels: int, arrange: Callable[..., Array], *options: Hashable
+def _side_by_side(
+    weight: Array, pixels: int, stride: int, arrange: Callable[..., Array], *options: Hashable
 ) -> Array:
-    matrix = arrange(weight, *options)
-    return np.kron(np.eye(pixels, dtype=np.float32), matrix.reshape(-1, matrix.shape[-1]))[None]
+    _, rows, columns, depth, filters = (matrix := arrange(weight, *options)).shape
+    wide = np.zeros((1, rows, columns + (pixels - 1) * stride, depth, pixels, filters), np.float32)
+    for pixel in range(pixels):
+        wide[:, :, pixel * stride : pixel * stride + columns, :, pixel] = matrix
+    return wide.reshape(*wide.shape[:4], -1)
 
 
 @dataclass(frozen=True)
@@ -87,92 +81,6 @@ class Matrix:
     def address(self, binder: Binder) -> int:
         return binder.packed(pack_panels, self.tensors, self.arrange, *self.options)
 
-
-@dataclass(frozen=True)
-class Product:
-    """`shape` is the result's [item, row, column, filter]."""
-
-    x: Operand
-    y: Operand
-    weight: Matrix | Operand
-    chain: Chain
-    shape: Sequence[int]
-    depth: int
-    groups: int = 1
-    rows: Slide = Slide()  # noqa: RUF009
-    columns: Slide = Slide()  # noqa: RUF009
-
-    def widened(self, links: Sequence[Link]) -> "Product":
-        """With very few filters, several pixels count as one, so that results fill the vectors."""
-        items, rows, columns, filters = self.shape
-        pixels = math.gcd(columns, 1 << max(0, (TARGET.lanes // filters).bit_length() - 1))
-        dense = (self.x.column, self.y.column) == (4 * self.depth, 4 * filters)
-        pointwise = self.columns[1:3] == (1, 1) and self.rows.taps == 1 and not self.columns.before
-        plain = self.groups == 1 and all(link.operand is None for link in links)
-        if pixels == 1 or not (dense and pointwise and plain and self.columns.size == columns):
-            return self
-        assert isinstance(self.weight, Matrix)
-        options = (pixels, self.weight.arrange, *self.weight.options)
-        return replace(
-            self,
-            x=self.x._replace(column=self.x.column * pixels),
-            y=self.y._replace(column=self.y.column * pixels),
-            weight=Matrix(self.weight.tensors, _on_diagonal, options),
-            shape=(items, rows, columns // pixels, filters * pixels),
-            depth=self.depth * pixels,
-        )
-
-    def calls(self, binder: Binder, band: int) -> Iterator[Call]:
-        items, rows, columns, filters = self.shape
-        filters //= self.groups
-        taps = self.rows.taps * self.columns.taps
-        weight = self.weight.address(binder) if isinstance(self.weight, Matrix) else self.weight
-        zeros = binder.filled(0, self.depth * self.groups if taps > 1 or self._pads() else 1)
-        for panels in panels_for(filters):
-            height, count = TARGET.tile_rows[panels.vectors], panels.count * self.groups
-            room = TABLE_WORDS // (taps + 1 + self.chain.length) - BURST
-            block = min(room, max(60, min(240, _BLOCK_BYTES // (4 * self.depth))))
-            args = ConvArgs(
-                self.x,
-                self.y,
-                Operand(offset=weight) if isinstance(weight, int) else weight,
-                self.rows,
-                self.columns,
-                self.chain,
-                items,
-                self.depth,
-                filters,
-                panels.first,
-                panels.count,
-                block // height * height,
-                zeros,
-            )
-            split = self._split(binder, min(band, rows), count, height)
-            yield Call(
-                (conv, panels.vectors, isinstance(weight, int)), args, rows, columns, count, *split
-            )
-            if isinstance(weight, int):
-                weight += count * (taps * self.depth + 1) * panels.vectors * TARGET.vector_bytes
-
-    def _pads(self) -> bool:
-        return self.rows != Slide() or self.columns != Slide()
-
-    def _split(self, binder: Binder, rows: int, panels: int, height: int) -> tuple[Split, int]:
-        """By filters, each thread reads half the weights and all the input; else the reverse."""
-        items, _, columns, filters = self.shape
-        threads, pixels = binder.plan.threads, items * rows * columns
-
-        def efficiency(units: int) -> float:
-            return units / (-(-units // threads) * threads)
-
-        by_pixels = spatial_split(rows, columns, height)
-        if by_pixels[0] is Split.COLUMNS or efficiency(columns) > efficiency(rows):
-            by_pixels, share = (Split.COLUMNS, 1), efficiency(columns)
-        else:
-            share = efficiency(rows)
-        weighty = filters * self.rows.taps * self.columns.taps > 8 * pixels
-        return (
-            (Split.CHANNELS, 1)
-            if efficiency(panels) * (1.1 if weighty else 0.8) > share
-            else by_pixels
-        )
+    def side_by_side(self, pixels: int, stride: int) -> "Matrix":
+        """The filters of `pixels` neighbouring results, over all the taps that they cover."""
+        return Matrix(self.tensors, _side_by_side, (pixels, stride, self.arrange, *self.options))

@@ -7,11 +7,12 @@ from dataclasses import replace
 from nbpasses.ir import Array
 from nbpasses.memory.steps import Step
 from nbpasses.memory.tensors import Tensor
-from nbpasses.runtime.binding.binder import Binder, Call
+from nbpasses.runtime.binding.binder import IMAGE_AXES, Binder, Call
 from nbpasses.runtime.binding.chains import bind_chain, split_bias
 from nbpasses.runtime.binding.channelwise import image, slide
 from nbpasses.runtime.binding.folding import folded
-from nbpasses.runtime.binding.panels import Matrix, Product
+from nbpasses.runtime.binding.panels import Matrix
+from nbpasses.runtime.binding.tiling import Product
 from nbpasses.runtime.kernels.records import Operand, Slide
 
 
@@ -19,52 +20,21 @@ def _arrange_conv(weight: Array, groups: int) -> Array:
     return weight.reshape(groups, -1, *weight.shape[1:]).transpose(0, 3, 4, 2, 1)
 
 
-def _column_runs(step: Step) -> Iterator[tuple[int, int, bool]]:
-    """Runs of the result's columns, and whether a row of taps is one run of memory there.
-
-    That saves addresses, which matters where a tap has only a few channels, as in a stem.
-    """
-    (x, weight), columns = step.inputs[:2], step.attrs["columns"]
-    depth = weight.shape[1]
-    adjacent = x.strides[3] == depth and columns.dilation == 1 and step.attrs["groups"] == 1
-    start = min(columns.count, -(-columns.before // columns.stride))
-    stop = min(columns.count, (columns.size + columns.before - columns.taps) // columns.stride + 1)
-    if stop - start == columns.count and (adjacent or step.attrs.get("dense")):
-        yield 0, columns.count, True
-    elif adjacent and depth < 8 and stop - start >= 32:
-        yield from ((0, start, False), (start, stop, True), (stop, columns.count, False))
-    else:
-        yield 0, columns.count, False
-
-
 def bind_conv(binder: Binder, step: Step) -> Iterator[Call]:
-    (x, weight), columns, groups = (
-        step.inputs[:2],
-        slide(step.attrs["columns"]),
-        step.attrs["groups"],
-    )
+    (x, weight), y = step.inputs[:2], step.output.transposed(IMAGE_AXES)
     bias, links = split_bias(step, 1)
-    for start, stop, joined in _column_runs(step):
-        if start == stop:
-            continue
-
-        def locate(tensor: Tensor, cut: slice = slice(start, stop)) -> Operand:
-            return image(binder, tensor.sliced(3, cut))
-
-        items, filters, rows, _ = step.output.shape
-        across = columns._replace(before=columns.before - start * columns.stride)
-        product = Product(
-            image(binder, x),
-            locate(step.output),
-            Matrix([weight, *bias], _arrange_conv, (groups,)),
-            bind_chain(binder, links, step.inputs, locate),
-            (items, rows, stop - start, filters),
-            weight.shape[1] * (columns.taps if joined else 1),
-            groups,
-            slide(step.attrs["rows"]),
-            across._replace(taps=1) if joined else across,
-        )
-        yield from product.widened(links).calls(binder, binder.band(step))
+    product = Product(
+        image(binder, x),
+        binder.operand(y),
+        Matrix([weight, *bias], _arrange_conv, (step.attrs["groups"],)),
+        bind_chain(binder, links, step.inputs, lambda tensor: image(binder, tensor)),
+        y.shape,
+        weight.shape[1],
+        step.attrs["groups"],
+        slide(step.attrs["rows"]),
+        slide(step.attrs["columns"]),
+    )
+    return product.window_calls(binder, binder.band(step), links)
 
 
 def _phase(step: Step, axis: int, first: int) -> tuple[tuple[int, ...], Slide]:
@@ -92,7 +62,7 @@ def _arrange_side_by_side(
 ) -> Array:
     """Every column of taps as filters of one wide pixel."""
     taken = weight[:, :, list(rows)].transpose(2, 0, 3, 1)
-    return taken.reshape(1, len(rows), len(weight), weight.shape[1] * weight.shape[3])
+    return taken.reshape(1, len(rows), 1, len(weight), weight.shape[1] * weight.shape[3])
 
 
 def bind_conv_transpose(binder: Binder, step: Step) -> Iterator[Call]:
@@ -131,7 +101,7 @@ def bind_conv_transpose(binder: Binder, step: Step) -> Iterator[Call]:
             rows,
             columns,
         )
-        for call in product.widened(links).calls(binder, -(-binder.band(step) // row_step)):
+        for call in product.window_calls(binder, -(-binder.band(step) // row_step), links):
             yield replace(call, row_step=row_step, first_row=top)
 
 

@@ -1,0 +1,145 @@
+"""Turn one convolution or matrix product into calls that fill the kernel's tiles."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from nbpasses.memory.lowering.images import MAX_TAPS
+from nbpasses.memory.steps import Link
+from nbpasses.runtime.binding.binder import Binder, Call, spatial_split
+from nbpasses.runtime.binding.panels import Matrix, panels_for
+from nbpasses.runtime.kernels.chain import Chain
+from nbpasses.runtime.kernels.conv import BURST, TABLE_WORDS, ConvArgs, conv
+from nbpasses.runtime.kernels.dispatch import Split
+from nbpasses.runtime.kernels.records import Operand, Slide
+from nbpasses.runtime.kernels.target import TARGET
+
+# A block of pixels reads about this many bytes of input, so that they stay in the cache.
+_BLOCK_BYTES = 192 * 1024
+
+
+@dataclass(frozen=True)
+class Product:
+    """`shape` is the result's [item, row, column, filter]."""
+
+    x: Operand
+    y: Operand
+    weight: Matrix | Operand
+    chain: Chain
+    shape: Sequence[int]
+    depth: int
+    groups: int = 1
+    rows: Slide = Slide()  # noqa: RUF009
+    columns: Slide = Slide()  # noqa: RUF009
+
+    def _cut(self, start: int, stop: int) -> "Product":
+        """These columns of the result. The chain must have no operands, which would need cutting."""
+        return replace(
+            self,
+            y=self.y._replace(offset=self.y.offset + start * self.y.column),
+            shape=(*self.shape[:2], stop - start, self.shape[3]),
+            columns=self.columns._replace(before=self.columns.before - start * self.columns.stride),
+        )
+
+    def _widened(self) -> Iterator["Product"]:
+        """With very few filters, several pixels count as one, so that results fill the vectors."""
+        (*outer, count, filters), columns = self.shape, self.columns
+        pixels = TARGET.lanes // filters
+        taps = columns.taps + (pixels - 1) * columns.stride
+        fits = pixels > 1 and count >= 4 * pixels and 0 < taps * self.rows.taps <= MAX_TAPS
+        if not fits or self.y.column != 4 * filters or columns.stride > columns.taps:
+            yield self
+            return
+        assert isinstance(self.weight, Matrix)
+        yield replace(
+            self,
+            y=self.y._replace(column=self.y.column * pixels),
+            weight=self.weight.side_by_side(pixels, columns.stride),
+            shape=(*outer, count // pixels, filters * pixels),
+            columns=columns._replace(taps=taps, stride=columns.stride * pixels),
+        )
+        yield self._cut(count - count % pixels, count)
+
+    def _joined(self, may_cut: bool) -> Iterator["Product"]:
+        """Away from the padding, a row of taps is one run of memory, which needs one address."""
+        count, columns = self.shape[2], self.columns
+        start = min(count, max(0, -(-columns.before // columns.stride)))
+        stop = min(count, (columns.size + columns.before - columns.taps) // columns.stride + 1)
+        worth_cutting = may_cut and self.depth < 8 and stop - start >= 32  # as in a stem
+        adjacent = self.x.column == 4 * self.depth or columns.size == 1
+        if not adjacent or not (stop - start == count or worth_cutting):
+            yield self
+            return
+        inner = self._cut(start, stop)
+        yield replace(
+            inner, depth=self.depth * columns.taps, columns=inner.columns._replace(taps=1)
+        )
+        yield from (self._cut(0, start), self._cut(stop, count))
+
+    def window_calls(self, binder: Binder, band: int, links: Sequence[Link]) -> Iterator[Call]:
+        """`calls`, for a convolution: its taps may first be regrouped."""
+        products, may_cut = [self], all(link.operand is None for link in links)
+        if (
+            self.groups == 1
+            and self.columns.taps
+            and (self.columns.dilation == 1 or self.columns.taps == 1)
+        ):
+            widened = self._widened() if may_cut else [self]
+            products = [part for product in widened for part in product._joined(may_cut)]
+        for product in products:
+            if product.shape[2]:
+                yield from product.calls(binder, band)
+
+    def calls(self, binder: Binder, band: int) -> Iterator[Call]:
+        items, rows, columns, filters = self.shape
+        filters //= self.groups
+        taps = self.rows.taps * self.columns.taps
+        weight = self.weight.address(binder) if isinstance(self.weight, Matrix) else self.weight
+        zeros = binder.filled(0, self.depth * self.groups if taps > 1 or self._pads() else 1)
+        for panels in panels_for(filters):
+            height, count = TARGET.tile_rows[panels.vectors], panels.count * self.groups
+            room = TABLE_WORDS // (taps + 1 + self.chain.length) - BURST
+            block = min(room, max(60, min(240, _BLOCK_BYTES // (4 * self.depth))))
+            args = ConvArgs(
+                self.x,
+                self.y,
+                Operand(offset=weight) if isinstance(weight, int) else weight,
+                self.rows,
+                self.columns,
+                self.chain,
+                items,
+                self.depth,
+                filters,
+                panels.first,
+                panels.count,
+                block // height * height,
+                zeros,
+            )
+            split = self._split(binder, min(band, rows), count, height)
+            yield Call(
+                (conv, panels.vectors, isinstance(weight, int)), args, rows, columns, count, *split
+            )
+            if isinstance(weight, int):
+                weight += count * (taps * self.depth + 1) * panels.vectors * TARGET.vector_bytes
+
+    def _pads(self) -> bool:
+        return self.rows != Slide() or self.columns != Slide()
+
+    def _split(self, binder: Binder, rows: int, panels: int, height: int) -> tuple[Split, int]:
+        """By filters, each thread reads half the weights and all the input; else the reverse."""
+        items, _, columns, filters = self.shape
+        threads, pixels = binder.plan.threads, items * rows * columns
+
+        def efficiency(units: int) -> float:
+            return units / (-(-units // threads) * threads)
+
+        by_pixels = spatial_split(rows, columns, height)
+        if by_pixels[0] is Split.COLUMNS or efficiency(columns) > efficiency(rows):
+            by_pixels, share = (Split.COLUMNS, 1), efficiency(columns)
+        else:
+            share = efficiency(rows)
+        weighty = filters * self.rows.taps * self.columns.taps > 8 * pixels
+        return (
+            (Split.CHANNELS, 1)
+            if efficiency(panels) * (1.1 if weighty else 0.8) > share
+            else by_pixels
+        )
