@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from nbpasses.formats.paddle.emitter import Emitter, Untranslatable, require
@@ -78,6 +79,10 @@ class Lowering(Emitter):
 
     def fresh(self, dtype: DTypeLike, shape: Shape | None) -> Value:
         return self.graph.new_value("tmp", dtype, shape)
+
+    def private(self, value: Value) -> Value:
+        """A variable of its own for a weight that Paddle's folding passes rewrite in place."""
+        return self.derived(value, value.dims, np.asarray) if value.weight else value
 
     def like(self, value: Value) -> Value:
         twin = self.fresh(value.dtype, value.shape)

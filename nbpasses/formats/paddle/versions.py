@@ -35,9 +35,10 @@ def restore_variables(graph: Graph, versions: Mapping[str, Sequence[Value]]) -> 
             for old, new in pairwise(group):
                 edges |= _edges(old, new, position)
             _share(group)
-        for conflict in list(storage_conflicts(block)):
-            # Paddle's kernels may reallocate what they overwrite; ours may not.
-            for value in groups.get(conflict.written.storage, ()):
+        # Paddle's kernels may reallocate what they overwrite; ours may not.
+        unsafe = {conflict.written.storage for conflict in storage_conflicts(block)}
+        for value in block.values:
+            if value.storage in unsafe:
                 value.storage = value.name
     graph.attrs[CONTROL_VARS] = tuple(
         ControlVar(f"__control_var@{index}", *edge) for index, edge in enumerate(edges)

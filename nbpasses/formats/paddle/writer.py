@@ -29,7 +29,7 @@ from nbpasses.ops.storage import BORROWED, aliases_base
 
 # Paddle's kernels for these are right when the result is also an operand of the same shape.
 _SAFE_IN_PLACE = {*UNARY.split(), *BINARY.values(), "softmax", "batch_norm", "scale", "clip"}
-_SAFE_IN_PLACE |= {"relu6", "leaky_relu", "gelu", "hard_swish", "hard_sigmoid", "swish", "assign"}
+_SAFE_IN_PLACE |= {"relu6", "leaky_relu", "hard_swish", "hard_sigmoid", "swish", "assign"}
 
 
 class Writer:
@@ -51,6 +51,8 @@ class Writer:
             self._refusals[str(error)] = "an input or an output"
         if self._refusals:
             causes = "; ".join(f"{node}: {why}" for why, node in self._refusals.items())
+            if not all(value.is_static for value in graph.inputs):
+                causes += " (more can be written once `nbp.with_shapes` has fixed the shapes)"
             raise UnsupportedError(
                 f"`{graph.name}` cannot be written as a Paddle program: {causes}"
             )

@@ -67,7 +67,7 @@ def pir_op(name, operands, result=None, regions=None, /, **attrs):
 
 
 def pir_document(version=4):
-    """`t = exp(x)`; if x sums to more than 0, `t` is made `tanh(t)` in place; `max(t - x, -inf)`."""
+    """`t = exp(x)`, made `tanh(t)` in place if `sum(x) > 0`; then `max(t - x, -inf)`."""
     then = [pir_op("1.tanh_", [2], 7), pir_op("2.yield", [1])]
     ops = [
         pir_op("1.data", [], 1, name="x", struct_name="/Net/"),

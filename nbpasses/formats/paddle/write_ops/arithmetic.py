@@ -137,8 +137,19 @@ def prelu(out: Lowering, x: Value, alpha: Value) -> Value:
 
 @writes("matmul")
 def matmul(out: Lowering, x: Value, y: Value, *, transpose_x: bool, transpose_y: bool) -> Value:
-    attrs = {"trans_x": bool(transpose_x), "trans_y": bool(transpose_y)}
-    return out.put("matmul_v2", attrs, X=x, Y=y)
+    # Under oneDNN, Paddle's own transposing flags go wrong on some layouts.
+    x, y = (_swapped(out, v) if flag else v for v, flag in ((x, transpose_x), (y, transpose_y)))
+    return out.put("matmul_v2", {"trans_x": False, "trans_y": False}, X=x, Y=y)
+
+
+def _swapped(out: Lowering, x: Value) -> Value:
+    rank = rank_of(x)
+    if rank < 2:
+        return x
+    perm = (*range(rank - 2), rank - 1, rank - 2)
+    if x.weight is None:
+        return out("transpose", x, perm=perm)
+    return out.derived(x, [x.dims[axis] for axis in perm], np.transpose, axes=perm)
 
 
 @writes("einsum")

@@ -25,7 +25,7 @@ def batch_norm(
         outputs[f"Saved{name}"] = out.like(value)
     attrs = {"epsilon": float(epsilon), "momentum": 0.9, "data_layout": "NCHW", "is_test": True}
     attrs |= {"use_global_stats": True, "trainable_statistics": False}
-    operands = {"Scale": scale, "Bias": bias, "Mean": mean, "Variance": variance}
+    operands = {"Scale": scale, "Bias": out.private(bias), "Mean": mean, "Variance": variance}
     return out.put("batch_norm", attrs, outputs, X=x, **operands)
 
 

@@ -41,8 +41,10 @@ def convolution(
         named |= {"output_padding": extra if any(extra) else (), "output_size": ()}
     elif attrs["groups"] > 1 and size_of(weight, 1) == 1:
         kind = "depthwise_conv2d"
-    result = out.put(kind, named, "Output", Input=x, Filter=weight)
-    return result if bias is None else out.put("elementwise_add", {"axis": 1}, X=result, Y=bias)
+    result = out.put(kind, named, "Output", Input=x, Filter=out.private(weight))
+    if bias is None:
+        return result
+    return out.put("elementwise_add", {"axis": 1}, X=result, Y=out.private(bias))
 
 
 _PLAIN_POOL = {"ceil_mode": False, "exclusive": True, "global_pooling": False, "adaptive": False}
@@ -149,7 +151,7 @@ def interpolate(out: Lowering, x: Value, *, size: Ints | None, scale: Any, **how
     is_exact = mode != "nearest" or whole or not (x.is_static and result.is_static)
     if native and is_planar and is_exact:
         return _resize(out, x, native, size, scale)
-    require(x.is_static and result.is_static, "Paddle has no such resize: load it with `shapes`")
+    require(x.is_static and result.is_static, "Paddle has no such resize")
     dims = x.dims
     for axis in range(len(dims)):
         low, high, share = sources(dims, axis, size=size, scale=scale, **how)
