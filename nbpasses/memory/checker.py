@@ -171,7 +171,8 @@ class _Checker:
                 bounds = self._bounds(writer)
                 if ((high > bounds[1:]) & (low < high)).any():
                     raise PlanError(
-                        f"`{name}` reads rows of `{tensor.name}` before `{writer.node.name}` writes them"
+                        f"`{name}` reads rows of `{tensor.name}` "
+                        f"before `{writer.node.name}` writes them"
                     )
                 if ((low < bounds[:-1]) & (low < high)).any() and buffer.home is Home.ARENA:
                     self._touch(buffer, self.loop_of[step].first, self.loop_of[step].last)
@@ -180,7 +181,8 @@ class _Checker:
                     other, written, step, tensor, rows
                 ):
                     raise PlanError(
-                        f"`{other.node.name}` overwrites `{tensor.name}` before `{name}` has read it"
+                        f"`{other.node.name}` overwrites `{tensor.name}` "
+                        f"before `{name}` has read it"
                     )
 
     def _share_loop(self, first: Step, second: Step) -> bool:
@@ -194,7 +196,8 @@ class _Checker:
         geometry = None if axis is None else written.row_geometry(axis)
         if rows is None or geometry is None or tensor.row_geometry(rows.axis) != geometry:
             raise PlanError(
-                f"`{step.node.name}` needs all of `{tensor.name}`, but shares a loop with `{writer.node.name}`"
+                f"`{step.node.name}` needs all of `{tensor.name}`, "
+                f"but shares a loop with `{writer.node.name}`"
             )
         bounds = self._bounds(step)
         return _rows_needed(rows, bounds[:-1], bounds[1:])
@@ -230,7 +233,8 @@ class _Checker:
                     writer = self.plan.steps[self.lifetimes[buffer][0]].node.name
                     reader = self.plan.steps[self.lifetimes[buffers[other]][1]].node.name
                     raise PlanError(
-                        f"`{writer}` puts `{buffer.name}` over `{buffers[other].name}`, which `{reader}` still needs"
+                        f"`{writer}` puts `{buffer.name}` over `{buffers[other].name}`, "
+                        f"which `{reader}` still needs"
                     )
             live.insert(at, entry)
 

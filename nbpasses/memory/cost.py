@@ -53,6 +53,11 @@ def far_byte(working_set: Array | float) -> Array:
     return np.asarray(np.interp(np.log2(np.maximum(working_set, 1)), _WORKING_SETS, _FAR_BYTE))
 
 
+def weight_byte_again(far_byte: Array) -> Array:
+    """The time for each byte of weights that a later band reads. Prefetching hides most of it."""
+    return WEIGHT_BYTE * 0.5 + far_byte * 0.3
+
+
 def whole_seconds(step: Step) -> float:
     """The step run in one piece, were all its tensors in cache."""
     in_python = step.kernel in (Kernel.REFERENCE, Kernel.GATHER, Kernel.REGIONS)

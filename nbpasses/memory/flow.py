@@ -33,7 +33,7 @@ class Read:
 
     def first_row(self, begin: Array) -> Array:
         table = self.reach.first
-        return begin if table is None else table[np.minimum(begin, len(table) - 1)]
+        return begin if table is None else np.asarray(table.take(begin, mode="clip"))
 
     def stop_row(self, end: Array) -> Array:
         """For `end` below 1, the line is followed back, which spreads out a loop's start."""

@@ -55,7 +55,8 @@ def _reason(flat: PoolMap, buffer: MapBuffer) -> str:
     if buffer.kind == "scratch":
         return f"the working space of `{first.name}`"
     if buffer.kind == "ring":
-        return f"{buffer.rows} of {buffer.full_rows} rows, passing from `{first.name}` to `{last.name}`"
+        rows = f"{buffer.rows} of {buffer.full_rows} rows"
+        return f"{rows}, passing from `{first.name}` to `{last.name}`"
     if first is last:
         return f"written by `{first.name}`"
     return f"whole, from when `{first.name}` writes it until `{last.name}` has read it"
@@ -68,7 +69,7 @@ def _blocker(plan: Plan, largest: MapBuffer) -> str:
         return f"{name} is the least that its kernel works in."
     if largest.kind == "ring":
         reader = _users(flat, largest)[-1].name
-        return f"{name} is already a ring: it holds one band and the rows that `{reader}` looks back on."
+        return f"{name} is already a ring: it holds one band, and what `{reader}` looks back on."
     users, plans = _users(flat, largest), [plan]
     for own in plans:
         plans.extend(child for children in own.nested.values() for child in children)
@@ -83,7 +84,7 @@ def _blocker(plan: Plan, largest: MapBuffer) -> str:
             if not step.node.hints.get(STREAM):
                 return f"{stops} is not marked by `stream_pass`."
             if passage.barrier >= 0 and flat.index_of[own.steps[passage.barrier]] >= users[0].index:
-                return f"{stops} needs all of what `{own.steps[passage.barrier].node.name}` makes."
+                return f"{stops} needs all of `{own.steps[passage.barrier].output.name}` at once."
     return (
         f"{name} stays whole because streaming it on to `{users[-1].name}` would cost more time, "
         "or more memory in rings, than it saves; a `budget` trades time for memory."

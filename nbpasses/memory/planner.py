@@ -2,129 +2,23 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from nbpasses.errors import BudgetError
 from nbpasses.ir import Graph
-from nbpasses.memory.bands import Region, Ring, build_loop
+from nbpasses.memory.block import Block
 from nbpasses.memory.checker import check_plan
-from nbpasses.memory.flow import Flow
-from nbpasses.memory.lowering import lower
-from nbpasses.memory.placement import PACK_OFFSETS, place
+from nbpasses.memory.placement import PACK_OFFSETS
 from nbpasses.memory.plan import Plan
-from nbpasses.memory.search import Choice, Prices, search
+from nbpasses.memory.search import Choice
 from nbpasses.memory.slicing import SLICE, independence, sliced
-from nbpasses.memory.steps import Kernel
-from nbpasses.memory.tensors import Buffer
 from nbpasses.units import format_bytes
 
 # With no budget: the smallest arena whose estimated time is within this share of the fastest.
-TIME_ALLOWANCE = 0.05
+TIME_ALLOWANCE = 0.08
 # Estimates are rough, so this many of the smallest choices are built to find the true least.
 _SMALLEST = 4
-
-
-class Block:
-    """One graph, lowered, with the blocks of its regions."""
-
-    def __init__(self, graph: Graph, threads: int, packed: bool, frugal: bool) -> None:
-        self.lowered, self.packed, self.frugal = lower(graph, threads, frugal), packed, frugal
-        self.flow = Flow(self.lowered.steps)
-        self.children = {
-            index: [Block(region, threads, packed, frugal) for region in step.node.regions]
-            for index, step in enumerate(self.flow.steps)
-            if step.kernel is Kernel.REGIONS
-        }
-
-    @property
-    def uses_winograd(self) -> bool:
-        nested = any(child.uses_winograd for own in self.children.values() for child in own)
-        return nested or any(step.kernel is Kernel.WINOGRAD for step in self.flow.steps)
-
-    @cached_property
-    def prices(self) -> Prices:
-        return Prices(self.flow)
-
-    @cached_property
-    def whole_bound(self) -> int:
-        live = self.prices.live.copy()
-        for index, children in self.children.items():
-            slices = self.flow.steps[index].node.attrs.get("slices", 1)
-            live[index] += slices * max(child.whole_bound for child in children)
-        return int(live.max(initial=0))
-
-    @cached_property
-    def choices(self) -> list[Choice]:
-        return search(self.prices, {index: list(self._inner(index)) for index in self.children})
-
-    def _inner(self, index: int) -> Iterator[tuple[Choice, tuple[Choice, ...]]]:
-        """For each size of a step's nested arena, the fastest choice for each of its regions."""
-        frontiers = [child.choices for child in self.children[index]]
-        least = max(frontier[0].arena_bytes for frontier in frontiers)
-        repeats = self.flow.steps[index].node.attrs.get("slices", 1)
-        for size in sorted({max(least, c.arena_bytes) for frontier in frontiers for c in frontier}):
-            picks = tuple(
-                [c for c in frontier if c.arena_bytes <= size][-1] for frontier in frontiers
-            )
-            yield Choice(size, repeats * max(pick.seconds for pick in picks)), picks
-
-    def build(self, choice: Choice) -> Plan:
-        steps, loops = self.flow.steps, []
-        rings: dict[Buffer, Ring] = {}
-        for region in choice.regions:
-            loop, own = build_loop(self.flow, region)
-            loops.append(loop)
-            rings |= own
-        nested = {
-            steps[index]: list(map(Block.build, children, choice.nested[index]))
-            for index, children in self.children.items()
-        }
-        sizes = {
-            step.scratch: max(plan.arena_bytes for plan in plans)
-            for step, plans in nested.items()
-            if step.scratch
-        }
-        lowered = self.lowered
-        return Plan(
-            lowered.graph,
-            steps,
-            loops,
-            place(self.flow, loops, rings, sizes, self.packed),
-            nested,
-            lowered.inputs,
-            lowered.outputs,
-            {value.name: tensor for value, tensor in lowered.tensors.items()},
-            lowered.threads,
-            choice.seconds,
-            self.whole_bound,
-        )
-
-    def outline(self) -> tuple[object, ...]:
-        """What two blocks share if a choice made for one is a fair guess for the other."""
-        return tuple(
-            (step.node.name, [child.outline() for child in self.children.get(index, ())])
-            for index, step in enumerate(self.flow.steps)
-        )
-
-    def adapted(self, choice: Choice, learnt: Block) -> Choice:
-        """A choice made at other input shapes, with each band kept at about its old bytes."""
-        regions = []
-        for region in choice.regions:
-            passages = self.flow.passages[region.first : region.last + 1]
-            old, new = learnt.flow.steps[region.last], self.flow.steps[region.last]
-            narrower = (old.output.size / old.rows) / (new.output.size / new.rows)
-            band = region.band * max(1, math.floor(narrower))
-            if all(p.streams and p.barrier < region.first for p in passages):
-                regions.append(Region(region.first, region.last, min(band, new.rows)))
-        nested = {
-            index: tuple(map(Block.adapted, children, choice.nested[index], learnt.children[index]))
-            for index, children in self.children.items()
-        }
-        scale = self.prices.seconds.sum() / max(learnt.prices.seconds.sum(), 1e-12)
-        return Choice(0, choice.seconds * float(scale), tuple(regions), nested)
 
 
 @dataclass(frozen=True)
@@ -146,7 +40,7 @@ class Planner:
     def _block(self, items: int | None, frugal: bool = False) -> Block | None:
         graph = self.graph if items is None else sliced(self.graph, items)
         packed = bool(self.graph.attrs.get(PACK_OFFSETS))
-        return graph and Block(graph, self.threads, packed, frugal)
+        return None if graph is None else Block(graph, self.threads, packed, frugal)
 
     @cached_property
     def _slice_sizes(self) -> list[int]:
@@ -200,7 +94,8 @@ class Planner:
         least = min(self._plans.values(), key=lambda plan: plan.arena_bytes)
         raise BudgetError(
             f"no plan fits {format_bytes(budget)}: the least that these passes reach is "
-            f"{format_bytes(least.arena_bytes)} ({least.arena_bytes} bytes).\n{least.explain_peak()!r}",
+            f"{format_bytes(least.arena_bytes)} ({least.arena_bytes} bytes).\n"
+            f"{least.explain_peak()!r}",
             least.arena_bytes,
         )
 

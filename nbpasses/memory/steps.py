@@ -9,6 +9,9 @@ from nbpasses.ir import Node
 from nbpasses.memory.tensors import Buffer, Tensor
 from nbpasses.ops import Reach
 
+# Kernels have room for a chain of this many fused ops.
+MAX_FUSED = 10
+
 
 class Kernel(StrEnum):
     COPY = "copy"

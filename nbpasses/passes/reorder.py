@@ -31,7 +31,7 @@ class ReorderPass(Pass):
         floor = max((_made(node) + _read(node) for node in nodes), default=0)
         if len(nodes) <= _SEARCHED_OPS and floor < 0.9 * peak:
             searched = _search(graph, before, after)
-            # The first order keeps chains together, which streaming needs; leave it only for a gain.
+            # Streaming needs chains kept together, as the first order does: ask for a real gain.
             if (lower := _peak(graph, searched)) < 0.9 * peak:
                 order, peak = searched, lower
         if order == nodes:
@@ -90,7 +90,7 @@ def _just_in_time(
                 pending.pop()
             elif waiting[node]:  # Small results first: they are the cheapest to hold.
                 needed = [earlier for earlier in before[node] if earlier not in done]
-                pending += sorted(needed[::-1], key=_made, reverse=True)
+                pending += sorted(needed, key=_made)[::-1]
             else:
                 done[pending.pop()] = None
                 for later in reversed(after[node]):

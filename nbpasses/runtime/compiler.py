@@ -56,8 +56,9 @@ class Compiler:
         for value in graph.inputs:
             if not value.is_static:
                 raise PlanError(
-                    f"the input `{value.name}` has the open shape {format_shape(value.shape)}, and a "
-                    "plan needs every dimension: give `shapes` to `load` or `plan_for`, or run once"
+                    f"the input `{value.name}` has the open shape {format_shape(value.shape)}, "
+                    "and a plan needs every dimension: give `shapes` to `load` or `plan_for`, "
+                    "or run once"
                 )
         DfgPassManager(self._passes).transform(graph)
         return Planner(graph, self.threads)

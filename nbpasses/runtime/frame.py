@@ -27,7 +27,7 @@ def new_arena(nbytes: int) -> Array:
 
 
 class Frame:
-    """`outputs` has a dense array for each result, or None where only the run can tell its shape."""
+    """`outputs` has a dense array for each result, or None where its shape is not yet known."""
 
     def __init__(
         self,

@@ -75,7 +75,9 @@ class Stepper(Displayed):
     @property
     def current(self) -> Firing | None:
         last = self._last
-        return last and Firing(self.plan.map.index_of[last.step], last.rows, last.item)
+        if last is None:
+            return None
+        return Firing(self.plan.map.index_of[last.step], last.rows, last.item)
 
     def step(self, count: int = 1) -> Self:
         goal = self.position + count

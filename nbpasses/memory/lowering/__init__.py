@@ -4,7 +4,7 @@ from nbpasses.ir import Graph, Node
 from nbpasses.memory.lowering import images, pointwise, recurrent, tokens, views
 from nbpasses.memory.lowering.aliasing import remove_copies
 from nbpasses.memory.lowering.state import Lowering, Rule
-from nbpasses.memory.steps import Kernel, Step
+from nbpasses.memory.steps import MAX_FUSED, Kernel, Step
 from nbpasses.memory.tensors import Buffer, Home, Tensor
 from nbpasses.ops import constant, op_of
 from nbpasses.ops.registry import is_builtin
@@ -49,7 +49,8 @@ def _lower_to_kernel(state: Lowering, node: Node) -> bool:
     late = node.late_values.values()
     if any(value.dtype != "float32" for value in values if value not in late):
         return False
-    if node.post and not (op.hosts and all(map(pointwise.is_fusible, node.post))):
+    fits = op.hosts and len(node.post) <= MAX_FUSED
+    if node.post and not (fits and all(map(pointwise.is_fusible, node.post))):
         return False
     rule = _FLOAT32.get(node.op, pointwise.lower_elementwise if op.fusible else None)
     return rule is not None and rule(state, node)

@@ -24,7 +24,8 @@ MAX_TAPS = 128
 def _image_step(
     state: Lowering, node: Node, kernel: Kernel, others: Sequence[Tensor], attrs: Mapping[str, Any]
 ) -> Step:
-    x = state.with_inner(node, state.tensor(node.inputs[0]), [CHANNELS])
+    inner = CHANNELS_LAST if attrs.get("dense") else [CHANNELS]
+    x = state.with_inner(node, state.tensor(node.inputs[0]), inner)
     result = state.result(node, CHANNELS_LAST, [CHANNELS])
     reaches = list(reach(node, HEIGHT) or ())[:1]
     return Step(node, kernel, [x, *others], [result], HEIGHT, reaches, attrs=attrs)
@@ -50,14 +51,7 @@ def lower_conv(state: Lowering, node: Node) -> bool:
         unpadded = columns.before == columns.after == 0 and columns.dilation == 1
         if not unpadded or attrs["groups"] > 1 or rows.taps > MAX_TAPS:
             return False
-        x = node.inputs[0]
-        kept, state.tensors[x] = (
-            state.tensor(x),
-            state.laid_out(node, state.tensor(x), CHANNELS_LAST),
-        )
-        step = _image_step(state, node, Kernel.CONV, [weight], attrs | {"dense": True})
-        state.tensors[x] = kept
-        return _add_convolution(state, step)
+        attrs["dense"] = True
     step = _image_step(state, node, Kernel.CONV, [weight], attrs)
     if node.hints.get(WINOGRAD) and (patches := choose_patches(node, state.scratch_limit)):
         step.kernel, step.granule = Kernel.WINOGRAD, patches.size

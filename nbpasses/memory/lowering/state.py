@@ -136,7 +136,7 @@ class Lowering:
         """Add a step that applies `before`, then the node's fused ops, to its result."""
         node, chain = step.node, []
         fused = [
-            (Link(link.op, link.attrs, swapped=link.swapped), value and self.tensor(value))
+            (Link(link.op, link.attrs, swapped=link.swapped), self.tensor(value) if value else None)
             for link, value in node.fused_steps()
         ]
         step.reaches += [None] * (len(step.inputs) - len(step.reaches))

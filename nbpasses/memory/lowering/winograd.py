@@ -15,7 +15,7 @@ _WIDEST_PANEL = 64
 
 
 class Patches(NamedTuple):
-    """Patches of `size` by `size` results, `block` at a time, in `scratch_bytes` for each thread."""
+    """Patches of `size` by `size` results, `block` at a time, in each thread's scratch."""
 
     size: int
     block: int

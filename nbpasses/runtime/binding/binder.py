@@ -126,7 +126,8 @@ class Binder:
             if (ring := place.ring) is not None:
                 rows, offset = ring.rows, ring.shrunk(offset)
                 strides = [ring.shrunk(stride) for stride in strides]
-        return Operand(base, start + offset * itemsize, *(itemsize * s for s in strides), rows)
+        item, row, column, channel = (itemsize * stride for stride in strides)
+        return Operand(base, start + offset * itemsize, item, row, column, channel, rows)
 
 
 def spatial_split(rows: int, columns: int, unit: int) -> tuple[Split, int]:

@@ -41,15 +41,16 @@ def _unary_parts(op: str, attrs: Mapping[str, Any]) -> _Parts:
 
 
 def _link_args(
-    link: Link, tensor: Tensor | None, locate: Callable[[], Operand]
+    link: Link, inputs: Sequence[Tensor], locate: Callable[[Tensor], Operand]
 ) -> Iterator[LinkArgs]:
+    tensor = None if link.operand is None else inputs[link.operand]
     if tensor is None:
         parts = _unary_parts(link.op, link.attrs)
     elif link.op in ("add", "multiply") and tensor.is_constant and tensor.nbytes == 4:
         number = as_weight(tensor.view((), ())).array().item()
         parts = [(Code.AFFINE, 1, number) if link.op == "add" else (Code.AFFINE, number, -0.0)]
     else:
-        operand, name = locate(), link.op.upper()
+        operand, name = locate(tensor), link.op.upper()
         if link.op in ("add", "multiply") and operand.channel:
             name += "_VECTOR"
         yield LinkArgs(Code[name], 0, 0, link.swapped, True, operand)
@@ -65,16 +66,12 @@ def bind_chain(
     locate: Callable[[Tensor], Operand],
 ) -> Chain:
     """`inputs` are the step's inputs as this call sees them."""
-    table = []
-    for link in links:
-        tensor = None if link.operand is None else inputs[link.operand]
-        for args in _link_args(link, tensor, lambda: locate(tensor)):  # type: ignore[arg-type]  # noqa: B023
-            table.append(words(args))
+    table = [words(args) for link in links for args in _link_args(link, inputs, locate)]
     return Chain(binder.hold(np.array(table, np.int64)), len(table)) if table else Chain()
 
 
 def split_bias(step: Step, channel_axis: int) -> tuple[list[Tensor], Sequence[Link]]:
-    """A leading constant for each channel can be packed with the weights, where it costs nothing."""
+    """A leading constant for each channel is packed with the weights, where it costs nothing."""
     if step.chain and step.chain[0].op == "add" and step.chain[0].operand is not None:
         bias = step.inputs[step.chain[0].operand]
         vector = bias.view([bias.shape[channel_axis]], [bias.strides[channel_axis]])

@@ -22,7 +22,7 @@ from nbpasses.runtime.kernels.pointwise import (
     elementwise,
     resize,
 )
-from nbpasses.runtime.kernels.records import Operand, Slide
+from nbpasses.runtime.kernels.records import Operand, Slide, Word
 from nbpasses.runtime.kernels.reductions import AccumulateArgs, Reduction, accumulate
 from nbpasses.runtime.kernels.sliding import NEUTRAL, Mode, SlidingArgs, sliding
 from nbpasses.runtime.kernels.strips import STRIP
@@ -88,7 +88,7 @@ def _pack_depthwise(arrays: list[Array]) -> Array:
     return aligned_copy(rows.reshape(-1, TARGET.lanes, rows.shape[1]).transpose(0, 2, 1))
 
 
-def _sliding_call(binder: Binder, step: Step, mode: Mode, chain: Chain, **tables: int) -> Call:
+def _sliding_call(binder: Binder, step: Step, mode: Mode, chain: Chain, **tables: Word) -> Call:
     rows, columns, y = step.attrs["rows"], step.attrs["columns"], step.output.transposed(IMAGE_AXES)
     padding = binder.filled(NEUTRAL[mode], TARGET.lanes)
     ends = image(binder, step.inputs[0]), binder.operand(y)
@@ -96,14 +96,14 @@ def _sliding_call(binder: Binder, step: Step, mode: Mode, chain: Chain, **tables
         *ends, slide(rows), slide(columns), chain, y.shape[0], y.shape[3], padding, **tables
     )
     common = columns.taps in (3, 5, 7) and columns.stride <= 2 and columns.dilation == 1
-    fixed = (columns.taps, columns.stride) if common and mode is Mode.WEIGHTED else (0, 0)
+    taps, stride = (columns.taps, columns.stride) if common and mode is Mode.WEIGHTED else (0, 0)
     # A strip of 7 wastes less on narrow images whose width it divides.
-    length = (
-        min(STRIP, 7, key=lambda own: -(-columns.count // own) * (own + 1)) if fixed[0] else STRIP
-    )
-    if columns.count == 1 and not fixed[0]:
+    length = min(STRIP, 7, key=lambda own: -(-columns.count // own) * (own + 1)) if taps else STRIP
+    if columns.count == 1 and not taps:
         length = 1
-    return _strip_call((sliding, mode, *fixed, length), args, y.shape, binder.band(step), length)
+    return _strip_call(
+        (sliding, mode, taps, stride, length), args, y.shape, binder.band(step), length
+    )
 
 
 def bind_depthwise(binder: Binder, step: Step) -> Iterator[Call]:

@@ -32,7 +32,7 @@ class Product:
     columns: Slide = Slide()  # noqa: RUF009
 
     def _cut(self, start: int, stop: int) -> "Product":
-        """These columns of the result. The chain must have no operands, which would need cutting."""
+        """These columns of the result. Operands of the chain would need cutting too."""
         return replace(
             self,
             y=self.y._replace(offset=self.y.offset + start * self.y.column),

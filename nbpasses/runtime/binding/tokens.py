@@ -30,6 +30,7 @@ def bind_rowwise(binder: Binder, step: Step) -> Iterator[Call]:
 def bind_attention(binder: Binder, step: Step) -> Iterator[Call]:
     query, key, value, *mask = (binder.operand(tensor, _TOKEN_AXES) for tensor in step.inputs)
     items, heads, queries, width = step.output.shape
+    keys, depth = step.inputs[1].shape[2:]
     args = AttentionArgs(
         query,
         key,
@@ -38,7 +39,8 @@ def bind_attention(binder: Binder, step: Step) -> Iterator[Call]:
         binder.operand(step.output, _TOKEN_AXES),
         binder.scratch(step),
         items,
-        *step.inputs[1].shape[2:],
+        keys,
+        depth,
         width,
         float_word(step.attrs["scale"]),
         step.attrs["zero_masked_rows"],

@@ -61,7 +61,7 @@ class _Block:
         self.turned = self.scores + args.keys * self.pitch
 
     def _token(self, operand: Operand, token: Index) -> Int:
-        return operand.at(self.bases, self.item, token) + self.head * operand.column
+        return operand.at(self.bases, self.item, token, self.head)
 
     def run(self) -> None:
         args = self.args

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum, auto
 from typing import NamedTuple
 
+from nbpasses.memory.steps import MAX_FUSED
 from nbpasses.runtime.kernels import functions
 from nbpasses.runtime.kernels.access import Lanes, load, load_splat, store
 from nbpasses.runtime.kernels.control import Variable, cases, either, loop, stack
@@ -16,7 +17,7 @@ from nbpasses.runtime.kernels.records import Operand, Word, read, word_count, wo
 from nbpasses.runtime.kernels.target import TARGET
 from nbpasses.runtime.kernels.values import Index, Int, Vector, select, vector
 
-MAX_LINKS = 24
+MAX_LINKS = 2 * (MAX_FUSED + 2)  # An op is up to two links, and the step's own op up to two ops.
 Tile = Sequence[Sequence[Variable[Vector]]]
 
 

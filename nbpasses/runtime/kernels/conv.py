@@ -102,7 +102,7 @@ class _Conv:
                 line.value += self.pitch
 
         def list_pixels(operand: Operand, target: Int) -> None:
-            start = operand.at(bases, item, row) + column * operand.column
+            start = operand.at(bases, item, row, column)
             for done in loop(0, run, BURST):
                 store(ramp * operand.column + (start + done * operand.column), target, done * 8)
 

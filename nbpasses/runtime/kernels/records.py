@@ -1,4 +1,4 @@
-"""Kernel arguments: records of 64-bit words, filled with numbers and read back as emitted `Int`s."""
+"""Kernel arguments: records of 64-bit words, filled with numbers and read back as `Int`s."""
 
 import struct
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from nbpasses.runtime.kernels.access import load_int
 from nbpasses.runtime.kernels.target import TARGET
-from nbpasses.runtime.kernels.values import F32, I32, Index, Int, Vector, builder, spread
+from nbpasses.runtime.kernels.values import F32, I32, Index, Int, Vector, builder, integer, spread
 
 # An `int` when a record is filled, an `Int` when a kernel reads it.
 Word: TypeAlias = Any
@@ -31,11 +31,11 @@ class Operand(NamedTuple):
     first_row: Word = 0
 
     def start(self, bases: Int, item: Index) -> Int:
-        return load_int(bases, self.base * 8) + self.offset + self.item * item
+        return load_int(bases, self.base * 8) + integer(self.offset) + integer(self.item) * item
 
-    def at(self, bases: Int, item: Index, row: Index) -> Int:
-        slot = (self.row_step * row + self.first_row) % self.ring
-        return self.start(bases, item) + slot * self.row
+    def at(self, bases: Int, item: Index, row: Index, column: Index = 0) -> Int:
+        slot: Int = (integer(self.row_step) * row + self.first_row) % self.ring
+        return self.start(bases, item) + slot * integer(self.row) + integer(self.column) * column
 
 
 class Box(NamedTuple):
@@ -82,7 +82,8 @@ def read(kind: type[Record], address: Int) -> Record:
         field(*(next(loaded) for _ in field._fields)) if hasattr(field, "_fields") else next(loaded)
         for field in kind.__annotations__.values()
     ]
-    return kind(*fields)
+    record: Record = kind._make(fields)  # type: ignore[attr-defined]
+    return record
 
 
 def float_word(number: float) -> int:

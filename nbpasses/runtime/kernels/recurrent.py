@@ -36,7 +36,7 @@ def recurrent(args_address: Int, box_address: Int, gates: int) -> None:
     row_bytes, tallest = gates * TARGET.vector_bytes, 4 if TARGET.registers == 32 else 2
 
     def place(operand: Operand, step: Int | int, item: Int) -> Int:
-        return operand.at(box.bases, 0, step) + item * operand.column
+        return operand.at(box.bases, 0, step, item)
 
     def hidden_before(step: Int, item: Int) -> Int:
         earlier = place(args.y, (step - 1).at_least(0), item)

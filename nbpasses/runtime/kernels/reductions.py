@@ -101,7 +101,8 @@ def _softmax(x: Int, y: Int, count: Int) -> None:
 
 
 def _layer_norm(x: Int, y: Int, scale: Int, bias: Int, args: RowwiseArgs) -> None:
-    count, share = args.channels, 1 / args.channels.to_vector()
+    count: Int = args.channels
+    share = 1 / count.to_vector()
     mean = _reduce(count, Vector.__add__, 0, _reader(x)) * share
 
     def squared(offset: Int, lanes: Lanes | None) -> Vector:

@@ -77,7 +77,7 @@ def sliding(
 def _lines_met(
     args: SlidingArgs, box: Box, item: Int, row: Int
 ) -> Callable[[], Iterator[tuple[Int, Int]]]:
-    """A loop over the rows of taps that fall inside the image, with the input row that each meets."""
+    """A loop over the rows of taps that fall inside the image, with the row that each meets."""
     rows = args.rows
     top = row * rows.stride - rows.before
     first_tap = (top * -1).at_least(0).divided_up(rows.dilation)

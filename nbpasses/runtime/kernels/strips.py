@@ -8,7 +8,7 @@ from nbpasses.runtime.kernels.chain import MAX_LINKS, Chain, LinkArgs, apply_cha
 from nbpasses.runtime.kernels.control import Variable, either, loop, stack, when
 from nbpasses.runtime.kernels.records import Box, Operand
 from nbpasses.runtime.kernels.target import TARGET
-from nbpasses.runtime.kernels.values import Flag, Index, Int, Vector
+from nbpasses.runtime.kernels.values import Flag, Index, Int, Vector, integer
 
 STRIP = 8
 
@@ -64,7 +64,7 @@ class Strips:
                 column = strip.columns[pixel]
             else:
                 column = (strip.columns[0] + pixel).at_most(strip.columns[-1])
-            return load_int(self._operand_rows, index * 8) + column * link.operand.column
+            return load_int(self._operand_rows, index * 8) + column * integer(link.operand.column)
 
         for channel in loop(box.front * TARGET.lanes, box.back * TARGET.lanes, TARGET.lanes):
             tile, left = new_tile(self.length), self.channels - channel

@@ -200,10 +200,10 @@ def interleaved(vectors: Sequence[Vector]) -> list[Vector]:
         )
 
     raw = [vectors[min(index, count - 1)].raw for index in range(4)]
-    halves = shuffled(*raw[:2], range(2 * lanes)), shuffled(*raw[2:], range(2 * lanes))
+    low, high = (shuffled(raw[index], raw[index + 1], range(2 * lanes)) for index in (0, 2))
     order = [index % count * lanes + index // count for index in range(count * lanes)]
     return [
-        Vector(shuffled(*halves, order[start : start + lanes]))
+        Vector(shuffled(low, high, order[start : start + lanes]))
         for start in range(0, len(order), lanes)
     ]
 

@@ -84,7 +84,7 @@ def _both_ways(
 
 
 class WinogradArgs(NamedTuple):
-    """Channels of the box count panels. A panel is a row of biases, then a matrix for each point."""
+    """Channels of the box count panels. A panel is a row of biases, then a matrix a point."""
 
     x: Operand
     y: Operand

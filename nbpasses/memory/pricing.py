@@ -1,0 +1,168 @@
+"""What steps cost in time and memory: alone, and in loops, with rings as straight lines."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from nbpasses.ir import Array
+from nbpasses.memory import cost
+from nbpasses.memory.flow import Flow
+from nbpasses.memory.tensors import Buffer, Home
+
+LONGEST_LOOP = 64
+_BANDS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 512, 1024, 4096])
+
+
+class Prices:
+    """What each step and buffer costs when nothing is streamed."""
+
+    def __init__(self, flow: Flow) -> None:
+        self.flow = flow
+        count = len(flow.steps)
+        change = np.zeros(count + 1)
+        self.ending = [0] * count  # the bytes last used at each step
+        self.born: list[list[Buffer]] = [[] for _ in range(count)]
+        for buffer, (first, last) in flow.spans.items():
+            change[first] += buffer.nbytes
+            change[last + 1] -= buffer.nbytes
+            self.ending[last] += buffer.nbytes
+            self.born[first].append(buffer)
+        self.live = np.cumsum(change)[:count]
+        self.traffic: dict[Buffer, int] = defaultdict(int)
+        moved = [0] * count
+        for index, step in enumerate(flow.steps):
+            for tensor in step.inputs + step.outputs:
+                if tensor.buffer.home is not Home.WEIGHT:
+                    self.traffic[tensor.buffer] += (nbytes := tensor.nbytes)
+                    moved[index] += nbytes
+        self.weights = [cost.weight_bytes(step) for step in flow.steps]
+        self.near = np.array([cost.whole_seconds(step) for step in flow.steps])
+        self.far = cost.far_byte(np.array(moved)) * moved
+        self.moved = moved
+        self.seconds = self.near + self.far
+        self._rows = np.array([step.rows for step in flow.steps])
+        self._granules = np.array([step.granule for step in flow.steps])
+
+    def waste(self, first: int, last: int, bands: Array) -> Array:
+        """The time that part-filled granules lose, for each band, summed from `last` backwards."""
+        rows, granules, seconds = (
+            own[first : last + 1][::-1, None] for own in (self._rows, self._granules, self.near)
+        )
+        band = np.maximum(1, np.round(rows * bands / rows[0]))
+        computed = np.ceil(band / granules) * (rows // band) + np.ceil(rows % band / granules)
+        return np.asarray(np.cumsum(seconds * (computed / np.ceil(rows / granules) - 1), axis=0))
+
+
+class Loops(NamedTuple):
+    """Each loop that ends at one step, as matrices of first steps by band heights."""
+
+    first: Array
+    band: Array
+    memory: Array
+    seconds: Array
+
+
+class _Totals(NamedTuple):
+    """A loop's sums that do not depend on its band."""
+
+    first: float
+    whole_bytes: float
+    kept_bytes: float  # the rows that rings hold beyond a band
+    banded_bytes: float  # the whole tensors of which one band each is live
+    weight_bytes: float
+    seconds: float  # but for the traffic in rings
+    ring_traffic: float
+
+
+def loops_ending_at(prices: Prices, last: int) -> Loops | None:
+    growing, found, barrier = _GrowingLoop(prices, last), [], -1
+    for index in range(last, max(-1, last - LONGEST_LOOP), -1):
+        passage = prices.flow.passages[index]
+        barrier = max(barrier, passage.barrier)
+        if not passage.streams or barrier >= index:
+            break
+        totals = growing.prepend(index)
+        if totals.ring_traffic:
+            found.append(totals)
+    if not found:
+        return None
+    columns = np.array(found).T[:, :, None]
+    first, whole, kept, banded, weights, seconds, traffic = columns
+    first, rows = first.astype(np.int64), prices.flow.steps[last].rows
+    bands = _BANDS[: np.searchsorted(_BANDS, rows)]
+    rings = kept + banded * (bands / rows)
+    far_byte = cost.far_byte(rings + weights)
+    each_turn = (last + 1 - first) * cost.CALL + weights * cost.weight_byte_again(far_byte)
+    seconds = seconds + traffic * far_byte + (np.ceil(rows / bands) - 1) * each_turn
+    seconds += prices.waste(int(first[-1, 0]), last, bands)[last - first[:, 0]]
+    return Loops(*np.broadcast_arrays(first, bands, whole + rings, seconds))
+
+
+class _GrowingLoop:
+    """A loop that grows backwards from its last step.
+
+    A lead is how many of its own rows something is ahead of the last step's pace.
+    """
+
+    def __init__(self, prices: Prices, last: int) -> None:
+        self.prices, self.flow, self.last = prices, prices.flow, last
+        self.leads: dict[int, float] = {}
+        self.newest: dict[Buffer, float] = {}  # the lead of a buffer's first writer
+        self.oldest: dict[Buffer, float] = {}  # and of the oldest row that is still to be read
+        self.halos: dict[Buffer, float] = {}  # for steps that take rows as soon as they exist
+        self.passing = [0.0] * LONGEST_LOOP  # at each step, the rings that die within a turn
+        self.whole = float(prices.live[last]) - prices.ending[last]
+        self.kept = self.carried = self.scratch = self.ring_traffic = 0.0
+        self.weights = self.near = self.far = self.moved = 0.0
+
+    def prepend(self, index: int) -> _Totals:
+        prices, scratch = self.prices, self.flow.steps[index].scratch
+        self._pass_leads_back(index)
+        self.whole += prices.ending[index]
+        if scratch is not None:  # Steps take turns with their scratch.
+            self.whole -= min(self.scratch, scratch.nbytes)
+            self.scratch = max(self.scratch, scratch.nbytes)
+        for buffer in prices.born[index]:
+            if buffer in self.flow.rings and self.flow.spans[buffer][1] <= self.last:
+                self._make_ring(buffer)
+        self.weights += prices.weights[index]
+        self.near += prices.near[index]
+        self.far += prices.far[index]
+        self.moved += prices.moved[index]
+        seconds = self.near + self.far * (1 - self.ring_traffic / self.moved)
+        banded = self.carried + max(self.passing)
+        return _Totals(
+            index, self.whole, self.kept, banded, self.weights, seconds, self.ring_traffic
+        )
+
+    def _pass_leads_back(self, index: int) -> None:
+        leads, passage = self.leads, self.flow.passages[index]
+        is_side_branch, lead = index != self.last and index not in leads, leads.get(index, 0.0)
+        for read in passage.reads:
+            needed = read.slope * lead + read.ahead
+            for writer in read.writers:
+                leads[writer] = max(needed, leads.get(writer, needed))
+            if is_side_branch:
+                self.halos[read.buffer] = read.ahead + read.behind
+            else:
+                kept = read.slope * lead - read.behind
+                self.oldest[read.buffer] = min(kept, self.oldest.get(read.buffer, kept))
+        for read in passage.guards:
+            past = (lead + read.behind) / read.slope
+            leads[read.reader] = max(past, leads.get(read.reader, past))
+        written = self.flow.steps[index].outputs[0].buffer
+        self.newest[written] = max(lead, self.newest.get(written, lead))
+
+    def _make_ring(self, buffer: Buffer) -> None:
+        newest = self.newest[buffer]
+        rows = max(newest - self.oldest.get(buffer, newest), self.halos.get(buffer, 0.0))
+        self.whole -= buffer.nbytes
+        self.ring_traffic += self.prices.traffic[buffer]
+        if rows > 0.01:
+            self.kept += buffer.nbytes * min(1.0, rows / self.flow.rings[buffer][0])
+            self.carried += buffer.nbytes
+        else:
+            born, dies = self.flow.spans[buffer]
+            for position in range(self.last - dies, self.last - born + 1):
+                self.passing[position] += buffer.nbytes
