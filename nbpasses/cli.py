@@ -13,10 +13,8 @@ from nbpasses.units import parse_shape
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = _parser()
-    options, rest = parser.parse_known_args(arguments)
-    if rest and options.command != "lab":
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    own, rest = _split(sys.argv[1:] if arguments is None else list(arguments))
+    options = _parser().parse_args(own)
     try:
         if options.command == "lab":
             _lab(Path(options.folder).expanduser(), rest)
@@ -28,6 +26,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """For `lab`, all from the first option on is JupyterLab's, values included."""
+    if arguments[:1] == ["lab"] and not {"-h", "--help"} & set(arguments):
+        for index, argument in enumerate(arguments):
+            if argument.startswith("-"):
+                return arguments[:index], arguments[index:]
+    return arguments, []
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("nbpasses", description=nbp.__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
@@ -35,7 +42,7 @@ def _parser() -> argparse.ArgumentParser:
         "lab",
         help="copy the tutorials to a folder and open JupyterLab",
         description="Copy the tutorials to a folder, overwriting nothing, and open the first.",
-        epilog="Other options, such as --no-browser or --port=8890, go to JupyterLab.",
+        epilog="Options after the folder, such as --no-browser or --port=8890, go to JupyterLab.",
     )
     lab.add_argument("folder", nargs="?", default="nbpasses-tutorials", help="default: %(default)s")
     report = commands.add_parser(

@@ -107,6 +107,6 @@ def _lines(texts: Sequence[str]) -> list[Markup]:
 
 def value_summary(value: Value) -> Markup:
     role = "weight, " if value.weight else ""
-    shared = [" in ", code(value.storage)] if value.storage != value.name else None
+    shared = [", stored in ", code(value.storage, 30)] if value.storage != value.name else None
     facts = tag("div", f"{role}{type_text(value)}, {size_text(value)}", style=markup.MUTED)
-    return tag("div", code(value.name), shared, facts)
+    return tag("div", code(value.name, 60), shared, facts, style="margin-bottom:3px")

@@ -44,8 +44,10 @@ def join(parts: Iterable[object]) -> Markup:
 
 
 def clip(text: str, length: int = 200) -> str:
-    """At most `length` printable characters. Both ends are kept, as names differ at either."""
-    if len(text) > length:
+    """At most `length` printable characters. A path keeps its end; other names, both ends."""
+    if len(text) > length > 1 and text.startswith("/"):
+        text = f"…{text[1 - length :]}"
+    elif len(text) > length:
         text = f"{text[: (length - 1) // 2]}…{text[-(length // 2) :]}"
     if text.isprintable():
         return text
@@ -71,7 +73,10 @@ def note(*parts: object) -> Markup:
 def prose(text: str) -> Markup:
     """A message in which names stand between backticks."""
     parts = clip(text, 1000).split("`")
-    return join(code(part, 200) if index % 2 else part for index, part in enumerate(parts))
+    return join(
+        code(part, 30 if part.startswith("/") else 120) if index % 2 else part
+        for index, part in enumerate(parts)
+    )
 
 
 def heading(text: str) -> Markup:

@@ -5,17 +5,17 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from nbpasses.errors import BudgetError, Error, InputError
+from nbpasses.errors import InputError
 from nbpasses.formats.files import PathLike, blaming
 from nbpasses.ir import Graph
-from nbpasses.memory import Plan, make_plan
+from nbpasses.memory import Plan
 from nbpasses.render import markup
 from nbpasses.render.drawing.drawing import BOX_LIMIT, Drawing
 from nbpasses.render.drawing.layout import LayoutError
 from nbpasses.render.graph import graph_facts, graph_tables
 from nbpasses.render.markup import tag
 from nbpasses.render.passes import result_html
-from nbpasses.render.plan import fragmentation, peak_html, plan_notes, steps_table
+from nbpasses.render.plan import fragmentation, peak_html, plan_notes, plan_or_obstacle, steps_table
 from nbpasses.render.pool_map import pool_picture
 from nbpasses.render.svg import stylesheet, with_legend
 from nbpasses.rewrite import DfgPassManager, PassLike, PassResult
@@ -53,12 +53,9 @@ def report(
         raise InputError(f"a report's file must end in .html, which {target} does not")
     limit, threads = None if budget is None else parse_bytes(budget), thread_count(threads)
     result = DfgPassManager(passes).run(graph)
-    try:
-        memory = _memory(make_plan(result.graph, limit, threads), result)
-    except BudgetError:
-        raise
-    except Error as error:
-        memory = [tag("h2", "Memory"), tag("p", "No plan: ", markup.prose(str(error)))]
+    plan, obstacle = plan_or_obstacle(result.graph, limit, threads)
+    excuse = [tag("h2", "Memory"), tag("p", "No plan: ", markup.prose(obstacle))]
+    memory = _memory(plan, result) if plan else excuse
     with blaming(target, "write"):
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_text(_page(graph, result, memory), encoding="utf-8")

@@ -26,6 +26,18 @@ def ops_change(step: PassStep) -> str:
     return signed(change, counted(abs(change), "op"))
 
 
+def step_facts(step: PassStep) -> list[str]:
+    change, record = bytes_change(step.bytes_after - step.bytes_before), step.record
+    facts = [
+        "" if step.changed else "no change",
+        ops_change(step),
+        change and f"{change} of variables",
+        f"{len(record.actions):,} done" if record.actions else "",
+        f"{len(record.refusals):,} refused" if record.refusals else "",
+    ]
+    return [fact for fact in facts if fact] or ["changed"]
+
+
 def change_drawing(step: PassStep) -> Drawing:
     return Drawing.of_change(step.before, step.after, step.edited)
 
@@ -63,9 +75,11 @@ def result_html(result: PassResult) -> Markup:
             len(step.record.refusals) or "",
         )
         for step in result
+        if step.changed or step.record.notes
     ]
     header = ["Pass", ">Ops", ">Bytes", "Bytes left", ">Done", ">Refused"]
-    table = markup.table(header, rows, limit=100)
+    table = markup.table(header, rows, limit=100) if rows else None
+    idle = [f"`{step.name}`" for step in result if not (step.changed or step.record.notes)]
     reasons = [
         [markup.heading(step.name), notes_table(step.record.refusals, 4)]
         for step in result.steps[:100]
@@ -75,6 +89,7 @@ def result_html(result: PassResult) -> Markup:
         f"Passes on {result.graph.name}",
         facts,
         markup.columns(table, statistics_table(result.statistics)),
+        markup.note(prose(f"Nothing to do for {', '.join(idle)}.")) if idle else None,
         markup.folded("Refusals", reasons) if reasons else None,
     )
 
@@ -110,4 +125,4 @@ def step_html(step: PassStep) -> Markup:
     drawing = change_drawing(step).figure() if step.changed else None
     notes = tag("div", record_details(step.record), style="max-width:520px")
     description = markup.note(prose(step.pass_.description))
-    return markup.card(step.name, [step.summary], description, markup.columns(drawing, notes))
+    return markup.card(step.name, step_facts(step), description, markup.columns(drawing, notes))

@@ -4,17 +4,28 @@ from collections.abc import Sequence
 
 from markupsafe import Markup
 
+from nbpasses.errors import BudgetError, Error
+from nbpasses.ir import Graph
+from nbpasses.memory import Plan, make_plan
 from nbpasses.memory.peak import Peak
-from nbpasses.memory.plan import Plan
 from nbpasses.memory.poolmap import MapBuffer
 from nbpasses.render import markup
 from nbpasses.render.markup import code, counted, prose, tag
-from nbpasses.render.pool_map import pool_picture
-from nbpasses.render.svg import Picture
+from nbpasses.render.pool_map import pool_picture, same_scale
 from nbpasses.units import format_bytes
 
-#: Two plans share an address axis, unless that would flatten one of them by more than this.
-_SAME_SCALE = 12
+
+def plan_or_obstacle(graph: Graph, budget: int | None, threads: int) -> tuple[Plan | None, str]:
+    """A graph with no plan can still be shown, with the reason. A budget that fails is raised."""
+    for value in graph.inputs:
+        if not value.is_static:
+            return None, f"`{value!r}` has open dimensions: give its shape, such as `1x3x224x224`."
+    try:
+        return make_plan(graph, budget, threads), ""
+    except BudgetError:
+        raise
+    except Error as error:
+        return None, str(error)
 
 
 def fragmentation(plan: Plan) -> float:
@@ -92,27 +103,20 @@ def peak_html(peak: Peak) -> Markup:
     return markup.card("Peak", [format_bytes(peak.bytes), where], peak_details(peak))
 
 
-def shared_top(plans: Sequence[Plan]) -> int:
-    sizes = [plan.arena_bytes for plan in plans]
-    return max(sizes) if max(sizes) <= _SAME_SCALE * min(sizes) else 0
-
-
 class SideBySide:
     """Plans side by side, by title."""
 
     def __init__(self, plans: dict[str, Plan]) -> None:
         self.plans = plans
 
-    def pictures(self) -> list[Picture]:
-        top = shared_top(list(self.plans.values()))
-        return [pool_picture(plan, 440, 270, top=top) for plan in self.plans.values()]
-
     def _repr_html_(self) -> str:
+        plans = list(self.plans.values())
         cards = [
-            markup.card(title, plan_facts(plan)[:2], picture.image())
-            for (title, plan), picture in zip(self.plans.items(), self.pictures(), strict=True)
+            markup.card(title, plan_facts(p)[:2], pool_picture(p, 420, 280, beside=plans).image())
+            for title, p in self.plans.items()
         ]
-        return str(markup.columns(*cards))
+        caution = "" if same_scale(plans) else markup.note("Each has its own scale.")
+        return str(markup.columns(*cards) + caution)
 
     def __repr__(self) -> str:
         return "\n".join(f"{title}: {plan!r}" for title, plan in self.plans.items())

@@ -14,12 +14,18 @@ from nbpasses.units import format_bytes
 #: Of more buffers than this, those that cover the least are left out until the view is narrowed.
 BUFFER_LIMIT = 700
 _LOOP_ROW = 16
-_KINDS = {"hue0": "tensor", "hue3": "shared by several values", "hue1": "ring", "hue2": "scratch"}
+_KINDS = {"hue0": "tensor", "hue3": "shared tensor", "hue1": "ring", "hue2": "scratch"}
 
 
 def buffer_style(buffer: MapBuffer) -> str:
     shared = "hue3" if len(buffer.values) > 1 else "hue0"
     return {"ring": "hue1", "scratch": "hue2"}.get(buffer.kind, shared)
+
+
+def same_scale(plans: Sequence[Plan]) -> bool:
+    """Plans share an address axis, unless that would flatten one of them out of sight."""
+    sizes = [plan.arena_bytes for plan in plans]
+    return max(sizes) <= 12 * min(sizes)
 
 
 def writer_of(pool: PoolMap, buffer: MapBuffer) -> MapStep:
@@ -46,18 +52,26 @@ def pool_picture(
     height: int = 290,
     *,
     window: tuple[int, int] | None = None,
-    top: int = 0,
+    beside: Sequence[Plan] = (),
     tips: bool = False,
 ) -> Picture:
-    """`window` is a range of steps, and `top` the least address at which the axis may end."""
+    """`window` is a range of steps, and `beside` the plans with which to share the address axis."""
     pool = plan.map
     start, stop = window or (0, max(1, len(pool.steps)))
     buffers = [buffer for buffer in pool.buffers if buffer.first < stop and buffer.last >= start]
     loops = _stacked([loop for loop in pool.loops if loop.first < stop and loop.last >= start])
     highest = max((b.offset + b.size for b in buffers), default=0) if window else plan.arena_bytes
     shown = sorted(buffers, key=lambda b: -b.size * (b.last - b.first + 1))[:BUFFER_LIMIT]
-    key = legend(_meanings(plan, shown, bool(loops), len(buffers) - len(shown)), width - 52)
-    loop_rows = 1 + max((row for _, row in loops), default=-1)
+    # Pictures that stand together get the same margins, so that their scales are equal.
+    all_loops = loops + [entry for other in beside for entry in _stacked(other.map.loops)]
+    all_buffers = shown + [buffer for other in beside for buffer in other.map.buffers]
+    key = legend(
+        _meanings(plan, all_buffers, bool(all_loops), len(buffers) - len(shown)), width - 52
+    )
+    loop_rows = 1 + max((row for _, row in all_loops), default=-1)
+    top = (
+        max(other.arena_bytes for other in beside) if same_scale([plan, *beside]) and beside else 0
+    )
     x = Scale(start, stop, 62, width - 10)
     y = Scale(0, max(top, highest, 1), height - key.height - 22, 18 + _LOOP_ROW * loop_rows)
     # The widget reads the time axis from this rectangle.
@@ -129,8 +143,9 @@ def _buffer(pool: PoolMap, buffer: MapBuffer, x: Scale, y: Scale, tips: bool) ->
 def _caption(buffer: MapBuffer, x: Scale, y: Scale) -> Markup | None:
     """Drawn apart from the buffer, so that the live curve passes under it."""
     left, top, width, height = _place(buffer, x, y)
-    name, size = clip(buffer.name, max(3, int(width / 6.5))), format_bytes(buffer.size)
-    if height < 13 or (len(name) < min(9, len(buffer.name))):
+    whole = buffer.name.removesuffix("_output_0")  # PyTorch's exporter ends every name so.
+    name, size = clip(whole, max(3, int(width / 6.5))), format_bytes(buffer.size)
+    if height < 13 or (len(name) < min(9, len(whole))):
         return None
     lines = [name, size] if height >= 28 and text_width(size, 10.5) < width else [name]
     first = top + height / 2 + 10 - 6.5 * len(lines)

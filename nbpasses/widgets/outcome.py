@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from nbpasses.errors import BudgetError, Error
 from nbpasses.ir import Graph
-from nbpasses.memory import Plan, make_plan
+from nbpasses.memory import Plan
+from nbpasses.render.plan import plan_or_obstacle
 from nbpasses.rewrite import Pass, PassResult, PassStep
 from nbpasses.widgets.pipeline import Pipeline
 
@@ -35,11 +35,8 @@ class Outcome:
         steps = self._changing()
         for count in reversed(range(len(steps) if self.plan else 0)):
             if self._prefix(count) not in self.arenas:
-                try:
-                    size = make_plan(steps[count].before, None, self.threads).arena_bytes
-                except Error:
-                    size = None
-                self.arenas[self._prefix(count)] = size
+                plan, _ = plan_or_obstacle(steps[count].before, None, self.threads)
+                self.arenas[self._prefix(count)] = plan.arena_bytes if plan else None
                 return True
         return False
 
@@ -66,15 +63,6 @@ def work_out(
     """A graph that cannot be planned still has an outcome; a budget that cannot be met has none."""
     say("Running the passes")
     result = pipeline.manager.run(graph)
-    plan, obstacle = None, ""
-    if all(value.is_static for value in graph.inputs):
-        say("Planning memory")
-        try:
-            plan = make_plan(result.graph, budget, threads)
-        except BudgetError:
-            raise
-        except Error as error:
-            obstacle = str(error)
-    else:
-        obstacle = "An input has open dimensions: give its shape, such as `1x3x224x224`, to plan."
+    say("Planning memory")
+    plan, obstacle = plan_or_obstacle(result.graph, budget, threads)
     return Outcome(graph, pipeline, budget, threads, result, plan, obstacle)

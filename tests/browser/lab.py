@@ -13,7 +13,7 @@ import nbformat
 from playwright.sync_api import expect, sync_playwright
 
 # A first run compiles kernels, on a machine that may be busy.
-PATIENCE_MS = 120_000
+PATIENCE_MS = 60_000
 SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "notebook-extension/tracker": {"windowingMode": "none"},

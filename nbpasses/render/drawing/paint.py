@@ -98,7 +98,7 @@ def by_time(seconds: Mapping[str, float]) -> Painter:
     """`seconds` is by the op's name."""
 
     def total(box: Box) -> float:
-        return sum(seconds.get(item.key, 0) for item in box.items)
+        return sum(seconds.get(item.name, 0) for item in box.items if item.node)
 
     return _by_amount(total, lambda amount: f"{amount * 1e3:.3g} ms", "most time")
 

@@ -81,8 +81,13 @@ def _result_shape(item: Item) -> str:
     return clip(shape_text(item.values[0].shape), 30) if item.values else ""
 
 
+def _local_name(item: Item) -> str:
+    """Without the scope, which the frames around it show."""
+    return item.name.rpartition("/")[2] if item.scope and item.name.startswith("/") else item.name
+
+
 def _item_box(item: Item, frame: str) -> Box:
-    name, shape = clip(item.name, 26), _result_shape(item)
+    name, shape = clip(_local_name(item), 26), _result_shape(item)
     if item.node is None:
         return Box(item.key, "port", name, frame, [item], "", shape)
     return Box(item.key, "op", clip(item.node.label, 34), frame, [item], f"{name} · ", shape)

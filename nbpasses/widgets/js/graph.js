@@ -7,7 +7,7 @@ import { viewport } from "./viewport.js";
 const READABLE_SCALE = 0.68;
 const COLOURS = { op: "by op", storage: "by storage", bytes: "by bytes", time: "by time" };
 
-export default pane("graph", ({ bar, body, act, cleanups }) => {
+export default pane("graph", ({ bar, body, act, onceSized, cleanups }) => {
   const canvas = h("div", { className: "nbp-canvas" });
   const legend = h("div", { className: "nbp-legend" });
   const find = (key) => canvas.querySelector(`[data-key="${CSS.escape(key)}"]:not(.stub)`);
@@ -45,7 +45,7 @@ export default pane("graph", ({ bar, body, act, cleanups }) => {
     button("Fit", "Show all of it", () => view.fit()),
   );
   bar.append(h("h4", {}, "Graph"), found, search, stage, colour, diff);
-  body.append(canvas, h("div", { className: "nbp-foot" }, legend, tools));
+  body.append(canvas, legend, tools);
 
   canvas.onpointerover = (event) => {
     const key = event.target.closest(".box")?.dataset.key;
@@ -59,14 +59,7 @@ export default pane("graph", ({ bar, body, act, cleanups }) => {
     }),
   );
 
-  // A pane has no size until it is on the page.
-  const sized = new ResizeObserver(() => {
-    if (!canvas.clientWidth) return;
-    view.fit(READABLE_SCALE);
-    sized.disconnect();
-  });
-  sized.observe(canvas);
-  cleanups.push(() => sized.disconnect());
+  onceSized(() => view.fit(READABLE_SCALE));
 
   function redraw(state, art) {
     const scroll = [canvas.scrollLeft, canvas.scrollTop];

@@ -14,6 +14,12 @@ export function pane(name, build) {
     error.append(button("×", "Dismiss", () => (error.hidden = true)));
     el.classList.add("nbp-pane", `nbp-${name}`, "tex2jax_ignore", "mathjax_ignore");
     el.dataset.lmSuppressShortcuts = "true";
+    // JupyterLab swallows the Enter that would commit a field. Leaving the field commits it too.
+    el.onkeydown = ({ key, target }) => {
+      if (key !== "Enter" || target.type !== "text") return;
+      target.blur();
+      target.focus();
+    };
     el.append(bar, error, body, progress);
 
     const waiting = [];
@@ -37,7 +43,18 @@ export function pane(name, build) {
       cleanups.push(() => observer.disconnect());
     }
 
-    const show = build({ bar, body, act, watchWidth, cleanups });
+    // A pane has no size until it is on the page.
+    function onceSized(work) {
+      const observer = new ResizeObserver(() => {
+        if (!body.clientWidth) return;
+        observer.disconnect();
+        work();
+      });
+      observer.observe(body);
+      cleanups.push(() => observer.disconnect());
+    }
+
+    const show = build({ bar, body, act, watchWidth, onceSized, cleanups });
     const update = () => show(model.get("state"), model.get("art"));
     function updateNotices() {
       progress.textContent = model.get("progress");

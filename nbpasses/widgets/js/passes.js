@@ -54,13 +54,15 @@ function passRow(row, position, shown, act) {
   return shown ? [element, settings(row, position, act)] : [element];
 }
 
-export default pane("passes", ({ bar, body, act, cleanups }) => {
+export default pane("passes", ({ bar, body, act, onceSized, cleanups }) => {
   const list = h("div");
   const code = h("textarea", { readOnly: true, hidden: true, wrap: "off", ariaLabel: "Code" });
   const head = ["", "", "ops", "arena"].map((text) => h("span", {}, text));
   const title = "What each pass changes, given the passes above it";
   body.append(code, h("div", { className: "nbp-pass nbp-head", title }, ...head), list);
   body.onpointerenter = () => act("look");
+  // The passes that matter most to memory come last, but a user's own come first.
+  onceSized(() => list.querySelector(".nbp-own") || body.scrollTo(0, body.scrollHeight));
 
   function toggleCode() {
     code.hidden = !code.hidden;

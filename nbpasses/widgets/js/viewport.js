@@ -1,6 +1,7 @@
 // Pan by dragging or scrolling, and zoom with Ctrl and the wheel, over the SVG in a scrolling box.
 
 const DRAG_PIXELS = 4;
+const TOOLS_PIXELS = 36; // Buttons cover this much of the bottom.
 const ZOOMS = [0.05, 3];
 
 export function viewport(box, onclick) {
@@ -43,7 +44,7 @@ export function viewport(box, onclick) {
   function bringIntoView(element) {
     const [inner, outer] = [element.getBoundingClientRect(), box.getBoundingClientRect()];
     const beside = inner.left < outer.left || inner.right > outer.right;
-    const beyond = inner.top < outer.top || inner.bottom > outer.bottom;
+    const beyond = inner.top < outer.top || inner.bottom > outer.bottom - TOOLS_PIXELS;
     box.scrollBy(
       beside ? (inner.left + inner.right - outer.left - outer.right) / 2 : 0,
       beyond ? (inner.top + inner.bottom - outer.top - outer.bottom) / 2 : 0,

@@ -7,7 +7,7 @@ from nbpasses.memory.poolmap import MapBuffer
 from nbpasses.render import markup
 from nbpasses.render.graph import graph_tables, node_details, value_summary
 from nbpasses.render.markup import code, counted, heading, prose, tag
-from nbpasses.render.passes import statistics_table
+from nbpasses.render.passes import statistics_table, step_facts
 from nbpasses.rewrite import Note
 from nbpasses.units import format_bytes
 from nbpasses.widgets.panes.pane import Pane
@@ -58,9 +58,9 @@ class DetailsPane(Pane):
     def _pass(self, name: str) -> Markup:
         pipeline, step = self.session.pipeline(), self.session.shown_step
         description = tag("div", prose(pipeline.entries[pipeline.index(name)].pass_.description))
-        parts: list[object] = [description, markup.note(step.summary if step else "It is off.")]
         if step is None:
-            return markup.join(parts)
+            return description + markup.note("It is off.")
+        parts: list[object] = [description, markup.note(", ".join(step_facts(step)))]
         parts.append(statistics_table(step.record.statistics))
         for title, notes in (("Refused", step.record.refusals), ("Done", step.record.actions)):
             rows = [_note(note, _link(note.node)) for note in notes[:_NOTE_LIMIT]]
@@ -109,5 +109,5 @@ def _placed(buffer: MapBuffer) -> Markup:
     kind = {"ring": ring, "scratch": "Scratch"}.get(buffer.kind, "Whole")
     where = f"{format_bytes(buffer.size)} at address {format_bytes(buffer.offset)}"
     shared = f", shared by {len(buffer.values)} values" if len(buffer.values) > 1 else ""
-    steps = f"live in steps {buffer.first} to {buffer.last}"
+    steps = f"live for {counted(buffer.last - buffer.first + 1, 'step')}"
     return tag("div", f"{kind}: {where}, {steps}{shared}.", class_="nbp-callout")

@@ -125,12 +125,9 @@ class GraphPane(Pane):
         if not wanted:
             self.refresh()
             return
-        items = self.drawing.outline.items.values()
-        hits = sorted(
-            (item.name for item in items if wanted in _words(item)),
-            key=lambda n: n.lower() != wanted,
-        )
-        hits = list(dict.fromkeys(hits))
+        items = [item for item in self.drawing.outline.items.values() if wanted in _words(item)]
+        exact = [i for i in items if wanted in (i.name.lower(), i.node and i.node.op.lower())]
+        hits = list(dict.fromkeys(item.name for item in exact + items))
         if not hits:
             raise InputError(f"no op, type or value in this drawing matches {text!r}")
         index = (hits.index(self.session.selected) + 1) if self.session.selected in hits else 0

@@ -1,14 +1,17 @@
 """The arena as address against time, beside another plan or the reuse pool."""
 
+from functools import partial
 from typing import Any
+
+from markupsafe import Markup
 
 from nbpasses.memory import Plan, make_plan
 from nbpasses.passes.reuse_pool import REUSE_POOL
 from nbpasses.render import markup
 from nbpasses.render.liveness import pool_after
 from nbpasses.render.markup import code, tag
-from nbpasses.render.plan import fragmentation, shared_top
-from nbpasses.render.pool_map import pool_picture
+from nbpasses.render.plan import fragmentation
+from nbpasses.render.pool_map import pool_picture, same_scale
 from nbpasses.units import format_bytes
 from nbpasses.widgets.panes.pane import Pane
 
@@ -51,18 +54,16 @@ class MemoryPane(Pane):
 
     def _draw(self, plan: Plan, other: Plan | None) -> None:
         width = self._width // 2 if other else self._width - _LIST_WIDTH * bool(self._beside)
-        width, top = max(320, width), shared_top([plan, other]) if other else 0
-        self.art = pool_picture(
-            plan, width, _HEIGHT, window=self._window, top=top, tips=True
-        ).inline()
+        draw = partial(pool_picture, width=max(320, width), height=_HEIGHT)
+        beside = [other] if other else []
+        self.art = draw(plan, window=self._window, beside=beside, tips=True).inline()
+        self._other = markup.note("Change a pass, a shape or the budget to compare two plans.")
         if other:
-            scale = "" if top else ", on its own scale"
-            facts = f"{format_bytes(other.arena_bytes)} arena{scale}"
-            caption = {"previous": "Before the last change", "pinned": "Pinned"}
-            title = tag("div", tag("b", caption.get(self._beside, "No passes")), f": {facts}")
-            self._other = title + pool_picture(other, width, _HEIGHT - 18, top=top).inline()
-        else:
-            self._other = markup.note("Change a pass, a shape or the budget to compare two plans.")
+            title = {"previous": "Before the last change", "pinned": "Pinned", "plain": "No passes"}
+            scale = "" if same_scale([plan, other]) else ", on its own scale"
+            self.art = _caption("Now", plan) + self.art
+            picture = draw(other, beside=[plan]).inline()
+            self._other = _caption(title[self._beside], other, scale) + picture
 
     def _marks(self, plan: Plan) -> dict[str, Any]:
         session, step = self.session, self.session.selected_step
@@ -93,7 +94,7 @@ class MemoryPane(Pane):
         live = [buffer for buffer in plan.map.buffers if buffer.first <= step.index <= buffer.last]
         live.sort(key=lambda buffer: -buffer.size)
         rows = [
-            (tag("a", code(b.name, 24), data_buffer=b.index), b.kind, format_bytes(b.size))
+            (tag("a", code(b.name, 20), data_buffer=b.index), b.kind, format_bytes(b.size))
             for b in live[:100]
         ]
         used = plan.map.live[step.index]
@@ -137,3 +138,8 @@ class MemoryPane(Pane):
             f"arena {format_bytes(plan.arena_bytes)}, {fragmentation(plan):.1%} fragmentation, "
             f"{markup.counted(len(plan.map.buffers), 'buffer')}"
         )
+
+
+def _caption(title: str, plan: Plan, remark: str = "") -> Markup:
+    facts = f": {format_bytes(plan.arena_bytes)}{remark}"
+    return tag("div", tag("b", title), facts, class_="nbp-caption")

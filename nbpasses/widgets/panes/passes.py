@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args, get_origin
 from nbpasses.errors import InputError
 from nbpasses.passes import DEFAULT_PIPELINE
 from nbpasses.render.markup import counted
-from nbpasses.render.passes import bytes_change, ops_change
+from nbpasses.render.passes import bytes_change, ops_change, step_facts
 from nbpasses.units import format_bytes
 from nbpasses.widgets.panes.pane import Pane
 from nbpasses.widgets.pipeline import Entry
@@ -40,7 +40,7 @@ class PassesPane(Pane):
             change = "…"
         return {
             "name": each.name,
-            "tip": f"{tip}\n{step.summary}" if step else tip,
+            "tip": f"{tip}\n{', '.join(step_facts(step))}" if step else tip,
             "enabled": entry.enabled,
             "own": not each.built_in,
             "idle": not (step and step.changed),
