@@ -13,7 +13,7 @@ from nbpasses.ops.facts import attrs_of
 from nbpasses.ops.registry import Reach, Reaches, register_op
 
 MODES = ("nearest", "linear")
-COORDINATES = ("asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners")
+COORDINATES = ("asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners", "paddle")
 ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
@@ -66,6 +66,8 @@ def sources(
     index = np.arange(new)
     if coordinates == "align_corners":
         position = index * (old - 1) / max(1, new - 1)
+    elif coordinates == "paddle":  # Asymmetric, in float32: a whole position may fall short.
+        position = index.astype(np.float32) * np.float32(numerator / denominator)
     elif coordinates == "asymmetric" or (coordinates == "pytorch_half_pixel" and new == 1):
         position = index * numerator / denominator
     else:

@@ -156,11 +156,14 @@ def resizes():
         "bicubic": [{}, {"align_corners": True}],
     }.items():
         for option in options:
-            cases[f"{mode} {option}"] = lambda x, i, o={"mode": mode, **option}: (
-                F.interpolate(x, scale_factor=2, **o),
-                F.interpolate(x, scale_factor=[1.5, 0.7], **o),
-                F.interpolate(x, size=[5, 23], **o),
-                F.interpolate(x[:, :, ::2, ::3], size=P.shape(x)[2:], **o),
+            cases[f"{mode} {option}"] = (
+                lambda x, i, o={"mode": mode, **option}: (
+                    F.interpolate(x, scale_factor=2, **o),
+                    F.interpolate(x, scale_factor=[1.5, 0.7], **o),
+                    F.interpolate(x, size=[46, 23], **o),  # 14 / 46 * 23 is under 7 in float32.
+                    F.interpolate(x, size=[1 + (o["mode"] == "bicubic"), 5], **o),
+                    F.interpolate(x[:, :, ::2, ::3], size=P.shape(x)[2:], **o),
+                )
             )
     return cases
 
@@ -176,6 +179,7 @@ def spatial():
         "max pool": lambda x, i: (F.max_pool2d(x, 3, 2, 1, ceil_mode=True), F.max_pool2d(x, 2)),
         "average": lambda x, i: (F.avg_pool2d(x, 3, 2, 1), F.avg_pool2d(x, 3, 2, "SAME")),
         "padded average": lambda x, i: F.avg_pool2d(x, 3, 2, 1, exclusive=False),
+        "padded ceil average": lambda x, i: F.avg_pool2d(x, 3, 2, ceil_mode=True, exclusive=False),
         "ceil average": lambda x, i: F.avg_pool2d(x, 2, 2, ceil_mode=True),
         "adaptive": lambda x, i: (F.adaptive_avg_pool2d(x, [3, 2]), F.adaptive_max_pool2d(x, 2)),
         "1-D pool": lambda x, i: F.max_pool1d(x.flatten(2), 3, 2),
@@ -229,9 +233,10 @@ class Network(nn.Layer):
                 result = case[0](case[1](x) if case[1] else i)
             else:
                 result = (paddle.jit.dy2static.Call(case) if name in control() else case)(x, i)
-            results += [(name, each) for each in paddle.utils.flatten(result)]
+            distinct = {id(each): each for each in paddle.utils.flatten(result)}
+            results += [(name, each) for each in distinct.values()]
         self.owners[:] = [name for name, _ in results]
-        return [P.assign(each) for _, each in results]  # Paddle drops a repeated output.
+        return [each for _, each in results]
 
 
 def feeds():

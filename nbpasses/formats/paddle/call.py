@@ -112,7 +112,6 @@ class _Parameter:
     name: str
     kind: Any
     default: Any
-    position: str | None
     spellings: tuple[str, ...]
 
 
@@ -140,11 +139,11 @@ class Rule:
 
 
 def _find(parameter: _Parameter, op: Operation, read: Callable[[str], Value]) -> Any:
-    for spelling in (parameter.position, *parameter.spellings):
+    for spelling in parameter.spellings:
         if spelling in op.inputs:
             return [read(name) for name in op.inputs[spelling]]
-        if op.attrs.get(spelling or "") not in (None, "", ()):
-            return op.attrs[spelling or ""]
+        if op.attrs.get(spelling) not in (None, "", ()):
+            return op.attrs[spelling]
     return None
 
 
@@ -164,7 +163,7 @@ def reads(
 
     def declare(function: Translation) -> Translation:
         parameters = tuple(_parameters(function, spellings))
-        known = {name for p in parameters for name in (p.position, *p.spellings) if name}
+        known = {name for p in parameters for name in p.spellings}
         rule = Rule(
             function, parameters, tuple(results.split()), HARMLESS | known | {*ignore.split()}
         )
@@ -181,7 +180,7 @@ def _parameters(function: Callable[..., Any], spellings: Mapping[str, str]) -> l
         kind = given.annotation
         for optional in (Value, list[Value], Ints, Number, tuple[int, ...], DType, int, float):
             kind = optional if kind == optional | None else kind
-        position = None if given.kind is given.KEYWORD_ONLY else str(index)
-        names = (*spellings.get(given.name, given.name.capitalize()).split(), given.name)
-        result.append(_Parameter(given.name, kind, given.default, position, names))
+        position = [] if given.kind is given.KEYWORD_ONLY else [str(index)]
+        names = (*position, *spellings.get(given.name, given.name.capitalize()).split(), given.name)
+        result.append(_Parameter(given.name, kind, given.default, names))
     return result

@@ -39,7 +39,7 @@ def read_weights(model: Path, variables: Iterable[Variable]) -> dict[str, Record
     for path in map(model.with_name, names):
         if path.exists():
             return _read_file(path, wanted.values())
-    records = {}
+    records: dict[str, Record] = {}
     for name, variable in wanted.items():
         path = beside(model, name) if is_old else path
         if is_old and path.exists():

@@ -36,8 +36,10 @@ def slice_(
         return _indexed(call, input, starts, ends, steps, axes, decrease_axis)
     if isinstance(starts, tuple) and isinstance(ends, tuple):
         ends = tuple(
-            _end(call, *bounds, axis in decrease_axis)
-            for axis, *bounds in zip(axes, starts, ends, steps or (1,) * len(axes), strict=True)
+            _end(call, start, end, step, axis in decrease_axis)
+            for axis, start, end, step in zip(
+                axes, starts, ends, steps or (1,) * len(axes), strict=True
+            )
         )
     steps = None if steps is None or set(steps) == {1} else steps
     part = call("slice", input, starts=starts, ends=ends, axes=axes, steps=steps)

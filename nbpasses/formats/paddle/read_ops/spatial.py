@@ -193,10 +193,15 @@ def interpolate(
     if "scale" in target and not (call.is_pir or call.type.endswith("_v2")):
         target = _whole_target(call, x, target["scale"])
     kind = call.type.partition("_")[0]
-    half_pixel = kind == "bicubic" or (kind != "nearest" and align_mode == 0)
-    coordinates = "align_corners" if align_corners else "half_pixel" if half_pixel else "asymmetric"
+    if align_corners:
+        coordinates = "align_corners"
+    elif kind == "nearest":
+        coordinates = "asymmetric" if is_whole(target.get("scale")) else "paddle"
+    else:
+        coordinates = "pytorch_half_pixel" if kind == "bicubic" or not align_mode else "asymmetric"
     if kind == "bicubic":
         result = call("resample", x, axes=(2, 3), coordinates=coordinates, **target)
+        require(align_corners or 1 not in (result.shape or ())[2:], "it is cubic, to a length of 1")
     elif kind == "nearest":
         rounding = "round_prefer_ceil" if align_corners else "floor"
         result = call("interpolate", x, coordinates=coordinates, rounding=rounding, **target)
@@ -205,9 +210,13 @@ def interpolate(
     return in_format(call, result, data_format)
 
 
+def is_whole(scale: object) -> bool:
+    return isinstance(scale, tuple) and all(float(factor).is_integer() for factor in scale)
+
+
 def _whole_target(call: Call, x: Value, scale: tuple[float, ...] | Value) -> dict[str, Any]:
     """The first resize ops use a scale only to find the size."""
-    if isinstance(scale, tuple) and all(float(factor).is_integer() for factor in scale):
+    if is_whole(scale):
         return {"scale": scale}
     dims = call.vector(call.dims(x, 2), "float32")
     factors = scale if isinstance(scale, Value) else call.constant(scale, "float32")

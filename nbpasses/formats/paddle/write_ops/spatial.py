@@ -7,7 +7,7 @@ import numpy as np
 from nbpasses.formats.paddle.blocks import Typed
 from nbpasses.formats.paddle.emitter import Ints, Untranslatable, rank_of, require, size_of
 from nbpasses.formats.paddle.lowering import Lowering, writes
-from nbpasses.formats.paddle.read_ops.spatial import pool_mismatch
+from nbpasses.formats.paddle.read_ops.spatial import is_whole, pool_mismatch
 from nbpasses.formats.paddle.write_ops.layout import either, length_of
 from nbpasses.ir import Value
 from nbpasses.ops.resize import sources
@@ -53,10 +53,11 @@ _PLAIN_POOL = {"ceil_mode": False, "exclusive": True, "global_pooling": False, "
 @writes("pool2d")
 def pool2d(out: Lowering, x: Value, **attrs: Any) -> Value:
     require(attrs["dilation"] == (1, 1), "Paddle's has no dilation")
-    attrs["count_padding"] &= attrs["mode"] == "avg"
+    attrs["count_padding"] &= attrs["mode"] == "avg" and any((*attrs["padding"], attrs["auto_pad"]))
     if attrs["auto_pad"]:
         attrs["ceil_mode"] = False
-    if pool_mismatch(x, attrs):
+    # oneDNN counts the part of a last window that lies beyond the padding.
+    if pool_mismatch(x, attrs) or (attrs["ceil_mode"] and attrs["count_padding"] and x.is_static):
         return _spelled_out(out, x, attrs)
     named = _PLAIN_POOL | _geometry(x, attrs["kernel"], attrs)
     named |= {"ksize": attrs["kernel"], "pooling_type": attrs["mode"]}
@@ -98,12 +99,21 @@ def adaptive_pool2d(out: Lowering, x: Value, *, size: tuple[int, int], mode: str
 _RESIZES = {
     ("nearest", "asymmetric", "floor"): ("nearest", False, 1),
     ("nearest", "align_corners", "round_prefer_ceil"): ("nearest", True, 1),
+    ("nearest", "paddle", "floor"): ("nearest", False, 1),
     ("linear", "align_corners", None): ("bilinear", True, 1),
-    ("linear", "half_pixel", None): ("bilinear", False, 0),
+    ("linear", "pytorch_half_pixel", None): ("bilinear", False, 0),
     ("linear", "asymmetric", None): ("bilinear", False, 1),
     ("cubic", "align_corners", None): ("bicubic", True, 0),
-    ("cubic", "half_pixel", None): ("bicubic", False, 0),
+    ("cubic", "pytorch_half_pixel", None): ("bicubic", False, 0),
 }
+
+
+def _native(
+    result: Value, mode: str, coordinates: str, rounding: str
+) -> tuple[str, bool, int] | None:
+    if coordinates == "half_pixel" and 1 not in (result.shape or ())[2:]:
+        coordinates = "pytorch_half_pixel"  # The two differ only on an axis of length 1.
+    return _RESIZES.get((mode, coordinates, rounding if mode == "nearest" else None))
 
 
 def _resize(
@@ -137,13 +147,10 @@ def _last_two(given: Ints) -> range:
 @writes("interpolate", late="size scale")
 def interpolate(out: Lowering, x: Value, *, size: Ints | None, scale: Any, **how: Any) -> Value:
     mode, coordinates, rounding = how["mode"], how["coordinates"], how["rounding"]
-    result, whole = out.node.output, not size and isinstance(scale, tuple)
-    whole = whole and all(float(factor).is_integer() for factor in scale)
-    if coordinates == "pytorch_half_pixel" and 1 not in (result.shape or ())[2:]:
-        coordinates = "half_pixel"
-    if whole and mode == "nearest" and coordinates == "half_pixel" and "round" in rounding:
+    result, whole = out.node.output, not size and is_whole(scale)
+    if whole and mode == "nearest" and "half_pixel" in coordinates and "round" in rounding:
         coordinates, rounding = "asymmetric", "floor"
-    native = _RESIZES.get((mode, coordinates, rounding if mode == "nearest" else None))
+    native = _native(result, mode, coordinates, rounding)
     kept = zip((x.shape or ())[:2], result.shape or (), strict=False)
     is_planar = rank_of(x) == 4 and length_of(size or scale) >= 2
     is_planar &= all(old == new or str in (type(old), type(new)) for old, new in kept)
@@ -152,7 +159,7 @@ def interpolate(out: Lowering, x: Value, *, size: Ints | None, scale: Any, **how
     if native and is_planar and is_exact:
         return _resize(out, x, native, size, scale)
     require(x.is_static and result.is_static, "Paddle has no such resize")
-    dims = x.dims
+    dims, size = x.dims, result.dims if size else None
     for axis in range(len(dims)):
         low, high, share = sources(dims, axis, size=size, scale=scale, **how)
         if share.any() or not np.array_equal(low, np.arange(dims[axis])):
@@ -171,8 +178,9 @@ def _blend(out: Lowering, x: Value, axis: int, low: Any, high: Any, share: Any) 
 
 @writes("resample", late="size scale")
 def resample(out: Lowering, x: Value, *, size: Ints, scale: Any, **how: Any) -> Value:
-    native = _RESIZES.get((how["mode"], how["coordinates"], None))
+    native = _native(out.node.output, how["mode"], how["coordinates"], how["rounding"])
     usual = (how["axes"], how["fit"], how["cubic_a"]) == ((2, 3), "stretch", -0.75)
+    usual &= how["coordinates"] == "align_corners" or 1 not in (out.node.output.shape or ())[2:]
     if not (native and usual and rank_of(x) == 4) or how["antialias"] or how["exclude_outside"]:
         raise Untranslatable("Paddle has no such resize")
     return _resize(out, x, native, size, scale)
