@@ -56,6 +56,7 @@ def _attention_shape(
     keys = same(k[2], v[2], "the numbers of keys and values")
     outer = broadcast([q[:2], k[:2], v[:2]])
     if mask is not None:
+        outer = broadcast([outer, shape_of(mask)[-4:-2]])
         check_broadcasts_to(mask, (*outer, q[2], keys))
     return (*outer, q[2], v[3])
 

@@ -51,9 +51,13 @@ def _scan(
 ) -> list[Array]:
     result = np.zeros((*x.shape[:2], weight.shape[1]), x.dtype)
     state = [np.broadcast_to(array, result.shape[1:]) for array in initial]
+    shortest = len(x) if lengths is None else int(lengths.min(initial=len(x)))
     for time in range(len(x))[:: -1 if reverse else 1]:
-        running = True if lengths is None else (time < lengths)[:, None]
         new = step(x[time], *state)
+        if lengths is None or time < shortest:
+            result[time], state = new[0], list(new)
+            continue
+        running = (time < lengths)[:, None]
         result[time] = np.where(running, new[0], 0)
         state = [np.where(running, a, b) for a, b in zip(new, state, strict=True)]
     return [result, *state]
@@ -89,11 +93,13 @@ def gru(
 ) -> list[Array]:
     """The gates are update, reset, candidate. `bias` is added to the product with `weight`."""
     gate, activate = (_activation(given, clip) for given in activations)
-    gated = 2 * weight.shape[1]
+    width, matrix = weight.shape[1], np.ascontiguousarray(weight.T)
+    gated = 2 * width
 
     def step(given: Array, h: Array) -> list[Array]:
-        own = h @ weight.T + bias
-        update, reset = np.split(gate(given[:, :gated] + own[:, :gated]), 2, axis=1)
+        own = h @ matrix + bias
+        gates = gate(given[:, :gated] + own[:, :gated])
+        update, reset = gates[:, :width], gates[:, width:]
         if linear_before_reset:
             recalled = reset * own[:, gated:]
         else:
@@ -123,13 +129,15 @@ def lstm(
     """
     gate, activate = (_activation(given, clip) for given in activations[:2])
     squash = _activation(activations[2])
-    peep_input, peep_output, peep_forget = np.split(peepholes, 3)
+    width, matrix = weight.shape[1], np.ascontiguousarray(weight.T)
+    peep = peepholes.reshape(3, 1, -1) if peepholes.any() else None
 
     def step(given: Array, h: Array, c: Array) -> list[Array]:
-        enter, leave, forget, candidate = np.split(given + h @ weight.T, 4, axis=1)
-        enter = gate(enter + peep_input * c)
-        forget = 1 - enter if coupled else gate(forget + peep_forget * c)
-        c = forget * c + enter * activate(candidate)
-        return [gate(leave + peep_output * c) * squash(c), c]
+        sums = (given + h @ matrix).reshape(-1, 4, width).swapaxes(0, 1)
+        enter, leave, forget = gate(sums[:3] if peep is None else sums[:3] + peep * c)
+        c = (1 - enter if coupled else forget) * c + enter * activate(sums[3])
+        if peep is not None:  # The output gate looks at the new cell.
+            leave = gate(sums[1] + peep[1] * c)
+        return [leave * squash(c), c]
 
     return _scan(step, x, weight, [hidden, cell], lengths, reverse)

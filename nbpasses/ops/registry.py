@@ -91,6 +91,14 @@ class Op:
     def attribute_from(self, name: str, array: Array) -> Any:
         """An attribute that came as a tensor: a tuple or a scalar, as the reference declares."""
         entries = tuple(array.ravel().tolist())
+        if (
+            array.dtype.kind == "f"
+            and is_builtin(self)
+            and "int" in str(self.attributes[name].annotation)
+        ):
+            if not all(entry.is_integer() for entry in entries):
+                raise ShapeError(f"`{name}` of {self.name} must be whole numbers, not {entries}")
+            entries = tuple(map(int, entries))
         if self.takes_tuple(name):
             return entries
         if len(entries) != 1 and is_builtin(self):

@@ -159,6 +159,15 @@ def test_attention(form, dynamic):
     assert ("attention" in ops) == ("matmul" not in ops) == (form in SHARES)
 
 
+def test_a_mask_may_turn_out_to_have_the_larger_batch():
+    feeds = {name: x if name == "bias" else x[:1] for name, x in attention_feeds().items()}
+
+    def build(b, v, *others):
+        return SHARES["bert"](b, *others) @ v
+
+    assert "attention" in run("recognize_attention_pass", build, feeds, dynamic=True)
+
+
 def test_attention_whose_shares_are_an_output_is_left():
     def build(b, v, *others):
         return {"shares": (shares := SHARES["bert"](b, *others)), "y": shares @ v}
@@ -198,6 +207,28 @@ def test_a_transpose_between_reshapes(last, ops):
         return b.reshape(b.transpose(b.reshape(x, shape=(6, 4, 5)), perm=(0, 2, 1)), shape=last)
 
     assert len(run("sink_reshapes_pass", build, {"x": floats(2, 3, 4, 5)}, False)) == ops
+
+
+def test_random_chains_of_views():
+    rng, shortened = np.random.default_rng(0), 0
+
+    def build(b, x):
+        for _ in range(rng.integers(3, 6)):
+            dims, at = list(x.shape), rng.integers(x.ndim)
+            if rng.random() < 0.4:
+                x = b.transpose(x, perm=rng.permutation(x.ndim))
+            elif x.ndim > 3:
+                dims[at : at + 2] = [math.prod(dims[at : at + 2])]
+                x = b.reshape(x, shape=dims)
+            else:
+                part = rng.choice([n for n in (1, 2, 3) if dims[at] % n == 0])
+                x = b.reshape(x, shape=[*dims[:at], part, dims[at] // part, *dims[at + 1 :]])
+        return x
+
+    for _ in range(200):
+        feeds = {"x": floats(*rng.integers(1, 4, 4).tolist())}
+        shortened += len(run("sink_reshapes_pass", build, feeds, False)) < 3
+    assert shortened > 10
 
 
 @pytest.mark.parametrize("axis", [2, 3])

@@ -41,7 +41,8 @@ def test_two_shapes(name, form):
 def test_the_passes_leave_whole_layers_and_independent_items(name, form):
     shape = max(CASES.get((name, form), CASES["rec", "onnx"]))
     graph = nbp.load(models.path(name, form), shapes=inputs.shapes(inputs.make(name, shape)))
-    graph = nbp.DfgPassManager().run(graph).graph
+    rewrites = [each for each in nbp.DfgPassManager().passes if each.before_shapes]
+    graph = nbp.DfgPassManager(rewrites).run(graph).graph
     counts = graph.op_counts()
     assert counts["attention"] == LAYERS[name]
     assert not counts.keys() & {"shape", "mean", "erf", "tanh", "pow", "sigmoid", "gather_nd"}

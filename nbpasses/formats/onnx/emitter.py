@@ -171,6 +171,11 @@ class Emitter:
                 total = size if total == 1 else self("multiply", total, size)
         return total
 
+    def quotient(self, size: Size, by: Size) -> Size:
+        if isinstance(size, int) and isinstance(by, int):
+            return size // by
+        return self("divide", size, by)
+
     def reshape(self, x: Value, *sizes: Size) -> Value:
         return self("reshape", x, shape=self.vector(*sizes), allow_zero=True)
 

@@ -93,7 +93,8 @@ def schema_of(op_type: str, opset: int, domain: str = "") -> Schema | None:
         standard = defs.get_schema(op_type, opset, domain)
     except (defs.SchemaError, TypeError):
         return None
-    attributes, single = standard.attributes, defs.OpSchema.FormalParameterOption.Single
+    attributes: Mapping[str, Any] = standard.attributes
+    single = defs.OpSchema.FormalParameterOption.Single
     defaults = {name: attribute.default_value for name, attribute in attributes.items()}
     return Schema(
         standard,

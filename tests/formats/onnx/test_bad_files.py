@@ -81,6 +81,8 @@ def test_a_tensor_with_the_wrong_amount_of_data(write, weight):
         ("y = Concat(x, x)", "`axis` is missing"),
         ('y = Softmax<axis = "last">(x)', "wrong type"),
         ("y = Softmax<axis = 7>(x)", "axis 7"),
+        ("a = Constant<value_floats = [0.5]>() y = Unsqueeze(x, a)", "whole numbers"),
+        ("a = Constant<value_floats = [0.0, 1.0]>() y = Clip(x, a)", "one number"),
         ("y = MatMul(x, x)", "inner dimensions"),
         ("s = Constant<value_ints = [1000000000, 1000000000]>() y = ConstantOfShape(s)", "limit"),
     ],

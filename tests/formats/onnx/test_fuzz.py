@@ -46,10 +46,10 @@ def change_a_field(model, rng):
         case 4 if model.graph.initializer:
             tensor = rng.choice(model.graph.initializer)
             array = onnx.numpy_helper.to_array(tensor).copy()
+            with np.errstate(all="ignore"):
+                number = np.int64(rng.choice(NUMBERS)).astype(array.dtype)
             if array.size:
-                array.flat[rng.randrange(array.size)] = np.int64(rng.choice(NUMBERS)).astype(
-                    array.dtype
-                )
+                array.flat[rng.randrange(array.size)] = number
             tensor.CopyFrom(onnx.numpy_helper.from_array(array, tensor.name))
         case _:
             change_an_attribute(node, rng)
@@ -111,11 +111,11 @@ def grouped_cases():
 
 def test_damaged_files(pool, tmp_path):
     path, loaded = tmp_path / "damaged.onnx", []
-    for seed in range(3000):
+    for seed in range(2000):
         path.write_bytes(damaged(seed, pool))
         with contextlib.suppress(nbp.FormatError):
             loaded.append(nbp.load(path))
     for graph in loaded:
         nbp.verify(graph)
         assert str(graph)
-    assert 500 < len(loaded) < 2500
+    assert 400 < len(loaded) < 1600

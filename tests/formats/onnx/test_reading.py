@@ -70,6 +70,12 @@ def test_without_its_data_file_a_model_loads_but_does_not_run(tmp_path):
         nbp.interpret(graph, {"x": X})
 
 
+def test_empty_tensors_run(write):
+    path = write("g (float[64, 0, 64] x) => (float[64, 0, 64] y) { y = Relu(x) }")
+    model = nbp.compile(nbp.load(path))
+    assert model.run({"x": np.zeros((64, 0, 64))})["y"].shape == (64, 0, 64)
+
+
 def test_weights_listed_as_inputs_are_not_inputs(write):
     text = "g (float[3, 64] x, float[64, 80] w) => (float[3, 80] y) { y = MatMul(x, w) }"
     check_product(write(text, w=W))

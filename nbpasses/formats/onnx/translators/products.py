@@ -85,12 +85,14 @@ def _heads_first(b: Emitter, x: Value, heads: int) -> Value:
     return b.transpose(b("reshape", x, shape=(0, 0, heads, width)), (0, 2, 1, 3))
 
 
-def _shared(b: Emitter, x: Value, heads: int) -> Value:
+def _shared(b: Emitter, x: Value, heads: Size) -> Value:
     """Each head of `x` serves a run of query heads."""
-    own = _static(b.dim(x, 1), "number of heads")
+    own = b.dim(x, 1)
     if own == heads:
         return x
-    repeated = b("expand", b("unsqueeze", x, axes=[2]), shape=(heads // own, 1, 1))
+    repeated = b(
+        "expand", b("unsqueeze", x, axes=[2]), shape=b.vector(b.quotient(heads, own), 1, 1)
+    )
     return b("flatten", repeated, start=1, stop=2)
 
 
@@ -130,7 +132,7 @@ def attention(
             "triu", barred, diagonal=past + 1 if isinstance(past, int) else b("add", past, 1)
         )
         mask = b("add", mask, future) if mask else future
-    heads = _static(b.dim(q, 1), "number of heads")
+    heads = b.dim(q, 1)
     scale = _static(b.dim(q, 3), "width") ** -0.5 if scale is None else scale
     operands = q, _shared(b, k, heads), _shared(b, v, heads), mask
     result = b("attention", *operands, scale=scale, zero_masked_rows=True)

@@ -167,14 +167,10 @@ def _image_dims(b: Emitter, x: Value) -> list[Size]:
     return [b.dim(x, axis) for axis in range(4)]
 
 
-def _divided(b: Emitter, size: Size, by: int) -> Size:
-    return size // by if isinstance(size, int) else b("divide", size, by)
-
-
 @translates("DepthToSpace")
 def depth_to_space(b: Emitter, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     batch, channels, height, width = _image_dims(b, x)
-    depth, block = _divided(b, channels, blocksize**2), (blocksize, blocksize)
+    depth, block = b.quotient(channels, blocksize**2), (blocksize, blocksize)
     split, perm = {
         "DCR": ((*block, depth), (0, 3, 4, 1, 5, 2)),
         "CRD": ((depth, *block), (0, 1, 4, 2, 5, 3)),
@@ -186,7 +182,7 @@ def depth_to_space(b: Emitter, x: Value, *, blocksize: int, mode: str = "DCR") -
 @translates("SpaceToDepth")
 def space_to_depth(b: Emitter, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     batch, channels, height, width = _image_dims(b, x)
-    rows, columns = _divided(b, height, blocksize), _divided(b, width, blocksize)
+    rows, columns = b.quotient(height, blocksize), b.quotient(width, blocksize)
     blocks = b.reshape(x, batch, channels, rows, blocksize, columns, blocksize)
     moved = b.transpose(blocks, {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}[mode])
     return b.reshape(moved, batch, b.product(channels, blocksize**2), rows, columns)
