@@ -18,7 +18,7 @@ from tests.support.cases import (
     numbered_case,
     random_pipeline,
 )
-from tests.support.random_graphs import FAMILIES
+from tests.support.random_graphs import FAMILIES, LARGE
 
 PIPELINES = st.one_of(
     st.randoms(use_true_random=True).map(random_pipeline),
@@ -28,9 +28,10 @@ PIPELINES = st.one_of(
 
 
 @pytest.mark.parametrize("check", [check_rewrites, check_execution])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [*FAMILIES, LARGE])
 def test_random_graphs_keep_their_numbers(family, check, pytestconfig):
-    count = max(1, pytestconfig.getoption("--cases") // len(FAMILIES))
+    share = 0.04 if family == LARGE else 0.96 / len(FAMILIES)
+    count = max(1, round(share * pytestconfig.getoption("--cases")))
 
     @settings(max_examples=count, suppress_health_check=list(HealthCheck))
     @given(

@@ -12,7 +12,15 @@ from tests.support.random_graphs import FAMILIES, random_graph
 
 TOLERANCE = 1e-3
 BUILT_IN = [name for name, kind in PASSES.items() if kind.__module__.startswith("nbpasses.")]
-POOL_OPTIONS = [{}, {}, {"fit": "equal"}, {"strategy": "cluster"}, {"sub_blocks": False}]
+# Among them, options that make a pass act on graphs as small as these.
+OPTIONS = {
+    "memory_optimize_pass": [{"fit": "equal"}, {"strategy": "cluster"}, {"sub_blocks": False}],
+    "fuse_elementwise_pass": [{"max_steps": 1}],
+    "mkldnn_placement_pass": [{"op_types": ("add", "relu", "softmax", "conv2d")}],
+    "graph_to_program_pass": [{"sort": "TDFS"}],
+    "recompute_pass": [{"extra_work": 10.0}] * 3,
+    "slice_heads_pass": [{"least_bytes": 0}] * 3,
+}
 
 
 class Case(NamedTuple):
@@ -41,13 +49,12 @@ def random_pipeline(chooser):
     kind = chooser.choice(["default", "subset", "shuffled", "shuffled"])
     if kind == "default":
         return None
-    share = chooser.choice([0.3, 0.7, 0.9])
+    share = chooser.choice([0.3, 0.7, 0.9, 1])
     pool = nbp.passes.DEFAULT_PIPELINE if kind == "subset" else BUILT_IN
     names = [name for name in pool if chooser.random() < share]
     if kind == "shuffled":
         chooser.shuffle(names)
-    options = chooser.choice(POOL_OPTIONS)
-    return [(name, options) if name == "memory_optimize_pass" else name for name in names]
+    return [(name, chooser.choice([{}, *OPTIONS.get(name, ())])) for name in names]
 
 
 def numbered_case(number, families=tuple(FAMILIES)):

@@ -25,6 +25,7 @@ class Growth:
         self.tensors = []
         self.feeds = {}
         self.depth = 0
+        self.largest = 40_000
         self._weights = {}
 
     def choice(self, *options):
@@ -70,7 +71,7 @@ class Growth:
             step = self.random.choice(self.steps)
             x = self.pick(lambda tensor, step=step: len(tensor.shape) in step.ranks)
             made = None if x is None else step(self, x)
-            if made is not None and 0 < math.prod(made.shape) <= 40_000:
+            if made is not None and 0 < math.prod(made.shape) <= self.largest:
                 self.tensors.append(made)
 
     @contextmanager

@@ -93,9 +93,10 @@ def residual(g, x):
 @step(4)
 def wide_block(g, x):
     """Dense 3x3 convolutions with enough channels for every kind of kernel."""
-    y = activation(g, _conv(g, x, g.choice(32, 48, 64, 70)))
+    y = activation(g, _conv(g, x, g.choice(16, 19, 32, 48, 70)))
     z = _finish(
-        g, _conv(g, y, g.choice(y.shape[1], 24, 64), (3, 3), padding=g.choice(1, 1, (0, 1, 2, 1)))
+        g,
+        _conv(g, y, g.choice(y.shape[1], 17, 24, 64), (3, 3), padding=g.choice(1, 1, (0, 1, 2, 1))),
     )
     return z + y if z.shape == y.shape else z
 
@@ -154,7 +155,7 @@ def global_pool(g, x):
 @step(4)
 def squeeze_excite(g, x):
     if g.chance(0.5):
-        x = _conv(g, x, g.choice(24, 33))
+        x = _finish(g, _conv(g, x, g.choice(24, 33, 70)))
     pooled = g.b.mean(x, axes=(2, 3), keepdim=True) if g.chance(0.3) else g.b.adaptive_pool2d(x)
     gate = g.b.hardsigmoid(_conv(g, g.b.relu(_conv(g, pooled, 3)), x.shape[1]))
     return x + x * gate if g.chance(0.5) else x * gate
@@ -235,14 +236,19 @@ def similarity(g, x):
 
 @step(3)
 def attention(g, x):
-    (batch, tokens, width), heads, depth = x.shape, g.choice(1, 2, 3), g.choice(1, 4, 5, 16)
-
-    def project():
-        apart = g.b.reshape(_dense(g, x, heads * depth), shape=(batch, tokens, heads, depth))
-        return g.b.transpose(apart, perm=(0, 2, 1, 3))
-
-    query, key = g.b.tanh(project()) if g.chance(0.2) else project(), project()
-    value = key if g.chance(0.2) else project()
+    batch, tokens, width = x.shape
+    heads, depth = g.choice(1, 2, 3), g.choice(1, 4, 5, 16)
+    if g.chance(0.3):  # Wide enough to be cut into groups of heads.
+        heads, depth = g.choice((2, 64), (4, 32), (6, 32))
+    if g.chance(0.3):
+        parts = g.b.split(_dense(g, x, 3 * heads * depth), axis=2, parts=3)
+    else:
+        parts = [_dense(g, x, heads * depth) for _ in range(3)]
+    query, key, value = (
+        g.b.transpose(g.b.reshape(part, shape=(batch, tokens, heads, depth)), perm=(0, 2, 1, 3))
+        for part in parts
+    )
+    query, value = g.b.tanh(query) if g.chance(0.2) else query, key if g.chance(0.1) else value
     query, key, value = (strided(g, y) if g.chance(0.1) else y for y in (query, key, value))
     causal = np.triu(np.full((tokens, tokens), -1e4, np.float32), 1)
     masks = g.choice([], [causal], [g.weight(batch, 1, 1, tokens)], [g.b.tanh(x[:, None, :, :1])])

@@ -14,6 +14,10 @@ FAMILIES = {
     "token": [*layers.TOKEN, *_JOINS, growth.softmax],
     "mixed": [*layers.IMAGE, *layers.TOKEN, layers.to_tokens, *POINTWISE, *VIEWS, *CONTROL],
 }
+# Some kernels are only chosen for images that are slow to check, so these cases are fewer.
+LARGE = "large"
+_LARGE_STEPS = [*[layers.wide_block] * 4, layers.squeeze_excite, layers.pyramid, layers.conv]
+_LARGE_STEPS += [layers.pool, growth.join, growth.concat, growth.split, growth.strided]
 
 
 def _input_shape(g, family):
@@ -22,13 +26,22 @@ def _input_shape(g, family):
         return tuple(g.choice(1, 2, 3, 4, 4, 6) for _ in range(g.choice(1, 2, 2, 3, 4)))
     if family == "token":
         return batch, g.choice(1, 2, 7, 16, 33, 50), g.choice(*layers.WIDTHS[:-1])
+    if family == LARGE:
+        return (
+            g.choice(1, 1, 2),
+            g.choice(3, 16),
+            g.random.randint(30, 70),
+            g.random.randint(30, 70),
+        )
     height, width = g.choice(1, 2, 5, 8, 13, 16, 23, 32, 41), g.choice(1, 3, 6, 7, 8, 15, 19)
     return batch, g.choice(1, 3, 3, 4, 8, 17), height, width
 
 
 def random_graph(family, seed, steps):
     """The graph, and inputs for it."""
-    g = Growth(seed, FAMILIES[family])
+    g = Growth(seed, _LARGE_STEPS if family == LARGE else FAMILIES[family])
+    if family == LARGE:
+        g.largest, steps = 700_000, min(steps, 4)
     shape = _input_shape(g, family)
     if growth.branch in g.steps:
         g.flag = g.input("flag", np.array(g.chance(0.5)))
