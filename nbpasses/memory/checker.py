@@ -16,6 +16,8 @@ import numpy as np
 from nbpasses.errors import PlanError
 from nbpasses.ir import Array
 from nbpasses.memory.bands import Loop
+from nbpasses.memory.overlaps import Overlaps
+from nbpasses.memory.placement import ALIGNMENT
 from nbpasses.memory.steps import Kernel, Step
 from nbpasses.memory.tensors import Buffer, Home, Tensor
 from nbpasses.ops import Reach, overwritable, reach
@@ -41,7 +43,7 @@ class _Checker:
         self.plan = plan
         self.position = {step: index for index, step in enumerate(plan.steps)}
         self.loop_of = {step: loop for loop in plan.loops for step in self._body(loop)}
-        self.current: dict[Buffer, list[tuple[Step, Tensor]]] = defaultdict(list)
+        self.current: dict[Buffer, Overlaps[Step]] = defaultdict(Overlaps)
         self.overwriters: dict[tuple[Step, Buffer], list[tuple[Step, Tensor]]] = defaultdict(list)
         self.lifetimes: dict[Buffer, tuple[int, int]] = {}
         self.newest: dict[Buffer, Array] = {}
@@ -66,7 +68,8 @@ class _Checker:
             if step.scratch is not None:
                 self._touch(step.scratch, self.position[step], self.position[step])
         for tensor in self.plan.outputs:
-            if not tensor.writers and tensor.buffer.home is Home.OUTPUT:
+            made = tensor.writers and all(writer in self.position for writer in tensor.writers)
+            if not made and tensor.buffer.home is Home.OUTPUT:
                 raise PlanError(f"nothing writes the output `{tensor.name}`")
             for writer in tensor.writers:
                 for step, _ in self.overwriters[writer, tensor.buffer]:
@@ -99,13 +102,12 @@ class _Checker:
             raise PlanError(
                 f"`{step.node.name}` writes to the {tensor.buffer.home} `{tensor.buffer.name}`"
             )
-        kept = []
-        for writer, old in self.current[tensor.buffer]:
-            if old.may_overlap(tensor):
-                self.overwriters[writer, old.buffer].append((step, tensor))
-            if tensor.nbytes < tensor.buffer.nbytes and not _same_elements(old, tensor):
-                kept.append((writer, old))
-        self.current[tensor.buffer] = [*kept, (step, tensor)]
+        current = self.current[tensor.buffer]
+        for old, writer in current.meeting(tensor):
+            self.overwriters[writer, old.buffer].append((step, tensor))
+            if tensor.nbytes >= tensor.buffer.nbytes or _same_elements(old, tensor):
+                current.remove(old, writer)
+        current.add(tensor, step)
 
     def _check_declared_reach(self, step: Step) -> None:
         """A window must read at least what the op itself says it needs."""
@@ -116,8 +118,12 @@ class _Checker:
             Kernel.DEPTHWISE,
             Kernel.CONV_TRANSPOSE,
             Kernel.RESIZE,
+            Kernel.POOL,
+            Kernel.PAD,
         )
         if step not in self.loop_of or step.axis is None or step.kernel not in windowed:
+            return
+        if node.op == "adaptive_pool2d":  # It declares no rows; it runs as a pool where it is one.
             return
         needed, declared = (reach(node, step.axis) or [None])[0], step.reaches[0]
         rows = np.arange(step.rows)
@@ -247,6 +253,8 @@ class _Checker:
                 raise PlanError(
                     f"`{buffer.name}` does not fit the place or the time that it is given"
                 )
+            if place.offset % ALIGNMENT:
+                raise PlanError(f"`{buffer.name}` is not aligned to {ALIGNMENT} bytes")
             if place.size:
                 yield first, True, number
                 yield last + 1, False, number

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nbpasses.ir import Array
+from nbpasses.memory.overlaps import Overlaps
 from nbpasses.memory.steps import Step
 from nbpasses.memory.tensors import Buffer, Home, Tensor
 from nbpasses.ops import Reach
@@ -14,7 +15,7 @@ STREAM = "stream"  # the hint on a node that may run in bands
 Geometry = tuple[int, int]
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class Read:
     """A step's read of a buffer, row by row.
 
@@ -63,7 +64,7 @@ class Flow:
         self._geometries: dict[Buffer, set[Geometry | None]] = defaultdict(set)
         self._index = {step: index for index, step in enumerate(steps)}
         self._written: list[Geometry | None] = []
-        self._unguarded: dict[Buffer, list[tuple[int, Tensor, Read | None]]] = defaultdict(list)
+        self._unguarded: dict[Buffer, Overlaps[tuple[int, Read | None]]] = defaultdict(Overlaps)
         self.passages = [self._visit(index, step) for index, step in enumerate(steps)]
         #: The buffers that could be rings, with their rows and pitch.
         self.rings = {
@@ -78,7 +79,7 @@ class Flow:
                 self.spans[buffer] = (self.spans.get(buffer, (index,))[0], index)
         passage = Passage(step.rows > 1 and bool(step.node.hints.get(STREAM)))
         seen = [
-            (index, tensor, self._read(index, tensor, reach, passage))
+            (tensor, self._read(index, tensor, reach, passage))
             for tensor, reach in zip(step.inputs, step.reaches, strict=True)
             if tensor.writers
         ]
@@ -88,8 +89,8 @@ class Flow:
         for written in step.outputs:
             self._geometries[written.buffer].add(geometry)
             self._guard(written, geometry, passage)
-        for entry in seen:
-            self._unguarded[entry[1].buffer].append(entry)
+        for tensor, read in seen:
+            self._unguarded[tensor.buffer].add(tensor, (index, read))
         return passage
 
     def _read(
@@ -115,9 +116,7 @@ class Flow:
 
     def _guard(self, written: Tensor, geometry: Geometry | None, passage: Passage) -> None:
         waiting = self._unguarded[written.buffer]
-        for reader, tensor, read in waiting:
-            if not tensor.may_overlap(written):
-                continue
+        for tensor, (reader, read) in waiting.meeting(written):
             if read is not None and _geometry(tensor, read.reach.axis) == geometry:
                 passage.guards.append(read)
             else:

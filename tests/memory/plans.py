@@ -1,0 +1,28 @@
+"""Plans with chosen loops, which the search would seldom pick for small graphs."""
+
+import nbpasses as nbp
+from nbpasses.memory.bands import Region
+from nbpasses.memory.block import Block
+from nbpasses.memory.search import Choice
+
+
+def banded_plan(graph, band, threads=1, passes=None):
+    """Every run of steps that can be a loop is one, of `band` rows. With 0, none is."""
+    block = Block(nbp.DfgPassManager(passes).run(graph).graph, threads, packed=True, frugal=False)
+    runs = []
+    for index, passage in enumerate(block.flow.passages):
+        if not (band and passage.streams):
+            continue
+        if runs and runs[-1][1] == index - 1 and passage.barrier < runs[-1][0]:
+            runs[-1][1] = index
+        else:
+            runs.append([index, index])
+    return block.build(Choice(0, 0, tuple(Region(first, last, band) for first, last in runs)))
+
+
+def kernels_of(plan):
+    return [step.kernel for step in plan.map.steps]
+
+
+def loops_of(plan):
+    return [loop.kind for loop in plan.map.loops]
