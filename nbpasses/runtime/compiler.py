@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from nbpasses.errors import InputError, PlanError
+from nbpasses.errors import BudgetError, InputError, PlanError
 from nbpasses.ir import Graph, format_shape
 from nbpasses.memory import Plan, check_plan
 from nbpasses.memory.planner import Candidate, Planner
@@ -43,6 +43,8 @@ class Compiler:
         self.threads = thread_count(threads)
         self._passes = DfgPassManager(passes).passes
         self._learnt: list[tuple[int, Candidate]] = []
+        #: The arena for each set of input dimensions that no other seen so far covers.
+        self._largest: dict[tuple[int, ...], int] = {}
         verify(graph, types=False)
         self.graph = graph.copy()
         self.is_static = all(value.is_static for value in graph.inputs)
@@ -63,15 +65,27 @@ class Compiler:
         DfgPassManager(self._passes).transform(graph)
         return Planner(graph, self.threads)
 
+    @property
+    def ceiling(self) -> int:
+        """The budget, or else the arena of the largest inputs, which smaller ones keep within."""
+        return max(self._largest.values(), default=0) if self.budget is None else self.budget
+
     def plan(self, shapes: Shapes | None = None) -> Plan:
         planner = self.planner(shapes)
         size = sum(value.nbytes for value in planner.graph.inputs)
-        plan = self._recalled(planner, size)
+        dims = tuple(dim for value in planner.graph.inputs for dim in value.dims)
+        limited = self.budget is not None or any(_covers(own, dims) for own in self._largest)
+        plan = self._recalled(planner, size) if limited else None
         if plan is None:
             index = planner.choose(self.budget)
+            if limited and planner.plan_at(index).arena_bytes > self.ceiling:
+                index = _nearest_fit(planner, self.ceiling)
             plan = planner.plan_at(index)
             self._learnt = [*self._learnt[-15:], (size, planner.candidates[index])]
         check_plan(plan)
+        if not limited or plan.arena_bytes > self.ceiling:
+            others = {own: arena for own, arena in self._largest.items() if not _covers(dims, own)}
+            self._largest = others | {dims: plan.arena_bytes}
         return plan
 
     def _recalled(self, planner: Planner, size: int) -> Plan | None:
@@ -80,9 +94,20 @@ class Compiler:
         ]
         for _, candidate in sorted(near, key=lambda entry: abs(entry[0] - size))[:2]:
             plan = planner.like(candidate)
-            if plan is not None and (self.budget is None or plan.arena_bytes <= self.budget):
+            if plan is not None and plan.arena_bytes <= self.ceiling:
                 return plan
         return None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_learnt": []}
+        return {**vars(self), "_learnt": [], "_largest": {}}
+
+
+def _covers(large: tuple[int, ...], small: tuple[int, ...]) -> bool:
+    return len(large) == len(small) and all(map(operator.ge, large, small))
+
+
+def _nearest_fit(planner: Planner, nbytes: int) -> int:
+    try:
+        return planner.choose(nbytes)
+    except BudgetError as error:
+        return planner.choose(error.least_bytes)

@@ -22,6 +22,10 @@ class Machine:
         self._latest = Executor(plan, self._constants)
         return self._latest
 
+    def shrink_to(self, nbytes: int) -> None:
+        if len(self._arena) > nbytes:
+            self._arena = new_arena(0)
+
     def start(self, executor: Executor, inputs: Sequence[Array]) -> Frame:
         """The arena grows to the largest plan that has run."""
         needed = executor.plan.arena_bytes

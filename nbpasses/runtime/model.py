@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from nbpasses.display import Displayed
 from nbpasses.errors import UnsupportedError
 from nbpasses.ir import Array, Graph
-from nbpasses.memory import Plan
+from nbpasses.memory import Plan, check_plan
 from nbpasses.ops import Shapes
 from nbpasses.runtime.compiler import Compiler, Passes
 from nbpasses.runtime.feeds import Feeds, check_runnable, checked_inputs
@@ -52,6 +52,7 @@ class Model(Displayed):
 
     @classmethod
     def from_plan(cls, plan: Plan) -> Model:
+        check_plan(plan)
         return cls(Compiler(plan.graph, [], plan.arena_bytes, plan.threads), plan)
 
     @property
@@ -78,7 +79,16 @@ class Model(Displayed):
 
     def plan_for(self, shapes: Shapes) -> Plan:
         with self._lock:
-            return self._remember(self._compiler.plan(shapes)).plan
+            plan = self._compiler.plan(shapes)
+            self._shrink_to(self._compiler.ceiling)
+            return self._remember(plan).plan
+
+    def _shrink_to(self, nbytes: int) -> None:
+        """A small input is often planned with no streaming, and so in more than a large one."""
+        for key in [key for key, own in self._entries.items() if own.plan.arena_bytes > nbytes]:
+            del self._entries[key]
+        if self._machine is not None:
+            self._machine.shrink_to(nbytes)
 
     def _remember(self, plan: Plan) -> _Entry:
         key = tuple(tensor.shape for tensor in plan.inputs)
