@@ -1,6 +1,7 @@
 """Compile kernels with Numba, which also caches them on disk."""
 
 import hashlib
+import os
 import sys
 import threading
 import time
@@ -19,10 +20,16 @@ from nbpasses.runtime.kernels.values import BUILDER, I64, Int
 # A function that emits a kernel from two addresses, and the constants it is specialised for.
 Variant = tuple[Callable[..., None], *tuple[int, ...]]
 
+_SIGNATURE = "void(int64, int64)"
 _PATIENCE_SECONDS = 2.0
 _lock = threading.Lock()
 _variants: dict[str, Variant] = {}
 _compiled: dict[Variant, Any] = {}
+
+if hasattr(os, "register_at_fork"):  # A child must not inherit a compilation that is half done.
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 @cache
@@ -32,11 +39,9 @@ def _edition() -> str:
     return hashlib.sha256(sources + repr(TARGET).encode()).hexdigest()[:12]
 
 
-def _emit(context: Any, caller: Any, signature: Any, arguments: Any) -> None:
-    name = signature.args[0].literal_value
-    emitter, *constants = _variants[name]
-    function = ir.Function(caller.module, ir.FunctionType(ir.VoidType(), [I64, I64]), name)
-    function.linkage = "internal"
+def emit_function(module: Any, name: str, variant: Variant) -> Any:
+    emitter, *constants = variant
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64, I64]), name)
     function.attributes.add("noinline")
     entry, body = function.append_basic_block("entry"), function.append_basic_block("body")
     ir.IRBuilder(entry).branch(body)
@@ -44,6 +49,13 @@ def _emit(context: Any, caller: Any, signature: Any, arguments: Any) -> None:
     emitter(*map(Int, function.args), *constants)
     BUILDER.get().ret_void()
     BUILDER.reset(token)
+    return function
+
+
+def _emit(context: Any, caller: Any, signature: Any, arguments: Any) -> None:
+    name = signature.args[0].literal_value
+    function = emit_function(caller.module, name, _variants[name])
+    function.linkage = "internal"
     caller.call(function, arguments[1:])
 
 
@@ -63,7 +75,10 @@ def _compile(variant: Variant) -> Any:
         _body(name, first, second)
 
     entry.__qualname__ = name  # A cache file of its own, so processes never rewrite a shared one.
-    return numba.cfunc("void(int64, int64)", cache=True)(entry)
+    try:
+        return numba.cfunc(_SIGNATURE, cache=True)(entry)
+    except (RuntimeError, OSError):  # No folder can be written, or the disk is full.
+        return numba.cfunc(_SIGNATURE)(entry)
 
 
 def compiled(variant: Variant) -> Any:

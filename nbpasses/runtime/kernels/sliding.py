@@ -8,6 +8,7 @@ from typing import NamedTuple
 from nbpasses.runtime.kernels.access import load, load_splat
 from nbpasses.runtime.kernels.chain import Chain
 from nbpasses.runtime.kernels.control import Variable, either, loop
+from nbpasses.runtime.kernels.functions import maximum
 from nbpasses.runtime.kernels.records import Box, Operand, Slide, Word, read
 from nbpasses.runtime.kernels.strips import Slab, Strips
 from nbpasses.runtime.kernels.target import TARGET
@@ -134,4 +135,4 @@ def _add_any_line(line: _Line, weights: Int, mode: Mode) -> None:
             if mode is Mode.WEIGHTED:
                 cell.value = value.fma(load(weights, tap * TARGET.vector_bytes), cell.value)
             else:
-                cell.value = cell.value.at_least(value) if mode is Mode.MAX else cell.value + value
+                cell.value = maximum(cell.value, value) if mode is Mode.MAX else cell.value + value

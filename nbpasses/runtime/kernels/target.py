@@ -6,6 +6,8 @@ from llvmlite import binding
 from numba import config
 from numba.core.codegen import get_host_cpu_features
 
+CACHE_LINE = 64
+
 
 @dataclass(frozen=True)
 class Target:
@@ -29,9 +31,10 @@ def _detect() -> Target:
         return Target(lanes=4, registers=32, x86=False)
     chosen = config.CPU_FEATURES
     features = (get_host_cpu_features() if chosen is None else chosen).split(",")
-    if "+avx512f" in features:
+    # A feature implies the older ones, which need not be listed.
+    if any(feature.startswith("+avx512") for feature in features):
         return Target(lanes=16, registers=32, cheap_masks=True)
-    return Target(lanes=8 if "+avx" in features else 4, registers=16)
+    return Target(lanes=8 if {"+avx", "+avx2"} & {*features} else 4, registers=16)
 
 
 TARGET = _detect()
