@@ -13,6 +13,7 @@ from nbpasses.formats.paddle.blocks import (
     IF,
     RAW,
     TENSOR,
+    TENSOR_ARRAY,
     WHILE,
     Network,
     Operation,
@@ -170,7 +171,8 @@ class Reader:
         inputs += [
             (f">{slot}", old)
             for slot, name, variable in results
-            if variable.kind != TENSOR and name not in op.reads and (old := scope.find(name))
+            if variable.kind == TENSOR_ARRAY and op.inputs and op.type != "assign"
+            if (old := scope.find(name))
         ]
         payload = Original(
             op.message and op.message.SerializeToString(),

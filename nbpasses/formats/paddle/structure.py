@@ -7,6 +7,7 @@ from dataclasses import replace
 from nbpasses.errors import FormatError
 from nbpasses.formats.limits import check_nesting
 from nbpasses.formats.paddle.blocks import (
+    TENSOR_ARRAY,
     Block,
     Network,
     Operation,
@@ -79,6 +80,10 @@ class _Nester:
             ]
         local = {renamed.get(name, name) for name in self.blocks[index].variables}
         ops = [self._nested(op, scopes) for op in ops]
+        if arrays := {name for name in local if self.variables[name].kind == TENSOR_ARRAY}:
+            # A tensor array starts empty each time that its block is entered.
+            arrays &= {name for op in nested(ops) for name in op.reads + op.writes}
+            ops[:0] = [Operation("variable", {}, {"Out": [name]}) for name in sorted(arrays)]
         if any(op.bodies or op.type == "select_input" for op in ops):
             return _join_branches(ops, local)
         return ops

@@ -51,7 +51,7 @@ class Writer:
             self._refusals[str(error)] = "an input or an output"
         if self._refusals:
             causes = "; ".join(f"{node}: {why}" for why, node in self._refusals.items())
-            if not all(value.is_static for value in graph.inputs):
+            if "unknown" in causes:
                 causes += " (more can be written once `nbp.with_shapes` has fixed the shapes)"
             raise UnsupportedError(
                 f"`{graph.name}` cannot be written as a Paddle program: {causes}"

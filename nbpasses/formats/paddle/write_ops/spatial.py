@@ -158,7 +158,7 @@ def interpolate(out: Lowering, x: Value, *, size: Ints | None, scale: Any, **how
     is_exact = mode != "nearest" or whole or not (x.is_static and result.is_static)
     if native and is_planar and is_exact:
         return _resize(out, x, native, size, scale)
-    require(x.is_static and result.is_static, "Paddle has no such resize")
+    require(x.is_static and result.is_static, "Paddle has no such resize for unknown sizes")
     dims, size = x.dims, result.dims if size else None
     for axis in range(len(dims)):
         low, high, share = sources(dims, axis, size=size, scale=scale, **how)
