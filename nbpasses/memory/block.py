@@ -35,7 +35,7 @@ class Block:
 
     @cached_property
     def prices(self) -> Prices:
-        return Prices(self.flow)
+        return Prices(self.flow, self.lowered.threads)
 
     @cached_property
     def whole_bound(self) -> int:

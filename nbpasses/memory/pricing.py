@@ -17,8 +17,8 @@ _BANDS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 
 class Prices:
     """What each step and buffer costs when nothing is streamed."""
 
-    def __init__(self, flow: Flow) -> None:
-        self.flow = flow
+    def __init__(self, flow: Flow, threads: int) -> None:
+        self.flow, self.call = flow, cost.CALL if threads == 1 else cost.SHARED_CALL
         count = len(flow.steps)
         change = np.zeros(count + 1)
         self.ending = [0] * count  # the bytes last used at each step
@@ -93,7 +93,7 @@ def loops_ending_at(prices: Prices, last: int) -> Loops | None:
     bands = _BANDS[: np.searchsorted(_BANDS, rows)]
     rings = kept + banded * (bands / rows)
     far_byte = cost.far_byte(rings + weights)
-    each_turn = (last + 1 - first) * cost.CALL + weights * cost.weight_byte_again(far_byte)
+    each_turn = (last + 1 - first) * prices.call + weights * cost.weight_byte_again(far_byte)
     seconds = seconds + traffic * far_byte + (np.ceil(rows / bands) - 1) * each_turn
     seconds += prices.waste(int(first[-1, 0]), last, bands)[last - first[:, 0]]
     return Loops(*np.broadcast_arrays(first, bands, whole + rings, seconds))
@@ -130,7 +130,7 @@ class _GrowingLoop:
         self.near += prices.near[index]
         self.far += prices.far[index]
         self.moved += prices.moved[index]
-        seconds = self.near + self.far * (1 - self.ring_traffic / self.moved)
+        seconds = self.near + self.far * (1 - self.ring_traffic / max(1, self.moved))
         banded = self.carried + max(self.passing)
         return _Totals(
             index, self.whole, self.kept, banded, self.weights, seconds, self.ring_traffic

@@ -9,14 +9,14 @@ from contextlib import contextmanager
 import numpy as np
 
 from nbpasses.runtime.binding.binder import aligned_copy
-from nbpasses.runtime.kernels.dispatch import LINE, RUN, serve
+from nbpasses.runtime.kernels.dispatch import LINE, LINES_A_THREAD, RUN, serve
 from nbpasses.runtime.kernels.jit import compiled
 
 
 class Crew:
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self._board = aligned_copy(np.zeros((2 * threads + 1) * LINE // 8, np.int64))
+        self._board = aligned_copy(np.zeros((LINES_A_THREAD * threads + 1) * LINE // 8, np.int64))
         self.board_address = int(self._board.ctypes.data)
         self._runs = 0
         self._pool: tuple[int, ThreadPoolExecutor] | None = None

@@ -11,7 +11,6 @@ import numpy as np
 
 from nbpasses.ir import Array
 from nbpasses.memory import Plan
-from nbpasses.memory.cost import whole_seconds
 from nbpasses.memory.steps import Kernel, Step
 from nbpasses.memory.tensors import Home
 from nbpasses.ops.control import FOR_EACH
@@ -56,7 +55,7 @@ class Executor:
         variants = [call.variant for own in calls for call in own]
         compile_all([(lead,), *[(serve,)] * (plan.threads > 1), *variants])
         self._lead = compiled((lead,)).ctypes
-        self._seconds = [whole_seconds(step) for step in plan.steps]
+        self._seconds = self.binder.sharing.seconds
         table = self.binder.hold(np.array(list(self._call_rows(calls)), np.int64))
         size = 8 * word_count(CallArgs)
         self._first_call = list(
@@ -92,7 +91,7 @@ class Executor:
                     call.channels,
                     call.split,
                     call.unit,
-                    int(self._seconds[index] * 1e9 / len(own) / call.rows) + 1,
+                    self.binder.sharing.parts(self.plan.steps[index]),
                 )
 
     def _stretch(self, first: int, last: int, first_turn: int = 0, stop_turn: int = 1) -> Array:

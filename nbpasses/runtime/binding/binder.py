@@ -13,6 +13,7 @@ from nbpasses.memory.lowering.state import as_weight
 from nbpasses.memory.placement import ALIGNMENT
 from nbpasses.memory.steps import Step
 from nbpasses.memory.tensors import Buffer, Home, Tensor
+from nbpasses.runtime.binding.sharing import Sharing
 from nbpasses.runtime.kernels.dispatch import Split
 from nbpasses.runtime.kernels.jit import Variant
 from nbpasses.runtime.kernels.records import Operand
@@ -58,19 +59,7 @@ class Binder:
         self._weights: dict[Buffer, Array] = {}
         ends = [tensor.buffer for tensor in (*plan.inputs, *plan.outputs)]
         self.base_of = {buffer: index for index, buffer in enumerate(ends, ARENA + 1)}
-        self._bands = {
-            step: int(np.diff(bounds).max())
-            for loop in plan.loops
-            for step, bounds in zip(plan.steps[loop.first :], loop.bounds, strict=False)
-        }
-
-    def band(self, step: Step) -> int:
-        """The most rows that the step computes at a time."""
-        return self._bands.get(step, step.rows)
-
-    def window_axis(self, step: Step) -> int | None:
-        """The axis that must stay the kernel's rows. Outside a loop, any may be."""
-        return step.axis if step in self._bands else None
+        self.sharing = Sharing(plan)
 
     def hold(self, array: Array) -> int:
         self.held.append(array)
@@ -128,10 +117,3 @@ class Binder:
                 strides = [ring.shrunk(stride) for stride in strides]
         item, row, column, channel = (itemsize * stride for stride in strides)
         return Operand(base, start + offset * itemsize, item, row, column, channel, rows)
-
-
-def spatial_split(rows: int, columns: int, unit: int) -> tuple[Split, int]:
-    """Columns keep each thread on its own data from band to band, if there are enough of them."""
-    if columns >= 4 * unit or (rows < 2 and columns > unit):
-        return Split.COLUMNS, unit
-    return Split.ROWS, 1

@@ -1,6 +1,6 @@
 """Bind the kernels that treat each channel apart."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from nbpasses.memory.steps import Step
 from nbpasses.memory.tensors import Tensor
 from nbpasses.ops.pooling import tap_counts
 from nbpasses.ops.windows import Window
-from nbpasses.runtime.binding.binder import IMAGE_AXES, Binder, Call, aligned_copy, spatial_split
+from nbpasses.runtime.binding.binder import IMAGE_AXES, Binder, Call, aligned_copy
 from nbpasses.runtime.binding.chains import bind_chain, split_bias
 from nbpasses.runtime.binding.folding import folded
 from nbpasses.runtime.kernels.chain import Chain
@@ -38,13 +38,10 @@ def slide(window: Window) -> Slide:
 
 
 def _strip_call(
-    variant: Variant, args: tuple[object, ...], shape: Sequence[int], band: int, length: int = STRIP
+    binder: Binder, step: Step, variant: Variant, args: tuple[object, ...], y: Tensor
 ) -> Call:
-    _, rows, columns, channels = shape
-    split = spatial_split(band, columns, length)
-    if split[0] is Split.ROWS and band < 2:
-        split = Split.CHANNELS, 1
-    return Call(variant, args, rows, columns, vector_count(channels), *split)
+    box = (*y.shape[1:3], vector_count(y.shape[3]))
+    return Call(variant, args, *box, binder.sharing.split(step, *box))
 
 
 def _as_strips(views: list[Tensor]) -> Iterator[list[Tensor]]:
@@ -66,13 +63,13 @@ def _as_strips(views: list[Tensor]) -> Iterator[list[Tensor]]:
 
 
 def bind_elementwise(binder: Binder, step: Step) -> Iterator[Call]:
-    for views in folded([step.output, *step.inputs], binder.window_axis(step)):
+    for views in folded([step.output, *step.inputs], binder.sharing.window_axis(step)):
         for y, *inputs in _as_strips(views):
             chain = bind_chain(binder, step.chain, inputs, binder.operand)
             args = PointwiseArgs(
                 binder.operand(inputs[0]), binder.operand(y), chain, y.shape[0], y.shape[3]
             )
-            yield _strip_call((elementwise,), args, y.shape, min(y.shape[1], binder.band(step)))
+            yield _strip_call(binder, step, (elementwise,), args, y)
 
 
 def image(binder: Binder, tensor: Tensor) -> Operand:
@@ -97,13 +94,16 @@ def _sliding_call(binder: Binder, step: Step, mode: Mode, chain: Chain, **tables
     )
     common = columns.taps in (3, 5, 7) and columns.stride <= 2 and columns.dilation == 1
     taps, stride = (columns.taps, columns.stride) if common and mode is Mode.WEIGHTED else (0, 0)
+    parts = binder.sharing.parts(step)
     # A strip of 7 wastes less on narrow images whose width it divides.
-    length = min(STRIP, 7, key=lambda own: -(-columns.count // own) * (own + 1)) if taps else STRIP
+    length = (
+        min(STRIP, 7, key=lambda own: -(-columns.count // (own * parts)) * (own + 1))
+        if taps
+        else STRIP
+    )
     if columns.count == 1 and not taps:
         length = 1
-    return _strip_call(
-        (sliding, mode, taps, stride, length), args, y.shape, binder.band(step), length
-    )
+    return _strip_call(binder, step, (sliding, mode, taps, stride, length), args, y)
 
 
 def bind_depthwise(binder: Binder, step: Step) -> Iterator[Call]:
@@ -137,7 +137,7 @@ def bind_resize(binder: Binder, step: Step) -> Iterator[Call]:
     args = ResizeArgs(
         image(binder, x), binder.operand(y), chain, rows, columns, y.shape[0], y.shape[3]
     )
-    yield _strip_call((resize, step.attrs["mode"] == "linear"), args, y.shape, binder.band(step))
+    yield _strip_call(binder, step, (resize, step.attrs["mode"] == "linear"), args, y)
 
 
 def bind_accumulate(binder: Binder, step: Step) -> Iterator[Call]:

@@ -8,7 +8,7 @@ from nbpasses.ir import ArrayWeight
 from nbpasses.memory.lowering.state import constant_tensor
 from nbpasses.memory.steps import Step
 from nbpasses.memory.tensors import Tensor
-from nbpasses.runtime.binding.binder import Binder, Call, spatial_split
+from nbpasses.runtime.binding.binder import Binder, Call
 from nbpasses.runtime.binding.folding import folded
 from nbpasses.runtime.kernels.chain import Chain
 from nbpasses.runtime.kernels.copies import copy, interleave
@@ -22,7 +22,7 @@ def _copies(
     """`target` starts at row `top` of the step's result, and is given as if it started at row 0."""
     if target.size == 0:
         return
-    axis = binder.window_axis(step)
+    axis = binder.sharing.window_axis(step)
     along = source.order[-1] if source.shape else None
     for y, x in folded([target, source], axis, column_axis=along):
         items, rows, columns, channels = y.shape
@@ -32,13 +32,13 @@ def _copies(
             slots = ring.ring.rows if ring and ring.ring else step.rows
             result = result._replace(first_row=top, ring=slots)
         args = PointwiseArgs(binder.operand(x), result, Chain(), items, channels)
-        flat = columns == 1 and channels >= 256
-        split = (Split.CHANNELS, 16) if flat else spatial_split(rows, columns, 4)
+        split = binder.sharing.split(step, rows, columns, max(1, channels // 16))
+        unit = 16 if split is Split.CHANNELS else 1
         planar = (x.strides[2], y.strides[2], y.strides[3], y.dtype.itemsize) == (1, channels, 1, 4)
         variant = (
             (interleave, channels) if planar and 2 <= channels <= 4 else (copy, y.dtype.itemsize)
         )
-        yield Call(variant, args, rows, columns, channels, *split, first_row=top)
+        yield Call(variant, args, rows, columns, channels, split, unit, first_row=top)
 
 
 def bind_copy(binder: Binder, step: Step) -> Iterator[Call]:
@@ -49,7 +49,10 @@ def bind_pad(binder: Binder, step: Step) -> Iterator[Call]:
     """Fill the borders of one axis after another, then copy the source into what is left."""
     source, rest, top = step.inputs[0], step.output, 0
     number = np.asarray(step.attrs["value"]).astype(source.dtype)
-    filler, window = constant_tensor("padding", ArrayWeight(number)), binder.window_axis(step)
+    filler, window = (
+        constant_tensor("padding", ArrayWeight(number)),
+        binder.sharing.window_axis(step),
+    )
 
     def part(axis: int, start: int, stop: int) -> tuple[Tensor, int]:
         if axis == window:

@@ -34,7 +34,7 @@ def bind_conv(binder: Binder, step: Step) -> Iterator[Call]:
         slide(step.attrs["rows"]),
         slide(step.attrs["columns"]),
     )
-    return product.window_calls(binder, binder.band(step), links)
+    return product.window_calls(binder, step, links)
 
 
 def _phase(step: Step, axis: int, first: int) -> tuple[tuple[int, ...], Slide]:
@@ -101,7 +101,7 @@ def bind_conv_transpose(binder: Binder, step: Step) -> Iterator[Call]:
             rows,
             columns,
         )
-        for call in product.window_calls(binder, -(-binder.band(step) // row_step), links):
+        for call in product.window_calls(binder, step, links):
             yield replace(call, row_step=row_step, first_row=top)
 
 
@@ -115,7 +115,7 @@ def bind_matmul(binder: Binder, step: Step) -> Iterator[Call]:
     bias, links = split_bias(step, last) if packed else ([], step.chain)
     # Seen from the result, the right operand is the same matrix for each row.
     beside = x if packed else right.view(step.output.shape, (*right.strides[:-2], 0, 1))
-    axis = binder.window_axis(step)
+    axis = binder.sharing.window_axis(step)
     for y, *inputs in folded([step.output, x, beside, *others], axis, True, last - 1):
         if packed:
             weight: Matrix | Operand = Matrix([right, *bias], _arrange_matrix)
@@ -136,4 +136,4 @@ def bind_matmul(binder: Binder, step: Step) -> Iterator[Call]:
                 result.shape,
                 x.shape[-1],
             )
-            yield from product.calls(binder, y.shape[1] if axis is None else binder.band(step))
+            yield from product.calls(binder, step)

@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from nbpasses.memory.lowering.images import MAX_TAPS
-from nbpasses.memory.steps import Link
-from nbpasses.runtime.binding.binder import Binder, Call, spatial_split
+from nbpasses.memory.steps import Link, Step
+from nbpasses.runtime.binding.binder import Binder, Call
 from nbpasses.runtime.binding.panels import Matrix, panels_for
 from nbpasses.runtime.kernels.chain import Chain
 from nbpasses.runtime.kernels.conv import BURST, TABLE_WORDS, ConvArgs, conv
-from nbpasses.runtime.kernels.dispatch import Split
 from nbpasses.runtime.kernels.records import Operand, Slide
 from nbpasses.runtime.kernels.target import TARGET
 
@@ -75,7 +74,7 @@ class Product:
         )
         yield from (self._cut(0, start), self._cut(stop, count))
 
-    def window_calls(self, binder: Binder, band: int, links: Sequence[Link]) -> Iterator[Call]:
+    def window_calls(self, binder: Binder, step: Step, links: Sequence[Link]) -> Iterator[Call]:
         """`calls`, for a convolution: its taps may first be regrouped."""
         products, may_cut = [self], all(link.operand is None for link in links)
         if (
@@ -87,9 +86,9 @@ class Product:
             products = [part for product in widened for part in product._joined(may_cut)]
         for product in products:
             if product.shape[2]:
-                yield from product.calls(binder, band)
+                yield from product.calls(binder, step)
 
-    def calls(self, binder: Binder, band: int) -> Iterator[Call]:
+    def calls(self, binder: Binder, step: Step) -> Iterator[Call]:
         items, rows, columns, filters = self.shape
         filters //= self.groups
         taps = self.rows.taps * self.columns.taps
@@ -114,32 +113,12 @@ class Product:
                 block // height * height,
                 zeros,
             )
-            split = self._split(binder, min(band, rows), count, height)
+            split = binder.sharing.split(step, rows, columns, count)
             yield Call(
-                (conv, panels.vectors, isinstance(weight, int)), args, rows, columns, count, *split
+                (conv, panels.vectors, isinstance(weight, int)), args, rows, columns, count, split
             )
             if isinstance(weight, int):
                 weight += count * (taps * self.depth + 1) * panels.vectors * TARGET.vector_bytes
 
     def _pads(self) -> bool:
         return self.rows != Slide() or self.columns != Slide()
-
-    def _split(self, binder: Binder, rows: int, panels: int, height: int) -> tuple[Split, int]:
-        """By filters, each thread reads half the weights and all the input; else the reverse."""
-        items, _, columns, filters = self.shape
-        threads, pixels = binder.plan.threads, items * rows * columns
-
-        def efficiency(units: int) -> float:
-            return units / (-(-units // threads) * threads)
-
-        by_pixels = spatial_split(rows, columns, height)
-        if by_pixels[0] is Split.COLUMNS or efficiency(columns) > efficiency(rows):
-            by_pixels, share = (Split.COLUMNS, 1), efficiency(columns)
-        else:
-            share = efficiency(rows)
-        weighty = filters * self.rows.taps * self.columns.taps > 8 * pixels
-        return (
-            (Split.CHANNELS, 1)
-            if efficiency(panels) * (1.1 if weighty else 0.8) > share
-            else by_pixels
-        )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nbpasses.memory.steps import Step
-from nbpasses.runtime.binding.binder import Binder, Call, spatial_split
+from nbpasses.runtime.binding.binder import Binder, Call
 from nbpasses.runtime.binding.folding import folded
 from nbpasses.runtime.kernels.attention import AttentionArgs, attention
 from nbpasses.runtime.kernels.dispatch import Split
@@ -18,12 +18,19 @@ def bind_rowwise(binder: Binder, step: Step) -> Iterator[Call]:
     variant = (rowwise, Reduction[step.attrs["mode"].upper()])
     neutral = [Operand(offset=binder.filled(value, TARGET.lanes)) for value in (1, 0)]
     x, *affine = step.inputs
-    for views in folded([x, step.output, *affine], binder.window_axis(step), own_last_axis=True):
+    for views in folded(
+        [x, step.output, *affine], binder.sharing.window_axis(step), own_last_axis=True
+    ):
         items, rows, columns, channels = views[0].shape
         operands = [*map(binder.operand, views), *neutral[len(affine) :]]
         args = (*operands, items, channels, float_word(step.attrs.get("epsilon", 0)))
         yield Call(
-            variant, RowwiseArgs._make(args), rows, columns, 1, *spatial_split(rows, columns, 1)
+            variant,
+            RowwiseArgs._make(args),
+            rows,
+            columns,
+            1,
+            binder.sharing.split(step, rows, columns, 1),
         )
 
 
@@ -45,5 +52,9 @@ def bind_attention(binder: Binder, step: Step) -> Iterator[Call]:
         float_word(step.attrs["scale"]),
         step.attrs["zero_masked_rows"],
     )
-    split = (Split.COLUMNS, 1) if heads % binder.plan.threads == 0 else (Split.ROWS, TARGET.lanes)
+    split = (
+        (Split.COLUMNS, 1)
+        if heads % binder.sharing.parts(step) == 0
+        else (Split.ROWS, TARGET.lanes)
+    )
     yield Call((attention,), args, queries, heads, 1, *split)

@@ -25,12 +25,11 @@ def _arrange(weight: Array, size: int) -> Array:
 
 
 def bind_winograd(binder: Binder, step: Step) -> Iterator[Call]:
-    (x, weight), size, threads = step.inputs[:2], step.granule, binder.plan.threads
+    (x, weight), size = step.inputs[:2], step.granule
     items, filters, rows, columns = step.output.shape
     bias, links = split_bias(step, 1)
     depth, packed = x.shape[1], binder.packed(pack_panels, [weight, *bias], _arrange, size)
     chain = bind_chain(binder, links, step.inputs, lambda tensor: image(binder, tensor))
-    down, across = -(-binder.band(step) // size), -(-columns // size)
     for panels in panels_for(filters):
         args = WinogradArgs(
             image(binder, x),
@@ -47,13 +46,9 @@ def bind_winograd(binder: Binder, step: Step) -> Iterator[Call]:
             step.attrs["block"],
             binder.filled(0, depth),
         )
-        # Sharing out filters repeats the input's transform, but halves the weights that each reads.
-        few_patches = down * across < 2 * threads * step.attrs["block"]
-        if few_patches and panels.count % threads == 0:
-            split = Split.CHANNELS, 1
-        else:
-            split = Split.ROWS if down % threads == 0 and across % threads else Split.COLUMNS, size
-        yield Call((winograd, size, panels.vectors), args, rows, columns, panels.count, *split)
+        split = binder.sharing.split(step, -(-rows // size), -(-columns // size), panels.count)
+        unit = 1 if split is Split.CHANNELS else size
+        yield Call((winograd, size, panels.vectors), args, rows, columns, panels.count, split, unit)
         packed += (
             panels.count * ((size + 2) ** 2 * depth + 1) * panels.vectors * TARGET.vector_bytes
         )

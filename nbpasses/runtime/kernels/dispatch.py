@@ -1,8 +1,8 @@
 """The compiled loop that runs a plan's calls, and shares each among threads.
 
-The leader posts a call under a new ticket. Each helper claims its own part; the leader takes any
-part that is still unclaimed once it has done its own, so a helper that is late or never scheduled
-costs nothing but its help.
+The leader posts a stretch of calls, and every thread walks through it, taking its own part of each
+call and then waiting for the others' parts. A part that stays unclaimed for long is taken by
+whoever waits for it, so a thread that is late, or is never scheduled, costs only its help.
 """
 
 from collections.abc import Iterator
@@ -12,19 +12,28 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from nbpasses.runtime.compiler import MAX_THREADS
 from nbpasses.runtime.kernels.access import load_int, pointer, store
-from nbpasses.runtime.kernels.control import Variable, either, loop, repeat, stack, when
+from nbpasses.runtime.kernels.control import Variable, loop, repeat, stack, when
 from nbpasses.runtime.kernels.records import Box, Word, read, word_count
 from nbpasses.runtime.kernels.target import TARGET
-from nbpasses.runtime.kernels.values import I32, I64, Flag, Int, builder, integer, intrinsic, select
+from nbpasses.runtime.kernels.values import (
+    I32,
+    I64,
+    Flag,
+    Index,
+    Int,
+    builder,
+    integer,
+    intrinsic,
+    select,
+)
 
-# A part must be worth this many nanoseconds to be given to another thread.
-SMALLEST_PART = 700
-_IDLE_SPINS = 20_000
-# The board that threads share, in cache lines: the posted call, then two for each part.
-LINE = 128
-TICKET, CALL, TOP, BOTTOM, BASES, RUN = range(0, 48, 8)
+_PATIENT_SPINS, _IDLE_SPINS = 400, 20_000
+# The board that threads share: a cache line for the post, then `LINES_A_THREAD` for each.
+LINE, LINES_A_THREAD = 128, 4
+TICKET, STRETCH, TEAM, FIRINGS, RUN = range(0, 40, 8)
+# The last ticket that a thread joined and left, and the last firing claimed and done of its part.
+_JOINED, _LEFT, _CLAIMED, _DONE = range(LINE, 5 * LINE, LINE)
 
 
 class Split(IntEnum):
@@ -46,7 +55,7 @@ class CallArgs(NamedTuple):
     channels: Word
     split: Word
     unit: Word  # parts start at multiples of this
-    row_nanoseconds: Word
+    parts: Word
 
 
 class Stretch(NamedTuple):
@@ -64,8 +73,8 @@ class Team(NamedTuple):
     bases: Word
 
 
-def _claim_line(board: Int, part: Int) -> Int:
-    return board + (2 * part + 1) * LINE
+def _mark(board: Int, thread: Index, which: int) -> Int:
+    return board + thread * (LINES_A_THREAD * LINE) + which
 
 
 def _acquire(address: Int) -> Int:
@@ -76,9 +85,9 @@ def _release(value: Int, address: Int) -> None:
     builder().store_atomic(value.raw, pointer(I64, address), "release", 8)
 
 
-def _claims(board: Int, part: Int, ticket: Int) -> Flag:
-    line = pointer(I64, _claim_line(board, part))
-    return Int(builder().atomic_rmw("max", line, ticket.raw, "acq_rel")) < ticket
+def _wins(mark: Int, number: Int) -> Flag:
+    """Of all the threads that raise the mark to `number`, the first wins."""
+    return Int(builder().atomic_rmw("max", pointer(I64, mark), number.raw, "acq_rel")) < number
 
 
 def _pause() -> None:
@@ -101,83 +110,103 @@ def _denormals_as_zero() -> Iterator[None]:
     intrinsic("x86.sse.ldmxcsr", ir.VoidType(), saved)
 
 
-def _run_part(
-    call: CallArgs, top: Int, bottom: Int, bases: Int, part: Int, parts: Int, thread: Int
-) -> None:
-    box, zero = stack(8 * word_count(Box)), integer(0)
-    for index, word in enumerate(
-        Box(top, bottom, zero, call.columns, zero, call.channels, thread, bases)
-    ):
-        store(word, box, 8 * index)
-    edges = box + call.split * 16
-    with when(parts > 1):
-        start, stop = load_int(edges), load_int(edges, 8)
-        units = (stop - start).divided_up(call.unit)
-        for side in (0, 1):
-            edge = start + (units * (part + side)).divided_up(parts) * call.unit
-            store(edge.at_most(stop), edges, 8 * side)
-    with when(load_int(edges) < load_int(edges, 8)):
-        kernel = builder().inttoptr(
-            call.kernel.raw, ir.FunctionType(ir.VoidType(), [I64, I64]).as_pointer()
-        )
-        builder().call(kernel, [call.args.raw, box.raw])
+class _Firing(NamedTuple):
+    """One call on one window."""
+
+    team: Team
+    call: CallArgs
+    top: Int
+    bottom: Int
+    number: Int
+    thread: Int
+
+    def run(self, part: Int, parts: Int) -> None:
+        call, box, zero = self.call, stack(8 * word_count(Box)), integer(0)
+        whole = (self.top, self.bottom, zero, call.columns, zero, call.channels)
+        for index, word in enumerate((*whole, self.thread, self.team.bases)):
+            store(word, box, 8 * index)
+        edges = box + call.split * 16
+        with when(parts > 1):
+            start, stop = load_int(edges), load_int(edges, 8)
+            units = (stop - start).divided_up(call.unit)
+            for side in (0, 1):
+                edge = start + (units * (part + side)).divided_up(parts) * call.unit
+                store(edge.at_most(stop), edges, 8 * side)
+        with when(load_int(edges) < load_int(edges, 8)):
+            signature = ir.FunctionType(ir.VoidType(), [I64, I64])
+            kernel = builder().inttoptr(call.kernel.raw, signature.as_pointer())
+            builder().call(kernel, [call.args.raw, box.raw])
+
+    def share(self, patience: Variable[Int]) -> None:
+        """Returns once every part is done."""
+        parts = self.call.parts.at_most(self.team.threads)
+        for offset in loop(0, parts):
+            part = (self.thread + offset) % parts
+            claimed, done = (_mark(self.team.board, part, which) for which in (_CLAIMED, _DONE))
+            spins = Variable(select(part.equals(self.thread), integer(0), patience.value))
+            with repeat(lambda: _acquire(done) < self.number):  # noqa: B023
+                # Looking at another's claim takes its cache line away, so that is the last resort.
+                with when(spins.value.equals(0)):
+                    won = _wins(claimed, self.number)
+                    with when(won):
+                        self.run(part, parts)
+                        _release(self.number, done)
+                    with when(~part.equals(self.thread)):
+                        patience.value = select(won, integer(0), _PATIENT_SPINS)
+                with when(~spins.value.equals(0)):
+                    _pause()
+                spins.value -= 1
 
 
-def lead(stretch_address: Int, team_address: Int) -> None:
+def _walk(stretch_address: Int, team_address: Int, thread: Int, firings: Int) -> Int:
+    """Gives the number of the last firing."""
     stretch, team = read(Stretch, stretch_address), read(Team, team_address)
+    number, patience = Variable(firings), Variable(integer(_PATIENT_SPINS))
+    for turn in loop(stretch.first_turn, stretch.stop_turn):
+        for address in loop(stretch.first_call, stretch.stop_call, 8 * word_count(CallArgs)):
+            call = read(CallArgs, address)
+            rows = (load_int(call.bounds, (turn + side) * 8) - call.first_row for side in (0, 1))
+            top, bottom = (
+                row.at_least(0).divided_up(call.row_step).at_most(call.rows) for row in rows
+            )
+            with when(top < bottom):
+                number.value += 1
+                _Firing(team, call, top, bottom, number.value, thread).share(patience)
+    return number.value
+
+
+def lead(stretch: Int, team_address: Int) -> None:
+    team = read(Team, team_address)
+    board, ticket = team.board, load_int(team.board, TICKET) + 1
+    store(stretch, board, STRETCH)
+    store(team_address, board, TEAM)
+    _release(ticket, board + TICKET)
     with _denormals_as_zero():
-        for turn in loop(stretch.first_turn, stretch.stop_turn):
-            for address in loop(stretch.first_call, stretch.stop_call, 8 * word_count(CallArgs)):
-                call = read(CallArgs, address)
-                top, bottom = (
-                    (load_int(call.bounds, (turn + side) * 8) - call.first_row)
-                    .at_least(0)
-                    .divided_up(call.row_step)
-                    .at_most(call.rows)
-                    for side in (0, 1)
-                )
-                with when(top < bottom):
-                    worth = (bottom - top) * call.row_nanoseconds // SMALLEST_PART
-                    _share(
-                        team, address, call, top, bottom, worth.at_most(team.threads).at_least(1)
-                    )
-
-
-def _share(team: Team, address: Int, call: CallArgs, top: Int, bottom: Int, parts: Int) -> None:
-    board, zero = team.board, integer(0)
-    for alone in either(parts.equals(1)):
-        if alone:
-            _run_part(call, top, bottom, team.bases, zero, parts, zero)
-            continue
-        for offset, word in ((CALL, address), (TOP, top), (BOTTOM, bottom), (BASES, team.bases)):
-            store(word, board, offset)
-        ticket = (load_int(board, TICKET) // MAX_THREADS + 1) * MAX_THREADS + parts - 1
-        _release(ticket, board + TICKET)
-        _run_part(call, top, bottom, team.bases, zero, parts, zero)
-        for part in loop(1, parts):
-            done = _claim_line(board, part) + LINE
-            with when(_acquire(done) < ticket):
-                for own in either(_claims(board, part, ticket)):
-                    if own:
-                        _run_part(call, top, bottom, team.bases, part, parts, zero)
-                    else:
-                        with repeat(lambda: _acquire(done) < ticket):  # noqa: B023
-                            _pause()
+        firings = _walk(stretch, team_address, integer(0), load_int(board, FIRINGS))
+    # The post must stay as it is for each helper that has joined; the others no longer can.
+    for helper in loop(1, team.threads):
+        left = _mark(board, helper, _LEFT)
+        with (
+            when(~_wins(_mark(board, helper, _JOINED), ticket)),
+            repeat(lambda: _acquire(left) < ticket),
+        ):
+            _pause()
+    store(firings, board, FIRINGS)
 
 
 def serve(board: Int, thread: Int) -> None:
-    """Take this thread's part of each posted call. Returns when the run ends or goes quiet."""
+    """Join each stretch that is posted. Returns when the run ends or goes quiet."""
     seen, idle = Variable(integer(0)), Variable(integer(0))
-    with (
-        _denormals_as_zero(),
-        repeat(lambda: (idle.value < _IDLE_SPINS) & (_acquire(board + RUN) > 0)),
-    ):
+
+    def is_wanted() -> Flag:
+        return (idle.value < _IDLE_SPINS) & (_acquire(board + RUN) > 0)
+
+    with _denormals_as_zero(), repeat(is_wanted):
         ticket = _acquire(board + TICKET)
-        parts, fresh = ticket % MAX_THREADS + 1, ticket > seen.value
-        seen.value, idle.value = ticket, select(~fresh, idle.value + 1, 0)
-        # The leader cannot move on from a claimed part, so the posted call stays as it is.
-        with when(fresh & (thread < parts)), when(_claims(board, thread, ticket)):
-            call, top, bottom, bases = (load_int(board, at) for at in (CALL, TOP, BOTTOM, BASES))
-            _run_part(read(CallArgs, call), top, bottom, bases, thread, parts, thread)
-            _release(ticket, _claim_line(board, thread) + LINE)
+        fresh = ticket > seen.value
+        seen.value, idle.value = ticket, select(fresh, integer(0), idle.value + 1)
+        with when(fresh), when(_wins(_mark(board, thread, _JOINED), ticket)):
+            stretch, team, firings = (load_int(board, at) for at in (STRETCH, TEAM, FIRINGS))
+            _walk(stretch, team, thread, firings)
+            _release(ticket, _mark(board, thread, _LEFT))
         _pause()
