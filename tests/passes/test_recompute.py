@@ -1,0 +1,109 @@
+"""Squeeze-excite blocks: pooling first, and making the wide tensor twice."""
+
+import pytest
+
+import nbpasses as nbp
+from tests.support.checks import (
+    assert_runs_right,
+    labels,
+    least_arena,
+    random_array,
+    refusals,
+    run_checked,
+)
+
+LAVISH = ("recompute_pass", {"extra_work": 1.0})
+
+
+def squeeze_excite(narrow=4, activation="relu", also_returned=False):
+    b = nbp.GraphBuilder()
+    x = b.conv2d(b.input("x", (1, 3, 60, 20)), random_array(narrow, 3, 3, 3) / 5, padding=1)
+    x = b.conv2d(b.tanh(x), random_array(narrow, narrow, 3, 3) / 9, padding=1)
+    wide = b.conv2d(x, random_array(64, narrow, 1, 1), random_array(64), name="widen")
+    wide = b.op(activation, wide, name="wide") if activation else wide
+    gate = b.sigmoid(b.conv2d(b.adaptive_pool2d(wide), random_array(64, 64, 1, 1) / 8))
+    y = b.conv2d(b.multiply(wide, gate, name="gated"), random_array(4, 64, 1, 1) / 8)
+    return b.build(y=y, **({"wide": wide} if also_returned else {}))
+
+
+def node(graph, name):
+    return next(own for own in graph.nodes if own.name == name)
+
+
+def test_the_wide_tensor_is_made_again_after_the_gate():
+    graph = run_checked(squeeze_excite(), LAVISH).graph
+    assert node(graph, "gated").inputs[0].name == "wide.again"
+    assert node(graph, "widen.again").inputs == node(graph, "widen").inputs
+    assert [reader.op for reader in node(graph, "wide").output.readers] == ["adaptive_pool2d"]
+    assert not run_checked(graph, LAVISH).changed
+
+
+@pytest.mark.parametrize(("activation", "entry"), [("relu", LAVISH), (None, "pool_first_pass")])
+def test_the_wide_tensor_is_then_never_whole(activation, entry):
+    graph = squeeze_excite(activation=activation)
+    feeds = nbp.zoo.sample_inputs(graph)
+    rest = ["reorder_pass", "stream_pass", "offset_packing_pass"]
+    least = least_arena(graph, feeds, passes=[entry, *rest])
+    assert 3 * least < 64 * 60 * 20 * 4 <= least_arena(graph, feeds, passes=rest)
+    assert_runs_right(graph, feeds, passes=[entry, *rest], budget=least)
+
+
+def test_nothing_is_recomputed_where_it_would_not_pay():
+    assert not run_checked(squeeze_excite(also_returned=True), LAVISH).changed
+    assert not run_checked(nbp.zoo.teaching(), LAVISH).changed
+    dear = run_checked(squeeze_excite(), ("recompute_pass", {"extra_work": 0.01}))
+    assert not dear.changed and "too much work" in refusals(dear)
+
+
+def test_a_tensor_with_no_narrow_source_is_kept():
+    b = nbp.GraphBuilder()
+    x = b.input("x", (1, 8, 9, 9))
+    wide = b.tanh(x) + b.exp(x)
+    result = run_checked(b.build(y=wide * b.adaptive_pool2d(wide)), LAVISH)
+    assert not result.changed and "half its size" in refusals(result)
+
+
+def test_recomputing_after_storage_was_shared_keeps_the_numbers():
+    graph = squeeze_excite()
+    passes = ["mkldnn_placement_pass", "mkldnn_inplace_pass", "memory_optimize_pass", LAVISH]
+    assert_runs_right(graph, nbp.zoo.sample_inputs(graph), passes=passes)
+
+
+def conv_then_pool(filters=12, taps=1, conv=(), also_returned=False, **pool):
+    b = nbp.GraphBuilder()
+    kernel = random_array(filters, 8 // dict(conv).get("groups", 1), taps, taps)
+    x = b.conv2d(b.input("x", (2, 8, 11, 9)), kernel, 3 + random_array(filters), **dict(conv))
+    y = b.pool2d(x, **{"mode": "avg"} | pool) if "kernel" in pool else b.adaptive_pool2d(x, **pool)
+    return b.build(y=y, **({"x2": x} if also_returned else {}))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"size": (3, 2)},
+        {"kernel": 2, "stride": 2},
+        {"kernel": 2, "stride": 2, "ceil_mode": True},
+        {"kernel": 2, "stride": 2, "ceil_mode": True, "count_padding": True},
+        {"kernel": 3, "conv": {"groups": 4}},
+    ],
+)
+def test_an_average_moves_before_a_pointwise_convolution(options):
+    graph = run_checked(conv_then_pool(**options), "pool_first_pass", "dead_code_pass").graph
+    assert labels(graph) == ["pool2d" if "kernel" in options else "adaptive_pool2d", "conv2d"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"mode": "max"},
+        {"taps": 3},
+        {"conv": {"stride": 2}},
+        {"conv": {"padding": (0, 1, 0, 0)}},
+        {"kernel": 3, "padding": 1, "count_padding": True},
+        {"also_returned": True},
+        {"also_returned": True, "filters": 32, "kernel": 2},
+    ],
+)
+def test_a_pool_that_does_not_commute_or_saves_nothing_stays(options):
+    assert not run_checked(conv_then_pool(**options), "pool_first_pass").changed

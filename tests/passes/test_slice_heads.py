@@ -1,0 +1,84 @@
+"""Attention by groups of heads."""
+
+import pytest
+
+import nbpasses as nbp
+from tests.support.checks import (
+    assert_runs_right,
+    labels,
+    least_arena,
+    random_array,
+    refusals,
+    run_checked,
+)
+
+ALWAYS = ("slice_heads_pass", {"least_bytes": 0})
+
+
+def block(heads=4, width=256, tokens=9, joined=False, mask=None, after=None, returned=None):
+    b = nbp.GraphBuilder()
+    x = b.input("x", (2, tokens, width))
+
+    def linear(y, columns, seed):
+        matrix = random_array(width, columns, seed=seed) / width**0.5
+        return y @ matrix + random_array(columns, seed=seed)
+
+    if joined:
+        parts = b.split(linear(x, 3 * width, 0), sections=(width,) * 3, axis=2)
+    else:
+        parts = [linear(x, width, seed) for seed in range(3)]
+    operands = [
+        b.transpose(part.reshape(2, tokens, heads, -1), perm=(0, 2, 1, 3)) for part in parts
+    ]
+    masks = [b.input("mask", mask)] if mask else []
+    mixed = b.attention(*operands, *masks, scale=0.125)
+    y = linear(b.transpose(mixed, perm=(0, 2, 1, 3)).reshape(2, tokens, width), width, 3) + x
+    others = {"keys": operands[1], "mixed": mixed}
+    y = b.op(after, y) if after else y
+    return b.build(y=y, **({returned: others[returned]} if returned else {}))
+
+
+@pytest.mark.parametrize("before", [[], ["fuse_elementwise_pass"]])
+@pytest.mark.parametrize(
+    ("options", "groups"),
+    [
+        ({}, 4),
+        ({"joined": True}, 4),
+        ({"heads": 2}, 2),
+        ({"heads": 6, "width": 192}, 3),
+        ({"after": "tanh"}, 4),
+        ({"mask": (2, 1, 1, 9)}, 4),
+        ({"mask": (9, 9)}, 4),
+    ],
+)
+def test_each_group_makes_its_own_queries_keys_and_values(options, groups, before):
+    graph = block(**options)
+    result = run_checked(graph, *before, ALWAYS)
+    counts = result.graph.op_counts()
+    assert (counts["attention"], counts["matmul"]) == (groups, 4 * groups)
+    assert sum(w.nbytes for w in result.graph.weights) == sum(w.nbytes for w in graph.weights)
+    assert_runs_right(graph, nbp.zoo.sample_inputs(graph), passes=[*before, ALWAYS])
+
+
+def test_a_mask_for_each_head_keeps_its_numbers():
+    run_checked(block(mask=(1, 4, 9, 9)), ALWAYS)
+
+
+@pytest.mark.parametrize(
+    "options", [{"heads": 1}, {"width": 64}, {"returned": "keys"}, {"returned": "mixed"}]
+)
+def test_attention_that_cannot_be_cut_or_is_needed_whole_stays(options):
+    assert labels(run_checked(block(**options), ALWAYS).graph).count("attention") == 1
+
+
+def test_small_attention_is_left_whole():
+    assert "too small" in refusals(run_checked(block(), "slice_heads_pass"))
+
+
+def test_groups_lower_the_least_arena():
+    graph = nbp.zoo.transformer(200, layers=2)
+    feeds = nbp.zoo.sample_inputs(graph)
+    others = [name for name in nbp.DfgPassManager().names if name != "slice_heads_pass"]
+    least = least_arena(graph, feeds, threads=1)
+    assert least < 0.9 * least_arena(graph, feeds, threads=1, passes=others)
+    assert_runs_right(graph, feeds, threads=1, budget=least)

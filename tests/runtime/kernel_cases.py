@@ -1,0 +1,208 @@
+"""Graphs that are just large enough to reach each path of each kernel."""
+
+import math
+from functools import cache, partial
+
+import numpy as np
+
+import nbpasses as nbp
+from tests.memory.plans import banded_plan
+from tests.support.checks import assert_close, random_array
+
+# Each name starts with the kernel that must run it.
+CASES = {}
+
+
+def add(kernel, write, /, *arguments, **options):
+    words = [kernel, *arguments, *(f"{key}={value}" for key, value in options.items())]
+    CASES["-".join(map(str, words)).replace(" ", "")] = partial(write, *arguments, **options)
+
+
+def weights(*shape, fan_in=None):
+    return random_array(*shape) / math.sqrt(fan_in or math.prod(shape[1:]))
+
+
+def tail(b, y, fused):
+    """What a kernel may be given to do before it stores its result."""
+    if fused == "residual":
+        return b.relu(y + b.input("skip", y.shape))
+    if fused == "gate":
+        return b.tanh(b.input("gate", (*y.shape[:2], 1, 1)) - y)
+    return b.hardswish(y) if fused else y
+
+
+def conv(shape, filters, taps, *, b, groups=1, fused=None, room=0, **attrs):
+    taps = (taps, taps) if isinstance(taps, int) else taps
+    if room:  # Winograd's scratch is held to an eighth of the largest value.
+        b.input("room", (2 * room,))
+    kernel = weights(filters, shape[1] // groups, *taps)
+    y = b.conv2d(b.input("x", shape), kernel, random_array(filters), groups=groups, **attrs)
+    return tail(b, y, fused)
+
+
+def conv_transpose(shape, filters, taps, *, b, groups=1, fused=None, **attrs):
+    kernel, x = weights(shape[1], filters // groups, taps, taps), b.input("x", shape)
+    y = b.conv2d_transpose(x, kernel, random_array(filters), groups=groups, **attrs)
+    return tail(b, y, fused)
+
+
+def unary(op, shape, *, b, fused=None, **attrs):
+    return tail(b, b.op(op, b.input("x", shape), **attrs), fused)
+
+
+def binary(op, left, right, *, b, **attrs):
+    return b.op(op, b.input("x", left), b.input("z", right), **attrs)
+
+
+def linear(shape, filters, *, b, fused=None):
+    y = b.matmul(b.input("x", shape), weights(shape[-1], filters, fan_in=shape[-1]))
+    return tail(b, y + random_array(filters), fused)
+
+
+def layer_norm(shape, axis, operands, *, b):
+    affine = [random_array(*shape[axis:], seed=seed) for seed in range(operands)]
+    return b.layer_norm(b.input("x", shape), *affine, axis=axis)
+
+
+def attention(heads, queries, keys, depth, width, mask, *, b):
+    sizes = {"q": (queries, depth), "k": (keys, depth), "v": (keys, width)}
+    operands = [b.input(name, (2, heads, *size)) for name, size in sizes.items()]
+    if mask:
+        operands.append(b.input("mask", mask))
+    return b.attention(*operands, scale=depth**-0.5)
+
+
+def recurrent(op, steps, items, width, *, b, reverse=False):
+    gates = {"lstm": 4, "gru": 3}[op]
+    x, matrix = b.input("x", (steps, items, gates * width)), weights(gates * width, width)
+    states = [b.input(name, (items, width)) for name in ("hidden", "cell")[: gates - 2]]
+    extra = np.zeros(3 * width, np.float32) if op == "lstm" else random_array(3 * width)
+    every, *last = b.op(op, x, matrix, extra, *states, reverse=reverse)
+    return every + last[0] * last[-1]
+
+
+for count in (1, 2, 5, 15, 16, 17, 33, 48, 63, 65, 80, 97, 130, 200):
+    add("conv", conv, (1, 19, 9, 12), count, 1, fused="hardswish")
+    add("conv", conv, (2, count, 7, 11), 21, 3, padding=1, fused="residual")
+    if count > 1:
+        add("depthwise", conv, (2, count, 9, 14), count, 3, groups=count, padding=1, fused="gate")
+for taps, stride in ((3, 1), (3, 2), (7, 2)):
+    add("conv", conv, (1, 3, 17, 75), 24, taps, stride=stride, padding=taps // 2, fused="gate")
+add("conv", conv, (1, 1, 9, 70), 8, 5, padding=(0, 3, 1, 0), fused="residual")
+add("conv", conv, (1, 3, 11, 41), 32, 3, stride=2)
+add("conv", conv, (1, 24, 8, 64), 1, 1)
+add("conv", conv, (2, 5, 8, 77), 1, 3, padding=1, fused="hardswish")
+add("conv", conv, (1, 20, 9, 131), 3, 5, stride=2, padding=(2, 3, 0, 1))
+add("conv", conv, (1, 3, 9, 300), 2, 7, padding=3)
+add("conv", conv, (1, 9, 9, 70), 7, 2, stride=(1, 3))
+add("conv", conv, (1, 4, 20, 1), 4, 3, padding=1)
+add("conv", conv, (1, 8, 8, 40), 2, (3, 1), padding=(1, 0, 1, 0))
+add("conv", conv, (1, 16, 9, 16), 4, 1, padding=(1, 0, 2, 0))
+add("conv", conv, (1, 16, 9, 16), 4, 1, stride=(2, 1))
+add("conv", conv, (1, 1100, 5, 30), 70, 1, stride=2)
+add("conv", conv, (1, 24, 13, 15), 72, 3, groups=4, padding=1, fused="gate")
+add("conv", conv, (1, 6, 13, 15), 18, 3, groups=6, stride=2)
+add("conv", conv, (1, 160, 6, 7), 160, 1, groups=2, fused="residual")
+add("conv", conv, (1, 20, 15, 17), 20, 3, dilation=(3, 2), padding=(3, 0, 1, 4))
+add("conv", conv, (1, 20, 5, 33), 20, (1, 7), padding=(0, 3, 0, 3))
+add("conv", conv, (1, 5, 23, 23), 9, 11, stride=4, padding=2, fused="residual")
+add("conv", conv, (2, 3, 48, 80), 72, 16, stride=16)
+add("conv", conv, (1, 3, 45, 61), 20, 14, stride=14)
+
+for taps, stride, width in ((3, 2, 31), (5, 1, 14), (5, 2, 40), (7, 1, 9), (9, 3, 29), (2, 1, 2)):
+    add("depthwise", conv, (1, 40, 15, width), 40, taps, groups=40, stride=stride, padding=1)
+add("depthwise", conv, (1, 24, 12, 37), 24, 3, groups=24, dilation=2, fused="residual")
+add("depthwise", conv, (1, 24, 12, 37), 24, 5, groups=24, stride=(2, 1), padding=(0, 4, 3, 1))
+
+# Small images waste too much of a 4x4 patch, and so get 2x2 ones.
+for size, shape in ((2, (13, 13)), (4, (27, 30))):
+    for items, depth, count, padding, fused in (
+        (1, 16, 16, 1, None),
+        (2, 37, 70, 1, "residual"),
+        (1, 24, 128, (0, 2, 2, 1), "gate"),
+        (1, 64, 41, (2, 1, 0, 1), "hardswish"),
+    ):
+        options = {"padding": padding, "fused": fused, "room": 2**18}
+        own = (items, depth, *((9, 13) if (size, items) == (2, 2) else shape))
+        add(f"winograd{size}", conv, own, count, 3, **options)
+
+add("conv_transpose", conv_transpose, (1, 24, 9, 16), 24, 2, stride=2, fused="hardswish")
+add("conv_transpose", conv_transpose, (1, 24, 9, 37), 1, 2, stride=2)
+add("conv_transpose", conv_transpose, (1, 5, 6, 70), 3, 3, padding=1)
+add("conv_transpose", conv_transpose, (1, 5, 6, 70), 3, 4, stride=2, padding=1)
+add("conv_transpose", conv_transpose, (2, 17, 7, 9), 35, 2, stride=2, fused="residual")
+add("conv_transpose", conv_transpose, (1, 20, 7, 9), 70, 4, stride=2, padding=1, fused="gate")
+add("conv_transpose", conv_transpose, (1, 9, 7, 9), 5, 3, stride=2, padding=1, output_padding=1)
+add("conv_transpose", conv_transpose, (1, 12, 6, 5), 18, 2, stride=3, groups=3)
+add("conv_transpose", conv_transpose, (1, 8, 6, 8), 2, 3, stride=(1, 2), dilation=2)
+add("conv_transpose", conv_transpose, (1, 8, 6, 8), 2, 1, stride=2, output_padding=1)
+
+for count in (1, 7, 16, 50, 64, 100, 333):
+    add("matmul", linear, (2, 37, 45), count, fused="residual")
+    add("matmul", binary, "matmul", (3, 19, 33), (3, 33, count))
+add("matmul", linear, (1, 900), 1000)
+add("matmul", linear, (300, 24), 40, fused="hardswish")
+add("matmul", binary, "matmul", (2, 3, 20, 9), (3, 35, 9), transpose_y=True)
+add("matmul", binary, "matmul", (20, 9), (2, 3, 20, 35), transpose_x=True)
+
+for mask in (None, (2, 1, 1, 45), (2, 1, 70, 45), (70, 45), (1, 3, 70, 45), (45,), (70, 1)):
+    add("attention", attention, 3, 70, 45, 20, 28, mask)
+add("attention", attention, 2, 33, 130, 64, 64, (2, 1, 1, 130))
+add("attention", attention, 7, 1, 9, 5, 3, (1, 9))
+
+for count in (3, 16, 37):
+    image = (2, count, 15, 22)
+    add("pool", unary, "pool2d", image, kernel=3, stride=2, padding=1, ceil_mode=True)
+    add("pool", unary, "pool2d", image, kernel=3, mode="avg", padding=1, count_padding=count == 3)
+    add("pool", unary, "pool2d", image, kernel=(2, 22), stride=2, mode="avg", ceil_mode=True)
+    add("pool", unary, "adaptive_pool2d", image, size=(5, 2))
+    add("resize", unary, "interpolate", image, scale=2.0, fused="residual")
+    for size in ((37, 31), (6, 50)):
+        add("resize", unary, "interpolate", image, size=size, mode="linear", fused="gate")
+    add("pad", unary, "pad", image, pads=(0, 1, 2, 3, 1, 0, 4, 2), value=1.5)
+    for mode in ("reflect", "edge", "wrap"):
+        add("resize", unary, "pad", image, pads=(0, 0, 3, 1, 0, 0, 2, 4), mode=mode)
+    add("copy", unary, "transpose", image, perm=(0, 2, 3, 1))
+    add("elementwise", binary, "subtract", image, (count, 1, 1))
+    add("elementwise", binary, "maximum", (2, 1, 15, 1), image)
+for count in (5, 16, 64, 83, 1000):
+    add("rowwise", unary, "softmax", (2, 9, count))
+    add("rowwise", layer_norm, (2, 9, count), -1, count % 3)
+    add("elementwise", unary, "tanh", (7, count))
+    for op in ("sum", "mean", "max"):
+        add("rowwise", unary, op, (3, 9, count), axes=(2,))
+        add("accumulate", unary, op, (2, 9, 7, count), axes=(1, 2))
+for op in ("lstm", "gru"):
+    add("recurrent", recurrent, op, 9, 1, 48)
+    add("recurrent", recurrent, op, 5, 7, 21, reverse=True)
+    add("recurrent", recurrent, op, 1, 13, 130)
+add("rowwise", unary, "softmax", (2, 21, 9, 10), axis=1)
+add("rowwise", layer_norm, (2, 5, 9, 10), 2, 2)
+
+
+@cache
+def prepared(name):
+    b = nbp.GraphBuilder()
+    graph = b.build(y=CASES[name](b=b))
+    feeds = {value.name: random_array(*value.shape, seed=i) for i, value in enumerate(graph.inputs)}
+    return graph, feeds, nbp.interpret(graph, feeds)
+
+
+def plan_of(name, band, threads):
+    """The plan, once it is found to use the kernel that the case is for."""
+    kernel = name.split("-")[0]
+    # Otherwise the cases for the direct kernel could drift to Winograd's.
+    skipped = "" if kernel.startswith("winograd") else "winograd_pass"
+    passes = [each for each in nbp.DfgPassManager().names if each != skipped]
+    plan = banded_plan(prepared(name)[0], band, threads, passes)
+    used = {f"{s.kernel}{s.granule if s.kernel == 'winograd' else ''}" for s in plan.steps}
+    assert kernel in used and "reference" not in used
+    return plan
+
+
+def check_case(name, band, threads):
+    _, feeds, expected = prepared(name)
+    assert np.ptp(expected["y"]) > 0.01
+    model = nbp.Model.from_plan(plan_of(name, band, threads))
+    assert_close(model.run(feeds, poison=True), expected, 2e-5)
+    assert_close(model.run(feeds), expected, 2e-5)

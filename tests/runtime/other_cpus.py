@@ -1,0 +1,76 @@
+"""`run` checks kernels; `neon` lists their vector instructions on ARM. `all` takes every case."""
+
+import sys
+
+from llvmlite import binding, ir
+
+TRIPLE = "aarch64-unknown-linux-gnu"
+
+
+def sample():
+    """Compiling takes the time, so each kernel gets one case whose last vector is not full."""
+    from tests.runtime.kernel_cases import CASES
+
+    wanted = (
+        "conv-(2,17,7,11)",
+        "depthwise-(2,17,9,14)",
+        "winograd4-(1,16,",
+        "attention-3-70-45-20-28-(70,45)",
+        "rowwise-softmax-(2,9,83)",
+        "accumulate-mean-(2,9,7,83)",
+    )
+    return [next(name for name in CASES if name.startswith(start)) for start in wanted]
+
+
+def run(everything):
+    from nbpasses.runtime.kernels.target import TARGET
+    from tests.runtime.kernel_cases import CASES, check_case
+
+    for name in CASES if everything else sample():
+        check_case(name, 0, 1)
+        check_case(name, 5, 3)
+    return f"{TARGET.lanes} lanes"
+
+
+def neon(everything):
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    import numba  # noqa: F401  It must see the real processor.
+
+    real, binding.get_process_triple = binding.get_process_triple, lambda: TRIPLE
+    from nbpasses.runtime.kernels.target import TARGET
+
+    binding.get_process_triple = real
+    assert (TARGET.lanes, TARGET.x86) == (4, False)
+    lines = assembly(variants(everything))
+    return " ".join({line.split()[0] for line in lines if ".4s" in line})
+
+
+def variants(everything):
+    from nbpasses.runtime.binding import BINDINGS, Binder
+    from nbpasses.runtime.kernels.dispatch import lead, serve
+    from tests.runtime.kernel_cases import CASES, plan_of
+
+    found = {(lead,), (serve,)}
+    for name in CASES if everything else sample():
+        plan = plan_of(name, 0, 1)
+        binder = Binder(plan, {})
+        found |= {call.variant for s in plan.steps for call in BINDINGS[s.kernel](binder, s)}
+    return found
+
+
+def assembly(wanted):
+    from nbpasses.runtime.kernels.jit import emit_function
+
+    module = ir.Module()
+    for number, variant in enumerate(wanted):
+        emit_function(module, f"kernel{number}", variant)
+    parsed = binding.parse_assembly(str(module))
+    parsed.triple = TRIPLE
+    parsed.verify()
+    machine = binding.Target.from_triple(TRIPLE).create_target_machine(features="+neon", opt=0)
+    return machine.emit_assembly(parsed).splitlines()
+
+
+if __name__ == "__main__":
+    sys.stdout.write({"run": run, "neon": neon}[sys.argv[1]]("all" in sys.argv))

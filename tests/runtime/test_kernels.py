@@ -1,0 +1,140 @@
+"""Each kernel gives the reference's numbers: whole and in bands, on any number of threads."""
+
+import numpy as np
+import pytest
+
+import nbpasses as nbp
+from nbpasses.ops import OPS
+from tests.memory.plans import kernels_of
+from tests.runtime.kernel_cases import CASES, check_case
+from tests.support.checks import assert_runs_right, least_arena, random_array
+
+FUSIBLE = [name for name, op in OPS.items() if op.fusible]
+BINARY = ("add", "subtract", "multiply", "divide", "maximum", "minimum", "prelu")
+ATTRIBUTES = {
+    "scale": [{"scale": -2.5, "bias": 0.25}],
+    "clip": [{"min": -1.5, "max": 2.0}, {"min": 0.5}, {"max": 0.5}],
+    "gelu": [{}, {"approximate": True}],
+    "leaky_relu": [{}, {"alpha": 3.0}],
+    "elu": [{}, {"alpha": 0.3}],
+}
+SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, -1.0, 3.4e38, -3.4e38]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_kernel_matches_the_reference(name):
+    for band, threads in ((0, 1), (0, 7), (1, 2), (5, 3)):
+        check_case(name, band, threads)
+
+
+def whole_range(count):
+    sizes = np.geomspace(1e-30, 1e30, count)
+    parts = [SPECIAL, sizes, -sizes, np.linspace(-100, 100, count), np.linspace(-6, 6, count)]
+    return np.concatenate(parts).astype(np.float32)
+
+
+def run_both(graph, feeds, kernel, passes=None):
+    model = nbp.compile(graph, passes, threads=1)
+    assert kernel in kernels_of(model.plan) and "reference" not in kernels_of(model.plan)
+    with np.errstate(all="ignore"):
+        return model.run(feeds)["y"], nbp.interpret(graph, feeds)["y"]
+
+
+def check_unary(op):
+    x = whole_range(2001)
+    # These end in 1 + f(x), whose rounding hides any result far below 1.
+    floor = 1e-6 if op in ("gelu", "erf", "hardswish", "hardsigmoid", "scale") else 1e-35
+    for attrs in ATTRIBUTES.get(op, [{}]):
+        b = nbp.GraphBuilder()
+        graph = b.build(y=b.op(op, b.input("x", x.shape), **attrs))
+        actual, expected = run_both(graph, {"x": x}, "elementwise", [])
+        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=floor)
+
+
+@pytest.mark.parametrize("op", [op for op in FUSIBLE if op not in BINARY])
+def test_a_function_is_right_over_its_whole_range(op):
+    check_unary(op)
+
+
+@pytest.mark.parametrize("op", BINARY)
+def test_an_operator_is_right_for_every_pair(op):
+    numbers = whole_range(13)
+    x, z = np.meshgrid(numbers, numbers)
+    for feeds in ({"x": x, "z": z}, {"x": x, "z": z[:, :1]}, {"x": x[:1], "z": z}):
+        b = nbp.GraphBuilder()
+        graph = b.build(y=b.op(op, *(b.input(name, own.shape) for name, own in feeds.items())))
+        actual, expected = run_both(graph, feeds, "elementwise", [])
+        np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=1e-37)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize(
+    ("kernel", "write"),
+    [
+        ("pool", lambda b, x: b.pool2d(x, kernel=3, stride=2, padding=1)),
+        ("pool", lambda b, x: b.pool2d(x, kernel=2, mode="avg")),
+        ("resize", lambda b, x: b.interpolate(x, scale=2.0)),
+        ("rowwise", lambda b, x: b.softmax(x)),
+        ("rowwise", lambda b, x: b.layer_norm(x)),
+        ("rowwise", lambda b, x: b.max(x, axes=(3,))),
+        ("accumulate", lambda b, x: b.max(x, axes=(1,))),
+        ("conv", lambda b, x: b.relu(b.conv2d(x, random_array(2, 5, 1, 1)))),
+        ("conv", lambda b, x: b.conv2d(x, random_array(20, 5, 3, 3), padding=1)),
+        ("depthwise", lambda b, x: b.conv2d(x, random_array(5, 1, 3, 3), groups=5, padding=1)),
+    ],
+)
+def test_a_number_that_is_not_finite_reaches_only_the_results_that_read_it(kernel, write, bad):
+    x = random_array(2, 5, 8, 24)
+    x[0, 1, 3, 4] = x[1, 4, 7, 23] = bad
+    b = nbp.GraphBuilder()
+    actual, expected = run_both(b.build(y=write(b, b.input("x", x.shape))), {"x": x}, kernel)
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("zero_masked_rows", [False, True])
+@pytest.mark.parametrize("masked", [-np.inf, np.finfo(np.float32).min, -1e4])
+def test_attention_with_whole_rows_and_blocks_masked_out(masked, zero_masked_rows):
+    feeds = {name: random_array(1, 2, 50, 16, seed=seed) for seed, name in enumerate("qkv")}
+    feeds["mask"] = np.triu(np.full((50, 50), masked, np.float32), 1)
+    feeds["mask"][40:, :35] = feeds["mask"][7] = masked
+    b = nbp.GraphBuilder()
+    operands = [b.input(name, array.shape) for name, array in feeds.items()]
+    graph = b.build(y=b.attention(*operands, scale=0.25, zero_masked_rows=zero_masked_rows))
+    np.testing.assert_allclose(*run_both(graph, feeds, "attention"), atol=2e-3)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int16", "int32", "int64", "float64"])
+def test_copies_move_any_dtype(dtype):
+    b = nbp.GraphBuilder()
+    x = b.input("x", (3, 17, 20), dtype)
+    y = b.pad(b.concat([x, x[:, ::-2]], axis=1), pads=(0, 1, 2, 1, 0, 3), value=1)
+    feeds = {"x": (9 * random_array(3, 17, 20)).astype(int).astype(dtype)}
+    model = assert_runs_right(b.build(y=b.transpose(y, perm=(2, 0, 1))), feeds, 0)
+    assert "reference" not in kernels_of(model.plan)
+
+
+def test_a_long_chain_of_fusible_ops():
+    b = nbp.GraphBuilder()
+    y = b.conv2d(b.input("x", (1, 3, 20, 20)), random_array(8, 3, 11, 11) / 19, padding=5)
+    for seed in range(20):
+        y = b.hardsigmoid(y, slope=1.0) * (1.5 + random_array(8, 20, 20, seed=seed) / 9) - 0.75
+    assert_runs_right(b.build(y=y), {"x": random_array(1, 3, 20, 20)}, 1e-2)
+
+
+NETWORKS = {
+    "mobilenet": lambda: nbp.zoo.mobilenet_v2((67, 93), width=0.5, classes=10),
+    "resnet": lambda: nbp.zoo.resnet((131, 150), depth=18, channels=24, classes=10, batch=2),
+    "unet": lambda: nbp.zoo.unet((72, 104), channels=16, levels=3),
+    "transformer": lambda: nbp.zoo.transformer(77, batch=3, layers=1),
+    "vit": lambda: nbp.zoo.vit(96, layers=1, classes=10),
+}
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_network_is_right_at_the_least_and_the_largest_budget(name):
+    graph = NETWORKS[name]()
+    feeds = nbp.zoo.sample_inputs(graph)
+    least = least_arena(graph, feeds, threads=3)
+    small = assert_runs_right(graph, feeds, threads=3, budget=least).plan
+    large = assert_runs_right(graph, feeds, threads=2, budget="1GiB").plan
+    assert small.arena_bytes == least < large.arena_bytes

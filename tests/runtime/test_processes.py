@@ -1,0 +1,166 @@
+"""A model among threads, processes and signals, and what a new process loads."""
+
+import multiprocessing
+import os
+import pickle
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nbpasses as nbp
+from nbpasses.runtime.executor import Executor
+from nbpasses.runtime.kernels import jit
+from tests.support.checks import assert_close, random_array
+
+TINY_RUN = """
+import nbpasses as nbp
+b = nbp.GraphBuilder()
+model = nbp.compile(b.build(y=b.input("x", (2, 2)).T), threads=1)
+assert model.run({"x": [[1.0, 2.0], [3.0, 4.0]]})["y"].tolist() == [[1, 3], [2, 4]]
+"""
+
+
+@pytest.fixture(scope="module")
+def served():
+    graph = nbp.zoo.teaching(("height", "width"))
+    feeds = [{"x": random_array(1, 3, 20 + 4 * n, 30)} for n in range(10)]
+    return nbp.compile(graph, threads=2), feeds, [nbp.interpret(graph, own) for own in feeds]
+
+
+def assert_all_close(actual, expected):
+    for got, wanted in zip(actual, expected, strict=True):
+        assert_close(got, wanted)
+
+
+def test_many_threads_share_one_model(served):
+    model, feeds, expected = served
+    with ThreadPoolExecutor(6) as pool:
+        assert_all_close(pool.map(model.run, feeds * 4), expected * 4)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_pool_of_processes_runs_a_model_that_has_run(served, method):
+    model, feeds, expected = served
+    model.run(feeds[0])
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        assert_all_close(pool.map_async(model.run, feeds[:3], 3).get(300), expected[:3])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_while_another_thread_is_busy_gets_a_model_that_works(served):
+    model, feeds, expected = served
+    model.run(feeds[0])
+    busy, forked = threading.Event(), threading.Event()
+
+    def stay_busy():
+        with model._lock:
+            with jit._lock:
+                busy.set()
+                time.sleep(0.2)
+            forked.wait()
+
+    threading.Thread(target=stay_busy).start()
+    busy.wait()
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: assert_close(model.run(feeds[1]), expected[1])
+    )
+    child.start()
+    forked.set()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0
+
+
+def test_a_pickle_keeps_the_options_and_needs_no_file(tmp_path):
+    graph = nbp.zoo.teaching(48)
+    feeds = nbp.zoo.sample_inputs(graph)
+    nbp.save(graph, tmp_path / "model" / "teaching")
+    model = nbp.compile(nbp.load(tmp_path / "model"), budget="64KiB", threads=3)
+    expected, data = model.run(feeds), pickle.dumps(model)
+    shutil.rmtree(tmp_path / "model")
+    twin = pickle.loads(data)
+    assert (twin.threads, twin.plan.arena_bytes) == (3, model.plan.arena_bytes)
+    assert_close(twin.run(feeds), expected, 0)
+    assert len(data) < 2 * sum(value.nbytes for value in graph.weights)
+
+
+def test_a_refusal_comes_back_from_another_process():
+    with pytest.raises(nbp.BudgetError) as refusal:
+        nbp.compile(nbp.zoo.teaching(), budget=1)
+    twin = pickle.loads(pickle.dumps(refusal.value))
+    assert (str(twin), twin.least_bytes) == (str(refusal.value), refusal.value.least_bytes)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_an_interrupt_stops_a_long_run_and_leaves_the_model_usable(threads, monkeypatch):
+    b = nbp.GraphBuilder()
+    y = b.input("x", ("tokens", 1024))
+    for seed in range(2):
+        y = b.matmul(b.tanh(y), random_array(1024, 1024, seed=seed) / 32)
+    graph = b.build(y=b.mean(y, axes=(0,)))
+    model, short = nbp.compile(graph, threads=threads), {"x": random_array(40, 1024)}
+    long = {"x": np.zeros((40_000, 1024), np.float32)}
+    run, stretches = Executor.run, []
+
+    def interrupted(executor, frame):
+        lead = executor._lead
+
+        def counted(*addresses):
+            stretches.append(len(executor._program))
+            lead(*addresses)
+            signal.raise_signal(signal.SIGINT)
+
+        monkeypatch.setattr(executor, "_lead", counted)
+        run(executor, frame)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(Executor, "run", interrupted)
+        model.run(long)
+    # Python had its chance after a small part of the work.
+    assert len(stretches) == 1 and stretches[0] >= 8
+    assert_close(model.run(short), nbp.interpret(graph, short))
+
+
+def python(code, folder=None, **variables):
+    environment = {k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"} | variables
+    command = [sys.executable, "-c", code]
+    return subprocess.check_output(command, cwd=folder, env=environment, text=True)
+
+
+def test_importing_and_planning_load_no_compiler():
+    code = "import sys, nbpasses as nbp; nbp.frontier(nbp.zoo.teaching()); print(*sys.modules)"
+    assert {"numba", "llvmlite", "onnx", "ipywidgets"}.isdisjoint(python(code).split())
+
+
+@pytest.fixture
+def installed(tmp_path):
+    """A copy of the package in which no cache can be made, even by root."""
+    package = tmp_path / "nbpasses"
+    shutil.copytree(Path(nbp.__file__).parent, package)
+    shutil.rmtree(package / "runtime/kernels/__pycache__", ignore_errors=True)
+    (package / "runtime/kernels/__pycache__").touch()
+    return tmp_path
+
+
+def test_kernels_are_cached_for_the_user_if_the_package_is_read_only(installed):
+    home = installed / "home"
+    variables = {"HOME": str(home), "XDG_CACHE_HOME": str(home), "NUMBA_DEBUG_CACHE": "1"}
+    assert f"data saved to '{home}" in python(TINY_RUN, installed, **variables)
+    second = python(TINY_RUN, installed, **variables)
+    assert "data loaded" in second and "data saved" not in second
+
+
+def test_a_model_runs_where_nothing_can_be_written(installed):
+    (installed / "home").touch()
+    python(
+        TINY_RUN, installed, HOME=str(installed / "home"), XDG_CACHE_HOME=str(installed / "home")
+    )
