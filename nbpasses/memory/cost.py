@@ -12,7 +12,7 @@ from nbpasses.ops import flops
 
 CALL = 0.25e-6
 # With several threads each call ends in a wait for all of them, and small parts share much data.
-SHARED_CALL = 3e-6
+SHARED_CALL = 2.5e-6
 PYTHON_CALL = 8e-6
 # Seconds for each byte: in the core's own cache, and the extra beyond it.
 NEAR_BYTE = 0.008e-9

@@ -53,7 +53,9 @@ def lower_conv(state: Lowering, node: Node) -> bool:
             return False
         attrs["dense"] = True
     step = _image_step(state, node, Kernel.CONV, [weight], attrs)
-    if node.hints.get(WINOGRAD) and (patches := choose_patches(node, state.scratch_limit)):
+    if node.hints.get(WINOGRAD) and (
+        patches := choose_patches(node, state.scratch_limit, state.threads)
+    ):
         step.kernel, step.granule = Kernel.WINOGRAD, patches.size
         step.attrs = attrs | {"block": patches.block}
         step.scratch = Buffer(

@@ -21,7 +21,7 @@ _KEEP_LAYOUT = ("concat", "split", "slice", "pad", "batch_norm", "interpolate", 
 class Lowering:
     def __init__(self, graph: Graph, threads: int, frugal: bool) -> None:
         self.graph, self.threads = graph, threads
-        #: The most scratch that a kernel may take, for each thread, just to be faster.
+        #: The most scratch that a kernel may take just to be faster.
         self.scratch_limit = 0 if frugal else max((v.nbytes for v in graph.values), default=0) // 8
         self.steps: list[Step] = []
         self.tensors: dict[Value, Tensor] = {}

@@ -39,7 +39,7 @@ def row_floats(depth: int) -> int:
     return (-(-depth // 16) | 1) * 16
 
 
-def choose_patches(node: Node, scratch_limit: int) -> Patches | None:
+def choose_patches(node: Node, scratch_limit: int, threads: int) -> Patches | None:
     if unfit(node):
         return None
     items, filters, rows, columns = node.output.dims
@@ -49,5 +49,7 @@ def choose_patches(node: Node, scratch_limit: int) -> Patches | None:
         block = min(most, scratch_limit // each)
         wasteful = patches * size * size > 1.5 * items * rows * columns
         if patches >= _LEAST_PATCHES and block >= _LEAST_IN_A_BLOCK and not wasteful:
+            # Threads share the patches, so each needs room for fewer.
+            block = max(min(block, most // 2), min(block, scratch_limit // (each * threads)))
             return Patches(size, block, block * each)
     return None

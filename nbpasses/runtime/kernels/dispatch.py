@@ -95,6 +95,11 @@ def _pause() -> None:
         intrinsic("x86.sse2.pause", ir.VoidType())
 
 
+def _wait_for(mark: Int, number: Int) -> None:
+    with repeat(lambda: _acquire(mark) < number):
+        _pause()
+
+
 @contextmanager
 def _denormals_as_zero() -> Iterator[None]:
     """On some x86 cores each denormal costs a hundred cycles."""
@@ -185,12 +190,8 @@ def lead(stretch: Int, team_address: Int) -> None:
         firings = _walk(stretch, team_address, integer(0), load_int(board, FIRINGS))
     # The post must stay as it is for each helper that has joined; the others no longer can.
     for helper in loop(1, team.threads):
-        left = _mark(board, helper, _LEFT)
-        with (
-            when(~_wins(_mark(board, helper, _JOINED), ticket)),
-            repeat(lambda: _acquire(left) < ticket),
-        ):
-            _pause()
+        with when(~_wins(_mark(board, helper, _JOINED), ticket)):
+            _wait_for(_mark(board, helper, _LEFT), ticket)
     store(firings, board, FIRINGS)
 
 
