@@ -50,6 +50,6 @@ def choose_patches(node: Node, scratch_limit: int, threads: int) -> Patches | No
         wasteful = patches * size * size > 1.5 * items * rows * columns
         if patches >= _LEAST_PATCHES and block >= _LEAST_IN_A_BLOCK and not wasteful:
             # Threads share the patches, so each needs room for fewer.
-            block = max(min(block, most // 2), min(block, scratch_limit // (each * threads)))
+            block = max(min(block, most // 2), block // threads)
             return Patches(size, block, block * each)
     return None
