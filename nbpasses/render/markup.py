@@ -85,7 +85,7 @@ def heading(text: str) -> Markup:
 
 def card(title: str, facts: Sequence[object], *body: object) -> Markup:
     """The frame of every display: what it is, its main facts, then the rest."""
-    line = Markup(" · ").join(fact for fact in facts if fact)
+    line = Markup(" · ").join(escape(fact) for fact in facts if fact)
     head = tag("div", tag("b", clip(title, 100)), ": " if line else None, line)
     # The classes keep MathJax away from names that hold dollar signs.
     classes = "tex2jax_ignore mathjax_ignore"

@@ -1,6 +1,7 @@
 """The display of a Paddle program."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from markupsafe import Markup
 
@@ -28,7 +29,7 @@ def program_html(program: Program) -> Markup:
     return markup.card(f"Program {program.name}", facts, parts)
 
 
-def _slots(slots: dict[str, list[str]]) -> list[Markup]:
+def _slots(slots: Mapping[str, list[str]]) -> list[Markup]:
     filled = [(slot, names) for slot, names in slots.items() if names]
     return [
         tag("div", tag("span", markup.clip(slot, 20), style=markup.MUTED), " ", code(", ".join(n)))

@@ -46,6 +46,11 @@ class Explorer(ipywidgets.Box):  # type: ignore[misc]
     def model(self) -> Model:
         return self.session.model
 
+    def close(self) -> None:
+        for pane in self.children:
+            pane.close()
+        super().close()
+
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         # Readers of a saved notebook have no kernel, and see the HTML.
         outcome = self.session.outcome

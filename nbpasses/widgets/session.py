@@ -59,6 +59,8 @@ class Session:
         self.buffer: int | None = None
         #: The name of the pass whose work is shown, or "".
         self.shown_pass = ""
+        #: The graph is shown as it was before the passes.
+        self.original = False
 
     @property
     def passes(self) -> DfgPassManager:
@@ -148,9 +150,9 @@ class Session:
 
     @property
     def selected_node(self) -> Node | None:
-        """As the passes left it, or as it was before one of them removed it."""
+        """From the graph that is shown, or else from any that has it."""
         step = self.shown_step
-        graphs = [step.after, step.before] if step else []
+        graphs = [step.after, step.before] if step else [self.outcome.graph] * self.original
         graphs += [self.result.graph, self.outcome.graph]
         nodes = (node for graph in graphs for block in graph.walk() for node in block.nodes)
         return next((n for n in nodes if n.name == self.selected), None) if self.selected else None

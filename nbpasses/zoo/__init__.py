@@ -1,6 +1,7 @@
 """Ready networks with seeded weights, unfused, as an exporter would give them.
 
-A batch, an image side or a number of tokens may be a name, which leaves it open.
+A batch, an image side or a number of tokens may be a name, which leaves it open. All but the
+ViT also take other sizes later, from `with_shapes` or in the explorer.
 """
 
 from nbpasses.zoo.attention import transformer, vit

@@ -24,7 +24,7 @@ def transformer(
                 x = b.token_norm(x + _attention(b, x, heads))
             with b.scope("feed_forward"):
                 x = b.token_norm(x + _feed_forward(b, x))
-    return b.build(y=x)
+    return b.resizable(x, "batch", "tokens", None)
 
 
 def vit(

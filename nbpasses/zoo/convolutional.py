@@ -5,6 +5,7 @@ from nbpasses.errors import InputError
 from nbpasses.ir import Dim, Graph
 from nbpasses.zoo.layers import RELU_GAIN, Layers, Size
 
+_IMAGE = ("batch", None, "height", "width")
 # Expansion, channels, blocks and first stride of each stage.
 _MOBILENET_STAGES = [
     (1, 16, 1, 1),
@@ -26,7 +27,7 @@ def teaching(size: Size = 32, *, batch: Dim = 1, seed: int = 0) -> Graph:
     wide = b.relu(b.conv(stem, 64, gain=RELU_GAIN, bias=True, name="widen"), name="wide")
     joined = b.add(b.conv(wide, 16, 3, bias=True, name="narrow"), stem, name="join")
     pooled = b.pool2d(b.relu(joined, name="block"), kernel=2, stride=2, name="pool")
-    return b.build(y=b.conv(pooled, 4, bias=True, name="head"))
+    return b.resizable(b.conv(pooled, 4, bias=True, name="head"), *_IMAGE)
 
 
 def mobilenet_v2(
@@ -46,7 +47,7 @@ def mobilenet_v2(
                 x = _inverted_residual(b, x, expansion, scaled(channels), 1 if block else stride)
     with b.scope("head"):
         x = b.conv_norm(x, max(1280, scaled(1280)), then="relu6")
-        return b.build(y=_classified(b, x, classes))
+        return b.resizable(_classified(b, x, classes), *_IMAGE)
 
 
 def _inverted_residual(b: Layers, x: Tensor, expansion: int, channels: int, stride: int) -> Tensor:
@@ -84,7 +85,7 @@ def resnet(
             with b.scope(f"stage{stage + 1}"), b.scope(f"block{block + 1}"):
                 x = _residual(b, x, channels << stage, stride, bottleneck=depth >= 50)
     with b.scope("head"):
-        return b.build(y=_classified(b, x, classes))
+        return b.resizable(_classified(b, x, classes), *_IMAGE)
 
 
 def _residual(b: Layers, x: Tensor, channels: int, stride: int, *, bottleneck: bool) -> Tensor:
@@ -129,4 +130,4 @@ def unet(
             x = b.conv2d_transpose(x, weight, b.random(filters, spread=0.05), stride=2)
             x = twice(b.concat(skips[level], x, axis=1), filters)
     with b.scope("head"):
-        return b.build(y=b.conv(x, classes, bias=True))
+        return b.resizable(b.conv(x, classes, bias=True), *_IMAGE)

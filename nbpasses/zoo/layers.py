@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from nbpasses.builder import GraphBuilder, Tensor
-from nbpasses.ir import ArrayWeight, Dim
+from nbpasses.ir import ArrayWeight, Dim, Graph
+from nbpasses.ops.binding import DECLARED
 
 #: One side for a square image, or (height, width).
 Size = Dim | tuple[Dim, Dim]
@@ -18,6 +19,14 @@ class Layers(GraphBuilder):
     def __init__(self, name: str, seed: int) -> None:
         super().__init__(name)
         self._random = np.random.default_rng(seed)
+
+    def resizable(self, y: Tensor, *labels: str | None) -> Graph:
+        """The graph, in which `with_shapes` may change the dimensions of `x` that have a label."""
+        graph = self.build(y=y)
+        pairs = zip(graph.inputs[0].shape or (), labels, strict=True)
+        shape = tuple(label if label and isinstance(dim, int) else dim for dim, label in pairs)
+        graph.attrs[DECLARED] = {"x": shape}
+        return graph
 
     def image(self, batch: Dim, size: Size) -> Tensor:
         return self.input(

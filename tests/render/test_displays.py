@@ -1,7 +1,7 @@
 import base64
 import re
+import xml.etree.ElementTree as ET
 from html.parser import HTMLParser
-from xml.etree import ElementTree
 
 import numpy as np
 import pygraphviz
@@ -32,7 +32,7 @@ class Page(HTMLParser):
         self.attributes.update(name for name, _ in attrs)
         if tag == "img":
             source = dict(attrs)["src"].removeprefix("data:image/svg+xml;base64,")
-            self.images.append(ElementTree.fromstring(base64.b64decode(source)))
+            self.images.append(ET.fromstring(base64.b64decode(source)))
 
     def handle_data(self, data):
         self.text += data
@@ -84,7 +84,7 @@ def test_every_class_has_a_display_that_keeps_names_as_text_and_survives_distrus
 
 def test_dot_keeps_names_as_text():
     svg = pygraphviz.AGraph(string=to_dot(hostile_graph())).draw(format="svg", prog="dot")
-    assert 'a"><evil>&lt;\\N' in "".join(ElementTree.fromstring(svg).itertext())
+    assert 'a"><evil>&lt;\\N' in "".join(ET.fromstring(svg).itertext())
 
 
 @pytest.mark.parametrize("wide", [False, True])

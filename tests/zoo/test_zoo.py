@@ -44,3 +44,14 @@ def test_sample_indices_stay_inside_their_table():
     assert set(zoo.sample_inputs(graph)["ids"]) == set(range(7))
     with pytest.raises(nbp.Error, match="open dimensions"):
         zoo.sample_inputs(zoo.teaching(batch="n"))
+
+
+def test_a_network_takes_another_size_later():
+    resized, built = (
+        nbp.with_shapes(zoo.teaching(), {"x": (2, 3, 8, 6)}),
+        zoo.teaching((8, 6), batch=2),
+    )
+    feeds = zoo.sample_inputs(built)
+    np.testing.assert_array_equal(
+        nbp.interpret(resized, feeds)["y"], nbp.interpret(built, feeds)["y"]
+    )

@@ -166,11 +166,11 @@ def _motifs(ops: Sequence[Item]) -> list[Sequence[Item]]:
     ]
     passed = [0, *itertools.accumulate(weighted)]
     position = {op.key: index for index, op in enumerate(ops)}
-    spans = {}
+    spans = set()
     for index, op in enumerate(ops):
         for source in op.sources:
             if source in position and ops[position[source]].sources:
-                spans[position[source] + 1, index] = None
+                spans.add((position[source] + 1, index))
     for reach in SHORTCUTS:
         change = [0] * (len(ops) + 2)
         for first, last in spans:

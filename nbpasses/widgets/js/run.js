@@ -34,8 +34,8 @@ export default pane("run", ({ bar, body, act, watchWidth, cleanups }) => {
   const run = button("Run", "Run it all, and compare with the reference", () => act("run"));
   run.className = "nbp-primary";
   const reset = button("Reset", "Go back to the start", () => act("reset"));
-  const back = button("‹ Back", "Go back", () => step(-1));
-  const forward = button("Step ›", "Go on", () => step(1));
+  const back = button("Back", "Go back", () => step(-1));
+  const forward = button("Step", "Go on", () => step(1));
   const play = button("Play", "Keep stepping", () => (playing ? stop() : start()));
   const runTo = button("To selected op", "Run to the selected op", () => act("run_to"));
   const check = h("input", { type: "checkbox" });

@@ -17,7 +17,7 @@ class GraphPane(Pane):
     script = "graph"
 
     def start(self) -> None:
-        self._colour, self._original, self._found = "op", False, ""
+        self._colour, self._found = "op", ""
         self._subject: object = None
         self._drawn: object = None
         self._revealed = self._legend = ""
@@ -27,7 +27,7 @@ class GraphPane(Pane):
     def refresh(self) -> None:
         session, step = self.session, self.session.shown_step
         step = step if step and step.changed else None
-        graph = session.outcome.graph if self._original else session.result.graph
+        graph = session.outcome.graph if session.original else session.result.graph
         if (step or graph) is not self._subject:
             self._subject, self._revealed = step or graph, ""
             self.drawing = change_drawing(step) if step else Drawing(graph)
@@ -48,8 +48,8 @@ class GraphPane(Pane):
             if wanted != self._drawn:
                 self._drawn = wanted
                 if step is None:
-                    timed = profile and self._colour == "time"
-                    self.drawing.colour_by(seconds_by_op(profile) if timed else self._colour)
+                    times = seconds_by_op(profile) if profile else {}
+                    self.drawing.colour_by(times if self._colour == "time" else self._colour)
                 self._draw()
             self._publish(step.name if step else "", selected)
 
@@ -71,7 +71,7 @@ class GraphPane(Pane):
         running = self._key_of(self.session.plan.map.steps[step].name) if step is not None else ""
         self.state = {
             "colour": self._colour,
-            "original": self._original,
+            "original": self.session.original,
             "diff": diff,
             "legend": self._legend,
             "names": self._names,
@@ -108,13 +108,13 @@ class GraphPane(Pane):
     def on_colour(self, colour: str) -> None:
         if colour == "time":
             self.session.prepared().profiled(self.session.say)
-            self._original = False
+            self.session.original = False
         self._colour = colour
         self.session.notify()
 
     def on_original(self, original: bool) -> None:
-        self._original = original
-        self.refresh()
+        self.session.original = original
+        self.session.notify()
 
     def on_leave_diff(self) -> None:
         self.session.show_pass("")
