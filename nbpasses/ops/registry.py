@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 from nbpasses.errors import ShapeError
 from nbpasses.ir import Array, Node
@@ -109,13 +109,19 @@ class Op:
 OPS: dict[str, Op] = {}
 
 
+@overload
+def register_op(name: Function, /) -> Function: ...
+@overload
 def register_op(
     name: str | None = None, *, shape: Callable[..., Any] | None = None, **facts: Any
-) -> Callable[[Function], Function]:
+) -> Callable[[Function], Function]: ...
+def register_op(name: Any = None, *, shape: Callable[..., Any] | None = None, **facts: Any) -> Any:
     """Declare an op by its reference; see `Op` for the facts. Declaring a name again replaces it.
 
     Without a shape rule, the result has the shape of the first operand.
     """
+    if callable(name):
+        return register_op()(name)
 
     def declare(reference: Function) -> Function:
         op_name = name or reference.__name__
@@ -136,4 +142,4 @@ def op_of(node: Node) -> Op | None:
 
 def is_builtin(op: Op) -> bool:
     """False for a user's op, also one that replaces ours: our kernels do not compute it."""
-    return op.reference.__module__.startswith("nbpasses.")
+    return str(op.reference.__module__).startswith("nbpasses.")
