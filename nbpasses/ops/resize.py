@@ -64,6 +64,7 @@ def sources(
     # As a fraction, so that a position that is a whole number comes out as one.
     numerator, denominator = (1, scale[axis - len(shape)]) if scale and scaled else (old, new)
     index = np.arange(new)
+    position: Array
     if coordinates == "align_corners":
         position = index * (old - 1) / max(1, new - 1)
     elif coordinates == "paddle":  # Asymmetric, in float32: a whole position may fall short.
