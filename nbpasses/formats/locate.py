@@ -44,8 +44,8 @@ def _choose(candidates: list[Path], lack: str) -> Path:
     if len({path.stem for path in models}) > 1:
         names = ", ".join(path.name for path in models[:10])
         raise FormatError(f"it holds several models ({names}): give the path of one")
-    if models:  # One model in several formats: the first of _PROGRAM_SUFFIXES.
-        return max(models, key=lambda path: (path.suffix == ".pdmodel", path.suffix == ".json"))
+    if models:  # Paddle 3 prefers the .json too: exporting again leaves an old .pdmodel behind.
+        return max(models, key=lambda path: (path.suffix == ".json", path.suffix == ".pdmodel"))
     for path in files:
         if path.suffix in _CHECKPOINT_SUFFIXES:
             diagnose(path)

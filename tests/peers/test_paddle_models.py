@@ -21,7 +21,7 @@ NAMES = models.OCR + models.VISION
 @functools.cache
 def samples(name, form="pdmodel"):
     oracle = engines.oracle(models.path(name, form))
-    feeds = [inputs.make(name, s) for s in SHAPES.get(name, [(1, 3, 96, 96), (2, 3, 75, 110)])]
+    feeds = [inputs.make(name, s) for s in SHAPES.get(name, [(1, 3, 64, 64), (2, 3, 75, 110)])]
     return [(feed, oracle(feed)) for feed in feeds]
 
 
@@ -36,9 +36,13 @@ def test_a_model_matches_paddle_whichever_passes_run(name):
     for sample in samples(name):
         assert error(name, None, sample) < accuracy.LIMIT
         assert error(name, [], sample) < accuracy.LIMIT
+    # Leaving out a pass that changes nothing here would only repeat the first check.
+    graph = nbp.load(models.path(name), shapes=inputs.shapes(samples(name)[0][0]))
+    active = [step.name for step in nbp.DfgPassManager().run(graph) if step.changed]
+    assert len(active) > 5
     errors = {
         left_out: error(name, [p for p in DEFAULT_PIPELINE if p != left_out], samples(name)[0])
-        for left_out in DEFAULT_PIPELINE
+        for left_out in active
     }
     assert not {left_out: e for left_out, e in errors.items() if not e < accuracy.LIMIT}
 

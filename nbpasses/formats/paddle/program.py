@@ -40,6 +40,8 @@ class Program(Displayed):
     def load(cls, path: PathLike) -> Program:
         """Read a `.pdmodel` or a `__model__`, named as for `nbp.load`."""
         file = locate(path)
+        if file.suffix == ".json" and file.with_suffix(".pdmodel").exists():
+            file = file.with_suffix(".pdmodel")
         data = read_program_bytes(file)
         with blaming(file):
             if file.suffix in (".json", ".onnx"):

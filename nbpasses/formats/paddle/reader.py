@@ -282,7 +282,8 @@ def _is_marker(value: Value, other: Value) -> bool:
 
 
 def _as_declared(call: Call, value: Value, variable: Variable) -> Value:
-    if value.shape == () and variable.shape == (1,):  # Before 2.5, Paddle had no rank 0.
+    if value.shape == () and variable.shape == (1,) and not call.is_pir:
+        # Before 2.5, Paddle had no rank 0.
         maker = value.producer if value in call.made else None
         if maker is not None and maker.op == "squeeze" and maker.inputs[0].shape == (1,):
             value = maker.inputs[0]

@@ -130,7 +130,7 @@ def _join_branches(ops: list[Operation], local: set[str]) -> list[Operation]:
     for at, op in enumerate(ops):
         if len(op.bodies) == 2:
             first, negated = ops[last_branch], op.reads[0]
-            adjacent = all(between.writes == [negated] for between in ops[last_branch + 1 : at])
+            adjacent = at == last_branch + 1 or at - 1 == last_branch + 1 == made_at.get(negated)
             if last_branch >= 0 and adjacent and [source(negated, "logical_not")] == first.reads:
                 first.bodies[1], result[at] = op.bodies[0], None
                 pairs[first.reads[0]], last_branch = last_branch, -1

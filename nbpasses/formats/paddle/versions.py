@@ -23,14 +23,14 @@ class ControlVar(NamedTuple):
 def restore_variables(graph: Graph, versions: Mapping[str, Sequence[Value]]) -> None:
     """Give each variable's versions in one block one storage, and order their uses."""
     edges: dict[tuple[str, str], None] = {}
+    variables = {value: name for name, values in versions.items() for value in values}
+    variables |= {value: value.name for value in graph.inputs}
     for block in graph.walk():
         position = {node: index for index, node in enumerate(block.nodes)}
         groups: dict[str, list[Value]] = {}
         for value in block.values:
-            variable = value.name.rpartition("@")[0]
-            in_file = value.name if value.name in versions else variable
-            if in_file in versions:
-                groups.setdefault(in_file, []).append(value)
+            if value in variables:
+                groups.setdefault(variables[value], []).append(value)
         for group in groups.values():
             for old, new in pairwise(group):
                 edges |= _edges(old, new, position)

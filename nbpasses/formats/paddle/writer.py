@@ -61,8 +61,9 @@ class Writer:
         naming = self.naming
         inputs = [naming.hold(value, naming.claim(value.name), block) for value in graph.inputs]
         for name, value in graph.outputs.items():
-            if name not in inputs:
-                naming.claim(name, self._key(graph, value) if value.producer else None)
+            key = self._key(graph, value) if value.producer else None
+            if name not in inputs and naming.claim(name, key) != name:
+                naming.claim(name)  # The value is already another output.
         feed, fetch = (self._holder(block, kind) for kind in (FEED_HOLDER, FETCH_HOLDER))
         for column, name in enumerate(inputs):
             block.ops.append(Operation("feed", {"X": [feed]}, {"Out": [name]}, {"col": column}))
