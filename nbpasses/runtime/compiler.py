@@ -1,8 +1,10 @@
 """From a graph and its options to a plan for each input shape."""
 
+import math
 import operator
 import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from nbpasses.errors import BudgetError, InputError, PlanError
@@ -15,14 +17,25 @@ from nbpasses.units import parse_bytes
 
 Passes = Iterable[PassLike] | None
 MAX_THREADS = 1024
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 # What the search finds for one input serves those up to this many times smaller, or a bit larger.
 _SMALLER, _LARGER = 4, 1.3
 
 
+def _usable_cores() -> int:
+    """A container sees all of its host's cores, but may be given the time of only a few."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    try:
+        quota, period = map(int, _CPU_QUOTA.read_text().split())
+    except (OSError, ValueError):  # No such file, or a quota of "max".
+        return cores
+    return min(cores, math.ceil(quota / period))
+
+
 def thread_count(threads: Any) -> int:
     if threads is None:
-        affinity = getattr(os, "sched_getaffinity", None)
-        return min(MAX_THREADS, len(affinity(0)) if affinity else os.cpu_count() or 1)
+        return min(MAX_THREADS, _usable_cores())
     if not hasattr(threads, "__index__") or not 1 <= operator.index(threads) <= MAX_THREADS:
         raise InputError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
     return operator.index(threads)

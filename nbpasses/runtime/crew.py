@@ -19,20 +19,23 @@ class Crew:
         self._board = aligned_copy(np.zeros((LINES_A_THREAD * threads + 1) * LINE // 8, np.int64))
         self.board_address = int(self._board.ctypes.data)
         self._runs = 0
-        self._pool: tuple[int, ThreadPoolExecutor] | None = None
+        self._process = os.getpid()
+        self._pool: ThreadPoolExecutor | None = None
 
     @contextmanager
     def helping(self) -> Iterator[None]:
+        if self._process != os.getpid():  # A fork leaves no threads, and maybe half a run's marks.
+            self._process, self._pool, self._board[:] = os.getpid(), None, 0
         if self.threads == 1:
             yield
             return
-        if self._pool is None or self._pool[0] != os.getpid():  # Threads do not survive a fork.
-            self._pool = os.getpid(), ThreadPoolExecutor(self.threads - 1, "nbpasses")
+        if self._pool is None:
+            self._pool = ThreadPoolExecutor(self.threads - 1, "nbpasses")
         self._runs += 1
         try:
             self._board[RUN // 8] = self._runs
             for thread in range(1, self.threads):
-                self._pool[1].submit(self._help, thread, self._runs)
+                self._pool.submit(self._help, thread, self._runs)
             yield
         finally:
             self._board[RUN // 8] = 0

@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 
 import nbpasses as nbp
+from nbpasses.runtime import compiler
 from nbpasses.runtime.executor import Executor
 from nbpasses.runtime.kernels import jit
 from tests.support.checks import assert_close, random_array
@@ -78,6 +79,38 @@ def test_a_fork_while_another_thread_is_busy_gets_a_model_that_works(served):
     child.join(30)
     child.kill()
     assert child.exitcode == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_in_the_middle_of_a_run_gets_right_answers():
+    graph = nbp.zoo.teaching((400, 100))
+    model = nbp.compile(graph, budget="256KiB", threads=1)
+    feeds, other = (nbp.zoo.sample_inputs(graph, seed) for seed in (0, 1))
+    expected, forked = model.run(feeds), threading.Event()
+
+    def keep_running():
+        while not forked.is_set():
+            model.run(other)
+
+    runner, context = threading.Thread(target=keep_running), multiprocessing.get_context("fork")
+    runner.start()
+    children = []
+    for _ in range(3):
+        time.sleep(0.02)
+        children.append(context.Process(target=lambda: assert_close(model.run(feeds), expected)))
+        children[-1].start()
+    forked.set()
+    for own in (runner, *children):
+        own.join()
+    assert [child.exitcode for child in children] == [0, 0, 0]
+
+
+@pytest.mark.parametrize(("quota", "threads"), [("max", 8), (250, 3), (10, 1), (6400, 8)])
+def test_the_default_threads_keep_to_a_containers_quota(quota, threads, tmp_path, monkeypatch):
+    (tmp_path / "cpu.max").write_text(f"{quota} 100\n")
+    monkeypatch.setattr(compiler, "_CPU_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(8), raising=False)
+    assert nbp.compile(nbp.zoo.teaching("side")).threads == threads
 
 
 def test_a_pickle_keeps_the_options_and_needs_no_file(tmp_path):

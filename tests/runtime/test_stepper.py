@@ -40,7 +40,7 @@ MODELS = {
     "branches": lambda: nbp.Model.from_plan(banded_plan(branches(), 3)),
     "slices": lambda: tight(nbp.zoo.teaching(8, batch=3)),
     "tokens": lambda: tight(nbp.zoo.transformer(6, batch=2, width=16, layers=1)),
-    "control flow": lambda: nbp.Model.from_plan(banded_plan(control_flow(), 0)),
+    "control flow": lambda: nbp.compile(control_flow(), budget="1MiB"),
 }
 
 
