@@ -1,5 +1,7 @@
 """What a model's plans share when they run: the arena, the packed weights and the threads."""
 
+import ctypes
+import sys
 from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
@@ -11,6 +13,12 @@ from nbpasses.runtime.executor import Executor
 from nbpasses.runtime.frame import Frame, new_arena
 
 
+def _release_freed_memory() -> None:
+    """Packing frees arrays between those that stay, and glibc would keep their pages."""
+    if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "malloc_trim"):
+        library.malloc_trim(0)
+
+
 class Machine:
     def __init__(self, threads: int) -> None:
         self.crew = Crew(threads)
@@ -18,8 +26,11 @@ class Machine:
         self._arena = new_arena(0)
 
     def load(self, plan: Plan) -> Executor:
+        known = set(self._constants)
         # Holding the latest hands its packed weights on, whichever plans the model has dropped.
         self._latest = Executor(plan, self._constants)
+        if not known.issuperset(self._constants):
+            _release_freed_memory()
         return self._latest
 
     def shrink_to(self, nbytes: int) -> None:
