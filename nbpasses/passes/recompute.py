@@ -37,24 +37,21 @@ class RecomputePass(Pass):
         for value in values:
             if 3 * value.nbytes < values[0].nbytes:
                 break
-            late = _late_readers(value, position)
-            if not late or graph.is_output(value) or opaque_use(value):
+            later = _sweeps(value, position)[1:]
+            if not later or graph.is_output(value) or opaque_use(value):
                 continue
-            recipe = _recipe(value)
+            recipe, node = _recipe(value), value.producer
             if allowance is None:
                 allowance = self.extra_work * sum(map(_work, nodes))
             if not recipe:
-                record.refused(
-                    value.producer, f"`{value.name}` is not made from anything half its size"
-                )
-            elif (work := sum(map(_work, recipe))) > allowance:
-                record.refused(
-                    value.producer, f"making `{value.name}` again would add too much work"
-                )
+                record.refused(node, f"`{value.name}` is not made from anything half its size")
+            elif (work := len(later) * sum(map(_work, recipe))) > allowance:
+                record.refused(node, f"making `{value.name}` again would add too much work")
             else:
                 allowance -= work
-                _repeat(graph, recipe, late, position)
-                record.did(value.producer, f"`{value.name}` is made again for `{late[0].name}`")
+                for readers in later:
+                    _repeat(graph, recipe, readers, position)
+                    record.did(node, f"`{value.name}` is made again for `{readers[0].name}`")
 
 
 def _work(node: Node) -> int:
@@ -62,14 +59,22 @@ def _work(node: Node) -> int:
     return flops(node) + (0 if fuses else _TRAFFIC * sum(value.size for value in node.outputs))
 
 
-def _late_readers(value: Value, position: dict[Node, int]) -> list[Node]:
-    """The readers after a global pool of the value, or after a long wait."""
-    readers = sorted(value.readers, key=position.__getitem__)
-    for index in range(len(readers) - 1, 0, -1):
-        before = readers[index - 1]
-        if pools_globally(before) or position[readers[index]] - position[before] > _FAR:
-            return readers[index:]
-    return []
+def _sweeps(value: Value, position: dict[Node, int]) -> list[list[Node]]:
+    """The readers, in groups that a global pool or a long wait keeps apart."""
+    sweeps: list[list[Node]] = []
+    for reader in sorted(value.readers, key=position.__getitem__):
+        before = sweeps[-1][-1] if sweeps else None
+        if before is None or _ends_in_pool(before) or position[reader] - position[before] > _FAR:
+            sweeps.append([])
+        sweeps[-1].append(reader)
+    return sweeps
+
+
+def _ends_in_pool(node: Node) -> bool:
+    """Whether the node's result is only there to be pooled, as for a variance."""
+    while is_elementwise(node) and len(node.output.readers) == 1:
+        node = next(iter(node.output.readers))
+    return pools_globally(node)
 
 
 def _recipe(value: Value) -> list[Node]:

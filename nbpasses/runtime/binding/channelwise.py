@@ -94,13 +94,8 @@ def _sliding_call(binder: Binder, step: Step, mode: Mode, chain: Chain, **tables
     )
     common = columns.taps in (3, 5, 7) and columns.stride <= 2 and columns.dilation == 1
     taps, stride = (columns.taps, columns.stride) if common and mode is Mode.WEIGHTED else (0, 0)
-    parts = binder.sharing.parts(step)
     # A strip of 7 wastes less on narrow images whose width it divides.
-    length = (
-        min(STRIP, 7, key=lambda own: -(-columns.count // (own * parts)) * (own + 1))
-        if taps
-        else STRIP
-    )
+    length = min(STRIP, 7, key=lambda own: -(-columns.count // own) * (own + 1)) if taps else STRIP
     if columns.count == 1 and not taps:
         length = 1
     return _strip_call(binder, step, (sliding, mode, taps, stride, length), args, y)

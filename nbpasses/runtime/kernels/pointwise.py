@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nbpasses.runtime.kernels.access import load, load_int, load_splat
+from nbpasses.runtime.kernels.access import load, load_int, load_splat, prefetch
 from nbpasses.runtime.kernels.chain import Chain, load_channels
 from nbpasses.runtime.kernels.records import Box, Operand, Word, read
 from nbpasses.runtime.kernels.strips import Strips
 from nbpasses.runtime.kernels.values import Int, Vector
+
+# A long chain fills the core's window, so it would not reach the next loads early by itself.
+_READ_AHEAD = 4096
 
 
 class PointwiseArgs(NamedTuple):
@@ -28,6 +31,7 @@ def elementwise(args_address: Int, box_address: Int) -> None:
             for slab in strips.slabs(strip):
                 for cell, pixel in zip(slab.cells, pixels, strict=True):
                     cell.value = load_channels(args.x, pixel, slab.channel, slab.lanes)
+                    prefetch(pixel + slab.channel * 4 + _READ_AHEAD)
 
 
 class Sources(NamedTuple):
