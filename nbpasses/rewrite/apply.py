@@ -7,6 +7,7 @@ from nbpasses.analysis.liveness import BORROWED
 from nbpasses.errors import Error, GraphError, PassError
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ir.verify import verify_structure
+from nbpasses.ops import infer_node
 from nbpasses.ops.binding import DECLARED
 from nbpasses.ops.storage import storage_conflicts
 from nbpasses.ops.verifier import verify_types
@@ -78,6 +79,8 @@ class Workpiece:
             verify_structure(block)
             for node in () if each.built_in else nodes:
                 verify_types(node)
+                if any(value.known is not None for value in node.outputs):
+                    infer_node(node)  # Constant folding must not trust what was known before.
 
     def _check_storage(self, record: Record, old_shared: dict[Value, str]) -> None:
         """Refuse unsafe sharing that the pass made; end earlier sharing that it made unsafe."""

@@ -267,3 +267,15 @@ def test_a_long_chain_hits_no_recursion_limit():
     graph = chain([f"n{index}" for index in range(3000)])
     assert len(nbp.DfgPassManager().run(graph).graph) < 400
     assert nbp.NodePassManager().run(graph).changed
+
+
+def test_folding_sees_what_a_users_pass_did_to_a_constant():
+    b = nbp.GraphBuilder()
+    graph = b.build(y=b.input("x", (1,)) + b.relu(b.abs(b.weight([-2.0]), name="inner")))
+
+    def drop_abs(node):
+        if node.name == "inner":
+            node.op = "assign"
+
+    folded = run(graph, drop_abs, "constant_folding_pass").graph
+    assert nbp.interpret(folded, {"x": [1.0]})["y"] == [1.0]
