@@ -81,6 +81,22 @@ def filling_loop(x, i):
     return y
 
 
+def appending_loop(x, i):
+    parts = []
+    for step in range(i[0, 2] + 2):
+        parts.append(x * step.cast("float32"))
+    return P.concat(parts)
+
+
+def breaking_loop(x, i):
+    y = x * 2
+    for _ in range(i[0, 2] + 3):
+        y = y * 0.5 + 1
+        if y.mean() > 1.5:
+            break
+    return y
+
+
 UNARY = "abs exp tanh sin cos floor ceil erf square sign atan sinh expm1"
 ACTIVATIONS = "relu relu6 sigmoid silu swish hardswish hardsigmoid gelu elu selu celu mish softplus"
 ACTIVATIONS += " softsign hardtanh leaky_relu softmax log_softmax"
@@ -206,11 +222,15 @@ def layers():
 
 
 def control():
-    cases = (branches, one_sided, counted_loop, nested_control, filling_loop)
+    cases = (branches, one_sided, counted_loop, nested_control, filling_loop, breaking_loop)
     return {case.__name__: case for case in cases}
 
 
-GROUPS = (arithmetic, layout, spatial, layers, control)
+def opaque():
+    return {"appending_loop": appending_loop, "threshold": lambda x, i: F.thresholded_relu(x, 0.2)}
+
+
+GROUPS = (arithmetic, layout, spatial, layers, control, opaque)
 
 
 class Network(nn.Layer):
@@ -231,8 +251,10 @@ class Network(nn.Layer):
         for name, case in self.cases.items():
             if isinstance(case, tuple):
                 result = case[0](case[1](x) if case[1] else i)
-            else:
-                result = (paddle.jit.dy2static.Call(case) if name in control() else case)(x, i)
+            elif case.__name__ == "<lambda>":
+                result = case(x, i)
+            else:  # It has Python control flow, which Paddle must convert.
+                result = paddle.jit.dy2static.Call(case)(x, i)
             distinct = {id(each): each for each in paddle.utils.flatten(result)}
             results += [(name, each) for each in distinct.values()]
         self.owners[:] = [name for name, _ in results]

@@ -51,3 +51,13 @@ def test_ops_are_written_right(exported, group, tmp_path):
     assert not wrong_cases(engines.paddle(saved, optimize=False), exported / group)
     # oneDNN takes other pixels in a nearest resize by a fraction, in Paddle's own exports too.
     assert wrong_cases(engines.paddle(saved), exported / group) <= {"nearest {}"}
+
+
+def test_opaque_ops_go_back_to_their_own_format_only(exported, tmp_path):
+    graph = nbp.DfgPassManager().run(nbp.load(exported / "opaque")).graph
+    assert graph.op_counts()["paddle.thresholded_relu"] == 1
+    if (exported / "opaque.json").exists():
+        with pytest.raises(nbp.UnsupportedError, match="thresholded_relu"):
+            nbp.save(graph, tmp_path)
+    else:
+        assert not wrong_cases(engines.oracle(nbp.save(graph, tmp_path)), exported / "opaque")

@@ -40,6 +40,12 @@ def size_of(value: Value, axis: int) -> int:
     return dim
 
 
+def length_of(ints: Ints) -> int:
+    length = size_of(ints, 0) if isinstance(ints, Value) else len(ints)
+    require(length <= 2 * MAX_RANK, "one of its lists is longer than any shape")
+    return length
+
+
 def fixed(value: Value) -> Array | None:
     """A small weight's contents. What follows from a shape may change when the shape does."""
     return None if value.weight is None else constant(value)

@@ -4,9 +4,9 @@ from nbpasses.formats.paddle.call import Call, reads
 from nbpasses.formats.paddle.emitter import (
     TO_THE_END,
     Ints,
+    length_of,
     rank_of,
     require,
-    size_of,
 )
 from nbpasses.ir import Value
 
@@ -116,8 +116,7 @@ def expand_as(
     repeat_times="RepeatTimes repeat_times_tensor ExpandTimes expand_times_tensor expand_times",
 )
 def tile(call: Call, x: Value, repeat_times: Ints = ()) -> Value:
-    count = size_of(repeat_times, 0) if isinstance(repeat_times, Value) else len(repeat_times)
-    missing = count - rank_of(x)
+    missing = length_of(repeat_times) - rank_of(x)
     if missing > 0:
         x = call("unsqueeze", x, axes=tuple(range(missing)))
     return call("tile", x, repeats=call.ints((1,) * -missing, repeat_times))

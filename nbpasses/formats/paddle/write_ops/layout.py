@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from nbpasses.formats.paddle.blocks import DTYPE_CODES, Typed
-from nbpasses.formats.paddle.emitter import Ints, Number, rank_of, require, size_of
+from nbpasses.formats.paddle.emitter import Ints, Number, length_of, rank_of, require
 from nbpasses.formats.paddle.lowering import Lowering, writes
 from nbpasses.formats.paddle.read_ops.layout import PAD_MODES
 from nbpasses.ir import UNKNOWN, Value, is_static
@@ -18,10 +18,6 @@ _PADDLE_PAD_MODES = {ours: paddle for paddle, ours in PAD_MODES.items()}
 def either(out: Lowering, ints: Ints) -> tuple[tuple[int, ...], Value | None]:
     """Paddle takes a list as an attribute or, if it is computed, as an int32 input."""
     return ((), out.vector(ints, np.int32)) if isinstance(ints, Value) else (ints, None)
-
-
-def length_of(ints: Ints) -> int:
-    return size_of(ints, 0) if isinstance(ints, Value) else len(ints)
 
 
 def _reshaping(out: Lowering, kind: str, attrs: dict[str, Any], **inputs: Any) -> Value:

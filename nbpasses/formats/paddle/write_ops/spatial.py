@@ -5,10 +5,17 @@ from typing import Any
 import numpy as np
 
 from nbpasses.formats.paddle.blocks import Typed
-from nbpasses.formats.paddle.emitter import Ints, Untranslatable, rank_of, require, size_of
+from nbpasses.formats.paddle.emitter import (
+    Ints,
+    Untranslatable,
+    length_of,
+    rank_of,
+    require,
+    size_of,
+)
 from nbpasses.formats.paddle.lowering import Lowering, writes
 from nbpasses.formats.paddle.read_ops.spatial import is_whole, pool_mismatch
-from nbpasses.formats.paddle.write_ops.layout import either, length_of
+from nbpasses.formats.paddle.write_ops.layout import either
 from nbpasses.ir import Value
 from nbpasses.ops.resize import sources
 from nbpasses.ops.windows import windows
