@@ -16,8 +16,9 @@ def pytest_addoption(parser):
 
 def pytest_collectstart(collector):
     # Drawings vary with fonts; each display's plain text holds the facts that are compared.
+    # Whether kernels report their compilation, on stderr, depends on the machine's cache.
     if hasattr(collector, "skip_compare"):
-        collector.skip_compare += ("text/html", "image/svg+xml")
+        collector.skip_compare += ("text/html", "image/svg+xml", "stderr")
 
 
 def pytest_runtest_setup(item):

@@ -1,5 +1,6 @@
 """Run the tutorials and save their outputs: `python -m tests.refresh_notebooks [NOTEBOOK ...]`."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from nbclient import NotebookClient
 
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
 WIDGET = "application/vnd.jupyter.widget-view+json"
+KERNEL_PROGRESS = re.compile(r"(\s*nbpasses: compil[^\r\n]*)+\s*")
 METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
     "language_info": {"name": "python"},
@@ -24,7 +26,9 @@ def refresh(path):
     for cell in notebook.cells:
         if "NBVAL_IGNORE_OUTPUT" in cell.source:
             cell.outputs = []
-        for output in cell.get("outputs", ()):
+        for output in list(cell.get("outputs", ())):
+            if output.get("name") == "stderr" and KERNEL_PROGRESS.fullmatch(output.text):
+                cell.outputs.remove(output)
             # A saved widget has no kernel behind it; without this entry, readers see its HTML.
             output.get("data", {}).pop(WIDGET, None)
     nbformat.write(notebook, path)

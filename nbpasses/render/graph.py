@@ -93,7 +93,7 @@ def node_details(node: Node) -> Markup:
     if marks := attrs_text(hints):
         rows.append(("marks", _lines(marks)))
     if op_of(node) and all(value.is_static for value in (*node.inputs, *node.outputs)):
-        rows.append(("arithmetic", f"{flops(node) / 1e6:,.2f} MFLOP"))
+        rows.append(("arithmetic", f"{flops(node):,} FLOP"))
     parts: list[object] = [markup.properties(rows)]
     for title, values in (("Writes", node.outputs), ("Reads", node.inputs)):
         more = markup.note(f"… and {len(values) - 12:,} more") if len(values) > 12 else None
@@ -107,6 +107,8 @@ def _lines(texts: Sequence[str]) -> list[Markup]:
 
 def value_summary(value: Value) -> Markup:
     role = "weight, " if value.weight else ""
-    shared = [", stored in ", code(value.storage, 30)] if value.storage != value.name else None
+    shared = (
+        [", in the variable ", code(value.storage, 30)] if value.storage != value.name else None
+    )
     facts = tag("div", f"{role}{type_text(value)}, {size_text(value)}", style=markup.MUTED)
     return tag("div", code(value.name, 60), shared, facts, style="margin-bottom:3px")

@@ -37,7 +37,9 @@ def press(page, name):
 
 def enter(page, label, text):
     field = page.locator(".nbp-pane").get_by_label(label, exact=True)
-    field.fill(text)
+    field.click()
+    field.press("ControlOrMeta+a")
+    field.press_sequentially(text)  # Real keys, which the notebook must not take as shortcuts.
     field.press("Enter")
 
 

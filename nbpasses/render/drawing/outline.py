@@ -179,8 +179,9 @@ def _motifs(ops: Sequence[Item]) -> list[Sequence[Item]]:
                 change[last + 1] -= 1
         crossing = list(itertools.accumulate(change))
         cuts = [index for index in range(1, len(ops)) if weighted[index] and not crossing[index]]
-        if cuts:
-            return [ops[start:stop] for start, stop in itertools.pairwise([0, *cuts, len(ops)])]
+        parts = [ops[start:stop] for start, stop in itertools.pairwise([0, *cuts, len(ops)])]
+        if max(map(len, parts)) <= 0.7 * len(ops):  # Peeling off slivers would nest deeply.
+            return parts
     return _evenly(ops)
 
 

@@ -55,7 +55,8 @@ def by_op(boxes: Sequence[Box]) -> Paint:
 
 def by_storage(items: Iterable[Item]) -> Painter:
     """Ops whose results share a variable share a colour."""
-    versions = Counter(value.storage for item in items for value in item.values)
+    values = dict.fromkeys(value for item in items for value in item.values)
+    versions = Counter(value.storage for value in values)
     shared = [storage for storage, count in versions.items() if count > 1]
     hues = {storage: f"hue{index % HUES}" for index, storage in enumerate(shared)}
 

@@ -21,7 +21,9 @@ export default pane("graph", ({ bar, body, act, onceSized, cleanups }) => {
     act("click", { key: target.dataset.key }).then(() => (anchor = null));
   });
   const search = h("input", { type: "search", placeholder: "Search", ariaLabel: "Search" });
-  search.onkeydown = (event) => event.key === "Enter" && act("search", { text: search.value });
+  search.addEventListener("keydown", ({ key }) => {
+    if (key === "Enter") act("search", { text: search.value });
+  });
   const found = h("span", { className: "nbp-soft" });
   const stage = menu("Which graph", { after: "optimised", before: "original" }, (which) =>
     act("original", { original: which === "before" }),
