@@ -13,7 +13,7 @@ from nbpasses.ops import flops
 CALL = 0.25e-6
 # With several threads each call ends in a wait for all of them, and small parts share much data.
 SHARED_CALL = 2.5e-6
-PYTHON_CALL = 8e-6
+PYTHON_CALL = 20e-6
 # Seconds for each byte: in the core's own cache, and the extra beyond it.
 NEAR_BYTE = 0.008e-9
 _WORKING_SETS = np.log2([0.5, 2.0, 16.0, 64.0]) + 20
@@ -60,13 +60,23 @@ def weight_byte_again(far_byte: Array) -> Array:
     return WEIGHT_BYTE * 0.5 + far_byte * 0.3
 
 
+def band_seconds(step: Step, threads: int) -> float:
+    """What each further band of the step costs, beside its work."""
+    if step.kernel is Kernel.REFERENCE:
+        return PYTHON_CALL
+    return CALL if threads == 1 else SHARED_CALL
+
+
 def whole_seconds(step: Step) -> float:
     """The step run in one piece, were all its tensors in cache."""
     in_python = step.kernel in (Kernel.REFERENCE, Kernel.GATHER, Kernel.REGIONS)
     if step.kernel is Kernel.REGIONS:
         return PYTHON_CALL
     moved = sum(t.nbytes for t in step.inputs + step.outputs if t.buffer.home is not Home.WEIGHT)
-    arithmetic = step_flops(step) / _FLOPS_A_SECOND.get(step.kernel, 80e9)
+    work = (
+        max(step_flops(step), moved // 4) if step.kernel is Kernel.REFERENCE else step_flops(step)
+    )
+    arithmetic = work / _FLOPS_A_SECOND.get(step.kernel, 80e9)
     if step.kernel is Kernel.WINOGRAD:
         arithmetic /= step.granule
     waiting = moved * NEAR_BYTE + weight_bytes(step) * 3 * WEIGHT_BYTE

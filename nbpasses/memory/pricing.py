@@ -18,7 +18,9 @@ class Prices:
     """What each step and buffer costs when nothing is streamed."""
 
     def __init__(self, flow: Flow, threads: int) -> None:
-        self.flow, self.call = flow, cost.CALL if threads == 1 else cost.SHARED_CALL
+        self.flow = flow
+        #: The time to call each of the steps up to this one, for one band.
+        self.calls = np.cumsum([0, *(cost.band_seconds(step, threads) for step in flow.steps)])
         count = len(flow.steps)
         change = np.zeros(count + 1)
         self.ending = [0] * count  # the bytes last used at each step
@@ -93,7 +95,9 @@ def loops_ending_at(prices: Prices, last: int) -> Loops | None:
     bands = _BANDS[: np.searchsorted(_BANDS, rows)]
     rings = kept + banded * (bands / rows)
     far_byte = cost.far_byte(rings + weights)
-    each_turn = (last + 1 - first) * prices.call + weights * cost.weight_byte_again(far_byte)
+    each_turn = (
+        prices.calls[last + 1] - prices.calls[first] + weights * cost.weight_byte_again(far_byte)
+    )
     seconds = seconds + traffic * far_byte + (np.ceil(rows / bands) - 1) * each_turn
     seconds += prices.waste(int(first[-1, 0]), last, bands)[last - first[:, 0]]
     return Loops(*np.broadcast_arrays(first, bands, whole + rings, seconds))

@@ -11,6 +11,7 @@ import numpy as np
 
 from nbpasses.ir import Array
 from nbpasses.memory import Plan
+from nbpasses.memory.bands import Loop
 from nbpasses.memory.steps import Kernel, Step
 from nbpasses.memory.tensors import Home
 from nbpasses.ops.control import FOR_EACH
@@ -25,6 +26,8 @@ from nbpasses.runtime.python_steps import run_in_python
 
 # Python looks for an interrupt after about this long.
 _STRETCH_SECONDS = 0.05
+# The address of a stretch of calls, or a step that runs in Python, with its rows if in a loop.
+_Action = int | tuple[Step, tuple[int, int] | None]
 
 
 @dataclass(frozen=True)
@@ -98,18 +101,13 @@ class Executor:
         calls = self._first_call[first], self._first_call[last + 1]
         return np.array(Stretch(*calls, first_turn, stop_turn), np.int64)
 
-    def _stretches(self) -> Iterator[int | Step]:
-        """The address of each stretch, and the steps that run in Python."""
+    def _stretches(self) -> Iterator[_Action]:
         steps, hold, first = self.plan.steps, self.binder.hold, 0
         while first < len(steps):
             last = first
             if loop := self.loop_of.get(first):
                 last = loop.last
-                pace = max(
-                    1, int(loop.turns * _STRETCH_SECONDS / sum(self._seconds[first : last + 1]))
-                )
-                for turn in range(0, loop.turns, pace):
-                    yield hold(self._stretch(first, last, turn, min(loop.turns, turn + pace)))
+                yield from self._turns(loop)
             elif steps[first].kernel in BINDINGS:
                 seconds = self._seconds[first]
                 while seconds < _STRETCH_SECONDS and self._is_whole_call(last + 1):
@@ -117,8 +115,22 @@ class Executor:
                     seconds += self._seconds[last]
                 yield hold(self._stretch(first, last))
             else:
-                yield steps[first]
+                yield steps[first], None
             first = last + 1
+
+    def _turns(self, loop: Loop) -> Iterator[_Action]:
+        steps, hold, body = self.plan.steps, self.binder.hold, range(loop.first, loop.last + 1)
+        in_python = [index for index in body if steps[index].kernel not in BINDINGS]
+        turns_in_time = int(loop.turns * _STRETCH_SECONDS / sum(self._seconds[i] for i in body))
+        pace = 1 if in_python else max(1, turns_in_time)
+        for turn in range(0, loop.turns, pace):
+            for after, stop in itertools.pairwise([loop.first - 1, *in_python, loop.last + 1]):
+                if after + 1 < stop:
+                    yield hold(
+                        self._stretch(after + 1, stop - 1, turn, min(loop.turns, turn + pace))
+                    )
+                if stop in body:
+                    yield steps[stop], loop.window(stop, turn)
 
     def _is_whole_call(self, index: int) -> bool:
         steps = self.plan.steps
@@ -143,11 +155,13 @@ class Executor:
         for action in self._program:
             if isinstance(action, int):
                 self._lead(action, frame.team_address)
-            elif action.kernel is Kernel.REGIONS:
-                for executor, inner, _ in self._regions(action, frame):
+                continue
+            step, rows = action
+            if step.kernel is Kernel.REGIONS:
+                for executor, inner, _ in self._regions(step, frame):
                     executor.run(inner)
             else:
-                run_in_python(action, frame)
+                run_in_python(step, frame, rows)
 
     def walk(self, frame: Frame, item: int | None = None) -> Iterator[Event]:
         """Run as `run` does, stopping after each step and each band."""
@@ -155,7 +169,7 @@ class Executor:
             if loop := self.loop_of.get(index):
                 turns = range(loop.turns if index == loop.first else 0)
                 for turn, own in itertools.product(turns, range(loop.first, loop.last + 1)):
-                    begin, end = loop.bounds[own - loop.first, turn : turn + 2].tolist()
+                    begin, end = loop.window(own, turn)
                     if begin < end:
                         seconds = self._fire(frame, own, turn)
                         yield Event(self, frame, own, (begin, end), item, turn, seconds)
@@ -172,7 +186,8 @@ class Executor:
         if step.kernel in BINDINGS:
             self._lead(address, frame.team_address)
         else:
-            run_in_python(step, frame)
+            loop = self.loop_of.get(index)
+            run_in_python(step, frame, loop.window(index, turn) if loop else None)
         return time.perf_counter() - start
 
     def _regions(self, step: Step, frame: Frame) -> Iterator[tuple[Executor, Frame, int | None]]:

@@ -3,34 +3,63 @@
 import numpy as np
 
 from nbpasses.errors import InputError, ShapeError
-from nbpasses.ir import format_shape
+from nbpasses.ir import Array, format_shape
 from nbpasses.memory.steps import Kernel, Step
 from nbpasses.memory.tensors import Home
 from nbpasses.ops import evaluate
 from nbpasses.runtime.frame import Frame
 
 
-def run_in_python(step: Step, frame: Frame) -> None:
+def run_in_python(step: Step, frame: Frame, rows: tuple[int, int] | None = None) -> None:
     if step.kernel is Kernel.GATHER:
         _gather(step, frame)
+    elif rows is None:
+        _run_whole(step, frame)
     else:
-        _reference(step, frame)
+        _run_band(step, frame, *rows)
 
 
-def _reference(step: Step, frame: Frame) -> None:
-    inputs = [frame.array(tensor).view() for tensor in step.inputs]
+def _evaluate(step: Step, inputs: list[Array]) -> list[Array]:
     for array in inputs:
         array.flags.writeable = False
-    for tensor, result in zip(step.outputs, evaluate(step.node, inputs), strict=True):
+    return evaluate(step.node, inputs)
+
+
+def _store(step: Step, target: Array, result: Array) -> None:
+    if result.shape != target.shape:
+        raise ShapeError(
+            f"`{step.node.name}` ({step.node.op}) gave shape {format_shape(result.shape)}, "
+            f"but its rules say {format_shape(target.shape)}"
+        )
+    target[...] = result
+
+
+def _run_whole(step: Step, frame: Frame) -> None:
+    results = _evaluate(step, [frame.array(tensor).view() for tensor in step.inputs])
+    for tensor, result in zip(step.outputs, results, strict=True):
         if tensor.buffer.home is Home.HEAP:
             frame.heap[tensor.buffer] = np.array(result)  # It may be a view of the arena.
-        elif result.shape == tensor.shape:
-            frame.array(tensor)[...] = result
         else:
-            raise ShapeError(
-                f"`{step.node.name}` ({step.node.op}) gave shape {format_shape(result.shape)}, "
-                f"but its shape rule says {format_shape(tensor.shape)}"
-            )
+            _store(step, frame.array(tensor), result)
+
+
+def _run_band(step: Step, frame: Frame, begin: int, end: int) -> None:
+    """In pieces that wrap round no ring."""
+    arrays = [frame.array(tensor) for tensor in (step.output, *step.inputs)]
+    axes = [step.axis, *(own.axis if own else None for own in step.reaches)]
+    slots = [
+        1 << 62 if axis is None else a.shape[axis] for a, axis in zip(arrays, axes, strict=True)
+    ]
+    while begin < end:
+        count = min(end - begin, *(own - begin % own for own in slots))
+        target, *inputs = (
+            array
+            if axis is None
+            else array[(slice(None),) * axis + (slice(begin % own, begin % own + count),)]
+            for array, axis, own in zip(arrays, axes, slots, strict=True)
+        )
+        _store(step, target, _evaluate(step, inputs)[0])
+        begin += count
 
 
 def _gather(step: Step, frame: Frame) -> None:

@@ -3,6 +3,7 @@
 from nbpasses.ir import Graph, Node
 from nbpasses.memory.lowering import images, pointwise, recurrent, tokens, views
 from nbpasses.memory.lowering.aliasing import remove_copies
+from nbpasses.memory.lowering.reference import lower_to_reference
 from nbpasses.memory.lowering.state import Lowering, Rule
 from nbpasses.memory.steps import MAX_FUSED, Kernel, Step
 from nbpasses.memory.tensors import Buffer, Home, Tensor
@@ -19,9 +20,7 @@ def lower(graph: Graph, threads: int, frugal: bool = False) -> Lowering:
     state = Lowering(graph, threads, frugal)
     for node in graph.nodes:
         if not _lower_to_kernel(state, node):
-            inputs = [state.tensor(value) for value in node.inputs]
-            outputs = [state.allocate(value) for value in node.outputs]
-            state.add(Step(node, Kernel.REFERENCE, inputs, outputs))
+            lower_to_reference(state, node)
     for name, value in graph.outputs.items():
         source = state.tensor(value)
         node = value.producer or Node("assign", name, [value])

@@ -34,7 +34,9 @@ def _lower_chain(
     inner = result.order[-1] if shape else 0
     if shape and not result.is_contiguous_along(inner):
         result = state.allocate(node.output, result.order)
-    axis, start = row_axis(result), state.operand(node, start, shape, inner)
+    # Planes on their way to a convolution go by image rows, as it will, not plane by plane.
+    axis = 2 if wanted and shape[2] > 1 and inner != 2 else row_axis(result)
+    start = state.operand(node, start, shape, inner)
     step = Step(node, Kernel.ELEMENTWISE, [start], [result], axis, [following(start, axis)])
     state.add_with_chain(step, inner, links)
     return True

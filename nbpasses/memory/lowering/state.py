@@ -47,6 +47,13 @@ class Lowering:
         """The layout that the value's readers will ask for."""
         return CHANNELS_LAST if value in self._feeds_images and len(value.dims) == 4 else None
 
+    def order_like(self, value: Value, source: Tensor) -> Order:
+        """The layout for a copy of `source`: what its readers want, or else the one that it has."""
+        repeats = any(stride == 0 for _, stride in source.extents)
+        return self.wanted_order(value) or (
+            None if repeats or value in self._returned else source.order
+        )
+
     def tensor(self, value: Value) -> Tensor:
         if value not in self.tensors:
             assert value.weight is not None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nbpasses.ir import Node, Value
-from nbpasses.memory.lowering.state import Lowering, Order, Rule, row_axis
+from nbpasses.memory.lowering.state import Lowering, Rule, row_axis
 from nbpasses.memory.steps import Kernel, Step
 from nbpasses.memory.tensors import Home, Tensor
 from nbpasses.ops import OPS, attrs_of, reach
@@ -37,12 +37,7 @@ def _settle(state: Lowering, node: Node, value: Value, view: Tensor) -> None:
     if aliases_base(node, value):
         view.name, state.tensors[value] = value.name, view
     else:
-        state.copy(node, view, state.allocate(value, _order_like(state, value, view)))
-
-
-def _order_like(state: Lowering, value: Value, tensor: Tensor) -> Order:
-    repeats = any(stride == 0 for _, stride in tensor.extents)
-    return state.wanted_order(value) or (None if repeats else tensor.order)
+        state.copy(node, view, state.allocate(value, state.order_like(value, view)))
 
 
 def lower_view(state: Lowering, node: Node) -> bool:
@@ -72,7 +67,7 @@ def lower_concat(state: Lowering, node: Node) -> bool:
     parts = [state.tensor(value) for value in node.operands]
     largest = max(parts, key=lambda part: (part.buffer.home is Home.ARENA, part.size))
     axis = attrs_of(node)["axis"]
-    order = _order_like(state, node.output, largest)
+    order = state.order_like(node.output, largest)
     result = state.allocate(node.output, order)
     targets = list(_sections(result, axis, node.operands))
     for part, target in zip(parts, targets, strict=True):
@@ -85,8 +80,8 @@ def lower_pad(state: Lowering, node: Node) -> bool:
     attrs, source = attrs_of(node), state.tensor(node.inputs[0])
     if attrs["mode"] != "constant" or min(attrs["pads"], default=-1) < 0:
         return False
-    result = state.allocate(node.output, _order_like(state, node.output, source))
-    axis = row_axis(result)
+    result = state.allocate(node.output, state.order_like(node.output, source))
+    axis = row_axis(source if source.buffer.home is Home.ARENA else result)
     reaches = [] if axis is None else list(reach(node, axis) or ())[:1]
     state.add(Step(node, Kernel.PAD, [source], [result], axis, reaches, attrs=attrs))
     return True

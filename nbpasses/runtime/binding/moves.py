@@ -11,8 +11,9 @@ from nbpasses.memory.tensors import Tensor
 from nbpasses.runtime.binding.binder import Binder, Call
 from nbpasses.runtime.binding.folding import folded
 from nbpasses.runtime.kernels.chain import Chain
-from nbpasses.runtime.kernels.copies import copy, interleave
+from nbpasses.runtime.kernels.copies import copy, interleave, transpose
 from nbpasses.runtime.kernels.dispatch import Split
+from nbpasses.runtime.kernels.jit import Variant
 from nbpasses.runtime.kernels.pointwise import PointwiseArgs
 
 
@@ -34,11 +35,17 @@ def _copies(
         args = PointwiseArgs(binder.operand(x), result, Chain(), items, channels)
         split = binder.sharing.split(step, rows, columns, max(1, channels // 16))
         unit = 16 if split is Split.CHANNELS else 1
-        planar = (x.strides[2], y.strides[2], y.strides[3], y.dtype.itemsize) == (1, channels, 1, 4)
-        variant = (
-            (interleave, channels) if planar and 2 <= channels <= 4 else (copy, y.dtype.itemsize)
-        )
-        yield Call(variant, args, rows, columns, channels, split, unit, first_row=top)
+        yield Call(_variant(x, y), args, rows, columns, channels, split, unit, first_row=top)
+
+
+def _variant(x: Tensor, y: Tensor) -> Variant:
+    *_, columns, channels = y.shape
+    if (x.strides[2], y.strides[3], y.dtype.itemsize) == (1, 1, 4) and x.strides[3] != 1:
+        if 2 <= channels <= 4 and y.strides[2] == channels:
+            return interleave, channels
+        if min(columns, channels) >= 8:
+            return (transpose,)
+    return copy, y.dtype.itemsize
 
 
 def bind_copy(binder: Binder, step: Step) -> Iterator[Call]:

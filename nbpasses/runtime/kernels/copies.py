@@ -1,11 +1,11 @@
 """Copies between layouts."""
 
 from nbpasses.runtime.kernels.access import Lanes, load, move, store
-from nbpasses.runtime.kernels.control import either, loop
+from nbpasses.runtime.kernels.control import either, loop, when
 from nbpasses.runtime.kernels.pointwise import PointwiseArgs
 from nbpasses.runtime.kernels.records import Box, read
 from nbpasses.runtime.kernels.target import TARGET
-from nbpasses.runtime.kernels.values import Int, integer, interleaved, select
+from nbpasses.runtime.kernels.values import Int, integer, interleaved, select, transposed
 
 
 def copy(args_address: Int, box_address: Int, itemsize: int) -> None:
@@ -35,6 +35,27 @@ def _copy_floats(source: Int, target: Int, box: Box) -> None:
     for channel in loop(box.front, box.back, TARGET.lanes):
         lanes = Lanes(box.back - channel)
         store(load(source, channel * 4, lanes), target, channel * 4, lanes)
+
+
+def transpose(args_address: Int, box_address: Int) -> None:
+    """From floats that are contiguous along the columns to ones contiguous along the channels."""
+    args, box = read(PointwiseArgs, args_address), read(Box, box_address)
+    x, y = args.x, args.y
+    for item in loop(0, args.items):
+        for row in loop(box.top, box.bottom):
+            source, target = x.at(box.bases, item, row), y.at(box.bases, item, row)
+            for column in loop(box.left, box.right, TARGET.lanes):
+                for channel in loop(box.front, box.back, TARGET.lanes):
+                    columns, channels = box.right - column, box.back - channel
+                    start = source + column * 4 + channel * x.channel
+                    square = [
+                        load(start, (channels - 1).at_most(index) * x.channel, Lanes(columns))
+                        for index in range(TARGET.lanes)
+                    ]
+                    start = target + channel * 4 + column * y.column
+                    for index, line in enumerate(transposed(square)):
+                        with when(columns > index):
+                            store(line, start, y.column * index, Lanes(channels))
 
 
 def interleave(args_address: Int, box_address: Int, channels: int) -> None:

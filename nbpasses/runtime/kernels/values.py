@@ -208,5 +208,15 @@ def interleaved(vectors: Sequence[Vector]) -> list[Vector]:
     ]
 
 
+def transposed(rows: Sequence[Vector]) -> list[Vector]:
+    """A square of as many vectors as there are lanes."""
+    half = TARGET.lanes // 2
+    for _ in range(half.bit_length()):
+        rows = [
+            own for pair in zip(rows[:half], rows[half:], strict=True) for own in interleaved(pair)
+        ]
+    return list(rows)
+
+
 def select(condition: Flag, chosen: T, otherwise: T | float) -> T:
     return type(chosen)(builder().select(condition.raw, chosen.raw, chosen.like(otherwise)))
