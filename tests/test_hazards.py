@@ -18,8 +18,10 @@ from nbpasses.formats.paddle.blocks import (
     Variable,
 )
 from nbpasses.formats.paddle.desc import encode
+from tests.support import layers
 from tests.support.cases import BUILT_IN
 from tests.support.checks import assert_close, assert_runs_right, least_arena, random_array
+from tests.support.growth import Growth
 
 DEFAULTS = list(nbp.passes.DEFAULT_PIPELINE)
 STORAGE = ["view_pass", "mkldnn_placement_pass", "mkldnn_inplace_pass", "memory_optimize_pass"]
@@ -259,3 +261,14 @@ def test_degenerate_strides_and_repeats_in_the_least_arena(hazard):
     for passes in (None, ["concat_in_place_pass", "slice_batch_pass", "stream_pass"]):
         budget = least_arena(graph, {"x": X}, passes=passes)
         assert_runs_right(graph, {"x": X}, passes=passes, budget=budget)
+
+
+@pytest.mark.parametrize("layer", dict.fromkeys(layers.IMAGE))
+def test_image_layers_on_reversed_and_repeated_views(layer):
+    for seed in range(12):
+        g, axis = Growth(seed, []), (0, 2, 3)[seed % 3]
+        image = g.b.conv2d(g.input("x", g.array(2, 3, 9, 8)), g.array(4, 3, 1, 1, spread=0.5))
+        cut = (*[slice(None)] * axis, slice(None, None, -1) if seed < 9 else slice(1))
+        y = layer(g, g.b.expand(image[cut], shape=image.shape))
+        if y is not None:
+            assert_runs_right(g.b.build(y=y), g.feeds, passes=["view_pass"], threads=1)

@@ -84,7 +84,7 @@ def _lines_met(
     first_tap = (top * -1).at_least(0).divided_up(rows.dilation)
     stop_tap = (rows.size - top).at_least(0).divided_up(rows.dilation).at_most(rows.taps)
     first_line = args.x.at(box.bases, item, top + first_tap * rows.dilation)
-    ring_bytes = args.x.ring * args.x.row
+    ring_bytes = (args.x.ring * args.x.row).at_least(0)  # Reversed rows never wrap.
     ring_end = args.x.start(box.bases, item) + ring_bytes
 
     def lines() -> Iterator[tuple[Int, Int]]:
