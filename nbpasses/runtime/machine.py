@@ -14,7 +14,7 @@ from nbpasses.runtime.frame import Frame, new_arena
 
 
 def _release_freed_memory() -> None:
-    """Packing frees arrays between those that stay, and glibc would keep their pages."""
+    """Packing, and runs at other shapes, free arrays whose pages glibc would keep."""
     if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "malloc_trim"):
         library.malloc_trim(0)
 
@@ -26,11 +26,9 @@ class Machine:
         self._arena = new_arena(0)
 
     def load(self, plan: Plan) -> Executor:
-        known = set(self._constants)
         # Holding the latest hands its packed weights on, whichever plans the model has dropped.
         self._latest = Executor(plan, self._constants)
-        if not known.issuperset(self._constants):
-            _release_freed_memory()
+        _release_freed_memory()
         return self._latest
 
     def shrink_to(self, nbytes: int) -> None:

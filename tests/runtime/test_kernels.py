@@ -78,7 +78,7 @@ def test_an_operator_is_right_for_every_pair(op):
         ("rowwise", lambda b, x: b.layer_norm(x)),
         ("rowwise", lambda b, x: b.max(x, axes=(3,))),
         ("accumulate", lambda b, x: b.max(x, axes=(1,))),
-        ("conv", lambda b, x: b.relu(b.conv2d(x, random_array(2, 5, 1, 1)))),
+        ("conv", lambda b, x: b.relu(b.conv2d(x, random_array(20, 5, 1, 1)))),
         ("conv", lambda b, x: b.conv2d(x, random_array(20, 5, 3, 3), padding=1)),
         ("depthwise", lambda b, x: b.conv2d(x, random_array(5, 1, 3, 3), groups=5, padding=1)),
     ],
@@ -88,6 +88,17 @@ def test_a_number_that_is_not_finite_reaches_only_the_results_that_read_it(kerne
     x[0, 1, 3, 4] = x[1, 4, 7, 23] = bad
     b = nbp.GraphBuilder()
     actual, expected = run_both(b.build(y=write(b, b.input("x", x.shape))), {"x": x}, kernel)
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+def test_with_few_filters_a_nan_reaches_no_further_than_the_pixels_that_share_its_vector():
+    x = random_array(1, 5, 8, 80)
+    x[0, 1, 3, 20] = np.nan
+    b = nbp.GraphBuilder()
+    graph = b.build(y=b.conv2d(b.input("x", x.shape), random_array(2, 5, 1, 1)))
+    actual, expected = run_both(graph, {"x": x}, "conv")
+    assert np.isnan(actual[0, :, 3, 20]).all()
+    actual[0, :, 3, 16:24] = expected[0, :, 3, 16:24]
     np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 

@@ -100,8 +100,10 @@ def test_a_fork_in_the_middle_of_a_run_gets_right_answers():
         children.append(context.Process(target=lambda: assert_close(model.run(feeds), expected)))
         children[-1].start()
     forked.set()
-    for own in (runner, *children):
-        own.join()
+    runner.join()
+    for child in children:
+        child.join(30)
+        child.kill()
     assert [child.exitcode for child in children] == [0, 0, 0]
 
 
