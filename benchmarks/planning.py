@@ -4,6 +4,7 @@ Times are of the CPU, with the kernel cache warm. Each figure of memory comes fr
 """
 
 import argparse
+import math
 import multiprocessing
 import statistics
 from collections.abc import Callable
@@ -66,8 +67,9 @@ def _serve(count: int) -> tuple[int, int]:
     model.run({"x": page})
     first, rng = status_bytes("VmRSS"), np.random.default_rng(0)
     for _ in range(count):
-        _, _, height, width = random_shape("det", rng)
-        model.run({"x": page[:, :, :height, :width]})
+        # A view, so that what the caller's own arrays leave in the heap is not counted.
+        shape = random_shape("det", rng)
+        model.run({"x": page.reshape(-1)[: math.prod(shape)].reshape(shape)})
     return first, status_bytes("VmRSS")
 
 
