@@ -1,7 +1,7 @@
 """How long the explorer takes to answer, in a real JupyterLab: `python -m benchmarks.explorer`.
 
-Each figure runs from the click to the first frame that shows its result. CPU time is summed over the
-kernel, Graphviz, the server and Chromium, so it is about the wait on one idle core.
+Each figure runs from the click to the first frame that shows its result. CPU time is summed over
+the kernel, Graphviz, the server and Chromium, so it is about the wait on one idle core.
 """
 
 import statistics

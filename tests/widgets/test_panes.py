@@ -149,3 +149,12 @@ def test_a_pane_stands_alone():
     assert "open dimensions" in MemoryPane(nbp.zoo.teaching("side")).state["obstacle"]
     with pytest.raises(nbp.Error, match="expected a Graph"):
         nbp.explore("model.onnx")
+
+
+def test_the_plan_with_no_passes_follows_the_shapes(explorer):
+    do(explorer.memory_pane, "beside", what="plain")
+    do(explorer.summary_pane, "shapes", shapes={"x": "1x3x8x8"})
+    plain = nbp.compile(nbp.zoo.teaching(8), [], threads=1).plan
+    assert (
+        f"No passes</b>: {format_bytes(plain.arena_bytes)}" in explorer.memory_pane.state["aside"]
+    )

@@ -87,7 +87,7 @@ export default pane("graph", ({ bar, body, act, onceSized, cleanups }) => {
     found.textContent = state.found;
     stage.value = state.original ? "before" : "after";
     colour.value = state.colour;
-    diff.textContent = `${state.diff} ×`;
+    diff.textContent = `× ${state.diff}`;
     diff.hidden = !state.diff;
     stage.hidden = colour.hidden = Boolean(state.diff);
     blocks.hidden = !state.blocks;

@@ -108,6 +108,8 @@ export default pane("passes", ({ bar, body, act, onceSized, cleanups }) => {
       shownRows = rows;
       const built = state.rows.map((row, at) => passRow(row, at, row.name === state.shown, act));
       list.replaceChildren(...built.flat());
+      const bottom = list.querySelector(".nbp-options")?.getBoundingClientRect().bottom ?? 0;
+      body.scrollBy(0, Math.max(0, bottom - body.getBoundingClientRect().bottom));
     }
     list.querySelectorAll(".nbp-pass").forEach((element, at) => fill(element, state.rows[at]));
   };

@@ -5,12 +5,12 @@ from typing import Any
 
 from markupsafe import Markup
 
-from nbpasses.memory import Plan, make_plan
+from nbpasses.memory import Plan
 from nbpasses.passes.reuse_pool import REUSE_POOL
 from nbpasses.render import markup
 from nbpasses.render.liveness import pool_after
 from nbpasses.render.markup import code, tag
-from nbpasses.render.plan import fragmentation
+from nbpasses.render.plan import fragmentation, plan_or_obstacle
 from nbpasses.render.pool_map import pool_picture, same_scale
 from nbpasses.units import format_bytes
 from nbpasses.widgets.panes.pane import Pane
@@ -39,6 +39,10 @@ class MemoryPane(Pane):
             self.art, self._drawn = "", None
             self.state = {"obstacle": markup.prose(self.session.outcome.obstacle), "beside": ""}
             return
+        outcome = self.session.outcome
+        if self._beside == "plain" and not (self._kept and self._kept.graph is outcome.graph):
+            self.session.say("Planning with no passes")
+            self._kept, _ = plan_or_obstacle(outcome.graph, None, outcome.threads)
         other = {"previous": self.session.previous_plan, "pinned": self._kept, "plain": self._kept}
         wanted = (plan, other.get(self._beside), self._width, self._window, self._beside)
         with self.hold_sync():
@@ -123,12 +127,7 @@ class MemoryPane(Pane):
         self.refresh()
 
     def on_beside(self, what: str) -> None:
-        if what == "pinned":
-            self._kept = self.session.plan
-        elif what == "plain":
-            self.session.say("Planning with no passes")
-            self._kept = make_plan(self.session.outcome.graph, None, self.session.outcome.threads)
-        self._beside = what
+        self._beside, self._kept = what, self.session.plan if what == "pinned" else None
         self.refresh()
 
     def facts(self) -> str:

@@ -10,10 +10,17 @@ from nbpasses.widgets.panes.pane import Pane
 class SummaryPane(Pane):
     script = "summary"
 
+    def start(self) -> None:
+        self._drawn: object = None
+
     def refresh(self) -> None:
         outcome, before = self.session.outcome, self.session.previous_plan
+        if outcome is self._drawn:
+            return
+        self._drawn = outcome
         ops = [graph.op_counts().total() for graph in (outcome.graph, outcome.result.graph)]
-        figures = [{"name": "ops", "value": f"{ops[1]:,}", "remark": f"from {ops[0]:,}"}]
+        remark = f"from {ops[0]:,}" if ops[0] != ops[1] else ""
+        figures = [{"name": "ops", "value": f"{ops[1]:,}", "remark": remark}]
         if plan := outcome.plan:
             moved = before is not None and before.arena_bytes != plan.arena_bytes
             remark = f"was {format_bytes(before.arena_bytes)}" if before and moved else ""
