@@ -39,7 +39,7 @@ def graphs() -> dict[str, str]:
     return {
         "det": f"nbp.load({det!r}, {{'x': (1, 3, 960, 960)}})",
         "minilm": f"nbp.load({minilm!r}, {{'batch_size': 8, 'sequence_length': 256}})",
-        "3000 ops": "nbp.zoo.transformer(64, width=64, layers=100)",
+        "3000 ops": "nbp.zoo.transformer(64, width=64, layers=104)",
     }
 
 
