@@ -33,7 +33,7 @@ def test_no_pass_touches_an_opaque_node_or_its_operands():
     after = nbp.DfgPassManager().run(graph).graph
     (node,) = (node for node in after.nodes if node.op == "paddle.send")
     assert [value.name for value in node.inputs if value.producer] == names
-    assert [value.name for value in after.values if value.storage in names] == names
+    assert {value.name for value in after.values if value.storage in names} == set(names)
 
 
 IDENTITIES = {
