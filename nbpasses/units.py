@@ -1,5 +1,6 @@
 """Byte counts as people read and type them."""
 
+import math
 import numbers
 import re
 
@@ -16,14 +17,18 @@ def format_bytes(count: float) -> str:
     return f"{count:.0f} B"
 
 
-def parse_bytes(size: int | str) -> int:
+def parse_bytes(size: float | str) -> int:
     """Read `16777216`, `"16MiB"` or `"1.5 GB"`."""
-    if isinstance(size, numbers.Integral) and not isinstance(size, bool) and int(size) >= 0:
-        return int(size)
+    if (
+        isinstance(size, numbers.Real)
+        and not isinstance(size, bool)
+        and 0 <= float(size) < math.inf
+    ):
+        return math.floor(size)
     match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*", str(size).lower())
     if not isinstance(size, str) or match is None or match[2] not in _FACTORS:
         raise InputError(
-            f"{size!r} is not a size: give a whole number of bytes, or text such as '16MiB' "
+            f"{size!r} is not a size: give a number of bytes, or text such as '16MiB' "
             "(units: B, kB, MB, GB, KiB, MiB, GiB)"
         )
     return int(float(match[1]) * _FACTORS[match[2]])

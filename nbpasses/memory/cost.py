@@ -23,7 +23,7 @@ WEIGHT_BYTE = 0.003e-9
 
 _FLOPS_A_SECOND = {
     Kernel.CONV: 220e9,
-    Kernel.WINOGRAD: 150e9,  # for each row of a patch
+    Kernel.WINOGRAD: 90e9,  # for each row of the input that a patch reads
     Kernel.CONV_TRANSPOSE: 160e9,
     Kernel.MATMUL: 220e9,
     Kernel.ATTENTION: 170e9,
@@ -78,6 +78,6 @@ def whole_seconds(step: Step) -> float:
     )
     arithmetic = work / _FLOPS_A_SECOND.get(step.kernel, 80e9)
     if step.kernel is Kernel.WINOGRAD:
-        arithmetic /= step.granule
+        arithmetic /= step.granule + 2
     waiting = moved * NEAR_BYTE + weight_bytes(step) * 3 * WEIGHT_BYTE
     return (PYTHON_CALL if in_python else CALL) + arithmetic + waiting

@@ -56,6 +56,8 @@ def _reason(flat: PoolMap, buffer: MapBuffer) -> str:
         return f"the working space of `{first.name}`"
     if buffer.kind == "ring":
         rows = f"{buffer.rows} of {buffer.full_rows} rows"
+        if first.name == last.name:
+            return f"{rows}, in the layout that `{first.name}` needs"
         return f"{rows}, passing from `{first.name}` to `{last.name}`"
     if first is last:
         return f"written by `{first.name}`"

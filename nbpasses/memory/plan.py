@@ -69,9 +69,9 @@ class Plan(Displayed):
         return explain_peak(self)
 
     def __repr__(self) -> str:
-        facts = [f"{len(self.map.steps)} steps", f"{len(self.map.buffers)} buffers"]
-        if self.map.loops:
-            facts.append(f"{len(self.map.loops)} loop{'s' * (len(self.map.loops) > 1)}")
+        counts: dict[str, Sequence[object]] = {"step": self.map.steps, "buffer": self.map.buffers}
+        counts |= {"loop": self.map.loops} if self.map.loops else {}
+        facts = [f"{len(own)} {noun}{'s' * (len(own) != 1)}" for noun, own in counts.items()]
         if allocating := sum(step.allocates for step in self.map.steps):
             facts.append(f"{allocating} allocating outside the arena")
         return f"<Plan: arena {format_bytes(self.arena_bytes)}; {', '.join(facts)}>"

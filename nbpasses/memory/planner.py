@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from nbpasses.errors import BudgetError
-from nbpasses.ir import Graph
+from nbpasses.errors import BudgetError, PlanError
+from nbpasses.formats.limits import MAX_TENSOR_BYTES
+from nbpasses.ir import Graph, format_shape
 from nbpasses.memory.block import Block
 from nbpasses.memory.checker import check_plan
 from nbpasses.memory.placement import PACK_OFFSETS
@@ -19,6 +20,8 @@ from nbpasses.units import format_bytes
 TIME_ALLOWANCE = 0.08
 # Estimates are rough, so this many of the smallest choices are built to find the true least.
 _SMALLEST = 4
+# Planning keeps a few numbers for each row of each image.
+MAX_SIDE = 2**24
 
 
 @dataclass(frozen=True)
@@ -114,8 +117,25 @@ class Planner:
         )
 
 
+def check_plannable(graph: Graph) -> None:
+    for value in graph.inputs:
+        if not value.is_static:
+            raise PlanError(
+                f"the input `{value.name}` has the open shape {format_shape(value.shape)}, and a "
+                "plan needs every dimension: give `shapes` to `load`, `with_shapes` or `plan_for`"
+            )
+    for value in graph.values:
+        is_image = value.is_static and len(value.dims) == 4
+        if value.nbytes > MAX_TENSOR_BYTES or (is_image and max(value.dims[2:]) > MAX_SIDE):
+            raise PlanError(
+                f"`{value.name}` would have shape {format_shape(value.shape)}, past the limits of "
+                f"{format_bytes(MAX_TENSOR_BYTES)} for a tensor and {MAX_SIDE:,} for an image's side"
+            )
+
+
 def make_plan(graph: Graph, budget: int | None = None, threads: int = 1) -> Plan:
     """The checked plan for a graph whose passes have been applied."""
+    check_plannable(graph)
     planner = Planner(graph, threads)
     plan = planner.plan_at(planner.choose(budget))
     check_plan(plan)

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from nbpasses.errors import BudgetError, InputError, PlanError
-from nbpasses.ir import Graph, format_shape
+from nbpasses.errors import BudgetError, InputError
+from nbpasses.ir import Graph
 from nbpasses.memory import Plan, check_plan
-from nbpasses.memory.planner import Candidate, Planner
+from nbpasses.memory.planner import Candidate, Planner, check_plannable
 from nbpasses.ops import Shapes, verify, with_shapes
 from nbpasses.rewrite import DfgPassManager, PassLike
 from nbpasses.units import parse_bytes
@@ -45,7 +45,7 @@ class Compiler:
     """Keeps its own copy of the graph. The passes that need no shapes run once."""
 
     def __init__(
-        self, graph: Graph, passes: Passes, budget: int | str | None, threads: int | None
+        self, graph: Graph, passes: Passes, budget: float | str | None, threads: int | None
     ) -> None:
         if not isinstance(graph, Graph):
             raise InputError(
@@ -68,13 +68,7 @@ class Compiler:
 
     def planner(self, shapes: Shapes | None = None) -> Planner:
         graph = with_shapes(self.graph, shapes) if shapes else self.graph.copy()
-        for value in graph.inputs:
-            if not value.is_static:
-                raise PlanError(
-                    f"the input `{value.name}` has the open shape {format_shape(value.shape)}, "
-                    "and a plan needs every dimension: give `shapes` to `load` or `plan_for`, "
-                    "or run once"
-                )
+        check_plannable(graph)
         DfgPassManager(self._passes).transform(graph)
         return Planner(graph, self.threads)
 

@@ -165,7 +165,7 @@ if hasattr(os, "register_at_fork"):
 def compile(
     graph: Graph,
     passes: Passes = None,
-    budget: int | str | None = None,
+    budget: float | str | None = None,
     threads: int | None = None,
 ) -> Model:
     """Apply passes to a copy of the graph and plan its memory.

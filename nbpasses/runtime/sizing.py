@@ -55,7 +55,7 @@ def frontier(graph: Graph, passes: Passes = None, threads: int | None = None) ->
 
 def largest_fit(
     graph: Graph,
-    budget: int | str,
+    budget: float | str,
     shapes: Callable[[int], Shapes],
     *,
     limit: int = 4096,

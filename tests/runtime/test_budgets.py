@@ -89,3 +89,17 @@ def test_a_plan_with_no_arena_has_no_peak():
     b = nbp.GraphBuilder()
     chosen = plan(b.build(y=b.relu(b.input("x", (8, 8)))), 0)
     assert (chosen.arena_bytes, chosen.explain_peak().entries) == (0, [])
+
+
+def test_a_budget_may_be_a_fraction_of_another_arena():
+    graph = nbp.zoo.teaching()
+    half = nbp.compile(graph, ["offset_packing_pass"]).plan.arena_bytes / 2
+    assert nbp.compile(graph, budget=half).plan.arena_bytes <= half
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 2**25, 1), (2**20, 1, 2**10, 2**10)])
+def test_an_input_past_the_limits_is_refused_before_planning(shape):
+    b = nbp.GraphBuilder()
+    graph = b.build(y=b.pool2d(b.input("x", shape), kernel=(3, 1)))
+    with pytest.raises(nbp.PlanError, match="past the limits"):
+        nbp.compile(graph)

@@ -7,7 +7,7 @@ from nbpasses.ops import attrs_of
 
 WINOGRAD = "winograd"  # the hint on a convolution
 _LEAST_CHANNELS = 16
-# With fewer patches, the larger weights take longer to read than the products save.
+# With fewer patches in an image, the larger weights take longer to read than the products save.
 _LEAST_PATCHES = 36
 _MOST_IN_A_BLOCK = {4: 16, 2: 25}
 _LEAST_IN_A_BLOCK = 6
@@ -42,12 +42,12 @@ def row_floats(depth: int) -> int:
 def choose_patches(node: Node, scratch_limit: int, threads: int) -> Patches | None:
     if unfit(node):
         return None
-    items, filters, rows, columns = node.output.dims
+    _, filters, rows, columns = node.output.dims
     floats = row_floats(node.inputs[0].dims[1]) + min(_WIDEST_PANEL, -(-filters // 16) * 16)
     for size, most in _MOST_IN_A_BLOCK.items():
-        patches, each = items * -(-rows // size) * -(-columns // size), 4 * floats * (size + 2) ** 2
+        patches, each = -(-rows // size) * -(-columns // size), 4 * floats * (size + 2) ** 2
         block = min(most, scratch_limit // each)
-        wasteful = patches * size * size > 1.5 * items * rows * columns
+        wasteful = patches * size * size > 1.5 * rows * columns
         if patches >= _LEAST_PATCHES and block >= _LEAST_IN_A_BLOCK and not wasteful:
             # Threads share the patches, so each needs room for fewer.
             block = max(min(block, most // 2), block // threads)
