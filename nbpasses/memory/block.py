@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 from nbpasses.ir import Graph
 from nbpasses.memory.bands import Region, Ring, build_loop
@@ -16,6 +17,15 @@ from nbpasses.memory.pricing import Prices
 from nbpasses.memory.search import Choice, search
 from nbpasses.memory.steps import Kernel
 from nbpasses.memory.tensors import Buffer
+
+
+class Outline(NamedTuple):
+    """All that is kept of a block, to adapt its choice to other input shapes."""
+
+    names: tuple[str, ...]
+    row_sizes: list[float]
+    seconds: float
+    children: dict[int, list[Outline]]
 
 
 class Block:
@@ -91,26 +101,37 @@ class Block:
             self.whole_bound,
         )
 
-    def outline(self) -> tuple[object, ...]:
-        """What two blocks share if a choice made for one is a fair guess for the other."""
-        return tuple(
-            (step.node.name, [child.outline() for child in self.children.get(index, ())])
-            for index, step in enumerate(self.flow.steps)
+    def outline(self) -> Outline:
+        steps = self.flow.steps
+        return Outline(
+            tuple(step.node.name for step in steps),
+            [step.output.size / max(1, step.rows) if step.outputs else 0 for step in steps],
+            float(self.prices.seconds.sum()),
+            {index: [child.outline() for child in own] for index, own in self.children.items()},
         )
 
-    def adapted(self, choice: Choice, learnt: Block) -> Choice:
+    def has_steps_of(self, other: Outline) -> bool:
+        """If so, a choice made for the other is a fair guess for this one."""
+        if other.names != tuple(step.node.name for step in self.flow.steps):
+            return False
+        return self.children.keys() == other.children.keys() and all(
+            all(map(Block.has_steps_of, own, other.children[index]))
+            for index, own in self.children.items()
+        )
+
+    def adapted(self, choice: Choice, learnt: Outline) -> Choice:
         """A choice made at other input shapes, with each band kept at about its old bytes."""
         regions = []
         for region in choice.regions:
             passages = self.flow.passages[region.first : region.last + 1]
-            old, new = learnt.flow.steps[region.last], self.flow.steps[region.last]
-            narrower = (old.output.size / old.rows) / (new.output.size / new.rows)
-            band = region.band * max(1, math.floor(narrower))
             if all(p.streams and p.barrier < region.first for p in passages):
-                regions.append(Region(region.first, region.last, min(band, new.rows)))
+                last = self.flow.steps[region.last]
+                narrower = learnt.row_sizes[region.last] / (last.output.size / last.rows)
+                band = region.band * max(1, math.floor(narrower))
+                regions.append(Region(region.first, region.last, min(band, last.rows)))
         nested = {
             index: tuple(map(Block.adapted, children, choice.nested[index], learnt.children[index]))
             for index, children in self.children.items()
         }
-        scale = self.prices.seconds.sum() / max(learnt.prices.seconds.sum(), 1e-12)
+        scale = self.prices.seconds.sum() / max(learnt.seconds, 1e-12)
         return Choice(0, choice.seconds * float(scale), tuple(regions), nested)

@@ -42,7 +42,7 @@ class Read:
         if table is None:
             return end
         early = np.minimum(np.floor(self.slope * end + self.ahead), table[0]).astype(np.int64)
-        return np.where(end > 0, table[np.maximum(end, 1) - 1], early)
+        return np.asarray(np.where(end > 0, table[np.maximum(end, 1) - 1], early))
 
 
 @dataclass(slots=True)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from nbpasses.display import Displayed
-from nbpasses.ir import Graph
+from nbpasses.ir import Graph, Node
 from nbpasses.memory.bands import Loop
 from nbpasses.memory.peak import Peak, explain_peak
 from nbpasses.memory.placement import Placement
@@ -68,6 +69,18 @@ class Plan(Displayed):
     def explain_peak(self) -> Peak:
         return explain_peak(self)
 
+    def free_when_dropped(self) -> None:
+        """Undo the links between ops and values once nothing holds this plan or its graph.
+
+        Python looks for such cycles so seldom that a service would pile up dozens of dead plans.
+        """
+        plans = [self]
+        for plan in plans:
+            plans.extend(child for children in plan.nested.values() for child in children)
+        steps = [step for plan in plans for step in plan.steps]
+        nodes = [node for plan in plans for graph in plan.graph.walk() for node in graph.nodes]
+        weakref.finalize(self.graph, _unlink, steps, nodes).atexit = False
+
     def __repr__(self) -> str:
         counts: dict[str, Sequence[object]] = {"step": self.map.steps, "buffer": self.map.buffers}
         counts |= {"loop": self.map.loops} if self.map.loops else {}
@@ -75,3 +88,10 @@ class Plan(Displayed):
         if allocating := sum(step.allocates for step in self.map.steps):
             facts.append(f"{allocating} allocating outside the arena")
         return f"<Plan: arena {format_bytes(self.arena_bytes)}; {', '.join(facts)}>"
+
+
+def _unlink(steps: list[Step], nodes: list[Node]) -> None:
+    for node in (*nodes, *(step.node for step in steps)):
+        node.inputs = node.outputs = ()
+    for step in steps:
+        step.inputs, step.outputs = [], []

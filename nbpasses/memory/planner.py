@@ -8,7 +8,7 @@ from functools import cached_property
 from nbpasses.errors import BudgetError, PlanError
 from nbpasses.formats.limits import MAX_TENSOR_BYTES
 from nbpasses.ir import Graph, format_shape
-from nbpasses.memory.block import Block
+from nbpasses.memory.block import Block, Outline
 from nbpasses.memory.checker import check_plan
 from nbpasses.memory.placement import PACK_OFFSETS
 from nbpasses.memory.plan import Plan
@@ -31,6 +31,16 @@ class Candidate:
     block: Block
     choice: Choice
     items: int | None
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What the search chose at one input shape, without the graph."""
+
+    outline: Outline
+    choice: Choice
+    items: int | None
+    frugal: bool
 
 
 class Planner:
@@ -102,19 +112,20 @@ class Planner:
             least.arena_bytes,
         )
 
-    def like(self, learnt: Candidate) -> Plan | None:
+    def lesson(self, index: int) -> Lesson:
+        chosen = self.candidates[index]
+        return Lesson(chosen.block.outline(), chosen.choice, chosen.items, chosen.block.frugal)
+
+    def like(self, learnt: Lesson) -> Plan | None:
         """A plan with the loops found for other input shapes, if the steps are the same."""
-        if (learnt.items is None) == bool(self._slice_sizes) or learnt.items not in (
-            None,
-            *self._slice_sizes,
-        ):
+        sizes = self._slice_sizes
+        if learnt.items not in sizes and (sizes or learnt.items is not None):
             return None
-        block = self._block(learnt.items, learnt.block.frugal)
-        if block is None or block.outline() != learnt.block.outline():
+        block = self._block(learnt.items, learnt.frugal)
+        if block is None or not block.has_steps_of(learnt.outline):
             return None
-        return self.build(
-            Candidate(block, block.adapted(learnt.choice, learnt.block), learnt.items)
-        )
+        choice = block.adapted(learnt.choice, learnt.outline)
+        return self.build(Candidate(block, choice, learnt.items))
 
 
 def check_plannable(graph: Graph) -> None:
@@ -129,7 +140,7 @@ def check_plannable(graph: Graph) -> None:
         if value.nbytes > MAX_TENSOR_BYTES or (is_image and max(value.dims[2:]) > MAX_SIDE):
             raise PlanError(
                 f"`{value.name}` would have shape {format_shape(value.shape)}, past the limits of "
-                f"{format_bytes(MAX_TENSOR_BYTES)} for a tensor and {MAX_SIDE:,} for an image's side"
+                f"{format_bytes(MAX_TENSOR_BYTES)} for a tensor and {MAX_SIDE:,} for a side"
             )
 
 

@@ -107,7 +107,9 @@ def while_(condition: Array, *arguments: Array, regions: Sequence[Graph]) -> lis
 FOR_EACH = "for_each"
 
 
-def _for_each_shapes(*operands: Value, regions: Sequence[Graph], slices: int, cut: object) -> list[Shape]:
+def _for_each_shapes(
+    *operands: Value, regions: Sequence[Graph], slices: int, cut: object
+) -> list[Shape]:
     return [(value.dims[0] * slices, *value.dims[1:]) for value in regions[0].outputs.values()]
 
 
@@ -119,6 +121,8 @@ def for_each(
 
     Parts are taken, and results joined, along the first axis. The planner makes this op.
     """
-    parts = [np.split(x, slices) if own else [x] * slices for x, own in zip(arguments, cut, strict=True)]
+    parts = [
+        np.split(x, slices) if own else [x] * slices for x, own in zip(arguments, cut, strict=True)
+    ]
     results = [evaluate_graph(regions[0], [x[i] for x in parts]) for i in range(slices)]
     return [np.concatenate(result) for result in zip(*results, strict=True)]

@@ -10,7 +10,7 @@ from typing import Any
 from nbpasses.errors import BudgetError, InputError
 from nbpasses.ir import Graph
 from nbpasses.memory import Plan, check_plan
-from nbpasses.memory.planner import Candidate, Planner, check_plannable
+from nbpasses.memory.planner import Lesson, Planner, check_plannable
 from nbpasses.ops import Shapes, verify, with_shapes
 from nbpasses.rewrite import DfgPassManager, PassLike
 from nbpasses.units import parse_bytes
@@ -55,7 +55,7 @@ class Compiler:
         self.budget = None if budget is None else parse_bytes(budget)
         self.threads = thread_count(threads)
         self._passes = DfgPassManager(passes).passes
-        self._learnt: list[tuple[int, Candidate]] = []
+        self._learnt: list[tuple[int, Lesson]] = []
         #: The arena for each set of input dimensions that no other seen so far covers.
         self._largest: dict[tuple[int, ...], int] = {}
         verify(graph, types=False)
@@ -88,7 +88,7 @@ class Compiler:
             if limited and planner.plan_at(index).arena_bytes > self.ceiling:
                 index = _nearest_fit(planner, self.ceiling)
             plan = planner.plan_at(index)
-            self._learnt = [*self._learnt[-15:], (size, planner.candidates[index])]
+            self._learnt = [*self._learnt[-15:], (size, planner.lesson(index))]
         check_plan(plan)
         if not limited or plan.arena_bytes > self.ceiling:
             others = {own: arena for own, arena in self._largest.items() if not _covers(dims, own)}
@@ -99,8 +99,8 @@ class Compiler:
         near = [
             entry for entry in self._learnt if entry[0] / _SMALLER <= size <= entry[0] * _LARGER
         ]
-        for _, candidate in sorted(near, key=lambda entry: abs(entry[0] - size))[:2]:
-            plan = planner.like(candidate)
+        for _, lesson in sorted(near, key=lambda entry: abs(entry[0] - size))[:2]:
+            plan = planner.like(lesson)
             if plan is not None and plan.arena_bytes <= self.ceiling:
                 return plan
         return None

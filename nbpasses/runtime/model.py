@@ -18,8 +18,9 @@ from nbpasses.memory import Plan, check_plan
 from nbpasses.ops import Shapes
 from nbpasses.runtime.compiler import Compiler, Passes
 from nbpasses.runtime.feeds import Feeds, check_runnable, checked_inputs
+from nbpasses.runtime.poison import poisoned_run
 from nbpasses.runtime.profile import Profile, profile
-from nbpasses.runtime.stepper import Stepper, poisoned_run
+from nbpasses.runtime.stepper import Stepper
 
 if TYPE_CHECKING:
     from nbpasses.runtime.executor import Executor
@@ -95,7 +96,7 @@ class Model(Displayed):
         self._entries.setdefault(key, _Entry(plan))
         self._entries.move_to_end(key)
         if len(self._entries) > PLANS_KEPT:
-            self._entries.popitem(last=False)
+            self._entries.popitem(last=False)[1].plan.free_when_dropped()
         return self._entries[key]
 
     def _load(self, entry: _Entry) -> tuple[Machine, Executor]:

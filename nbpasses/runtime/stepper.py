@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -11,27 +10,11 @@ import numpy as np
 from nbpasses.display import Displayed
 from nbpasses.errors import InputError
 from nbpasses.ir import Array
-from nbpasses.memory.steps import Kernel, Step
-from nbpasses.memory.tensors import Buffer, Home, Tensor
 from nbpasses.ops import evaluate_graph
+from nbpasses.runtime.snapshots import Progress, Snapshot
 
 if TYPE_CHECKING:
     from nbpasses.runtime.executor import Event, Executor
-    from nbpasses.runtime.frame import Frame
-
-_POISON = 0xFF  # NaN as a float, -1 as an integer
-
-
-def poisoned_run(executor: Executor, frame: Frame) -> None:
-    """Any read of bytes that the plan calls dead then shows in the results."""
-    frame.arena[:] = _POISON
-    for event in executor.walk(frame):
-        loop = event.executor.loop_of.get(event.index)
-        last_turn = loop is None or event.turn == loop.turns - 1
-        for place in event.executor.plan.placements.values():
-            passing = place.ring is not None and not place.ring.carried
-            if place.last == event.index and (last_turn or passing):
-                event.frame.arena[place.offset : place.offset + place.size] = _POISON
 
 
 class Firing(NamedTuple):
@@ -40,14 +23,6 @@ class Firing(NamedTuple):
     step: int
     rows: tuple[int, int] | None
     item: int | None
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """A copy of the part `index` of a value, in its own axis order."""
-
-    array: Array
-    index: tuple[slice, ...]
 
 
 class Stepper(Displayed):
@@ -68,13 +43,12 @@ class Stepper(Displayed):
         #: The firings that have run.
         self.position = 0
         self.done = False
-        self._last: Event | None = None
-        self._latest: dict[Step, Event] = {}
+        self._progress = Progress(self.plan, self._frame)
         return self
 
     @property
     def current(self) -> Firing | None:
-        last = self._last
+        last = self._progress.last
         if last is None:
             return None
         return Firing(self.plan.map.index_of[last.step], last.rows, last.item)
@@ -84,9 +58,8 @@ class Stepper(Displayed):
         while self.position < goal and not self.done:
             event = next(self._events, None)
             if event is not None:
-                self._latest[event.step] = event
-                if event.step.kernel is not Kernel.REGIONS:
-                    self._last, self.position = event, self.position + 1
+                self._progress.note(event)
+                self.position += event is self._progress.last
             self.done = event is None or self._is_final(event)
         return self
 
@@ -121,103 +94,11 @@ class Stepper(Displayed):
     @property
     def written(self) -> list[tuple[int, int]]:
         """The ranges of the arena that the last firing wrote in."""
-        event = self._last
-        if event is None:
-            return []
-        ranges = []
-        for tensor in (own for own in event.step.outputs if own.buffer.home is Home.ARENA):
-            array, axis = event.frame.array(tensor), event.step.written_axis
-            parts = [array]
-            if event.rows is not None and axis is not None:
-                slots = np.arange(*event.rows) % array.shape[axis]
-                runs = np.split(slots, np.flatnonzero(np.diff(slots) < 0) + 1)
-                parts = [array.swapaxes(0, axis)[run[0] : run[-1] + 1] for run in runs]
-            for part in parts:
-                low, high = np.lib.array_utils.byte_bounds(part)
-                ranges.append((low - self.arena.ctypes.data, high - self.arena.ctypes.data))
-        return ranges
+        return self._progress.written
 
     def tensor(self, name: str) -> Snapshot | None:
         """As much of the value as is in memory now."""
-        frames = [self._frame] if self._last is None else [self._last.frame, self._frame]
-        for frame in frames:
-            tensor = frame.binder.plan.tensors.get(name)
-            if tensor is not None and (held := self._held(frame, tensor)) is not None:
-                return held
-        return None
-
-    def _held(self, frame: Frame, tensor: Tensor) -> Snapshot | None:
-        if tensor.buffer.home is Home.HEAP:
-            array = frame.heap.get(tensor.buffer)
-            return None if array is None else Snapshot(array.copy(), (slice(None),) * array.ndim)
-        rows = self._rows_held(frame, tensor)
-        if rows is None:
-            return None
-        array, index = frame.array(tensor), [slice(0, size) for size in tensor.shape]
-        if rows:
-            axis, begin, end = rows
-            array, index[axis] = array.take(range(begin, end), axis, mode="wrap"), slice(begin, end)
-        if frame is not self._frame and self._last and self._last.item is not None:
-            whole = next((v.shape for v in self.plan.graph.values if v.name == tensor.name), None)
-            for axis, (size, full) in enumerate(zip(tensor.shape, whole or (), strict=False)):
-                if size != full:
-                    start = self._last.item * size
-                    index[axis] = slice(start + index[axis].start, start + index[axis].stop)
-        return Snapshot(np.array(array), tuple(index))
-
-    def _reached(self, frame: Frame, step: Step) -> float:
-        """The rows that the step has made in this frame; infinite once it has made them all."""
-        event = self._latest.get(step)
-        if event is None or event.frame is not frame:
-            return 0
-        return np.inf if event.rows is None or event.rows[1] == step.rows else event.rows[1]
-
-    def _rows_held(self, frame: Frame, tensor: Tensor) -> tuple[int, ...] | None:
-        """(axis, begin, end), or () for all of the tensor, or None for none of it."""
-        plan, buffer = frame.binder.plan, tensor.buffer
-        if buffer.home is Home.ARENA and not self._is_live(frame, buffer):
-            return None
-        end = min((self._reached(frame, writer) for writer in tensor.writers), default=np.inf)
-        writes = [
-            (step, own) for step in plan.steps for own in step.outputs if own.buffer is buffer
-        ]
-        after = max((plan.steps.index(writer) for writer in tensor.writers), default=-1)
-        later = [s for s, own in writes if own.may_overlap(tensor) and plan.steps.index(s) > after]
-        begin = max((self._reached(frame, step) for step in later), default=0)
-        place = plan.placements.get(buffer)
-        if (begin, end) == (0, np.inf) and not (place and place.ring):
-            return ()
-        writer = tensor.writers[0]
-        geometry = (
-            None if writer.written_axis is None else writer.output.row_geometry(writer.written_axis)
-        )
-        axis = next(
-            (a for a in range(len(tensor.shape)) if tensor.row_geometry(a) == geometry), None
-        )
-        if axis is None or geometry is None:
-            return None
-        end = min(end, geometry[0])
-        if place and place.ring:
-            newest = min(geometry[0], max(self._reached(frame, step) for step, _ in writes))
-            begin = max(begin, newest - place.ring.rows)
-            if not place.ring.carried and (latest := self._latest.get(writer)) and latest.rows:
-                begin = (
-                    max(begin, latest.rows[0])
-                    if latest.turn == (self._last or latest).turn
-                    else end
-                )
-        return (axis, int(begin), int(end)) if begin < end else None
-
-    def _is_live(self, frame: Frame, buffer: Buffer) -> bool:
-        plan = frame.binder.plan
-        if self._last is None:
-            return False
-        if self._last.frame is frame:
-            now = self._last.index
-        else:  # inside one of this plan's steps
-            flat = self.plan.map.index_of
-            now = sum(flat[step] <= flat[self._last.step] for step in plan.steps) - 1
-        return plan.placements[buffer].first <= now <= plan.placements[buffer].last
+        return self._progress.tensor(name)
 
     def check(self, name: str) -> float:
         """The largest difference from the reference, over the reference's largest magnitude."""

@@ -123,7 +123,7 @@ for size, shape in ((2, (13, 13)), (4, (27, 30))):
         (1, 64, 41, (2, 1, 0, 1), "hardswish"),
     ):
         options = {"padding": padding, "fused": fused, "room": 2**18}
-        own = (items, depth, *((9, 13) if (size, items) == (2, 2) else shape))
+        own = (items, depth, *shape)
         add(f"winograd{size}", conv, own, count, 3, **options)
 
 add("conv_transpose", conv_transpose, (1, 24, 9, 16), 24, 2, stride=2, fused="hardswish")

@@ -222,6 +222,17 @@ def test_each_shape_is_planned_at_first_sight_and_few_plans_are_kept():
         model.run(image(1, 21))
 
 
+def test_a_dropped_plan_is_freed_at_once_but_one_that_is_held_stays_whole():
+    graph = nbp.zoo.teaching(("height", "width"))
+    model = nbp.compile(graph)
+    held = model.plan_for({"height": 10, "width": 21})
+    step = model.plan_for({"height": 11, "width": 21}).steps[0]
+    for height in range(12, 12 + PLANS_KEPT):
+        model.plan_for({"height": height, "width": 21})
+    assert not step.outputs
+    assert_close(nbp.Model.from_plan(held).run(image(10, 21)), nbp.interpret(graph, image(10, 21)))
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_the_arena_stays_at_that_of_the_largest_shape_in_any_order(seed):
     graph = nbp.zoo.unet(("height", "width"), channels=16, levels=2)

@@ -40,8 +40,9 @@ def slide(window: Window) -> Slide:
 def _strip_call(
     binder: Binder, step: Step, variant: Variant, args: tuple[object, ...], y: Tensor
 ) -> Call:
-    box = (*y.shape[1:3], vector_count(y.shape[3]))
-    return Call(variant, args, *box, binder.sharing.split(step, *box))
+    rows, columns, vectors = y.shape[1], y.shape[2], vector_count(y.shape[3])
+    split = binder.sharing.split(step, rows, columns, vectors)
+    return Call(variant, args, rows, columns, vectors, split)
 
 
 def _as_strips(views: list[Tensor]) -> Iterator[list[Tensor]]:

@@ -1,0 +1,23 @@
+"""A run in which dead bytes are spoilt at once."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from nbpasses.runtime.executor import Executor
+    from nbpasses.runtime.frame import Frame
+
+_POISON = 0xFF  # NaN as a float, -1 as an integer
+
+
+def poisoned_run(executor: Executor, frame: Frame) -> None:
+    """Any read of bytes that the plan calls dead then shows in the results."""
+    frame.arena[:] = _POISON
+    for event in executor.walk(frame):
+        loop = event.executor.loop_of.get(event.index)
+        last_turn = loop is None or event.turn == loop.turns - 1
+        for place in event.executor.plan.placements.values():
+            passing = place.ring is not None and not place.ring.carried
+            if place.last == event.index and (last_turn or passing):
+                event.frame.arena[place.offset : place.offset + place.size] = _POISON
