@@ -82,7 +82,10 @@ class Binder:
         if buffer not in self._weights:
             weight = buffer.weight
             assert weight is not None
-            self._weights[buffer] = self.shared(weight.key, lambda: aligned_copy(weight.array()))
+            # Not copied to align it: for a moment, that would double a large table.
+            self._weights[buffer] = self.shared(
+                weight.key, lambda: np.require(weight.array(), None, "CA")
+            )
         return self._weights[buffer]
 
     def packed(
