@@ -11,8 +11,8 @@ from nbpasses.memory.tensors import Home
 from nbpasses.ops import flops
 
 CALL = 0.25e-6
-# With several threads each call ends in a wait for all of them, and small parts share much data.
-SHARED_CALL = 2.5e-6
+# With several threads each call ends in a wait for all of them, and a row passes between cores.
+SHARED_CALL, SEAM_BYTE = 1e-6, 0.1e-9
 PYTHON_CALL = 20e-6
 # Seconds for each byte: in the core's own cache, and the extra beyond it.
 NEAR_BYTE = 0.008e-9
@@ -64,7 +64,7 @@ def band_seconds(step: Step, threads: int) -> float:
     """What each further band of the step costs, beside its work."""
     if step.kernel is Kernel.REFERENCE:
         return PYTHON_CALL
-    return CALL if threads == 1 else SHARED_CALL
+    return CALL if threads == 1 else SHARED_CALL + SEAM_BYTE * step.output.nbytes / step.rows
 
 
 def whole_seconds(step: Step) -> float:
