@@ -209,7 +209,7 @@ def image(height, width):
 
 def test_each_shape_is_planned_at_first_sight_and_few_plans_are_kept():
     graph = nbp.zoo.teaching(("height", "width"))
-    model = nbp.compile(graph)
+    model = nbp.compile(graph, threads=1)
     with pytest.raises(nbp.PlanError, match="height"):
         _ = model.plan
     plans = []
@@ -224,7 +224,7 @@ def test_each_shape_is_planned_at_first_sight_and_few_plans_are_kept():
 
 def test_a_dropped_plan_is_freed_at_once_but_one_that_is_held_stays_whole():
     graph = nbp.zoo.teaching(("height", "width"))
-    model = nbp.compile(graph)
+    model = nbp.compile(graph, threads=1)
     held = model.plan_for({"height": 10, "width": 21})
     step = model.plan_for({"height": 11, "width": 21}).steps[0]
     for height in range(12, 12 + PLANS_KEPT):

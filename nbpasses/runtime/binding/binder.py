@@ -84,7 +84,7 @@ class Binder:
             assert weight is not None
             # Not copied to align it: for a moment, that would double a large table.
             self._weights[buffer] = self.shared(
-                weight.key, lambda: np.require(weight.array(), None, "CA")
+                weight.key, lambda: np.require(weight.array(), None, ("C", "A"))
             )
         return self._weights[buffer]
 
