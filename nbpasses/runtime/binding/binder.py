@@ -20,7 +20,6 @@ from nbpasses.runtime.kernels.records import Operand
 
 Constants = MutableMapping[Hashable, Array]
 ABSOLUTE, ARENA = 0, 1  # the first base addresses; inputs and outputs follow
-IMAGE_AXES = (0, 2, 3, 1)
 
 
 @dataclass(slots=True)

@@ -6,10 +6,10 @@ import numpy as np
 
 from nbpasses.ir import Array
 from nbpasses.memory.steps import Step
-from nbpasses.memory.tensors import Tensor
+from nbpasses.memory.tensors import CHANNELS_LAST, Tensor
 from nbpasses.ops.pooling import tap_counts
 from nbpasses.ops.windows import Window
-from nbpasses.runtime.binding.binder import IMAGE_AXES, Binder, Call, aligned_copy
+from nbpasses.runtime.binding.binder import Binder, Call, aligned_copy
 from nbpasses.runtime.binding.chains import bind_chain, split_bias
 from nbpasses.runtime.binding.folding import folded
 from nbpasses.runtime.kernels.chain import Chain
@@ -74,7 +74,7 @@ def bind_elementwise(binder: Binder, step: Step) -> Iterator[Call]:
 
 
 def image(binder: Binder, tensor: Tensor) -> Operand:
-    return binder.operand(tensor, IMAGE_AXES)
+    return binder.operand(tensor, CHANNELS_LAST)
 
 
 def _pack_depthwise(arrays: list[Array]) -> Array:
@@ -87,7 +87,11 @@ def _pack_depthwise(arrays: list[Array]) -> Array:
 
 
 def _sliding_call(binder: Binder, step: Step, mode: Mode, chain: Chain, **tables: Word) -> Call:
-    rows, columns, y = step.attrs["rows"], step.attrs["columns"], step.output.transposed(IMAGE_AXES)
+    rows, columns, y = (
+        step.attrs["rows"],
+        step.attrs["columns"],
+        step.output.transposed(CHANNELS_LAST),
+    )
     padding = binder.filled(NEUTRAL[mode], TARGET.lanes)
     ends = image(binder, step.inputs[0]), binder.operand(y)
     args = SlidingArgs(
@@ -124,7 +128,7 @@ def bind_pool(binder: Binder, step: Step) -> Iterator[Call]:
 
 
 def bind_resize(binder: Binder, step: Step) -> Iterator[Call]:
-    x, y = step.inputs[0], step.output.transposed(IMAGE_AXES)
+    x, y = step.inputs[0], step.output.transposed(CHANNELS_LAST)
     rows, columns = (
         Sources(binder.hold(low), binder.hold(high), binder.hold(share.astype(np.float32)))
         for low, high, share in step.attrs["sources"]

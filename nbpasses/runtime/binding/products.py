@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from nbpasses.ir import Array
 from nbpasses.memory.steps import Step
-from nbpasses.memory.tensors import Tensor
-from nbpasses.runtime.binding.binder import IMAGE_AXES, Binder, Call
+from nbpasses.memory.tensors import CHANNELS_LAST, Tensor
+from nbpasses.runtime.binding.binder import Binder, Call
 from nbpasses.runtime.binding.chains import bind_chain, split_bias
 from nbpasses.runtime.binding.channelwise import image, slide
 from nbpasses.runtime.binding.folding import folded
@@ -21,7 +21,7 @@ def _arrange_conv(weight: Array, groups: int) -> Array:
 
 
 def bind_conv(binder: Binder, step: Step) -> Iterator[Call]:
-    (x, weight), y = step.inputs[:2], step.output.transposed(IMAGE_AXES)
+    (x, weight), y = step.inputs[:2], step.output.transposed(CHANNELS_LAST)
     bias, links = split_bias(step, 1)
     product = Product(
         image(binder, x),
