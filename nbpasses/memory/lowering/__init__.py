@@ -1,7 +1,7 @@
 """From a graph to steps: choose each value's layout and each op's kernel."""
 
 from nbpasses.ir import Graph, Node
-from nbpasses.memory.lowering import images, pointwise, recurrent, tokens, views
+from nbpasses.memory.lowering import images, pointwise, recurrent, rowwise, tokens, views
 from nbpasses.memory.lowering.aliasing import remove_copies
 from nbpasses.memory.lowering.reference import lower_to_reference
 from nbpasses.memory.lowering.state import Lowering, Rule
@@ -12,7 +12,9 @@ from nbpasses.ops.registry import is_builtin
 
 # A rule returns False, having added no step, where its kernel cannot run the node.
 _ANY_DTYPE: dict[str, Rule] = views.RULES
-_FLOAT32: dict[str, Rule] = images.RULES | pointwise.RULES | tokens.RULES | recurrent.RULES
+_FLOAT32: dict[str, Rule] = (
+    images.RULES | pointwise.RULES | rowwise.RULES | tokens.RULES | recurrent.RULES
+)
 
 
 def lower(graph: Graph, threads: int, frugal: bool = False) -> Lowering:

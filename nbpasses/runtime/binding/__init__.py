@@ -3,7 +3,15 @@
 from collections.abc import Callable, Iterable
 
 from nbpasses.memory.steps import Kernel, Step
-from nbpasses.runtime.binding import channelwise, moves, products, recurrent, tokens, winograd
+from nbpasses.runtime.binding import (
+    attention,
+    channelwise,
+    moves,
+    products,
+    recurrent,
+    rowwise,
+    winograd,
+)
 from nbpasses.runtime.binding.binder import Binder, Call
 
 # The steps that are not here run in Python.
@@ -20,8 +28,8 @@ BINDINGS: dict[Kernel, Callable[[Binder, Step], Iterable[Call]]] = {
     Kernel.CONV_TRANSPOSE: products.bind_conv_transpose,
     Kernel.MATMUL: products.bind_matmul,
     Kernel.RECURRENT: recurrent.bind_recurrent,
-    Kernel.ROWWISE: tokens.bind_rowwise,
-    Kernel.ATTENTION: tokens.bind_attention,
+    Kernel.ROWWISE: rowwise.bind_rowwise,
+    Kernel.ATTENTION: attention.bind_attention,
 }
 
 __all__ = ["BINDINGS", "Binder", "Call"]
