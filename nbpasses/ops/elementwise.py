@@ -76,8 +76,8 @@ unary("log", np.log, fusible=True)
 unary("sqrt", np.sqrt, fusible=True)
 unary("square", np.square, fusible=True)
 unary("tanh", np.tanh, fusible=True)
-unary("floor", np.floor, jumps=True)
-unary("ceil", np.ceil, jumps=True)
+unary("floor", np.floor, fusible=True, jumps=True)
+unary("ceil", np.ceil, fusible=True, jumps=True)
 unary("reciprocal", np.reciprocal, fusible=True)
 
 

@@ -26,6 +26,7 @@ class Code(IntEnum):
     CLIP = auto()
     RELU = auto()
     HARDSWISH = auto()
+    ROUND = auto()
     ADD_VECTOR = auto()
     MULTIPLY_VECTOR = auto()
     ADD = auto()
@@ -37,6 +38,9 @@ class Code(IntEnum):
     PRELU = auto()
     LEAKY_RELU = auto()
     ABS = auto()
+    FLOOR = auto()
+    CEIL = auto()
+    SIGN = auto()
     EXP = auto()
     LOG = auto()
     SOFTPLUS = auto()
@@ -92,6 +96,10 @@ _BINARY: dict[Code, Callable[[Vector, Vector], Vector]] = {
 _UNARY: dict[Code, Callable[[Vector, Vector], Vector]] = {
     Code.LEAKY_RELU: _BINARY[Code.PRELU],
     Code.ABS: lambda x, a: abs(x),
+    Code.ROUND: lambda x, a: x.call("rint"),
+    Code.FLOOR: lambda x, a: x.call("floor"),
+    Code.CEIL: lambda x, a: x.call("ceil"),
+    Code.SIGN: lambda x, a: select(x > 0, vector(1), select(x < 0, vector(-1), x)),
     Code.EXP: lambda x, a: functions.exp(x),
     Code.LOG: lambda x, a: functions.log(x),
     Code.SOFTPLUS: lambda x, a: functions.softplus(x),
