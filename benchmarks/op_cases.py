@@ -1,0 +1,269 @@
+"""Common ops and idioms at realistic sizes. A name that ends in `_net` is the op between two
+pointwise convolutions or linear layers, where each runtime has chosen its own layout.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from benchmarks.op_graphs import Writer
+
+Body = Callable[[Writer, str], Any]
+CASES: dict[str, Callable[[Writer], Any]] = {}
+FLOAT = TensorProto.FLOAT
+MAP, TOKENS, CLASSES = (1, 64, 56, 56), (1, 256, 768), (1, 21, 256, 256)
+
+
+def alone(name: str, shape: Sequence[int], body: Body, **numbers: Any) -> None:
+    CASES[name] = lambda g: body(g, g.input(*shape, **numbers))
+
+
+def inside(name: str, shape: Sequence[int], body: Body, channels: int | None = None) -> None:
+    """`channels` are those of the body's result. With 0, the body ends the network."""
+    ones, channels = [1] * (len(shape) - 2), shape[1] if channels is None else channels
+
+    def write(g: Writer) -> Any:
+        y = body(g, g.conv(g.input(shape[0], 16, *shape[2:]), 16, shape[1], *ones))
+        return g.conv(y, channels, 16, *ones) if channels else y
+
+    CASES[f"{name}_net"] = write
+
+
+def both(name: str, shape: Sequence[int], body: Body, channels: int | None = None) -> None:
+    alone(name, shape, body)
+    inside(name, shape, body, channels)
+
+
+def op(op_type: str, *operands: Any, **attrs: Any) -> Body:
+    return lambda g, x: g.node(op_type, x, *operands, **attrs)
+
+
+def conv(channels: int, filters: int, *taps: int, **attrs: Any) -> Body:
+    return lambda g, x: g.conv(x, channels, filters, *taps, **attrs)
+
+
+def upconv(channels: int, filters: int, *taps: int, stride: int, groups: int = 1) -> Body:
+    attrs = {"strides": [stride] * len(taps), "pads": [(taps[0] - stride) // 2] * 2 * len(taps)}
+    shape = (channels, filters // groups, *taps)
+    return lambda g, x: g.ConvTranspose(x, g.weight(*shape), group=groups, **attrs)
+
+
+def pool(op_type: str, *taps: int, stride: int = 1) -> Body:
+    pads = [(count - 1) // 2 for count in taps] * 2
+    return op(op_type, kernel_shape=taps, strides=[stride] * len(taps), pads=pads)
+
+
+def resize(mode: str, *factors: float) -> Body:
+    return op("Resize", "", [1.0, 1.0, *factors], mode=mode)
+
+
+def linear(depth: int, filters: int) -> Body:
+    return lambda g, x: g.MatMul(x, g.weight(depth, filters))
+
+
+def snake(g: Writer, x: str) -> Any:
+    alpha = np.linspace(0.5, 2, 64).reshape(64, 1)
+    return g.Add(x, g.Mul(g.Pow(g.Sin(g.Mul(x, alpha)), 2.0), 1 / alpha))
+
+
+def rms_norm(g: Writer, x: str) -> Any:
+    mean_square = g.ReduceMean(g.Pow(x, 2.0), [-1])
+    return g.Mul(g.weight(768), g.Mul(x, g.Div(1.0, g.Sqrt(g.Add(mean_square, 1e-6)))))
+
+
+def rotary(g: Writer, x: str) -> Any:
+    heads = g.Transpose(g.Reshape(x, [1, 256, 12, 64]), perm=[0, 2, 1, 3])
+    low, high = (g.Slice(heads, [start], [start + 32], [3]) for start in (0, 32))
+    turned = g.Concat(g.Neg(high), low, axis=3)
+    return g.Add(g.Mul(heads, g.weight(256, 64)), g.Mul(turned, g.weight(256, 64)))
+
+
+def channel_norm(g: Writer, x: str) -> Any:
+    centred = g.Sub(x, g.ReduceMean(x, [1]))
+    spread = g.Sqrt(g.Add(g.ReduceMean(g.Pow(centred, 2.0), [1]), 1e-6))
+    return g.Add(g.Mul(g.weight(64, 1, 1), g.Div(centred, spread)), g.weight(64, 1, 1))
+
+
+def unit_length(axis: int) -> Body:
+    return lambda g, x: g.Div(x, g.Clip(g.ReduceL2(x, [axis]), 1e-12))
+
+
+def response_norm(g: Writer, x: str) -> Any:
+    size = g.ReduceL2(x, [2, 3])
+    return g.Add(g.Mul(x, g.Div(size, g.Add(g.ReduceMean(size, [1]), 1e-6))), x)
+
+
+def spatial_gate(g: Writer, x: str) -> Any:
+    summary = g.Concat(g.ReduceMean(x, [1]), g.ReduceMax(x, [1]), axis=1)
+    return g.Mul(x, g.Sigmoid(g.conv(summary, 2, 1, 7, 7)))
+
+
+def peaks(g: Writer, x: str) -> Any:
+    return g.Mul(x, g.Cast(g.Equal(pool("MaxPool", 3, 3)(g, x), x), to=FLOAT))
+
+
+def masked_mean(g: Writer, x: str) -> Any:
+    mask = g.Cast(g.input(8, 128, 1, dtype="int64", low=0, high=2), to=FLOAT)
+    return g.Div(g.ReduceSum(g.Mul(x, mask), [1]), g.ReduceSum(mask, [1]))
+
+
+def from_pixels(g: Writer, x: str) -> Any:
+    planes = g.Div(g.Cast(g.Transpose(x, perm=[0, 3, 1, 2]), to=FLOAT), 255.0)
+    return g.conv(planes, 3, 16, 3, 3, strides=[2, 2])
+
+
+def to_pixels(g: Writer, x: str) -> Any:
+    return g.Cast(g.Clip(g.Mul(x, 255.0), 0.0, 255.0), to=TensorProto.UINT8)
+
+
+def warp(g: Writer, x: str) -> Any:
+    return g.GridSample(x, g.input(1, 56, 56, 2, low=-1.05, high=1.05))
+
+
+def align_boxes(g: Writer, x: str) -> Any:
+    corners = g.Concat(g.input(100, 2, low=0, high=25), g.input(100, 2, low=30, high=55), axis=1)
+    sizes = {"output_height": 7, "output_width": 7, "sampling_ratio": 2}
+    return g.RoiAlign(x, corners, np.zeros(100, np.int64), **sizes)
+
+
+def glu(g: Writer, x: str) -> Any:
+    signal, gate = g.Split(x, axis=1, num_outputs=2, results=2)
+    return g.Mul(signal, g.Sigmoid(gate))
+
+
+def box_bins(g: Writer, x: str) -> Any:
+    bins = g.Transpose(g.Reshape(x, [1, 4, 16, 8400]), perm=[0, 2, 1, 3])
+    return g.conv(g.Softmax(bins, axis=1), 16, 1, 1, 1)
+
+
+# Element-wise.
+for name in (
+    *("Relu", "Sigmoid", "Tanh", "Gelu", "Erf", "Exp", "Softplus", "Mish", "HardSwish", "Elu"),
+    *("Selu", "Celu", "Softsign", "Neg", "Floor", "Round", "Sign", "Sin", "Cos", "Atan"),
+):
+    alone(name.lower(), TOKENS, op(name))
+alone("log", TOKENS, op("Log"), low=0.1)
+alone("pow", TOKENS, op("Pow", 0.3), low=0.1)
+alone("rsqrt", TOKENS, lambda g, x: g.Reciprocal(g.Sqrt(x)), low=0.1)
+alone("add", TOKENS, lambda g, x: g.Add(x, g.input(*TOKENS)))
+alone("divide", TOKENS, lambda g, x: g.Div(x, g.input(*TOKENS, low=1)))
+alone("subtract_row", TOKENS, lambda g, x: g.Sub(x, g.input(1, 256, 1)))
+alone("scale_boxes", (1, 25200, 4), lambda g, x: g.Mul(g.Sigmoid(x), g.weight(4)))
+both("prelu", MAP, lambda g, x: g.PRelu(x, g.weight(64, 1, 1)))
+both("snake", (1, 64, 8000), snake)
+inside("glu", (1, 512, 500), glu, 256)
+alone("greater", TOKENS, op("Greater", 0.5))
+both("where", MAP, lambda g, x: g.Where(g.Greater(x, 0.0), x, g.Mul(x, 0.1)))
+alone(
+    "masked_fill", (1, 12, 256, 256), lambda g, x: g.Where(g.input(256, 256, dtype="bool"), x, -9.0)
+)
+alone("in_range", TOKENS, lambda g, x: g.And(g.Greater(x, 0.0), g.Not(g.Greater(x, 1.0))))
+for dtype in ("uint8", "int64", "bool"):
+    alone(
+        f"from_{dtype}", TOKENS, op("Cast", to=FLOAT), dtype=dtype, low=-1 if dtype == "bool" else 0
+    )
+alone("to_int64", TOKENS, op("Cast", to=TensorProto.INT64))
+alone("from_pixels_net", (1, 640, 640, 3), from_pixels, dtype="uint8", low=0, high=255)
+both("to_pixels", (1, 3, 512, 512), to_pixels, 0)
+
+# Norms, reductions and searches.
+for name, body in (("softmax", "Softmax"), ("log_softmax", "LogSoftmax")):
+    alone(name, (1, 200, 5000), op(body))
+    both(f"{name}_channels", CLASSES, op(body, axis=1), 0)
+alone("softmax_short", (1, 20000, 4), op("Softmax"))
+alone("softmax_box_bins", (1, 64, 8400), box_bins)
+alone("layer_norm", TOKENS, lambda g, x: g.LayerNormalization(x, g.weight(768), g.weight(768)))
+both("layer_norm_channels", MAP, channel_norm)
+both("instance_norm", MAP, lambda g, x: g.InstanceNormalization(x, g.weight(64), g.weight(64)))
+both(
+    "instance_norm_1d", (1, 64, 4000), lambda g, x: g.InstanceNormalization(x, *[g.weight(64)] * 2)
+)
+alone("rms_norm", TOKENS, rms_norm)
+alone("rotary", TOKENS, rotary)
+alone("unit_length", TOKENS, unit_length(2))
+both("unit_length_channels", MAP, unit_length(1))
+inside("response_norm", MAP, response_norm)
+inside("spatial_gate", MAP, spatial_gate)
+both("lrn", (1, 96, 55, 55), op("LRN", size=5))
+alone("masked_mean", (8, 128, 384), masked_mean)
+for name in ("Sum", "Max", "Min", "L2", "LogSumExp"):
+    alone(f"reduce_{name.lower()}", TOKENS, op(f"Reduce{name}", [2]))
+alone("reduce_prod", TOKENS, op("ReduceProd", [2]), low=0.99, high=1.01)
+alone("reduce_all", (1024, 1024), op("ReduceSum"), low=0)
+alone("reduce_short", (1, 25200, 4), op("ReduceMax", [2]))
+both("reduce_channels", MAP, op("ReduceMean", [1]), 0)
+both("reduce_width", MAP, op("ReduceMean", [3]))
+alone("argmax", (1, 200, 5000), op("ArgMax", axis=2))
+alone("argmax_classes", (1, 8400, 80), op("ArgMax", axis=2))
+both("argmax_channels", CLASSES, op("ArgMax", axis=1), 0)
+alone("cumsum", TOKENS, op("CumSum", 2))
+alone("cumsum_tokens", TOKENS, op("CumSum", 1))
+alone("topk_boxes", (1, 24000), op("TopK", [300], results=2))
+alone("topk_words", (8, 32000), op("TopK", [50], results=2))
+alone("topk_neighbours", (1024, 1024), op("TopK", [20], results=2))
+alone("topk_experts", (2048, 8), op("TopK", [2], results=2))
+
+# Products.
+alone("linear", TOKENS, linear(768, 768))
+alone("linear_one_token", (1, 1, 2048), linear(2048, 2048))
+alone("linear_thin", (100000, 3), linear(3, 8))
+alone("linear_to_one", (4096, 256), linear(256, 1))
+alone("matrix_vector", (4096, 384), lambda g, x: g.MatMul(x, g.input(384)))
+alone("vector_matrix", (768,), linear(768, 1000))
+alone("weight_times_input", (1, 201, 1000), lambda g, x: g.MatMul(g.weight(80, 201), x))
+alone("similarity", (8, 384), lambda g, x: g.Gemm(x, g.input(4096, 384), transB=1))
+alone("batched_matmul", (12, 256, 64), lambda g, x: g.MatMul(x, g.input(12, 64, 256)))
+alone("einsum", (1, 100, 64), lambda g, x: g.Einsum(x, g.input(*MAP), equation="bqc,bchw->bqhw"))
+
+# Convolutions.
+inside("conv3x3", MAP, conv(64, 64, 3, 3))
+inside("conv_dilated", MAP, conv(64, 64, 3, 3, dilations=[6, 6]))
+for size in (2, 4, 8):
+    inside(f"groups_of_{size}", (1, 128, 56, 56), conv(128, 128, 3, 3, groups=128 // size))
+inside("groups_of_24", (1, 96, 56, 56), conv(96, 96, 3, 3, groups=4))
+inside("depthwise", MAP, conv(64, 64, 3, 3, groups=64))
+inside("depthwise_13", MAP, conv(64, 64, 13, 13, groups=64))
+inside("depthwise_21x1", MAP, conv(64, 64, 21, 1, groups=64))
+inside("depthwise_doubling", MAP, conv(64, 128, 3, 3, groups=64), 128)
+alone("blur_colours", (1, 3, 512, 512), conv(3, 3, 5, 5, groups=3))
+alone("filter_plane", (1, 1, 1024, 1024), conv(1, 1, 3, 3))
+inside("upconv", MAP, upconv(64, 32, 4, 4, stride=2), 32)
+inside("upconv_depthwise", MAP, upconv(64, 64, 4, 4, stride=2, groups=64))
+inside("upconv_16x16", (1, 21, 32, 32), upconv(21, 21, 16, 16, stride=8), 0)
+both("conv1d", (1, 128, 4000), conv(128, 128, 7, dilations=[3]))
+inside("conv1d_narrow", (1, 32, 32000), conv(32, 32, 3))
+inside("conv1d_to_wave", (1, 32, 32000), conv(32, 1, 7), 0)
+alone("conv1d_from_wave", (1, 1, 48000), conv(1, 512, 10, strides=[5]))
+alone("conv1d_fourier", (1, 1, 48000), conv(1, 402, 400, strides=[160]))
+inside("conv1d_positions", (1, 768, 150), conv(768, 768, 128, groups=16))
+for taps in (7, 31):
+    inside(f"depthwise1d_{taps}", (1, 256, 2000), conv(256, 256, taps, groups=256))
+inside("upconv1d", (1, 256, 500), upconv(256, 128, 16, stride=8), 128)
+inside("upconv1d_narrow", (1, 64, 16000), upconv(64, 32, 4, stride=2), 32)
+alone("upconv1d_fourier", (1, 514, 200), upconv(514, 1, 512, stride=128))
+inside("conv3d", (1, 32, 16, 28, 28), conv(32, 32, 3, 3, 3))
+inside("depthwise3d", (1, 48, 16, 28, 28), conv(48, 48, 3, 3, 3, groups=48))
+inside("upconv3d", (1, 32, 8, 16, 16), upconv(32, 32, 2, 2, 2, stride=2))
+
+# Pools and resizes.
+both("max_pool", (1, 64, 112, 112), pool("MaxPool", 3, 3, stride=2))
+inside("max_pool_13", (1, 256, 20, 20), pool("MaxPool", 13, 13))
+both("average_pool", MAP, pool("AveragePool", 3, 3))
+alone("max_pool_plane", (1, 1, 1024, 1024), pool("MaxPool", 3, 3))
+alone("average_pool_colours", (1, 3, 512, 512), pool("AveragePool", 2, 2, stride=2))
+both("peaks", (1, 80, 128, 128), peaks, 0)
+both("max_pool1d", (1, 64, 8000), pool("MaxPool", 3, stride=2))
+inside("max_pool3d", (1, 32, 16, 56, 56), pool("MaxPool", 3, 3, 3, stride=2))
+both("global_pool", (1, 256, 28, 28), op("GlobalAveragePool"))
+for mode in ("nearest", "linear", "cubic"):
+    inside(f"resize_{mode}", MAP, resize(mode, 2, 2))
+    alone(f"resize_{mode}_colours", (1, 3, 256, 256), resize(mode, 2, 2))
+alone("resize_plane", (1, 1, 256, 256), resize("linear", 4, 4))
+inside("resize_classes", (1, 21, 64, 64), resize("linear", 8, 8), 0)
+inside("resize1d", (1, 64, 4000), resize("linear", 2))
+inside("resize3d", (1, 32, 8, 28, 28), resize("linear", 2, 2, 2))
+both("grid_sample", MAP, warp)
+inside("roi_align", MAP, align_boxes, 0)
+alone("tile", (1, 256, 64), op("Tile", [4, 1, 3]))
