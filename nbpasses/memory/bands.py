@@ -12,7 +12,7 @@ import numpy as np
 
 from nbpasses.ir import Array
 from nbpasses.memory.flow import Flow, Read
-from nbpasses.memory.tensors import Buffer
+from nbpasses.memory.tensors import Buffer, Tensor
 
 
 @dataclass(frozen=True)
@@ -44,17 +44,35 @@ class Loop:
 
 @dataclass(frozen=True)
 class Ring:
-    """Row r lies in slot `r % rows`. A ring that is not `carried` is dead between turns."""
+    """Row r lies in slot `r % rows`; a step may see each row as several shorter ones.
+
+    A ring that is not `carried` is dead between turns.
+    """
 
     rows: int
     full_rows: int
     pitch: int
     carried: bool
 
-    def shrunk(self, elements: int) -> int:
-        """An offset or a stride in the whole tensor, as it is in the ring's shorter items."""
-        items, within = divmod(abs(elements), self.full_rows * self.pitch)
-        return (items * self.rows * self.pitch + within) * (-1 if elements < 0 else 1)
+    @property
+    def span(self) -> int:
+        return self.full_rows * self.pitch
+
+    @property
+    def length(self) -> int:
+        return self.rows * self.pitch
+
+    def slots(self, tensor: Tensor, axis: int) -> tuple[Tensor, int]:
+        """The tensor with the ring's slots in place of its rows, and the slot of its row 0."""
+
+        def shrunk(elements: int) -> int:
+            items, within = divmod(abs(elements), self.span)
+            return (items * self.length + within) * (-1 if elements < 0 else 1)
+
+        pitch, shape = tensor.strides[axis], list(tensor.shape)
+        first, shape[axis] = tensor.offset % self.span // pitch, self.length // pitch
+        shift = shrunk(tensor.offset) - first * pitch - tensor.offset
+        return tensor.view(shape, [shrunk(stride) for stride in tensor.strides], shift), first
 
 
 def build_loop(flow: Flow, region: Region) -> tuple[Loop, dict[Buffer, Ring]]:
@@ -88,23 +106,32 @@ def _pull(flow: Flow, region: Region, warm_up: int) -> Array:
         ends[index - region.first] = end
         for read in passage.reads:
             if read.writers and max(read.writers) >= region.first:
-                needed = read.stop_row(end)
+                needed = _needed(read, end)
                 for writer in read.writers:
-                    demands[writer].append(needed)
+                    demands[writer].append(flow.written(writer).reaching(needed))
         for read in passage.guards:
-            clearances[read.reader].append(_past(read, end))
+            clearances[read.reader].append(_past(read, flow.written(index).at(end)))
     return ends
 
 
+def _needed(read: Read, end: Array) -> Array:
+    """For `end` below 1, the line is followed back, which spreads out a loop's start."""
+    stop = read.stop(end)
+    if read.reach.stop is None:
+        return stop
+    rows = read.rows
+    line = np.floor((end / read.count + read.ahead) * (rows.span // rows.pitch) + 1e-6)
+    return np.where(end > 0, stop, np.minimum(line.astype(np.int64) * rows.pitch, stop))
+
+
 def _past(read: Read, overwritten: Array) -> Array:
-    """How far the reader must be to have finished with the rows below `overwritten`."""
-    if read.reach.first is None:
-        return overwritten
-    rows = np.searchsorted(read.reach.first, overwritten)
-    early = np.minimum(
-        np.floor((overwritten + read.behind) / read.slope), np.searchsorted(read.reach.first, 1)
-    )
-    return np.where(overwritten > 0, rows, early.astype(np.int64))
+    """How far the reader must be to have finished with the positions below `overwritten`."""
+    lost, table = read.rows.reaching(overwritten), read.reach.first
+    if table is None:
+        return lost
+    line = np.floor((overwritten / read.rows.span + read.behind) * read.count + 1e-6)
+    early = np.minimum(line.astype(np.int64), np.searchsorted(table, 1))
+    return np.where(lost > 0, np.searchsorted(table, lost), early)
 
 
 def _advance_side_branches(flow: Flow, region: Region, ends: Array) -> None:
@@ -116,16 +143,20 @@ def _advance_side_branches(flow: Flow, region: Region, ends: Array) -> None:
         if index in pulled or passage.guards or _stays_inside(flow, step.output.buffer, region):
             continue
         ready = [
-            ends[writer - region.first]
-            if read.reach.stop is None
-            else np.searchsorted(read.reach.stop, ends[writer - region.first], "right")
+            _ready(read, flow.written(writer).at(ends[writer - region.first]))
             for read in passage.reads
             for writer in read.writers
             if writer >= region.first
         ]
         if ready:
-            end = np.minimum.reduce(ready)
+            end = np.minimum(np.minimum.reduce(ready), step.rows)
             np.maximum(ends[index - region.first], end, out=ends[index - region.first])
+
+
+def _ready(read: Read, written: Array) -> Array:
+    """How far the reader can go on the positions below `written`."""
+    rows = read.rows.below(written)
+    return rows if read.reach.stop is None else np.searchsorted(read.reach.stop, rows, "right")
 
 
 def _stays_inside(flow: Flow, buffer: Buffer, region: Region | Loop) -> bool:
@@ -136,25 +167,39 @@ def _stays_inside(flow: Flow, buffer: Buffer, region: Region | Loop) -> bool:
 
 
 def _rings(flow: Flow, loop: Loop) -> dict[Buffer, Ring]:
-    steps = list(enumerate(flow.steps[loop.first : loop.last + 1]))
-    newest: dict[Buffer, Array] = {}  # in each turn, the highest row written so far
-    for k, step in steps:
-        if _stays_inside(flow, buffer := step.output.buffer, loop):
-            newest[buffer] = np.maximum(newest.get(buffer, 0), loop.bounds[k, :-1])
+    steps = list(enumerate(flow.steps[loop.first : loop.last + 1], loop.first))
+    written = {
+        index: flow.written(index).at(loop.bounds[index - loop.first])
+        for index, step in steps
+        if _stays_inside(flow, step.output.buffer, loop)
+    }
+    newest: dict[Buffer, Array] = {}  # in each turn, the highest position written so far
+    for index, positions in written.items():
+        buffer = flow.steps[index].output.buffer
+        newest[buffer] = np.maximum(newest.get(buffer, 0), positions[:-1])
     left_over = dict(newest)
-    rows, carried = dict.fromkeys(newest, 1), set()
+    lengths, carried = dict.fromkeys(newest, 1), set()
 
     def keep(buffer: Buffer, oldest: Array, active: Array) -> None:
-        rows[buffer] = max(rows[buffer], int((newest[buffer] - oldest)[active].max(initial=1)))
+        lengths[buffer] = int((newest[buffer] - oldest)[active].max(initial=lengths[buffer]))
         if (oldest < left_over[buffer])[active].any():
             carried.add(buffer)
 
-    for k, step in steps:
-        begin, end = loop.bounds[k, :-1], loop.bounds[k, 1:]
-        for read in flow.passages[loop.first + k].reads:
+    for index, step in steps:
+        bounds = loop.bounds[index - loop.first]
+        active = bounds[1:] > bounds[:-1]
+        for read in flow.passages[index].reads:
             if read.buffer in newest:
-                keep(read.buffer, read.first_row(begin), end > begin)
-        if (buffer := step.output.buffer) in newest:
-            newest[buffer] = np.maximum(newest[buffer], end)
-            keep(buffer, begin, end > begin)
-    return {buffer: Ring(rows[buffer], *flow.rings[buffer], buffer in carried) for buffer in rows}
+                keep(read.buffer, read.start(bounds[:-1]), active)
+        if index in written:
+            buffer = step.output.buffer
+            newest[buffer] = np.maximum(newest[buffer], written[index][1:])
+            keep(buffer, written[index][:-1], active)
+
+    def ring(buffer: Buffer) -> Ring:
+        rows = flow.rings[buffer]
+        return Ring(
+            rows.reaching(lengths[buffer]), rows.below(rows.span), rows.pitch, buffer in carried
+        )
+
+    return {buffer: ring(buffer) for buffer in lengths}

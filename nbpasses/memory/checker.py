@@ -89,13 +89,9 @@ class _Checker:
                 or (np.diff(bounds) < 0).any()
             ):
                 raise PlanError(f"the bands of `{step.node.name}` do not cover each row once")
-            buffer = step.output.buffer
-            if self._ring_rows(buffer):
-                self.newest[buffer] = np.maximum(self.newest.get(buffer, 0), bounds[:-1])
-
-    def _ring_rows(self, buffer: Buffer) -> int:
-        place = self.plan.placements.get(buffer)
-        return place.ring.rows if place and place.ring else 0
+            place = self.plan.placements.get(buffer := step.output.buffer)
+            if place and place.ring and (rows := step.written_rows):
+                self.newest[buffer] = np.maximum(self.newest.get(buffer, 0), rows.at(bounds[:-1]))
 
     def _note_write(self, step: Step, tensor: Tensor) -> None:
         if tensor.buffer.home in (Home.INPUT, Home.WEIGHT):
@@ -152,14 +148,15 @@ class _Checker:
         if ring is None:
             self._touch(buffer, *((loop.first, loop.last) if loop else (at, at)))
             return
-        if not loop or not rows or tensor.row_geometry(rows.axis) != (ring.full_rows, ring.pitch):
+        own = tensor.rows_along(rows.axis, ring.span) if rows else None
+        if not loop or not rows or not own or ring.length % own.pitch or buffer not in self.newest:
             raise PlanError(f"`{step.node.name}` needs all of `{tensor.name}`, which is a ring")
         self._touch(buffer, at, at)
         bounds = self._bounds(step)
+        oldest, stop = map(own.at, _rows_needed(rows, bounds[:-1], bounds[1:]))
         if writes:
-            self.newest[buffer] = np.maximum(self.newest[buffer], bounds[1:])
-        oldest, stop = _rows_needed(rows, bounds[:-1], bounds[1:])
-        if ((self.newest[buffer] - oldest > ring.rows) & (oldest < stop)).any():
+            self.newest[buffer] = np.maximum(self.newest[buffer], stop)
+        if ((self.newest[buffer] - oldest > ring.length) & (oldest < stop)).any():
             raise PlanError(f"the ring of `{tensor.name}` laps rows that `{step.node.name}` uses")
 
     def _check_read(self, step: Step, tensor: Tensor, rows: Reach | None) -> None:
@@ -173,8 +170,7 @@ class _Checker:
                     f"`{name}` reads `{tensor.name}` before `{writer.node.name}` writes it"
                 )
             if self._share_loop(step, writer):
-                low, high = self._window(step, tensor, rows, writer, made[0])
-                bounds = self._bounds(writer)
+                low, high, bounds = self._window(step, tensor, rows, writer)
                 if ((high > bounds[1:]) & (low < high)).any():
                     raise PlanError(
                         f"`{name}` reads rows of `{tensor.name}` "
@@ -195,18 +191,19 @@ class _Checker:
         return first in self.loop_of and self.loop_of[first] is self.loop_of.get(second)
 
     def _window(
-        self, step: Step, tensor: Tensor, rows: Reach | None, writer: Step, written: Tensor
-    ) -> tuple[Array, Array]:
-        """In each turn, the rows of the writer's result that `step` reads."""
-        axis = writer.written_axis
-        geometry = None if axis is None else written.row_geometry(axis)
-        if rows is None or geometry is None or tensor.row_geometry(rows.axis) != geometry:
+        self, step: Step, tensor: Tensor, rows: Reach | None, writer: Step
+    ) -> tuple[Array, Array, Array]:
+        """In each turn, the positions that `step` reads; and how far `writer` is between turns."""
+        written = writer.written_rows
+        own = tensor.rows_along(rows.axis, written.span) if rows and written else None
+        if rows is None or written is None or own is None:
             raise PlanError(
                 f"`{step.node.name}` needs all of `{tensor.name}`, "
                 f"but shares a loop with `{writer.node.name}`"
             )
         bounds = self._bounds(step)
-        return _rows_needed(rows, bounds[:-1], bounds[1:])
+        low, high = map(own.at, _rows_needed(rows, bounds[:-1], bounds[1:]))
+        return low, high, written.at(self._bounds(writer))
 
     def _spares(
         self, writer: Step, written: Tensor, step: Step, tensor: Tensor, rows: Reach | None
@@ -220,8 +217,8 @@ class _Checker:
             return False
         if not self._share_loop(step, writer):
             return True
-        low, high = self._window(step, tensor, rows, writer, written)
-        return not ((self._bounds(writer)[:-1] > low) & (low < high)).any()
+        low, high, bounds = self._window(step, tensor, rows, writer)
+        return not ((bounds[:-1] > low) & (low < high)).any()
 
     def _check_arena(self) -> None:
         """Sweep through time, keeping the live buffers sorted by address."""

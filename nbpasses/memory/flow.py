@@ -1,5 +1,6 @@
 """How rows flow between steps: the facts from which loops of bands are chosen and built."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -8,41 +9,44 @@ import numpy as np
 from nbpasses.ir import Array
 from nbpasses.memory.overlaps import Overlaps
 from nbpasses.memory.steps import Step
-from nbpasses.memory.tensors import Buffer, Home, Tensor
+from nbpasses.memory.tensors import Buffer, Home, Rows, Tensor
 from nbpasses.ops import Reach
 
 STREAM = "stream"  # the hint on a node that may run in bands
-Geometry = tuple[int, int]
 
 
 @dataclass(eq=False, slots=True)
 class Read:
     """A step's read of a buffer, row by row.
 
-    As a straight line: rows [a, b) of the reader need rows `slope * a - behind` to
-    `slope * b + ahead` of the buffer.
+    As a straight line: the shares [a, b) of the reader's `count` rows need the shares `a - behind`
+    to `b + ahead` of each item of the buffer.
     """
 
     reader: int
     buffer: Buffer
     writers: list[int]
     reach: Reach
-    rows: int
-    slope: float = 1.0
-    ahead: float = 0.0
-    behind: float = 0.0
+    rows: Rows
+    count: int
+    ahead: float = field(init=False)
+    behind: float = field(init=False)
 
-    def first_row(self, begin: Array) -> Array:
+    def __post_init__(self) -> None:
+        own = np.array([0, self.count - 1]) if self.reach.first is None else np.arange(self.count)
+        span = self.rows.span
+        self.ahead = float((self.stop(own + 1) / span - (own + 1) / self.count).max())
+        self.behind = float((own / self.count - self.start(own) / span).max())
+
+    def start(self, begin: Array) -> Array:
+        """The first position that the reader's rows from `begin` on need."""
         table = self.reach.first
-        return begin if table is None else np.asarray(table.take(begin, mode="clip"))
+        return self.rows.at(begin if table is None else np.asarray(table.take(begin, mode="clip")))
 
-    def stop_row(self, end: Array) -> Array:
-        """For `end` below 1, the line is followed back, which spreads out a loop's start."""
+    def stop(self, end: Array) -> Array:
+        """The position up to which the reader's rows below `end` need the buffer."""
         table = self.reach.stop
-        if table is None:
-            return end
-        early = np.minimum(np.floor(self.slope * end + self.ahead), table[0]).astype(np.int64)
-        return np.asarray(np.where(end > 0, table[np.maximum(end, 1) - 1], early))
+        return self.rows.at(end if table is None else np.asarray(table.take(end - 1, mode="clip")))
 
 
 @dataclass(slots=True)
@@ -50,6 +54,7 @@ class Passage:
     """A step's place in the flow. A loop that holds the step must start after `barrier`."""
 
     streams: bool
+    written: Rows | None
     barrier: int = -1
     reads: list[Read] = field(default_factory=list)
     #: Earlier reads of the rows that this step overwrites.
@@ -60,35 +65,39 @@ class Flow:
     def __init__(self, steps: list[Step]) -> None:
         self.steps = steps
         self.spans: dict[Buffer, tuple[int, int]] = {}
+        self.passages: list[Passage] = []
         #: Each step's use of each buffer by rows; None where it needs all of them.
-        self._geometries: dict[Buffer, set[Geometry | None]] = defaultdict(set)
+        self._uses: dict[Buffer, set[Rows | None]] = defaultdict(set)
         self._index = {step: index for index, step in enumerate(steps)}
-        self._written: list[Geometry | None] = []
         self._unguarded: dict[Buffer, Overlaps[tuple[int, Read | None]]] = defaultdict(Overlaps)
-        self.passages = [self._visit(index, step) for index, step in enumerate(steps)]
-        #: The buffers that could be rings, with their rows and pitch.
+        for index, step in enumerate(steps):
+            self.passages.append(self._visit(index, step))
+        #: The buffers that could be rings, in rows that hold whole rows of each of their users.
         self.rings = {
-            buffer: geometry
-            for buffer, (geometry, *others) in self._geometries.items()
-            if geometry and not others and buffer.home is Home.ARENA
+            buffer: rows
+            for buffer, uses in self._uses.items()
+            if buffer.home is Home.ARENA and (rows := _common_rows(uses))
         }
+
+    def written(self, index: int) -> Rows:
+        """For a step that is read, or overwrites, by rows."""
+        rows = self.passages[index].written
+        assert rows is not None
+        return rows
 
     def _visit(self, index: int, step: Step) -> Passage:
         for buffer in step.buffers:
             if buffer.home is Home.ARENA:
                 self.spans[buffer] = (self.spans.get(buffer, (index,))[0], index)
-        passage = Passage(step.rows > 1 and bool(step.node.hints.get(STREAM)))
+        passage = Passage(step.rows > 1 and bool(step.node.hints.get(STREAM)), step.written_rows)
         seen = [
             (tensor, self._read(index, tensor, reach, passage))
             for tensor, reach in zip(step.inputs, step.reaches, strict=True)
             if tensor.writers
         ]
-        axis = step.written_axis
-        geometry = None if axis is None else _geometry(step.output, axis)
-        self._written.append(geometry)
         for written in step.outputs:
-            self._geometries[written.buffer].add(geometry)
-            self._guard(written, geometry, passage)
+            self._uses[written.buffer].add(passage.written)
+            self._guard(written, passage)
         for tensor, read in seen:
             self._unguarded[tensor.buffer].add(tensor, (index, read))
         return passage
@@ -97,27 +106,24 @@ class Flow:
         self, index: int, tensor: Tensor, reach: Reach | None, passage: Passage
     ) -> Read | None:
         writers = [self._index[writer] for writer in tensor.writers]
-        geometry = _geometry(tensor, reach.axis) if reach and _moves_forward(reach) else None
-        self._geometries[tensor.buffer].add(geometry)
-        blocking = [w for w in writers if geometry is None or self._written[w] != geometry]
-        passage.barrier = max([passage.barrier, *blocking])
-        if reach is None or geometry is None:
+        spans = {w: own.span for w in writers if (own := self.passages[w].written)}
+        rows = None
+        if reach and _moves_forward(reach):
+            rows = tensor.rows_along(reach.axis, spans.get(max(writers)))
+        self._uses[tensor.buffer].add(rows)
+        followed = [w for w in writers if rows and spans.get(w) == rows.span]
+        passage.barrier = max([passage.barrier, *set(writers).difference(followed)])
+        if reach is None or rows is None:
             return None
-        read = Read(
-            index, tensor.buffer, [w for w in writers if w not in blocking], reach, geometry[0]
+        passage.reads.append(
+            Read(index, tensor.buffer, followed, reach, rows, self.steps[index].rows)
         )
-        if reach.first is not None and reach.stop is not None:
-            read.slope = geometry[0] / len(reach.first)
-            line = read.slope * np.arange(len(reach.first))
-            read.ahead = float((reach.stop - line).max() - read.slope)
-            read.behind = float((line - reach.first).max())
-        passage.reads.append(read)
-        return read
+        return passage.reads[-1]
 
-    def _guard(self, written: Tensor, geometry: Geometry | None, passage: Passage) -> None:
+    def _guard(self, written: Tensor, passage: Passage) -> None:
         waiting = self._unguarded[written.buffer]
-        for tensor, (reader, read) in waiting.meeting(written):
-            if read is not None and _geometry(tensor, read.reach.axis) == geometry:
+        for _, (reader, read) in waiting.meeting(written):
+            if read and passage.written and read.rows.span == passage.written.span:
                 passage.guards.append(read)
             else:
                 passage.barrier = max(passage.barrier, reader)
@@ -125,13 +131,11 @@ class Flow:
             waiting.clear()  # Whatever overwrites these rows next waits for this step.
 
 
-def _geometry(tensor: Tensor, axis: int) -> Geometry | None:
-    geometry = tensor.row_geometry(axis)
-    if geometry is None or tensor.buffer.nbytes % (
-        geometry[0] * geometry[1] * tensor.dtype.itemsize
-    ):
+def _common_rows(uses: set[Rows | None]) -> Rows | None:
+    by_rows = [rows for rows in uses if rows]
+    if len(by_rows) < len(uses) or len({rows.span for rows in by_rows}) > 1:
         return None
-    return geometry
+    return Rows(by_rows[0].span, math.lcm(*(rows.pitch for rows in by_rows)), 0)
 
 
 def _moves_forward(reach: Reach) -> bool:

@@ -1,5 +1,6 @@
 """What steps cost in time and memory: alone, and in loops, with rings as straight lines."""
 
+import math
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from nbpasses.ir import Array
 from nbpasses.memory import cost
-from nbpasses.memory.flow import Flow
+from nbpasses.memory.flow import Flow, Read
 from nbpasses.memory.tensors import Buffer, Home
 
 LONGEST_LOOP = 64
@@ -75,6 +76,7 @@ class _Totals(NamedTuple):
     weight_bytes: float
     seconds: float  # but for the traffic in rings
     ring_traffic: float
+    unit: float  # bands are multiples of this many rows
 
 
 def loops_ending_at(prices: Prices, last: int) -> Loops | None:
@@ -90,23 +92,25 @@ def loops_ending_at(prices: Prices, last: int) -> Loops | None:
     if not found:
         return None
     columns = np.array(found).T[:, :, None]
-    first, whole, kept, banded, weights, seconds, traffic = columns
+    first, whole, kept, banded, weights, seconds, traffic, units = columns
     first, rows = first.astype(np.int64), prices.flow.steps[last].rows
-    bands = _BANDS[: np.searchsorted(_BANDS, rows)]
+    bands = np.minimum(units.astype(np.int64) * _BANDS[: np.searchsorted(_BANDS, rows)], rows)
     rings = kept + banded * (bands / rows)
     far_byte = cost.far_byte(rings + weights)
     each_turn = (
         prices.calls[last + 1] - prices.calls[first] + weights * cost.weight_byte_again(far_byte)
     )
     seconds = seconds + traffic * far_byte + (np.ceil(rows / bands) - 1) * each_turn
-    seconds += prices.waste(int(first[-1, 0]), last, bands)[last - first[:, 0]]
+    for unit in {totals.unit for totals in found}:
+        own = units[:, 0] == unit
+        seconds[own] += prices.waste(int(first[-1, 0]), last, bands[own][0])[last - first[own, 0]]
     return Loops(*np.broadcast_arrays(first, bands, whole + rings, seconds))
 
 
 class _GrowingLoop:
     """A loop that grows backwards from its last step.
 
-    A lead is how many of its own rows something is ahead of the last step's pace.
+    A lead is the share of its rows by which something is ahead of the last step's pace.
     """
 
     def __init__(self, prices: Prices, last: int) -> None:
@@ -115,6 +119,7 @@ class _GrowingLoop:
         self.newest: dict[Buffer, float] = {}  # the lead of a buffer's first writer
         self.oldest: dict[Buffer, float] = {}  # and of the oldest row that is still to be read
         self.halos: dict[Buffer, float] = {}  # for steps that take rows as soon as they exist
+        self.paced, self.unit = {last}, 1  # the steps whose bands end where the last one's do
         self.passing = [0.0] * LONGEST_LOOP  # at each step, the rings that die within a turn
         self.whole = float(prices.live[last]) - prices.ending[last]
         self.kept = self.carried = self.scratch = self.ring_traffic = 0.0
@@ -137,34 +142,53 @@ class _GrowingLoop:
         seconds = self.near + self.far * (1 - self.ring_traffic / max(1, self.moved))
         banded = self.carried + max(self.passing)
         return _Totals(
-            index, self.whole, self.kept, banded, self.weights, seconds, self.ring_traffic
+            index,
+            self.whole,
+            self.kept,
+            banded,
+            self.weights,
+            seconds,
+            self.ring_traffic,
+            self.unit,
         )
 
     def _pass_leads_back(self, index: int) -> None:
         leads, passage = self.leads, self.flow.passages[index]
         is_side_branch, lead = index != self.last and index not in leads, leads.get(index, 0.0)
         for read in passage.reads:
-            needed = read.slope * lead + read.ahead
             for writer in read.writers:
+                needed = lead + read.ahead + self._overshoot(read, writer)
                 leads[writer] = max(needed, leads.get(writer, needed))
             if is_side_branch:
                 self.halos[read.buffer] = read.ahead + read.behind
             else:
-                kept = read.slope * lead - read.behind
+                kept = lead - read.behind
                 self.oldest[read.buffer] = min(kept, self.oldest.get(read.buffer, kept))
         for read in passage.guards:
-            past = (lead + read.behind) / read.slope
+            past = lead + read.behind
             leads[read.reader] = max(past, leads.get(read.reader, past))
         written = self.flow.steps[index].outputs[0].buffer
         self.newest[written] = max(lead, self.newest.get(written, lead))
 
+    def _overshoot(self, read: Read, writer: int) -> float:
+        """A writer with longer rows than its reader's runs ahead, unless bands are whole rows."""
+        paced = read.reader in self.paced and read.reach.first is None and not read.behind
+        written, rows = self.flow.written(writer), self.flow.steps[self.last].rows
+        longer = read.rows.pitch % written.pitch != 0
+        if paced and (not longer or rows % self.flow.steps[writer].rows == 0):
+            self.paced.add(writer)
+            if longer:
+                self.unit = math.lcm(self.unit, rows // self.flow.steps[writer].rows)
+            return 0.0
+        return longer * written.pitch / written.span
+
     def _make_ring(self, buffer: Buffer) -> None:
         newest = self.newest[buffer]
-        rows = max(newest - self.oldest.get(buffer, newest), self.halos.get(buffer, 0.0))
+        share = max(newest - self.oldest.get(buffer, newest), self.halos.get(buffer, 0.0))
         self.whole -= buffer.nbytes
         self.ring_traffic += self.prices.traffic[buffer]
-        if rows > 0.01:
-            self.kept += buffer.nbytes * min(1.0, rows / self.flow.rings[buffer][0])
+        if share > 1e-9:
+            self.kept += buffer.nbytes * min(1.0, share)
             self.carried += buffer.nbytes
         else:
             born, dies = self.flow.spans[buffer]

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from nbpasses.ir import Node
-from nbpasses.memory.tensors import Buffer, Tensor
+from nbpasses.memory.tensors import Buffer, Rows, Tensor
 from nbpasses.ops import Reach
 
 # Kernels have room for a chain of this many fused ops.
@@ -16,6 +16,7 @@ MAX_FUSED = 10
 class Kernel(StrEnum):
     COPY = "copy"
     PAD = "pad"
+    JOIN = "join"  # a concat along the rows
     ELEMENTWISE = "elementwise"
     CONV = "conv"
     WINOGRAD = "winograd"
@@ -78,6 +79,10 @@ class Step:
     @property
     def written_axis(self) -> int | None:
         return None if self.accumulates else self.axis
+
+    @property
+    def written_rows(self) -> Rows | None:
+        return None if self.written_axis is None else self.output.rows_along(self.written_axis)
 
     @property
     def label(self) -> str:

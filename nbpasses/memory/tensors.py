@@ -6,14 +6,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from nbpasses.ir import DType, Weight
+from nbpasses.ir import Array, DType, Weight
 
 if TYPE_CHECKING:
     from nbpasses.memory.steps import Step
 
 CHANNELS_LAST = (0, 2, 3, 1)
+Position = TypeVar("Position", int, Array)
 
 
 class Home(StrEnum):
@@ -33,6 +34,31 @@ class Buffer:
     nbytes: int
     variable: str = ""
     weight: Weight | None = None
+
+
+class Rows(NamedTuple):
+    """Where a tensor's rows lie in a buffer whose items are `span` elements each.
+
+    Row r keeps to the positions `at(r)` up to `at(r + 1)` of each item. Views with one span can
+    follow each other, whether their rows are tokens, lines of an image or bands of windows.
+    """
+
+    span: int
+    pitch: int
+    first: int
+
+    def at(self, row: Position) -> Position:
+        position: Position = (row + self.first) * self.pitch
+        return position
+
+    def below(self, position: Position) -> Position:
+        """How many rows end by this position."""
+        count: Position = position // self.pitch - self.first
+        return count
+
+    def reaching(self, position: Position) -> Position:
+        """How many rows start before this position."""
+        return self.below(position + (self.pitch - 1))
 
 
 @dataclass(eq=False, slots=True)
@@ -139,13 +165,22 @@ class Tensor:
                 return False
         return True
 
-    def row_geometry(self, axis: int) -> tuple[int, int] | None:
-        """(rows, pitch), if row r along `axis` lies within the r-th `pitch` elements of an item."""
-        rows, pitch = self.shape[axis], self.strides[axis]
-        if rows < 2 or pitch < 1:
+    def rows_along(self, axis: int, span: int | None = None) -> Rows | None:
+        """None unless the rows lie in order in items of `span`, which by default they fill."""
+        count, pitch = self.shape[axis], self.strides[axis]
+        if count < 2 or pitch < 1:
             return None
-        low, high = self.sliced(axis, slice(1)).footprint(rows * pitch)
-        return (rows, pitch) if low >= 0 and high <= pitch else None
+        span = span or count * pitch
+        if span % pitch or self.buffer.nbytes % (span * self.dtype.itemsize):
+            return None
+        low, high = self.sliced(axis, slice(1)).footprint(span)
+        rows = Rows(span, pitch, low // pitch)
+        return rows if low >= 0 and high <= rows.at(1) and rows.at(count) <= span else None
+
+    def find_rows(self, span: int) -> tuple[int, Rows] | None:
+        """The one axis, if any, along which it goes through items of `span`."""
+        found = ((axis, self.rows_along(axis, span)) for axis in range(len(self.shape)))
+        return next(((axis, rows) for axis, rows in found if rows), None)
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:

@@ -27,6 +27,7 @@ from nbpasses.passes import (  # noqa: F401
     simplify_layout,
     sink_reshapes,
     slice_batch,
+    slice_first,
     slice_heads,
     stream,
     views,
@@ -58,6 +59,7 @@ DEFAULT_PIPELINE = (
     "recompute_pass",
     "fuse_elementwise_pass",
     "slice_heads_pass",
+    "slice_first_pass",
     "reorder_pass",
     # Storage.
     "view_pass",

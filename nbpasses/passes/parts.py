@@ -7,6 +7,8 @@ from nbpasses.ir import Array, DerivedWeight, Fused, Graph, Node, Value
 from nbpasses.ops import OPS, attrs_of, emit, reach
 
 _MOST_OPS = 40
+# Ops whose attributes do not depend on the length of an axis that they can be cut along.
+_SAME_ATTRS = ("attention", "matmul", "transpose", "layer_norm", "softmax")
 Post = list[tuple[Fused, Value | None]]
 
 
@@ -31,7 +33,7 @@ def trace(goal: Part) -> Recipe:
     pending = [goal]
     while pending:
         part = pending[-1]
-        needs = [] if part.value.weight else _needs(part)
+        needs = [] if part.value.weight else needs_of(part)
         if needs is None or len(recipe) + len(pending) > _MOST_OPS:
             return {}
         missing = [need for need in needs if need and need not in recipe]
@@ -60,13 +62,14 @@ def cut_of(value: Value) -> Part | None:
     return Part(whole, axis, taken[0], taken[-1] + 1) if in_a_row else None
 
 
-def _needs(part: Part) -> list[Part | None] | None:
+def needs_of(part: Part) -> list[Part | None] | None:
+    """The part of each input that makes this part; None if its op cannot be cut there."""
     value, axis, start, stop = part
     node = value.producer
     if node is None or node.op not in OPS or node.late:
         return None
     op, reaches = OPS[node.op], reach(node, axis)
-    same_attrs = op.elementwise or node.op in ("attention", "matmul", "transpose")
+    same_attrs = op.elementwise or node.op in _SAME_ATTRS
     if reaches is None or not (same_attrs or op.reshapes) or not value.size:
         return None
     needs: list[Part | None] = []
@@ -97,7 +100,7 @@ def follow(graph: Graph, recipe: Recipe, before: Node) -> Value:
     for part, needs in recipe.items():
         inputs = part.value.producer.inputs if part.value.producer else ()
         own = [made[need] if need else value for need, value in zip(needs, inputs, strict=True)]
-        made[part] = _make(graph, part, own, before)
+        made[part] = make_part(graph, part, own, before)
     return made[part]
 
 
@@ -105,7 +108,7 @@ def _taken(array: Array, axis: int, start: int, stop: int) -> Array:
     return array[(slice(None),) * axis + (slice(start, stop),)]
 
 
-def _make(graph: Graph, part: Part, inputs: list[Value], before: Node) -> Value:
+def make_part(graph: Graph, part: Part, inputs: list[Value], before: Node) -> Value:
     value, axis, start, stop = part
     shape = (*value.dims[:axis], stop - start, *value.dims[axis + 1 :])
     if value.weight is not None:

@@ -6,13 +6,14 @@ The scale may be spread over the query, the key and the scores. A mask may be ad
 between the score and a very low number. `where(isnan(shares), 0, shares)` may follow the softmax.
 """
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from nbpasses.ir import Graph, Shape, Value
+from nbpasses.ir import Graph, Value
 from nbpasses.ops import attrs_of
 from nbpasses.passes.attention_scores import Mask, Scores, is_regrouping, read_scores
 from nbpasses.passes.polynomials import linear_step, plain_producer
@@ -69,6 +70,8 @@ def _rewrite(match: Match, made: _Made) -> Value | str:
     total = None
     for mask in scores.masks:
         added = _additive(match, mask, made)
+        if outer is not None:
+            added = _regrouped_mask(match, made, added, mask, outer)
         total = added if total is None else _once(match, made, "add", total, added)
     if total is not None:
         three_axes = len(total.shape or ()) == 3 == len(scores.masks[0].shape or ())
@@ -110,14 +113,42 @@ def _regrouped_axes(match: Match, scores: Scores) -> tuple[int, ...] | str | Non
         same_rank = len({len(tensor.shape or ()) for tensor in tensors}) == 1
         return None if same_rank else "its operands differ in rank"
     results = [scores.product.output, scores.product.output, match.y]
-    if not all(tensor.is_static for tensor in [*tensors, match.y]):
+    masks = [mask.value for mask in scores.masks]
+    if not all(tensor.is_static for tensor in [*tensors, *masks, match.y]):
         return "its shapes are not yet known"
-    shapes: set[Shape | None] = {mask.shape for mask in scores.masks} or {match.scores.shape}
-    outer = tuple(dim for dim in (shapes.pop() or ())[:-2] if isinstance(dim, int))
+    shapes = [*(mask.shape for mask in scores.masks), match.scores.shape, results[0].shape]
+    groupings = [tuple(map(int, (shape or ())[:-2])) for shape in shapes]
+    outer = next((*own, 1, 1)[:2] for own in groupings if len(own) <= 2)
     broadcast = any(a.dims[:-2] != b.dims[:-2] for a, b in zip(tensors, results, strict=True))
-    if shapes or broadcast or len(outer) > 2 or np.prod(outer) != np.prod(match.y.dims[:-2]):
+    splits = (_batch_axes(own, outer) is not None for own in groupings[: len(masks)])
+    if broadcast or not all(splits) or math.prod(outer) != math.prod(match.y.dims[:-2]):
         return "its operands and masks are grouped in different ways"
-    return (*outer, 1, 1)[:2]
+    return outer
+
+
+def _batch_axes(grouping: tuple[int, ...], outer: tuple[int, ...]) -> int | None:
+    """How many leading axes of `grouping` make up the batch of `outer`, if the rest are heads."""
+    for count in range(len(grouping) + 1):
+        if (math.prod(grouping[:count]), math.prod(grouping[count:])) == outer:
+            return count
+    return None
+
+
+def _regrouped_mask(
+    match: Match, made: _Made, value: Value, mask: Mask, outer: tuple[int, ...]
+) -> Value:
+    """The mask on four axes. Shifted windows add theirs to [image, window, head, query, key]."""
+    grouping = tuple(map(int, (mask.shape or ())[:-2]))
+    dims = (1,) * (len(grouping) + 2 - len(value.dims)) + value.dims
+    count = _batch_axes(grouping, outer)
+    batch, heads = (
+        grouping[cut] if math.prod(dims[:-2][cut]) > 1 else dims[:-2][cut]
+        for cut in (slice(count), slice(count, None))
+    )
+    if (*batch, *heads) != dims[:-2]:
+        value = _once(match, made, "expand", value, shape=(*batch, *heads, *dims[-2:]))
+    shape = (math.prod(batch), math.prod(heads), *dims[-2:])
+    return value if value.dims == shape else _once(match, made, "reshape", value, shape=shape)
 
 
 def _unscaled(value: Value) -> tuple[Value, float]:

@@ -47,27 +47,32 @@ class Frame:
         self.team_address = int(self._words.ctypes.data)
         self._words[Team._fields.index("bases")] = self.team_address + 8 * len(Team._fields)
 
+    def _slots(self, tensor: Tensor) -> tuple[Tensor, int]:
+        place = self.binder.plan.placements.get(tensor.buffer)
+        if place is None or place.ring is None:
+            return tensor, 0
+        found = tensor.find_rows(place.ring.span)
+        assert found is not None
+        return place.ring.slots(tensor, found[0])
+
+    def first_slot(self, tensor: Tensor) -> int:
+        """Where the tensor's row 0 is in what `array` gives, modulo its length."""
+        return self._slots(tensor)[1]
+
     def array(self, tensor: Tensor) -> Array:
         """The tensor where it lies. A ring gives its slots along the axis of its rows."""
-        buffer, shape, strides, offset = tensor.buffer, tensor.shape, tensor.strides, tensor.offset
+        buffer = tensor.buffer
         if buffer.home is Home.HEAP:
             return self.heap[buffer]
         if tensor.size == 0:
-            return np.empty(shape, tensor.dtype)
+            return np.empty(tensor.shape, tensor.dtype)
         start, size = 0, tensor.dtype.itemsize
         if buffer.home is Home.WEIGHT:
             memory: Array | None = self.binder.constant(buffer)
         elif buffer.home is Home.ARENA:
-            memory, place = self.arena, self.binder.plan.placements[buffer]
-            start = place.offset
-            if (ring := place.ring) is not None:
-                extents = zip(shape, strides, strict=True)
-                shape = tuple(
-                    ring.rows if own == (ring.full_rows, ring.pitch) else own[0] for own in extents
-                )
-                strides, offset = tuple(map(ring.shrunk, strides)), ring.shrunk(offset)
+            memory, start = self.arena, self.binder.plan.placements[buffer].offset
+            tensor, _ = self._slots(tensor)
         else:
             memory = self.ends[self.binder.base_of[buffer] - ARENA - 1]
-        return np.ndarray(
-            shape, tensor.dtype, memory, start + offset * size, [size * s for s in strides]
-        )
+        strides = [size * stride for stride in tensor.strides]
+        return np.ndarray(tensor.shape, tensor.dtype, memory, start + tensor.offset * size, strides)

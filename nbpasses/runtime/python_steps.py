@@ -1,5 +1,7 @@
 """The steps that run in Python."""
 
+import operator
+
 import numpy as np
 
 from nbpasses.errors import InputError, ShapeError
@@ -45,18 +47,18 @@ def _run_whole(step: Step, frame: Frame) -> None:
 
 def _run_band(step: Step, frame: Frame, begin: int, end: int) -> None:
     """In pieces that wrap round no ring."""
-    arrays = [frame.array(tensor) for tensor in (step.output, *step.inputs)]
+    tensors = (step.output, *step.inputs)
+    arrays, firsts = list(map(frame.array, tensors)), list(map(frame.first_slot, tensors))
     axes = [step.axis, *(own.axis if own else None for own in step.reaches)]
     slots = [
         1 << 62 if axis is None else a.shape[axis] for a, axis in zip(arrays, axes, strict=True)
     ]
     while begin < end:
-        count = min(end - begin, *(own - begin % own for own in slots))
+        starts = [(first + begin) % own for first, own in zip(firsts, slots, strict=True)]
+        count = min(end - begin, *map(operator.sub, slots, starts))
         target, *inputs = (
-            array
-            if axis is None
-            else array[(slice(None),) * axis + (slice(begin % own, begin % own + count),)]
-            for array, axis, own in zip(arrays, axes, slots, strict=True)
+            array if axis is None else array[(slice(None),) * axis + (slice(start, start + count),)]
+            for array, axis, start in zip(arrays, axes, starts, strict=True)
         )
         _store(step, target, _evaluate(step, inputs)[0])
         begin += count

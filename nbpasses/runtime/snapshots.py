@@ -77,7 +77,8 @@ class Progress:
         array, index = frame.array(tensor), [slice(0, size) for size in tensor.shape]
         if rows:
             axis, begin, end = rows
-            array, index[axis] = array.take(range(begin, end), axis, mode="wrap"), slice(begin, end)
+            slots = np.arange(begin, end) + frame.first_slot(tensor)
+            array, index[axis] = array.take(slots, axis, mode="wrap"), slice(begin, end)
         if frame is not self._frame and self.last and self.last.item is not None:
             whole = next((v.shape for v in self.plan.graph.values if v.name == tensor.name), None)
             for axis, (size, full) in enumerate(zip(tensor.shape, whole or (), strict=False)):
@@ -87,11 +88,13 @@ class Progress:
         return Snapshot(np.array(array), tuple(index))
 
     def _reached(self, frame: Frame, step: Step) -> float:
-        """The rows that the step has made in this frame; infinite once it has made them all."""
-        event = self._latest.get(step)
+        """The position that the step has written up to in this frame; infinite once it is done."""
+        event, rows = self._latest.get(step), step.written_rows
         if event is None or event.frame is not frame:
             return 0
-        return np.inf if event.rows is None or event.rows[1] == step.rows else event.rows[1]
+        if event.rows is None or event.rows[1] == step.rows:
+            return np.inf
+        return event.rows[1] * (rows.pitch if rows else 1)
 
     def _rows_held(self, frame: Frame, tensor: Tensor) -> tuple[int, ...] | None:
         """(axis, begin, end), or () for all of the tensor, or None for none of it."""
@@ -108,24 +111,21 @@ class Progress:
         place = plan.placements.get(buffer)
         if (begin, end) == (0, np.inf) and not (place and place.ring):
             return ()
-        writer = tensor.writers[0]
-        geometry = (
-            None if writer.written_axis is None else writer.output.row_geometry(writer.written_axis)
-        )
-        axis = next(
-            (a for a in range(len(tensor.shape)) if tensor.row_geometry(a) == geometry), None
-        )
-        if axis is None or geometry is None:
+        writer, written = tensor.writers[0], tensor.writers[0].written_rows
+        begun = [step for step in (*tensor.writers, *later) if self._reached(frame, step)]
+        spans = {own and own.span for own in (written, *(step.written_rows for step in begun))}
+        if not written or len(spans) > 1 or not (found := tensor.find_rows(written.span)):
             return None
-        end = min(end, geometry[0])
+        axis, rows = found
         if place and place.ring:
-            newest = min(geometry[0], max(self._reached(frame, step) for step, _ in writes))
-            begin = max(begin, newest - place.ring.rows)
+            newest = min(rows.span, max(self._reached(frame, step) for step, _ in writes))
+            begin = max(begin, newest - place.ring.length)
             if not place.ring.carried and (latest := self._latest.get(writer)) and latest.rows:
-                begin = (
-                    max(begin, latest.rows[0]) if latest.turn == (self.last or latest).turn else end
-                )
-        return (axis, int(begin), int(end)) if begin < end else None
+                is_fresh = latest.turn == (self.last or latest).turn
+                begin = max(begin, written.at(latest.rows[0])) if is_fresh else end
+        first = max(0, rows.reaching(int(min(begin, rows.span))))
+        stop = min(tensor.shape[axis], rows.below(int(min(end, rows.span))))
+        return (axis, first, stop) if first < stop else None
 
     def _is_live(self, frame: Frame, buffer: Buffer) -> bool:
         plan = frame.binder.plan

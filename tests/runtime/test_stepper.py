@@ -5,6 +5,7 @@ import pytest
 
 import nbpasses as nbp
 from tests.memory.plans import banded_plan, loops_of
+from tests.memory.test_regrouped_rows import GRAPHS
 from tests.support.checks import assert_close, least_arena, random_array
 
 
@@ -38,6 +39,10 @@ MODELS = {
     "whole": lambda: nbp.Model.from_plan(banded_plan(nbp.zoo.teaching(12), 0)),
     "rings": lambda: nbp.Model.from_plan(banded_plan(nbp.zoo.teaching(12), 1)),
     "branches": lambda: nbp.Model.from_plan(banded_plan(branches(), 3)),
+    **{
+        make.__name__: lambda make=make: nbp.Model.from_plan(banded_plan(make(), 2))
+        for make in GRAPHS
+    },
     "slices": lambda: tight(nbp.zoo.teaching(8, batch=3)),
     "tokens": lambda: tight(nbp.zoo.transformer(6, batch=2, width=16, layers=1)),
     "control flow": lambda: nbp.compile(control_flow(), budget="1MiB"),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.support import growth, layers
+from tests.support import growth, layers, windows
 from tests.support.growth import CONTROL, POINTWISE, VIEWS, Growth
 
 _JOINS = [growth.activation, growth.join, growth.join, growth.broadcast, growth.arithmetic]
@@ -12,6 +12,7 @@ FAMILIES = {
     "hazard": [*POINTWISE, *VIEWS, *CONTROL, layers.dense],
     "image": [*layers.IMAGE, *_JOINS],
     "token": [*layers.TOKEN, *_JOINS, growth.softmax],
+    "windows": [*windows.STEPS, *_JOINS[:3], growth.concat, growth.cut],
     "mixed": [*layers.IMAGE, *layers.TOKEN, layers.to_tokens, *POINTWISE, *VIEWS, *CONTROL],
 }
 # Some kernels are only chosen for images that are slow to check, so these cases are fewer.

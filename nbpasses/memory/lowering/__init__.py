@@ -3,6 +3,7 @@
 from nbpasses.ir import Graph, Node
 from nbpasses.memory.lowering import images, pointwise, recurrent, rowwise, tokens, views
 from nbpasses.memory.lowering.aliasing import remove_copies
+from nbpasses.memory.lowering.alignment import align_rows
 from nbpasses.memory.lowering.reference import lower_to_reference
 from nbpasses.memory.lowering.state import Lowering, Rule
 from nbpasses.memory.steps import MAX_FUSED, Kernel, Step
@@ -32,6 +33,7 @@ def lower(graph: Graph, threads: int, frugal: bool = False) -> Lowering:
             target = state.fresh(Buffer(name, Home.OUTPUT, value.nbytes), value)
             state.outputs.append(state.copy(node, source, target))
     remove_copies(state)
+    align_rows(state.steps)
     return state
 
 

@@ -42,11 +42,10 @@ def lower_attention(state: Lowering, node: Node) -> bool:
         state.tensor(operand).broadcast((*outer, *operand.dims[2:]))
         for operand in node.operands[:3]
     )
-    inputs, reaches = [query, key, value], [following(query, QUERIES), None, None]
+    inputs, reaches = [query, key, value], [following(query, QUERIES)]
     for mask in node.operands[3:]:
         scores = (*query.shape[:3], key.shape[2])
         inputs.append(state.operand(node, state.tensor(mask), scores, QUERIES))
-        reaches.append(following(inputs[-1], QUERIES))
     # Tokens outermost, so that merging the heads afterwards is a view.
     result = state.result(node, (0, 2, 1, 3))
     floats = QUERY_BLOCK * (max(query.shape[3], value.shape[3]) + key.shape[2])

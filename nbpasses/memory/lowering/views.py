@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from nbpasses.ir import Node, Value
+from nbpasses.memory.flow import STREAM
 from nbpasses.memory.lowering.state import Lowering, Rule, row_axis
 from nbpasses.memory.steps import Kernel, Step
 from nbpasses.memory.tensors import Home, Tensor
-from nbpasses.ops import OPS, attrs_of, reach
+from nbpasses.ops import OPS, Reach, attrs_of, reach
 from nbpasses.ops.storage import aliases_base
 from nbpasses.ops.views import slice_index
 
@@ -69,11 +72,36 @@ def lower_concat(state: Lowering, node: Node) -> bool:
     axis = attrs_of(node)["axis"]
     order = state.order_like(node.output, largest)
     result = state.allocate(node.output, order)
+    if axis % len(result.shape) == row_axis(result) and _joins_in_bands(state, node, largest):
+        _add_join(state, node, parts, result)
+        return True
     targets = list(_sections(result, axis, node.operands))
     for part, target in zip(parts, targets, strict=True):
         state.copy(node, part, target)
     result.writers = tuple(target.writers[0] for target in targets)
     return True
+
+
+def _joins_in_bands(state: Lowering, node: Node, largest: Tensor) -> bool:
+    """Made in place, rows from several parts are all live at once. Copied, they can be a ring.
+
+    So they are copied where that saves no copy, or where most of them have only just been made.
+    """
+    if not node.hints.get(STREAM) or state.graph.is_output(node.output):
+        return False
+    if largest.buffer.home is not Home.ARENA or largest.nbytes < largest.buffer.nbytes:
+        return True
+    return 2 * largest.size > node.output.size and largest.writers == (state.steps[-1],)
+
+
+def _add_join(state: Lowering, node: Node, parts: list[Tensor], result: Tensor) -> None:
+    axis = attrs_of(node)["axis"] % len(result.shape)
+    rows, reaches = np.arange(result.shape[axis]), []
+    for part in parts:
+        count = part.shape[axis]
+        reaches.append(Reach(axis, rows.clip(0, count), (rows + 1).clip(0, count)))
+        rows = rows - count
+    state.add(Step(node, Kernel.JOIN, parts, [result], axis, [*reaches]))
 
 
 def lower_pad(state: Lowering, node: Node) -> bool:

@@ -17,6 +17,7 @@ from nbpasses.runtime.binding.binder import Binder, Call
 # The steps that are not here run in Python.
 BINDINGS: dict[Kernel, Callable[[Binder, Step], Iterable[Call]]] = {
     Kernel.COPY: moves.bind_copy,
+    Kernel.JOIN: moves.bind_join,
     Kernel.PAD: moves.bind_pad,
     Kernel.ELEMENTWISE: channelwise.bind_elementwise,
     Kernel.DEPTHWISE: channelwise.bind_depthwise,

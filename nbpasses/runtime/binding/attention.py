@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from nbpasses.memory.lowering.tokens import QUERIES
 from nbpasses.memory.steps import Step
 from nbpasses.runtime.binding.binder import Binder, Call
 from nbpasses.runtime.kernels.attention import AttentionArgs, attention
@@ -9,19 +10,20 @@ from nbpasses.runtime.kernels.dispatch import Split
 from nbpasses.runtime.kernels.records import Operand, float_word
 from nbpasses.runtime.kernels.target import TARGET
 
-_TOKEN_AXES = (0, 2, 1, 3)
-
 
 def bind_attention(binder: Binder, step: Step) -> Iterator[Call]:
-    query, key, value, *mask = (binder.operand(tensor, _TOKEN_AXES) for tensor in step.inputs)
-    items, heads, queries, width = step.output.shape
+    window = binder.sharing.window_axis(step)
+    by_queries = window is None or window == QUERIES
+    axes = (0, QUERIES, 1, 3) if window is None or by_queries else (QUERIES, window, 1 - window, 3)
+    query, key, value, *mask = (binder.operand(tensor, axes) for tensor in step.inputs)
+    items, rows, columns, width = (step.output.shape[axis] for axis in axes)
     keys, depth = step.inputs[1].shape[2:]
     args = AttentionArgs(
         query,
         key,
         value,
         mask[0] if mask else Operand(offset=binder.filled(0, 1)),
-        binder.operand(step.output, _TOKEN_AXES),
+        binder.operand(step.output, axes),
         binder.scratch(step),
         items,
         keys,
@@ -30,9 +32,10 @@ def bind_attention(binder: Binder, step: Step) -> Iterator[Call]:
         float_word(step.attrs["scale"]),
         step.attrs["zero_masked_rows"],
     )
-    split = (
-        (Split.COLUMNS, 1)
-        if heads % binder.sharing.parts(step) == 0
-        else (Split.ROWS, TARGET.lanes)
-    )
-    yield Call((attention,), args, queries, heads, 1, *split)
+    if not by_queries:
+        split, unit = binder.sharing.split(step, rows, columns, 1), 1
+    elif columns % binder.sharing.parts(step) == 0:
+        split, unit = Split.COLUMNS, 1
+    else:
+        split, unit = Split.ROWS, TARGET.lanes
+    yield Call((attention, by_queries), args, rows, columns, 1, split, unit)

@@ -105,8 +105,7 @@ class Binder:
 
     def operand(self, tensor: Tensor, axes: Sequence[int] = (0, 1, 2, 3)) -> Operand:
         """`axes` are those of the tensor that serve as item, row, column and channel."""
-        buffer, offset, itemsize = tensor.buffer, tensor.offset, tensor.dtype.itemsize
-        strides, rows = [tensor.strides[axis] for axis in axes], tensor.shape[axes[1]]
+        buffer, itemsize, first = tensor.buffer, tensor.dtype.itemsize, 0
         if buffer.home is Home.WEIGHT:
             base, start = ABSOLUTE, int(self.constant(buffer).ctypes.data)
         elif buffer.home is not Home.ARENA:
@@ -114,8 +113,8 @@ class Binder:
         else:
             place = self.plan.placements[buffer]
             base, start = ARENA, place.offset
-            if (ring := place.ring) is not None:
-                rows, offset = ring.rows, ring.shrunk(offset)
-                strides = [ring.shrunk(stride) for stride in strides]
-        item, row, column, channel = (itemsize * stride for stride in strides)
-        return Operand(base, start + offset * itemsize, item, row, column, channel, rows)
+            if place.ring is not None:
+                tensor, first = place.ring.slots(tensor, axes[1])
+        item, row, column, channel = (itemsize * tensor.strides[axis] for axis in axes)
+        start += tensor.offset * itemsize
+        return Operand(base, start, item, row, column, channel, tensor.shape[axes[1]], 1, first)

@@ -1,4 +1,4 @@
-"""Bind copies and pads."""
+"""Bind copies, joins and pads."""
 
 from collections.abc import Iterator
 
@@ -29,8 +29,8 @@ def _copies(
         items, rows, columns, channels = y.shape
         result = binder.operand(y)
         if top:
-            ring = binder.plan.placements.get(y.buffer)
-            slots = ring.ring.rows if ring and ring.ring else step.rows
+            place = binder.plan.placements.get(y.buffer)
+            slots = result.ring if place and place.ring else step.rows
             result = result._replace(first_row=top, ring=slots)
         args = PointwiseArgs(binder.operand(x), result, Chain(), items, channels)
         split = binder.sharing.split(step, rows, columns, max(1, channels // 16))
@@ -52,24 +52,31 @@ def bind_copy(binder: Binder, step: Step) -> Iterator[Call]:
     return _copies(binder, step, step.inputs[0], step.output)
 
 
+def _section(
+    binder: Binder, step: Step, whole: Tensor, axis: int, cut: range, top: int = 0
+) -> tuple[Tensor, int]:
+    """A part of the step's result, as `_copies` takes it."""
+    if axis == binder.sharing.window_axis(step):
+        return whole.sliced(axis, slice(len(cut))), cut.start
+    return whole.sliced(axis, slice(cut.start, cut.stop)), top
+
+
+def bind_join(binder: Binder, step: Step) -> Iterator[Call]:
+    assert step.axis is not None
+    cut = range(0)
+    for part in step.inputs:
+        cut = range(cut.stop, cut.stop + part.shape[step.axis])
+        yield from _copies(binder, step, part, *_section(binder, step, step.output, step.axis, cut))
+
+
 def bind_pad(binder: Binder, step: Step) -> Iterator[Call]:
     """Fill the borders of one axis after another, then copy the source into what is left."""
     source, rest, top = step.inputs[0], step.output, 0
     number = np.asarray(step.attrs["value"]).astype(source.dtype)
-    filler, window = (
-        constant_tensor("padding", ArrayWeight(number)),
-        binder.sharing.window_axis(step),
-    )
-
-    def part(axis: int, start: int, stop: int) -> tuple[Tensor, int]:
-        if axis == window:
-            return rest.sliced(axis, slice(stop - start)), start
-        return rest.sliced(axis, slice(start, stop)), top
-
+    filler = constant_tensor("padding", ArrayWeight(number))
     for axis, (before, size) in enumerate(zip(step.attrs["pads"], source.shape, strict=False)):
-        for start, stop in ((0, before), (before + size, rest.shape[axis])):
-            if start < stop:
-                border, row = part(axis, start, stop)
-                yield from _copies(binder, step, filler.broadcast(border.shape), border, row)
-        rest, top = part(axis, before, before + size)
+        for cut in filter(None, (range(before), range(before + size, rest.shape[axis]))):
+            border, row = _section(binder, step, rest, axis, cut, top)
+            yield from _copies(binder, step, filler.broadcast(border.shape), border, row)
+        rest, top = _section(binder, step, rest, axis, range(before, before + size), top)
     yield from _copies(binder, step, source, rest, top)

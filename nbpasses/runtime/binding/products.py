@@ -85,7 +85,8 @@ def bind_conv_transpose(binder: Binder, step: Step) -> Iterator[Call]:
 
         def locate(tensor: Tensor, top: int = top, left: int = left) -> Operand:
             columns = tensor.sliced(3, slice(left, None, column_step))
-            return image(binder, columns)._replace(row_step=row_step, first_row=top)
+            own = image(binder, columns)
+            return own._replace(row_step=row_step, first_row=own.first_row + top)
 
         (row_taps, rows), (column_taps, columns) = _phase(step, 0, top), _phase(step, 1, left)
         arrange = _arrange_side_by_side if side_by_side else _arrange_phase

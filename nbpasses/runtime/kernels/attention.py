@@ -13,16 +13,19 @@ from nbpasses.runtime.kernels.chain import Tile, new_tile
 from nbpasses.runtime.kernels.control import Variable, cases, either, loop, when
 from nbpasses.runtime.kernels.functions import exp
 from nbpasses.runtime.kernels.product import multiply_into
-from nbpasses.runtime.kernels.records import Box, Operand, Word, read, word_vector
+from nbpasses.runtime.kernels.records import ENDLESS, Box, Operand, Word, read, word_vector
 from nbpasses.runtime.kernels.target import TARGET
-from nbpasses.runtime.kernels.values import Index, Int, Vector, select, vector
+from nbpasses.runtime.kernels.values import Index, Int, Vector, integer, select, vector
 
 _LOWEST = -3.4028234663852886e38
 _HEIGHT = 8 if TARGET.registers == 32 else 6
 
 
 class AttentionArgs(NamedTuple):
-    """Operands are [item, token, head, feature]; the mask is [item, query, head, key]."""
+    """Operands are [item, token, head, feature]; the mask is [item, query, head, key].
+
+    Unless bands go `by_queries`, the first two axes change places.
+    """
 
     query: Operand
     key: Operand
@@ -38,14 +41,28 @@ class AttentionArgs(NamedTuple):
     zero_masked_rows: Word
 
 
-def attention(args_address: Int, box_address: Int) -> None:
+def attention(args_address: Int, box_address: Int, by_queries: int) -> None:
     args, box = read(AttentionArgs, args_address), read(Box, box_address)
-    for item in loop(0, args.items):
+    ranges = (integer(0), args.items), (box.top, box.bottom)
+    items, (top, bottom) = ranges if by_queries else ranges[::-1]
+    for item in loop(*items):
         for head in loop(box.left, box.right):
-            for first in loop(box.top, box.bottom, 2 * TARGET.lanes):
-                count = (box.bottom - first).at_most(2 * TARGET.lanes)
+            # From here on, the rows of every operand are its tokens.
+            own = args if by_queries else _of_one_item(args, box, item)
+            for first in loop(top, bottom, 2 * TARGET.lanes):
+                count = (bottom - first).at_most(2 * TARGET.lanes)
                 for vectors in cases(count.divided_up(TARGET.lanes), (1, 2)):
-                    _Block(args, box, (item, head, first), count, vectors).run()
+                    _Block(own, box, (item, head, first), count, vectors).run()
+
+
+def _of_one_item(args: AttentionArgs, box: Box, item: Int) -> AttentionArgs:
+    def turned(operand: Operand) -> Operand:
+        offset = operand.at(box.bases, 0, item) - operand.start(box.bases, 0) + operand.offset
+        return Operand(
+            operand.base, offset, 0, operand.item, operand.column, operand.channel, ENDLESS
+        )
+
+    return AttentionArgs._make((*map(turned, args[:5]), *args[5:]))
 
 
 class _Block:

@@ -10,6 +10,7 @@ from nbpasses.runtime.kernels.values import F32, I32, Index, Int, Vector, builde
 
 # An `int` when a record is filled, an `Int` when a kernel reads it.
 Word: TypeAlias = Any
+ENDLESS = 1 << 62
 Record = TypeVar("Record", bound=tuple[Any, ...])
 
 
@@ -54,7 +55,7 @@ class Box(NamedTuple):
 class Slide(NamedTuple):
     """A window along one axis of an input with `size` positions."""
 
-    size: Word = 1 << 62
+    size: Word = ENDLESS
     taps: Word = 1
     stride: Word = 1
     dilation: Word = 1

@@ -1,0 +1,98 @@
+"""Turn steps so that they go along the same rows as their neighbours.
+
+A rule picks a step's axis from its result alone, and takes axis 0 for the batch. But that axis may
+hold the windows of an image, for example, and then it is the one that the rows arrive along.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nbpasses.memory.lowering.state import following
+from nbpasses.memory.steps import Kernel, Step
+from nbpasses.memory.tensors import Rows, Tensor
+from nbpasses.ops import Reach, reach
+
+# These need all of their last axis at once.
+_WHOLE_LAST = (Kernel.ROWWISE, Kernel.MATMUL, Kernel.ATTENTION)
+_TURNING = (Kernel.COPY, Kernel.ELEMENTWISE, Kernel.REFERENCE, *_WHOLE_LAST)
+
+
+class _Way(NamedTuple):
+    axis: int
+    reaches: list[Reach | None]
+
+
+def align_rows(steps: list[Step]) -> None:
+    written: dict[Step, Rows | None] = {}
+    #: Steps that only follow inputs, weights or each other, and so can go their readers' way.
+    free: set[Step] = set()
+    for step in steps:
+        if step.axis is not None and step.kernel in _TURNING:
+            fed = [tensor for tensor in step.inputs if tensor.writers]
+            if all(free.issuperset(tensor.writers) for tensor in fed):
+                free.add(step)
+            _follow_writers(step, written, sum(tensor.size for tensor in fed))
+        written[step] = step.written_rows
+    reads = [
+        (step, index)
+        for step in steps
+        for index, tensor in enumerate(step.inputs)
+        if len(tensor.writers) == 1 and tensor.writers[0] in free
+    ]
+    followed = {
+        step.inputs[index].writers[0]
+        for step, index in reads
+        if step not in free and _follows(step.inputs[index], step.reaches[index], written)
+    }
+    for step, index in reversed(reads):
+        tensor, rows = step.inputs[index], step.reaches[index]
+        if rows and tensor.writers[0] not in followed:
+            followed.add(writer := tensor.writers[0])
+            if not _follows(tensor, rows, written):
+                _lead(writer, tensor, rows)
+
+
+def _other_ways(step: Step) -> Iterator[_Way]:
+    result = step.output
+    for axis in range(len(result.shape) - (step.kernel in _WHOLE_LAST)):
+        if axis == step.axis or result.strides[axis] == 1 or not result.rows_along(axis):
+            continue
+        if step.kernel is Kernel.REFERENCE:
+            declared = reach(step.node, axis)
+            if declared is not None and all(own is None or own.first is None for own in declared):
+                yield _Way(axis, list(declared))
+            continue
+        reaches = [following(own, axis) if own.writers else None for own in step.inputs]
+        if step.kernel in (Kernel.MATMUL, Kernel.ATTENTION) and axis == len(result.shape) - 2:
+            whole = 1 if step.kernel is Kernel.MATMUL else len(reaches) - 1
+            reaches[1 : 1 + whole] = [None] * whole  # The right matrix; keys, values and mask.
+        yield _Way(axis, reaches)
+
+
+def _follows(tensor: Tensor, rows: Reach | None, written: dict[Step, Rows | None]) -> bool:
+    own = written[tensor.writers[-1]] if tensor.writers else None
+    return bool(rows and own and tensor.rows_along(rows.axis, own.span))
+
+
+def _follow_writers(step: Step, written: dict[Step, Rows | None], fed: int) -> None:
+    def followed(reaches: list[Reach | None]) -> int:
+        pairs = zip(step.inputs, reaches, strict=True)
+        return sum(tensor.size for tensor, rows in pairs if _follows(tensor, rows, written))
+
+    most = followed(step.reaches)
+    for way in _other_ways(step) if most < fed else ():
+        if (elements := followed(way.reaches)) > most:
+            most = elements
+            _turn(step, way)
+
+
+def _lead(writer: Step, tensor: Tensor, rows: Reach) -> None:
+    for way in _other_ways(writer):
+        own = writer.output.rows_along(way.axis)
+        if own and tensor.rows_along(rows.axis, own.span):
+            _turn(writer, way)
+            return
+
+
+def _turn(step: Step, way: _Way) -> None:
+    step.axis, step.reaches, step.granule = *way, 1
