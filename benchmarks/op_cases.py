@@ -166,7 +166,7 @@ for dtype in ("uint8", "int64", "bool"):
     )
 alone("to_int64", TOKENS, op("Cast", to=TensorProto.INT64))
 alone("from_pixels_net", (1, 640, 640, 3), from_pixels, dtype="uint8", low=0, high=255)
-both("to_pixels", (1, 3, 512, 512), to_pixels, 0)
+alone("to_pixels", (1, 3, 512, 512), to_pixels)
 
 # Norms, reductions and searches.
 for name, body in (("softmax", "Softmax"), ("log_softmax", "LogSoftmax")):

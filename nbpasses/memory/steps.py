@@ -11,6 +11,8 @@ from nbpasses.ops import Reach
 
 # Kernels have room for a chain of this many fused ops.
 MAX_FUSED = 10
+# The element-wise kernel computes in float32, and can read and write these.
+CONVERTIBLE = ("float32", "float64", "bool", "uint8", "int8", "uint16", "int16", "int32", "int64")
 
 
 class Kernel(StrEnum):

@@ -36,11 +36,12 @@ def elementwise(
     dtype: Callable[..., Any] = common_dtype,
     *,
     fusible: bool = False,
+    hosts: bool = False,
     commutative: bool = False,
     jumps: bool = False,
 ) -> Callable[[Function], Function]:
-    facts = {"elementwise": True, "in_place": (0, 1, 2), "fusible": fusible, "hosts": fusible}
-    facts |= {"commutative": commutative, "jumps": jumps}
+    facts = {"elementwise": True, "in_place": (0, 1, 2), "fusible": fusible}
+    facts |= {"hosts": fusible or hosts, "commutative": commutative, "jumps": jumps}
     return register_op(name, shape=_shape, dtype=dtype, reach=_reach, **facts)
 
 
@@ -87,7 +88,7 @@ def divide(x: Array, y: Array) -> Array:
     return np.asarray((x - np.fmod(x, y)) // y if x.dtype.kind in "iu" else x / y)
 
 
-@elementwise("pow", dtype=lambda x, y: x.dtype)
+@elementwise("pow", dtype=lambda x, y: x.dtype, fusible=True)
 def power(x: Array, y: Array) -> Array:
     return np.asarray(np.power(x, y))
 
@@ -101,12 +102,12 @@ def scale(x: Array, *, scale: float = 1.0, bias: float = 0.0) -> Array:
     return x * scale + bias
 
 
-@elementwise(dtype=lambda x, dtype: dtype)
+@elementwise(dtype=lambda x, dtype: dtype, hosts=True)
 def cast(x: Array, *, dtype: str) -> Array:
     return x.astype(dtype)
 
 
-@elementwise(dtype=lambda condition, x, y: common_dtype(x, y))
+@elementwise(dtype=lambda condition, x, y: common_dtype(x, y), hosts=True)
 def where(condition: Array, x: Array, y: Array) -> Array:
     return np.where(condition, x, y)
 

@@ -30,7 +30,7 @@ class FuseElementwisePass(Pass):
         position = {node: index for index, node in enumerate(nodes)}
         for node in nodes:
             op = op_of(node)
-            if op is None or not op.fusible or node.output.dtype != np.float32:
+            if op is None or not op.fusible or any(v.dtype != np.float32 for v in node.operands):
                 continue
             hosts, reasons = [], []
             for value in dict.fromkeys(node.operands):

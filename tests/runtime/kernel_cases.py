@@ -14,7 +14,8 @@ CASES = {}
 
 
 def add(kernel, write, /, *arguments, **options):
-    words = [kernel, *arguments, *(f"{key}={value}" for key, value in options.items())]
+    named = [write.__name__] * (write.__name__ not in (kernel, "conv", "unary", "binary", "linear"))
+    words = [kernel, *named, *arguments, *(f"{key}={value}" for key, value in options.items())]
     CASES["-".join(map(str, words)).replace(" ", "")] = partial(write, *arguments, **options)
 
 
@@ -52,6 +53,17 @@ def unary(op, shape, *, b, fused=None, **attrs):
 
 def binary(op, left, right, *, b, **attrs):
     return b.op(op, b.input("x", left), b.input("z", right), **attrs)
+
+
+def choice(shape, mask, *, b):
+    x, gate = b.input("x", shape), b.input("gate", mask)
+    inside = b.logical_and(gate > -0.5, b.logical_not(gate > 1.0))
+    return b.tanh(b.where(inside, x, b.input("z", shape[-1:]))) + b.where(x > 0, 2.0, x)
+
+
+def through_bytes(shape, *, b):
+    levels = b.cast(b.clip(b.input("x", shape) * 64.0 + 128.0, min=0, max=255), dtype="uint8")
+    return b.sin(b.cast(levels, dtype="float32") * b.input("z", shape[-1:]))
 
 
 def linear(shape, filters, *, b, fused=None):
@@ -172,6 +184,9 @@ for count in (5, 16, 64, 83, 1000):
     for op in ("sum", "mean", "max"):
         add("rowwise", unary, op, (3, 9, count), axes=(2,))
         add("accumulate", unary, op, (2, 9, 7, count), axes=(1, 2))
+for shape, mask in (((2, 19, 21), (19, 21)), ((23, 150), (23, 1)), ((3, 11, 600), (600,))):
+    add("elementwise", choice, shape, mask)
+    add("elementwise", through_bytes, shape)
 for op in ("lstm", "gru"):
     add("recurrent", recurrent, op, 9, 1, 48)
     add("recurrent", recurrent, op, 5, 7, 21, reverse=True)

@@ -4,13 +4,16 @@ import numpy as np
 import pytest
 
 import nbpasses as nbp
+from nbpasses.memory.steps import CONVERTIBLE
 from nbpasses.ops import OPS
 from tests.memory.plans import kernels_of
 from tests.runtime.kernel_cases import CASES, check_case
 from tests.support.checks import assert_runs_right, least_arena, random_array
 
 FUSIBLE = [name for name, op in OPS.items() if op.fusible]
-BINARY = ("add", "subtract", "multiply", "divide", "maximum", "minimum", "prelu")
+BINARY = ("add", "subtract", "multiply", "divide", "maximum", "minimum", "prelu", "pow")
+TESTS = ("equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal")
+TESTS += ("logical_and", "logical_or", "logical_xor")
 ATTRIBUTES = {
     "scale": [{"scale": -2.5, "bias": 0.25}],
     "clip": [{"min": -1.5, "max": 2.0}, {"min": 0.5}, {"max": 0.5}],
@@ -44,6 +47,7 @@ def check_unary(op):
     x = whole_range(2001)
     # These end in 1 + f(x), whose rounding hides any result far below 1.
     floor = 1e-6 if op in ("gelu", "erf", "hardswish", "hardsigmoid", "scale") else 1e-35
+    floor = 1e-8 if op in ("sin", "cos") else floor
     for attrs in ATTRIBUTES.get(op, [{}]):
         b = nbp.GraphBuilder()
         graph = b.build(y=b.op(op, b.input("x", x.shape), **attrs))
@@ -51,12 +55,14 @@ def check_unary(op):
         np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=floor)
 
 
-@pytest.mark.parametrize("op", [op for op in FUSIBLE if op not in BINARY])
+@pytest.mark.parametrize(
+    "op", [*(op for op in FUSIBLE if op not in BINARY), "isnan", "isinf", "logical_not"]
+)
 def test_a_function_is_right_over_its_whole_range(op):
     check_unary(op)
 
 
-@pytest.mark.parametrize("op", BINARY)
+@pytest.mark.parametrize("op", BINARY + TESTS)
 def test_an_operator_is_right_for_every_pair(op):
     numbers = whole_range(13)
     x, z = np.meshgrid(numbers, numbers)
@@ -65,6 +71,59 @@ def test_an_operator_is_right_for_every_pair(op):
         graph = b.build(y=b.op(op, *(b.input(name, own.shape) for name, own in feeds.items())))
         actual, expected = run_both(graph, feeds, "elementwise", [])
         np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=1e-37)
+
+
+@pytest.mark.parametrize("op", ["subtract", "divide", "pow", "less_than"])
+def test_a_number_may_be_on_either_side(op):
+    x = whole_range(13)
+    for side in (1, -1):
+        b = nbp.GraphBuilder()
+        graph = b.build(y=b.op(op, *[b.input("x", x.shape), np.float32(2.5)][::side]))
+        np.testing.assert_allclose(*run_both(graph, {"x": x}, "elementwise", []), 1e-6, 1e-37)
+
+
+def test_whole_powers_are_exact():
+    x, z = np.meshgrid(np.arange(-15, 16, dtype=np.float32), np.arange(7, dtype=np.float32))
+    b = nbp.GraphBuilder()
+    graph = b.build(y=b.pow(b.input("x", x.shape), b.input("z", z.shape)))
+    actual, _ = run_both(graph, {"x": x, "z": z}, "elementwise")
+    np.testing.assert_array_equal(actual, x.astype(int) ** z.astype(int))
+
+
+def check_cast(old, new):
+    numbers = np.linspace(-120 if np.dtype(old).kind in "if" else 0, 120, 3 * 139).reshape(3, -1)
+    if np.dtype(new).kind == "u" and np.dtype(old).kind == "f":
+        numbers = abs(numbers)  # What becomes of the others is left open.
+    b = nbp.GraphBuilder()
+    graph = b.build(y=b.cast(b.input("x", numbers.shape, old), dtype=new))
+    actual, expected = run_both(graph, {"x": numbers.astype(old)}, "elementwise")
+    np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+@pytest.mark.parametrize("dtype", CONVERTIBLE[1:])
+def test_casts_to_and_from_float32(dtype):
+    check_cast(dtype, "float32")
+    check_cast("float32", dtype)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda b, x: b.cast(x, dtype="int32"),
+        lambda b, x: b.cast(x, dtype="float64"),
+        lambda b, x: b.cast(x, dtype="bool"),
+        lambda b, x: b.equal(x, 2**24),
+        lambda b, x: b.greater_than(x, 2**24 - 1),
+        lambda b, x: b.less_than(x, x[::-1]),
+        lambda b, x: b.where(x > 0, x, x[::-1]),
+    ],
+)
+def test_large_integers_lose_no_digits(write):
+    x = np.array([2**24 + 1, 2**30 + 1, 0, 2**24 - 1, -(2**24) - 1, 2**30, 2**24])
+    b = nbp.GraphBuilder()
+    graph = b.build(y=write(b, b.input("x", x.shape, "int64")))
+    actual = nbp.compile(graph).run({"x": x})["y"]
+    np.testing.assert_array_equal(actual, nbp.interpret(graph, {"x": x})["y"], strict=True)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])

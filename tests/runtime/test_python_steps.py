@@ -15,10 +15,10 @@ def between_convolutions(middle, shape=(2, 6, 19, 11)):
 
 
 MIDDLES = {
-    "sin": lambda b, x: b.sin(x),
-    "where": lambda b, x: b.where(x > 0, x, b.cos(x)),
-    "argmax": lambda b, x: x * b.cast(b.argmax(x, axis=1, keepdim=True), dtype="float32"),
-    "cumsum": lambda b, x: b.cumsum(x, axis=3),
+    "tan": lambda b, x: b.tan(b.tanh(x)),
+    "where": lambda b, x: b.where(x > 0, x, b.asinh(x)),
+    "cumprod": lambda b, x: b.cumprod(b.tanh(x), axis=1),
+    "cumsum": lambda b, x: b.cumsum(x, axis=3, reverse=True),
 }
 
 

@@ -13,6 +13,7 @@ from nbpasses.ops.registry import is_builtin
 
 # A rule returns False, having added no step, where its kernel cannot run the node.
 _ANY_DTYPE: dict[str, Rule] = views.RULES
+_CONVERTING: dict[str, Rule] = pointwise.CONVERTING  # These check the dtypes themselves.
 _FLOAT32: dict[str, Rule] = (
     images.RULES | pointwise.RULES | rowwise.RULES | tokens.RULES | recurrent.RULES
 )
@@ -49,11 +50,13 @@ def _lower_to_kernel(state: Lowering, node: Node) -> bool:
         return False
     if node.op in _ANY_DTYPE and not node.post and _ANY_DTYPE[node.op](state, node):
         return True
-    late = node.late_values.values()
-    if any(value.dtype != "float32" for value in values if value not in late):
-        return False
     fits = op.hosts and len(node.post) <= MAX_FUSED
     if node.post and not (fits and all(map(pointwise.is_fusible, node.post))):
+        return False
+    if node.op in _CONVERTING:
+        return _CONVERTING[node.op](state, node)
+    late = node.late_values.values()
+    if any(value.dtype != "float32" for value in values if value not in late):
         return False
     rule = _FLOAT32.get(node.op, pointwise.lower_elementwise if op.fusible else None)
     return rule is not None and rule(state, node)

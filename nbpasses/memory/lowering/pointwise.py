@@ -3,7 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from nbpasses.ir import DerivedWeight, Fused, Node
+import numpy as np
+
+from nbpasses.ir import DerivedWeight, Fused, Node, Value
 from nbpasses.memory.lowering.state import (
     Lowering,
     Rule,
@@ -12,9 +14,9 @@ from nbpasses.memory.lowering.state import (
     following,
     row_axis,
 )
-from nbpasses.memory.steps import Kernel, Link, Step
+from nbpasses.memory.steps import CONVERTIBLE, Kernel, Link, Step
 from nbpasses.memory.tensors import Home, Tensor
-from nbpasses.ops import OPS, Reach, attrs_of
+from nbpasses.ops import OPS, Reach, attrs_of, scalar
 from nbpasses.ops.normalization import batch_norm_factor, batch_norm_shift
 from nbpasses.ops.reduction import reduced_axes
 from nbpasses.ops.registry import is_builtin
@@ -25,12 +27,17 @@ def is_fusible(step: Fused) -> bool:
 
 
 def _lower_chain(
-    state: Lowering, node: Node, start: Tensor, links: Sequence[tuple[Link, Tensor | None]]
+    state: Lowering,
+    node: Node,
+    start: Tensor,
+    links: Sequence[tuple[Link, Tensor | None]],
+    like: Tensor | None = None,
 ) -> bool:
-    shape = node.output.dims
-    filled = start.shape == shape and start.nbytes == node.output.nbytes
+    """The result is laid out `like` this tensor, by default `start`, if that fills it."""
+    shape, like = node.output.dims, like or start
+    filled = like.shape == shape and like.nbytes == like.size * like.dtype.itemsize
     wanted = state.wanted_order(node.output)
-    result = state.result(node, start.order if filled else wanted)
+    result = state.result(node, like.order if filled else wanted)
     inner = result.order[-1] if shape else 0
     if shape and not result.is_contiguous_along(inner):
         result = state.allocate(node.output, result.order)
@@ -42,14 +49,48 @@ def _lower_chain(
     return True
 
 
+def _largest(tensors: Sequence[Tensor]) -> Tensor:
+    return max(tensors, key=lambda tensor: (tensor.nbytes, tensor.buffer.home is Home.ARENA))
+
+
 def lower_elementwise(state: Lowering, node: Node) -> bool:
     operands = [state.tensor(value) for value in node.operands]
-    start = max(operands, key=lambda tensor: (tensor.nbytes, tensor.buffer.home is Home.ARENA))
+    start = _largest(operands)
     swapped = start is not operands[0]
     other = operands[0 if swapped else 1] if len(operands) == 2 else None
     return _lower_chain(
         state, node, start, [(Link(node.op, attrs_of(node), swapped=swapped), other)]
     )
+
+
+def _fits_float32(value: Value) -> bool:
+    return value.dtype.name in CONVERTIBLE and np.can_cast(value.dtype, np.float32)
+
+
+def lower_cast(state: Lowering, node: Node) -> bool:
+    """Where passing through float32 changes nothing."""
+    x, new = node.inputs[0], node.output.dtype
+    if x.dtype.name not in CONVERTIBLE or new.name not in CONVERTIBLE:
+        return False
+    exact = _fits_float32(x) or new == np.float32 or (x.dtype.kind, new.kind) == ("i", "b")
+    return exact and lower_elementwise(state, node)
+
+
+def lower_test(state: Lowering, node: Node) -> bool:
+    """Rounding a large integer to float32 does not carry it past a small one."""
+    numbers = map(scalar, node.operands)
+    small = any(number is not None and abs(number) < 2**24 for number in numbers)
+    x = node.inputs[0]
+    exact = _fits_float32(x) or (x.dtype.kind == "i" and small)
+    return exact and lower_elementwise(state, node)
+
+
+def lower_where(state: Lowering, node: Node) -> bool:
+    if node.inputs[0].dtype != bool or not _fits_float32(node.output):
+        return False
+    condition, x, y = (state.tensor(value) for value in node.operands)
+    links = [(Link("hold", {}), x), (Link("where", {}), y)]
+    return _lower_chain(state, node, condition, links, _largest([x, y, condition]))
 
 
 def lower_batch_norm(state: Lowering, node: Node) -> bool:
@@ -103,6 +144,15 @@ def reduce_axes(state: Lowering, node: Node, axes: Sequence[int], mode: str) -> 
     return True
 
 
+_TESTS = (
+    *("equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal"),
+    *("logical_and", "logical_or", "logical_xor", "logical_not", "isnan", "isinf"),
+)
+CONVERTING: dict[str, Rule] = {
+    "cast": lower_cast,
+    "where": lower_where,
+    **dict.fromkeys(_TESTS, lower_test),
+}
 RULES: dict[str, Rule] = {
     "batch_norm": lower_batch_norm,
     **dict.fromkeys(("sum", "mean", "max"), lower_reduction),

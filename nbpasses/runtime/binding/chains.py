@@ -1,8 +1,7 @@
 """Translate a step's chain of ops into the links that kernels interpret."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -12,51 +11,75 @@ from nbpasses.memory.tensors import Tensor
 from nbpasses.ops import OPS
 from nbpasses.runtime.binding.binder import Binder
 from nbpasses.runtime.kernels.chain import Chain, Code, LinkArgs
+from nbpasses.runtime.kernels.jit import Variant, compiled
+from nbpasses.runtime.kernels.mapping import mapping_for
 from nbpasses.runtime.kernels.records import Operand, float_word, words
 
-_Parts = list[tuple[Code, float, float]]
+
+def _link(
+    code: Code, a: float = 0, b: float = 0, kernel: int = 0, operand: Operand | None = None
+) -> LinkArgs:
+    present = operand is not None
+    return LinkArgs(code, float_word(a), float_word(b), kernel, present, operand or Operand())
 
 
-def _clip(min: float | None, max: float | None) -> _Parts:
-    return [(Code.CLIP, -math.inf if min is None else min, math.inf if max is None else max)]
+def _call(variant: Variant, a: float = 0, operand: Operand | None = None) -> LinkArgs:
+    return _link(Code.CALL, a, 0, compiled(variant).address, operand)
 
 
-# Any other op is the code of its own name, with no parameters.
-_WITH_PARAMETERS: Mapping[str, Callable[..., _Parts]] = {
-    "scale": lambda scale, bias: [(Code.AFFINE, scale, bias)],
+def _clip(min: float | None, max: float | None) -> list[LinkArgs]:
+    return [_link(Code.CLIP, -math.inf if min is None else min, math.inf if max is None else max)]
+
+
+# Any other op calls the mapping of its own name, with no parameter.
+_UNARY: Mapping[str, Callable[..., list[LinkArgs]]] = {
+    "cast": lambda dtype: [],  # Loads and stores convert.
+    "scale": lambda scale, bias: [_link(Code.AFFINE, scale, bias)],
     "clip": _clip,
+    "relu": lambda: [_link(Code.RELU)],
     "relu6": lambda: _clip(0, 6),
-    "hardsigmoid": lambda slope, offset: [(Code.AFFINE, slope, offset), *_clip(0, 1)],
-    "hardswish": lambda: [(Code.HARDSWISH, 1 / 6, 0.5)],
-    "leaky_relu": lambda alpha: [(Code.LEAKY_RELU, alpha, 0)],
-    "elu": lambda alpha: [(Code.ELU, alpha, 0)],
-    "gelu": lambda approximate: [(Code.GELU_TANH if approximate else Code.GELU, 0, 0)],
+    "round": lambda: [_link(Code.ROUND)],
+    "hardsigmoid": lambda slope, offset: [_link(Code.AFFINE, slope, offset), *_clip(0, 1)],
+    "hardswish": lambda: [_link(Code.HARDSWISH, 1 / 6, 0.5)],
+    "leaky_relu": lambda alpha: [_call(mapping_for("leaky_relu"), alpha)],
+    "elu": lambda alpha: [_call(mapping_for("elu"), alpha)],
+    "gelu": lambda approximate: [_call(mapping_for("gelu_tanh" if approximate else "gelu"))],
 }
 
 
-def _unary_parts(op: str, attrs: Mapping[str, Any]) -> _Parts:
-    if op in _WITH_PARAMETERS:
-        return _WITH_PARAMETERS[op](**{**OPS[op].defaults, **attrs})
-    return [(Code[op.upper()], 0, 0)]
+def _with_number(link: Link, number: float) -> LinkArgs:
+    match link.op:
+        case "add":
+            return _link(Code.AFFINE, 1, number)
+        case "subtract":
+            return _link(Code.AFFINE, *((-1, number) if link.swapped else (1, -number)))
+        case "multiply":
+            return _link(Code.AFFINE, number, -0.0)
+    return _call(mapping_for(link.op, link.swapped, one_number=True), number)
+
+
+def _with_operand(link: Link, operand: Operand) -> list[LinkArgs]:
+    match link.op:
+        case "subtract" if link.swapped:
+            return [_link(Code.AFFINE, -1, -0.0), _link(Code.ADD, 1, operand=operand)]
+        case "add" | "subtract":
+            return [_link(Code.ADD, 1 if link.op == "add" else -1, operand=operand)]
+        case "multiply":
+            return [_link(Code.MULTIPLY, operand=operand)]
+    return [_call(mapping_for(link.op, link.swapped), operand=operand)]
 
 
 def _link_args(
     link: Link, inputs: Sequence[Tensor], locate: Callable[[Tensor], Operand]
-) -> Iterator[LinkArgs]:
-    tensor = None if link.operand is None else inputs[link.operand]
-    if tensor is None:
-        parts = _unary_parts(link.op, link.attrs)
-    elif link.op in ("add", "multiply") and tensor.is_constant and tensor.nbytes == 4:
-        number = as_weight(tensor.view((), ())).array().item()
-        parts = [(Code.AFFINE, 1, number) if link.op == "add" else (Code.AFFINE, number, -0.0)]
-    else:
-        operand, name = locate(tensor), link.op.upper()
-        if link.op in ("add", "multiply") and operand.channel:
-            name += "_VECTOR"
-        yield LinkArgs(Code[name], 0, 0, link.swapped, True, operand)
-        return
-    for code, a, b in parts:
-        yield LinkArgs(code, float_word(a), float_word(b), False, False, Operand())
+) -> list[LinkArgs]:
+    if link.operand is None:
+        if link.op in _UNARY:
+            return _UNARY[link.op](**{**OPS[link.op].defaults, **link.attrs})
+        return [_call(mapping_for(link.op))]
+    tensor = inputs[link.operand]
+    if tensor.is_constant and tensor.nbytes == tensor.dtype.itemsize:
+        return [_with_number(link, as_weight(tensor.view((), ())).array().item())]
+    return _with_operand(link, locate(tensor))
 
 
 def bind_chain(

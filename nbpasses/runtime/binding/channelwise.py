@@ -14,6 +14,7 @@ from nbpasses.runtime.binding.chains import bind_chain, split_bias
 from nbpasses.runtime.binding.folding import folded
 from nbpasses.runtime.kernels.chain import Chain
 from nbpasses.runtime.kernels.dispatch import Split
+from nbpasses.runtime.kernels.elements import element_code
 from nbpasses.runtime.kernels.jit import Variant
 from nbpasses.runtime.kernels.pointwise import (
     PointwiseArgs,
@@ -37,40 +38,42 @@ def slide(window: Window) -> Slide:
     return Slide(window.size, window.taps, window.stride, window.dilation, window.before)
 
 
-def _strip_call(
-    binder: Binder, step: Step, variant: Variant, args: tuple[object, ...], y: Tensor
+def strip_call(
+    binder: Binder, step: Step, variant: Variant, args: tuple[object, ...], y: Tensor, wide: int = 1
 ) -> Call:
-    rows, columns, vectors = y.shape[1], y.shape[2], vector_count(y.shape[3])
-    split = binder.sharing.split(step, rows, columns, vectors)
-    return Call(variant, args, rows, columns, vectors, split)
+    rows, columns, slabs = y.shape[1], y.shape[2], vector_count(y.shape[3]) // wide
+    split = binder.sharing.split(step, rows, columns, slabs)
+    return Call(variant, args, rows, columns, slabs, split)
 
 
-def _as_strips(views: list[Tensor]) -> Iterator[list[Tensor]]:
-    """One long row of channels becomes many pixels of one vector, so that strips are full."""
-    items, rows, columns, channels = views[0].shape
-    if columns > 1 or channels < 2 * TARGET.lanes:
-        yield views
-        return
-    whole = channels // TARGET.lanes
-    yield [
-        view.view(
-            (items, rows, whole, TARGET.lanes),
-            (*view.strides[:2], view.strides[3] * TARGET.lanes, view.strides[3]),
-        )
-        for view in views
-    ]
-    if channels % TARGET.lanes:
-        yield [view.sliced(3, slice(whole * TARGET.lanes, None)) for view in views]
+def as_runs(views: list[Tensor]) -> Iterator[tuple[int, list[Tensor]]]:
+    """Long rows of channels go in slabs of many vectors, and what is left of them in strips.
+
+    Gives the width of the slabs, and the views for it.
+    """
+    channels, wide = views[0].shape[3], TARGET.registers // 2
+    bulk = channels - channels % (wide * TARGET.lanes)
+    if bulk:
+        yield wide, [view.sliced(3, slice(bulk)) for view in views]
+    if bulk < channels:
+        yield 1, [view.sliced(3, slice(bulk, None)) for view in views]
+
+
+def is_tall(y: Tensor) -> bool:
+    return y.shape[2] == 1 < y.shape[1]
 
 
 def bind_elementwise(binder: Binder, step: Step) -> Iterator[Call]:
+    ends = (step.inputs[0], step.inputs[-1], step.output)
+    source, operands, results = (element_code(tensor.dtype) for tensor in ends)
     for views in folded([step.output, *step.inputs], binder.sharing.window_axis(step)):
-        for y, *inputs in _as_strips(views):
+        for wide, (y, *inputs) in as_runs(views):
             chain = bind_chain(binder, step.chain, inputs, binder.operand)
             args = PointwiseArgs(
                 binder.operand(inputs[0]), binder.operand(y), chain, y.shape[0], y.shape[3]
             )
-            yield _strip_call(binder, step, (elementwise,), args, y)
+            variant = (elementwise, wide == 1 and is_tall(y), wide, source, operands, results)
+            yield strip_call(binder, step, variant, args, y, wide)
 
 
 def image(binder: Binder, tensor: Tensor) -> Operand:
@@ -103,7 +106,7 @@ def _sliding_call(binder: Binder, step: Step, mode: Mode, chain: Chain, **tables
     length = min(STRIP, 7, key=lambda own: -(-columns.count // own) * (own + 1)) if taps else STRIP
     if columns.count == 1 and not taps:
         length = 1
-    return _strip_call(binder, step, (sliding, mode, taps, stride, length), args, y)
+    return strip_call(binder, step, (sliding, mode, taps, stride, length), args, y)
 
 
 def bind_depthwise(binder: Binder, step: Step) -> Iterator[Call]:
@@ -137,7 +140,7 @@ def bind_resize(binder: Binder, step: Step) -> Iterator[Call]:
     args = ResizeArgs(
         image(binder, x), binder.operand(y), chain, rows, columns, y.shape[0], y.shape[3]
     )
-    yield _strip_call(binder, step, (resize, step.attrs["mode"] == "linear"), args, y)
+    yield strip_call(binder, step, (resize, step.attrs["mode"] == "linear"), args, y)
 
 
 def bind_accumulate(binder: Binder, step: Step) -> Iterator[Call]:

@@ -10,7 +10,6 @@ from nbpasses.runtime.kernels.values import (
     F32,
     I32,
     I64,
-    VECTOR,
     Emitted,
     Flag,
     Index,
@@ -20,7 +19,7 @@ from nbpasses.runtime.kernels.values import (
     integer,
     intrinsic,
     spread,
-    vector,
+    type_name,
 )
 
 _BYTE = ir.IntType(8)
@@ -55,33 +54,42 @@ class Lanes:
         self.mask: Flag = Int(numbers) < Int(builder().trunc(count.raw, I32))
 
 
-def load(address: Int, offset: Index = 0, lanes: Lanes | None = None, fill: float = 0) -> Vector:
-    source = pointer(VECTOR, address, offset)
+def any_lane(flags: Flag) -> Flag:
+    bits = builder().bitcast(flags.raw, ir.IntType(TARGET.lanes))
+    return ~Int(bits).equals(0)
+
+
+def load(address: Int, offset: Index = 0, lanes: Lanes | None = None) -> Vector:
+    return Vector(load_raw(F32, address, offset, lanes))
+
+
+def load_raw(element: Any, address: Int, offset: Index, lanes: Lanes | None) -> Any:
+    """A vector of any LLVM type, with zeros beyond `lanes`."""
+    kind = ir.VectorType(element, TARGET.lanes)
+    source, zeros = pointer(kind, address, offset), ir.Constant(kind, None)
     if lanes is None:
-        return Vector(builder().load(source, align=4))
-    name = f"masked.load.v{TARGET.lanes}f32.p0"
-    arguments = (source, I32(4), lanes.mask.raw, vector(fill).raw)
-    if TARGET.lanes > 4:
-        return Vector(intrinsic(name, VECTOR, *arguments))
-    result = Variable(vector(0))
+        return builder().load(source, align=1)
+    masked = (f"masked.load.{type_name(kind)}.p0", kind, source, I32(1), lanes.mask.raw, zeros)
+    if TARGET.cheap_masks or (TARGET.lanes > 4 and element == F32):
+        return intrinsic(*masked)
+    result = Variable(Emitted(zeros))
     for full in either(lanes.full):
-        result.value = (
-            load(address, offset) if full else Vector(intrinsic(name, VECTOR, *arguments))
-        )
-    return result.value
+        raw = builder().load(source, align=1) if full else intrinsic(*masked)
+        result.value = Emitted(raw)
+    return result.value.raw
 
 
 def store(value: Emitted, address: Int, offset: Index = 0, lanes: Lanes | None = None) -> None:
     target = pointer(value.raw.type, address, offset)
     if lanes is None:
-        builder().store(value.raw, target, align=4)
+        builder().store(value.raw, target, align=1)
         return
     for full in (False,) if TARGET.cheap_masks else either(lanes.full):
         if full:
             store(value, address, offset)
         else:
-            name = f"masked.store.v{TARGET.lanes}f32.p0"
-            intrinsic(name, ir.VoidType(), value.raw, target, I32(4), lanes.mask.raw)
+            name = f"masked.store.{type_name(value.raw.type)}.p0"
+            intrinsic(name, ir.VoidType(), value.raw, target, I32(1), lanes.mask.raw)
 
 
 def move(nbytes: int, source: Int, target: Int) -> None:

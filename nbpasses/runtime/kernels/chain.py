@@ -1,8 +1,8 @@
 """Fused element-wise ops, applied to a tile of results before it is stored.
 
 The chain is data, interpreted once for each tile, so one compiled kernel serves every fusion. The
-cheap, common ops work on the tile's registers. The others loop over a copy of it on the stack,
-which keeps the code small and costs little beside their own arithmetic.
+cheap, common ops work on the tile's registers. For any other, the tile goes to the stack and a
+small kernel from `mapping` is called, so a rare op adds nothing to the kernels that host it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -10,12 +10,12 @@ from enum import IntEnum, auto
 from typing import NamedTuple
 
 from nbpasses.memory.steps import MAX_FUSED
-from nbpasses.runtime.kernels import functions
-from nbpasses.runtime.kernels.access import Lanes, load, load_splat, store
-from nbpasses.runtime.kernels.control import Variable, cases, either, loop, stack
+from nbpasses.runtime.kernels.access import Lanes, load, store
+from nbpasses.runtime.kernels.control import Variable, call, cases, either, loop, stack
+from nbpasses.runtime.kernels.elements import FLOAT, Element
 from nbpasses.runtime.kernels.records import Operand, Word, read, word_count, word_vector
 from nbpasses.runtime.kernels.target import TARGET
-from nbpasses.runtime.kernels.values import Index, Int, Vector, select, vector
+from nbpasses.runtime.kernels.values import Int, Vector, integer, vector
 
 MAX_LINKS = 2 * (MAX_FUSED + 2)  # An op is up to two links, and the step's own op up to two ops.
 Tile = Sequence[Sequence[Variable[Vector]]]
@@ -27,43 +27,18 @@ class Code(IntEnum):
     RELU = auto()
     HARDSWISH = auto()
     ROUND = auto()
-    ADD_VECTOR = auto()
-    MULTIPLY_VECTOR = auto()
     ADD = auto()
-    SUBTRACT = auto()
     MULTIPLY = auto()
-    DIVIDE = auto()
-    MAXIMUM = auto()
-    MINIMUM = auto()
-    PRELU = auto()
-    LEAKY_RELU = auto()
-    ABS = auto()
-    FLOOR = auto()
-    CEIL = auto()
-    SIGN = auto()
-    EXP = auto()
-    LOG = auto()
-    SOFTPLUS = auto()
-    MISH = auto()
-    ELU = auto()
-    SQRT = auto()
-    SQUARE = auto()
-    RECIPROCAL = auto()
-    TANH = auto()
-    SIGMOID = auto()
-    SILU = auto()
-    ERF = auto()
-    GELU = auto()
-    GELU_TANH = auto()
+    CALL = auto()
 
 
 class LinkArgs(NamedTuple):
-    """`a` and `b` are floats. The `_VECTOR` codes need an operand with contiguous channels."""
+    """`a` and `b` are floats. The operand's channels are contiguous, or are all one number."""
 
     code: Word
     a: Word
     b: Word
-    swapped: Word
+    kernel: Word  # the address of what `CALL` calls
     has_operand: Word
     operand: Operand
 
@@ -77,46 +52,19 @@ class Chain(NamedTuple):
             yield index, read(LinkArgs, self.address + index * (8 * word_count(LinkArgs)))
 
 
-_IN_REGISTERS: dict[Code, Callable[[Vector, Vector, Vector], Vector]] = {
+_WITH_NUMBERS: dict[Code, Callable[[Vector, Vector, Vector], Vector]] = {
     Code.AFFINE: lambda x, a, b: x.fma(a, b),
     Code.CLIP: lambda x, a, b: x.at_least(a).at_most(b),
     Code.RELU: lambda x, a, b: x.at_least(a),
     Code.HARDSWISH: lambda x, a, b: x * x.fma(a, b).at_least(0).at_most(1),
+    Code.ROUND: lambda x, a, b: x.call("rint"),
 }
-_WITH_VECTOR = {Code.ADD_VECTOR: Vector.__add__, Code.MULTIPLY_VECTOR: Vector.__mul__}
-_BINARY: dict[Code, Callable[[Vector, Vector], Vector]] = {
-    Code.ADD: Vector.__add__,
-    Code.SUBTRACT: Vector.__sub__,
-    Code.MULTIPLY: Vector.__mul__,
-    Code.DIVIDE: Vector.__truediv__,
-    Code.MAXIMUM: functions.maximum,
-    Code.MINIMUM: lambda x, y: x.call("minimum", y),
-    Code.PRELU: lambda x, y: select(x < 0, x * y, x),
-}
-_UNARY: dict[Code, Callable[[Vector, Vector], Vector]] = {
-    Code.LEAKY_RELU: _BINARY[Code.PRELU],
-    Code.ABS: lambda x, a: abs(x),
-    Code.ROUND: lambda x, a: x.call("rint"),
-    Code.FLOOR: lambda x, a: x.call("floor"),
-    Code.CEIL: lambda x, a: x.call("ceil"),
-    Code.SIGN: lambda x, a: select(x > 0, vector(1), select(x < 0, vector(-1), x)),
-    Code.EXP: lambda x, a: functions.exp(x),
-    Code.LOG: lambda x, a: functions.log(x),
-    Code.SOFTPLUS: lambda x, a: functions.softplus(x),
-    Code.MISH: lambda x, a: functions.mish(x),
-    Code.ELU: functions.elu,
-    Code.SQRT: lambda x, a: x.call("sqrt"),
-    Code.SQUARE: lambda x, a: x * x,
-    Code.RECIPROCAL: lambda x, a: 1 / x,
-    Code.TANH: lambda x, a: functions.tanh(x),
-    Code.SIGMOID: lambda x, a: functions.sigmoid(x),
-    Code.SILU: lambda x, a: functions.silu(x),
-    Code.ERF: lambda x, a: functions.erf(x),
-    Code.GELU: lambda x, a: functions.gelu(x),
-    Code.GELU_TANH: lambda x, a: functions.gelu_tanh(x),
+_WITH_OPERAND: dict[Code, Callable[[Vector, Vector, Vector], Vector]] = {
+    Code.ADD: lambda x, y, a: y.fma(a, x),
+    Code.MULTIPLY: lambda x, y, a: x * y,
 }
 # The address of a link's operand, at channel 0 of a row of the tile.
-Locate = Callable[[Int, LinkArgs, Index], Int]
+Locate = Callable[[Int, LinkArgs, int], Int]
 
 
 def new_tile(rows: int, columns: int = 1) -> Tile:
@@ -129,59 +77,43 @@ def cells(tile: Tile) -> Iterator[tuple[int, int, Variable[Vector]]]:
             yield row, column, cell
 
 
-def apply_chain(chain: Chain, tile: Tile, locate: Locate, channel: Int, left: Int) -> None:
-    """The tile starts at `channel`, and `left` channels exist from there on."""
-    last = len(tile[0]) - 1
-    for index, link in chain.links():
-        for code in cases(link.code, [*_IN_REGISTERS, *_WITH_VECTOR, Code.ADD]):
-            if code in _IN_REGISTERS:
-                a, b = word_vector(link.a), word_vector(link.b)
-                for _, _, cell in cells(tile):
-                    cell.value = _IN_REGISTERS[code](cell.value, a, b)
-            elif code in _WITH_VECTOR:
-                lanes = Lanes(left - last * TARGET.lanes)
-                for row, line in enumerate(tile):
-                    start = locate(index, link, row) + channel * 4
-                    for column, cell in enumerate(line):
-                        other = load(
-                            start, column * TARGET.vector_bytes, lanes if column == last else None
-                        )
-                        cell.value = _WITH_VECTOR[code](cell.value, other)
-            else:
-                _apply_on_stack(tile, index, link, locate, channel, left)
-
-
-def _apply_on_stack(
-    tile: Tile, index: Int, link: LinkArgs, locate: Locate, channel: Int, left: Int
+def apply_chain(
+    chain: Chain, tile: Tile, locate: Locate, channel: Int, left: Int, element: Element = FLOAT
 ) -> None:
-    size, columns = TARGET.vector_bytes, len(tile[0])
-    total = len(tile) * columns * size
-    copy = stack(total)
-    for row, column, cell in cells(tile):
-        store(cell.value, copy, (row * columns + column) * size)
-    for binary in either(link.has_operand > 0):
-        if not binary:
-            for code in cases(link.code, _UNARY):
-                for offset in loop(0, total, size):
-                    store(_UNARY[code](load(copy, offset), word_vector(link.a)), copy, offset)
-            continue
-        for own_row in loop(0, len(tile)):
-            start = locate(index, link, own_row)
-            for own_column in loop(0, columns):
-                first = own_column * TARGET.lanes
-                other = load_channels(link.operand, start, channel + first, Lanes(left - first))
-                offset = (own_row * columns + own_column) * size
-                own, swapped = load(copy, offset), link.swapped > 0
-                pair = select(swapped, other, own), select(swapped, own, other)
-                for code in cases(link.code, _BINARY):
-                    store(_BINARY[code](*pair), copy, offset)
-    for row, column, cell in cells(tile):
-        cell.value = load(copy, (row * columns + column) * size)
+    """The tile starts at `channel`, and `left` channels exist from there on.
 
+    The links' operands hold `element`s.
+    """
+    flat, last = [cell for line in tile for cell in line], len(tile[0]) - 1
+    size = TARGET.vector_bytes
+    total = len(flat) * size
+    copies = stack(3 * total)
 
-def load_channels(operand: Operand, pixel: Int, channel: Int, lanes: Lanes) -> Vector:
-    """From an operand whose channels are contiguous, or are all one number."""
-    result = Variable(vector(0))
-    for same in either(operand.channel.equals(0)):
-        result.value = load_splat(pixel) if same else load(pixel, channel * 4, lanes)
-    return result.value
+    def operands(index: Int, link: LinkArgs) -> Iterator[tuple[int, Vector]]:
+        lanes = Lanes(left - last * TARGET.lanes)
+        for same in either(link.operand.channel.equals(0)):
+            for row in range(len(tile)):
+                pixel = locate(index, link, row)
+                for column in range(last + 1):
+                    first, own = channel + column * TARGET.lanes, lanes if column == last else None
+                    other = element.splat(pixel) if same else element.load(pixel, first, own)
+                    yield row * (last + 1) + column, other
+
+    for index, link in chain.links():
+        for code in cases(link.code, Code):
+            a, b = word_vector(link.a), word_vector(link.b)
+            if code in _WITH_NUMBERS:
+                for cell in flat:
+                    cell.value = _WITH_NUMBERS[code](cell.value, a, b)
+            elif code in _WITH_OPERAND:
+                for place, other in operands(index, link):
+                    flat[place].value = _WITH_OPERAND[code](flat[place].value, other, a)
+            else:
+                for place, cell in enumerate(flat):
+                    store(cell.value, copies, place * size)
+                for binary in either(link.has_operand > 0):
+                    for place, other in operands(index, link) if binary else [(0, a)]:
+                        store(other, copies, total + place * size)
+                call(link.kernel, copies, integer(total))
+                for place, cell in enumerate(flat):
+                    cell.value = load(copies, place * size)

@@ -37,6 +37,12 @@ def stack(nbytes: int) -> Int:
         return Int(builder().ptrtoint(area, I64))
 
 
+def call(kernel: Int, first: Int, second: Int) -> None:
+    """Call the kernel at this address."""
+    signature = ir.FunctionType(ir.VoidType(), [I64, I64])
+    builder().call(builder().inttoptr(kernel.raw, signature.as_pointer()), [first.raw, second.raw])
+
+
 @contextmanager
 def repeat(condition: Callable[[], Flag]) -> Iterator[None]:
     emit = builder()

@@ -43,7 +43,7 @@ class ConvArgs(NamedTuple):
 
 def conv(args_address: Int, box_address: Int, vectors: int, packed: int) -> None:
     args, box = read(ConvArgs, args_address), read(Box, box_address)
-    kernel = _Conv(args, box, vectors, bool(packed))
+    kernel = Conv(args, box, vectors, bool(packed))
     if packed:
         kernel.run(integer(0), args.items, box.top, box.bottom, args.weight.start(box.bases, 0))
         return
@@ -53,7 +53,7 @@ def conv(args_address: Int, box_address: Int, vectors: int, packed: int) -> None
             kernel.run(item, integer(1), top, top + together, args.weight.at(box.bases, item, top))
 
 
-class _Conv:
+class Conv:
     def __init__(self, args: ConvArgs, box: Box, vectors: int, packed: bool) -> None:
         self.args, self.box, self.vectors, self.packed = args, box, vectors, packed
         self.height = TARGET.tile_rows[vectors]

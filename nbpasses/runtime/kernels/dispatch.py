@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
+from nbpasses.runtime.kernels import control
 from nbpasses.runtime.kernels.access import load_int, pointer, store
 from nbpasses.runtime.kernels.control import Variable, loop, repeat, stack, when
 from nbpasses.runtime.kernels.records import Box, Word, read, word_count
@@ -138,9 +139,7 @@ class _Firing(NamedTuple):
                 edge = start + (units * (part + side)).divided_up(parts) * call.unit
                 store(edge.at_most(stop), edges, 8 * side)
         with when(load_int(edges) < load_int(edges, 8)):
-            signature = ir.FunctionType(ir.VoidType(), [I64, I64])
-            kernel = builder().inttoptr(call.kernel.raw, signature.as_pointer())
-            builder().call(kernel, [call.args.raw, box.raw])
+            control.call(call.kernel, call.args, box)
 
     def share(self, patience: Variable[Int]) -> None:
         """Returns once every part is done."""

@@ -16,7 +16,7 @@ _LN2_HIGH = 0.693359375  # few enough bits that its product with n is exact
 
 
 def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
-    result = vector(coefficients[0])
+    result = Vector(x.like(coefficients[0]))
     for coefficient in coefficients[1:]:
         result = result.fma(x, coefficient)
     return result
@@ -62,9 +62,28 @@ def mish(x: Vector) -> Vector:
     return x * (grown / (grown + 2))
 
 
-def elu(x: Vector, alpha: Vector) -> Vector:
+def log1p(x: Vector) -> Vector:
+    return select(abs(x) < 0.4, _log_of_ratio(x / (x + 2)), log(x + 1))
+
+
+def expm1(x: Vector) -> Vector:
     series = x * polynomial(x, [1 / math.factorial(power) for power in range(5, 0, -1)])
-    return select(x < 0, alpha * select(x > -0.1, series, exp(x) - 1), x)
+    return select(abs(x) < 0.1, series, exp(x) - 1)
+
+
+def elu(x: Vector, alpha: Vector) -> Vector:
+    return select(x < 0, alpha * expm1(x), x)
+
+
+def atan(x: Vector) -> Vector:
+    """From the nearest of the angles 0, pi / 4 and pi / 2, by the series for what is left."""
+    size, edge = abs(x), math.tan(math.pi / 8)
+    low, high = size < edge, size > 1 / edge
+    above = select(low, size, select(high, vector(-1), size - 1))
+    rest = above / select(low, vector(1), select(high, size, size + 1))
+    angle = select(low, vector(0), select(high, vector(math.pi / 2), math.pi / 4))
+    series = [(-1) ** (power // 2) / power for power in range(15, 0, -2)]
+    return rest.fma(polynomial(rest * rest, series), angle).call("copysign", x)
 
 
 def sigmoid(x: Vector) -> Vector:
@@ -113,4 +132,11 @@ def across_lanes(x: Vector, combine: Callable[[Vector, Vector], Vector]) -> Vect
 
 def maximum(first: Vector, second: Vector) -> Vector:
     """Unlike `at_least`, keeps a NaN from either side."""
-    return first.call("maximum", second)
+    if not TARGET.x86:
+        return first.call("maximum", second)
+    # LLVM's own also orders the two zeros, which x86 needs five instructions for.
+    return select(second.equals(second), first.at_least(second), second)
+
+
+def minimum(first: Vector, second: Vector) -> Vector:
+    return select(second.equals(second), first.at_most(second), second)

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nbpasses.runtime.kernels.access import load, load_int, load_splat, prefetch
-from nbpasses.runtime.kernels.chain import Chain, load_channels
+from nbpasses.runtime.kernels.chain import Chain
+from nbpasses.runtime.kernels.control import either
+from nbpasses.runtime.kernels.elements import Element
 from nbpasses.runtime.kernels.records import Box, Operand, Word, read
-from nbpasses.runtime.kernels.strips import Strips
+from nbpasses.runtime.kernels.strips import STRIP, Strips
+from nbpasses.runtime.kernels.target import TARGET
 from nbpasses.runtime.kernels.values import Int, Vector
 
 # A long chain fills the core's window, so it would not reach the next loads early by itself.
@@ -21,17 +24,36 @@ class PointwiseArgs(NamedTuple):
     channels: Word
 
 
-def elementwise(args_address: Int, box_address: Int) -> None:
+def elementwise(
+    args_address: Int,
+    box_address: Int,
+    tall: int,
+    wide: int,
+    source: int,
+    operands: int,
+    results: int,
+) -> None:
+    """The last three are the codes of the `Element`s that it reads and writes."""
     args, box = read(PointwiseArgs, args_address), read(Box, box_address)
-    strips = Strips(box, args.y, args.chain, args.channels)
-    for item, row in strips.rows(args.items):
-        source = args.x.at(box.bases, item, row)
+    element, others = Element(source), (Element(operands), Element(results))
+    length = STRIP if wide == 1 else 1
+    strips = Strips(box, args.y, args.chain, args.channels, length, bool(tall), wide, *others)
+    for _ in strips.rows(args.items):
+        sources = strips.follow(args.x)
         for strip in strips.along_row():
-            pixels = [source + column * args.x.column for column in strip.columns]
+            pixels = sources(strip)
             for slab in strips.slabs(strip):
-                for cell, pixel in zip(slab.cells, pixels, strict=True):
-                    cell.value = load_channels(args.x, pixel, slab.channel, slab.lanes)
-                    prefetch(pixel + slab.channel * 4 + _READ_AHEAD)
+                for same in either(args.x.channel.equals(0)):
+                    for index, cell in enumerate(slab.cells):
+                        pixel, first = (
+                            pixels[index // wide],
+                            slab.channel + index % wide * TARGET.lanes,
+                        )
+                        if same:
+                            cell.value = element.splat(pixel)
+                        else:
+                            cell.value = element.load(pixel, first, slab.lanes)
+                            prefetch(pixel + first * element.size + _READ_AHEAD)
 
 
 class Sources(NamedTuple):
@@ -70,11 +92,11 @@ def resize(args_address: Int, box_address: Int, linear: int) -> None:
                     load_int(table, column * 8) * args.x.column
                     for table in args.columns[: 1 + linear]
                 ]
-                for column in strip.columns
+                for column in strip.places
             ]
             for slab in strips.slabs(strip):
                 starts = [line + slab.channel * 4 for line in lines]
-                for cell, column, own in zip(slab.cells, strip.columns, offsets, strict=True):
+                for cell, column, own in zip(slab.cells, strip.places, offsets, strict=True):
                     corners = [
                         [load(start, offset, slab.lanes) for offset in own] for start in starts
                     ]

@@ -34,8 +34,12 @@ class Operand(NamedTuple):
     def start(self, bases: Int, item: Index) -> Int:
         return load_int(bases, self.base * 8) + integer(self.offset) + integer(self.item) * item
 
-    def at(self, bases: Int, item: Index, row: Index, column: Index = 0) -> Int:
+    def slot(self, row: Index) -> Int:
         slot: Int = (integer(self.row_step) * row + self.first_row) % self.ring
+        return slot
+
+    def at(self, bases: Int, item: Index, row: Index, column: Index = 0) -> Int:
+        slot = self.slot(row)
         return self.start(bases, item) + slot * integer(self.row) + integer(self.column) * column
 
 

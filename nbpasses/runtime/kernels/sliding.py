@@ -56,7 +56,7 @@ def sliding(
     for item, row in strips.rows(args.items):
         lines = _lines_met(args, box, item, row)
         for strip in strips.along_row():
-            left = strip.columns[0] * columns.stride - columns.before
+            left = strip.places[0] * columns.stride - columns.before
             for slab in strips.slabs(strip):
                 weights = args.weight + slab.channel * 4 * (rows.taps * columns.taps + 1)
                 for cell in slab.cells:
@@ -71,7 +71,7 @@ def sliding(
                             _add_any_line(source, line_weights, Mode(mode))
                 if mode == Mode.AVERAGE:
                     share = load_splat(args.row_shares, row * 4)
-                    for cell, column in zip(slab.cells, strip.columns, strict=True):
+                    for cell, column in zip(slab.cells, strip.places, strict=True):
                         cell.value *= share * load_splat(args.column_shares, column * 4)
 
 

@@ -6,7 +6,7 @@ Python loops unroll and lists of vectors become registers.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 
@@ -30,6 +30,12 @@ def intrinsic(name: str, result: Any, *arguments: Any) -> Any:
     return builder().call(
         module.globals.get(name) or ir.Function(module, signature, name), arguments
     )
+
+
+def type_name(kind: Any) -> str:
+    """A vector type, as the names of intrinsics spell it."""
+    element = str(kind.element)
+    return f"v{kind.count}" + {"float": "f32", "double": "f64"}.get(element, element)
 
 
 def spread(scalar: Any, count: int) -> Any:
@@ -127,7 +133,7 @@ def integer(number: Index) -> Int:
 
 
 class Vector(Emitted):
-    """One register of float32."""
+    """One register of float32, or as many lanes of float64."""
 
     def __add__(self, other: Number) -> Vector:
         return self._apply("fadd", other)
@@ -161,23 +167,35 @@ class Vector(Emitted):
     def __gt__(self, other: Number) -> Flag:
         return Flag(builder().fcmp_ordered(">", self.raw, self.like(other)))
 
+    def __le__(self, other: Number) -> Flag:
+        return Flag(builder().fcmp_ordered("<=", self.raw, self.like(other)))
+
+    def __ge__(self, other: Number) -> Flag:
+        return Flag(builder().fcmp_ordered(">=", self.raw, self.like(other)))
+
+    def equals(self, other: Number) -> Flag:
+        return Flag(builder().fcmp_ordered("==", self.raw, self.like(other)))
+
     def call(self, name: str, *others: Number) -> Vector:
         arguments = [self.raw, *map(self.like, others)]
-        return Vector(intrinsic(f"{name}.v{TARGET.lanes}f32", VECTOR, *arguments))
+        return Vector(intrinsic(f"{name}.{type_name(self.raw.type)}", self.raw.type, *arguments))
 
     def fma(self, factor: Number, addend: Number) -> Vector:
         return self.call("fmuladd", factor, addend)
 
     def at_least(self, other: Number) -> Vector:
         """One instruction; a NaN in this vector stays."""
-        return select(self < other, vector(other), self)
+        return select(self < other, Vector(self.like(other)), self)
 
     def at_most(self, other: Number) -> Vector:
-        return select(self > other, vector(other), self)
+        return select(self > other, Vector(self.like(other)), self)
 
     def rotated(self, distance: int) -> Vector:
-        order = [(lane + distance) % TARGET.lanes for lane in range(TARGET.lanes)]
-        mask = ir.Constant(ir.VectorType(I32, TARGET.lanes), order)
+        return self.shuffled(lambda lane: (lane + distance) % TARGET.lanes)
+
+    def shuffled(self, source: Callable[[int], int]) -> Vector:
+        """Each lane takes the lane that `source` names for it."""
+        mask = ir.Constant(ir.VectorType(I32, TARGET.lanes), [*map(source, range(TARGET.lanes))])
         return Vector(builder().shuffle_vector(self.raw, self.raw, mask))
 
 

@@ -1,0 +1,87 @@
+"""The ops that a chain calls, each a small kernel of its own.
+
+It is given a tile on the stack, which it overwrites. After the tile come its operand's values, or
+one vector of its parameter, and then room for values that a later link reads.
+"""
+
+import math
+from collections.abc import Callable
+
+from nbpasses.runtime.kernels import functions, precise
+from nbpasses.runtime.kernels.access import load, store
+from nbpasses.runtime.kernels.control import loop
+from nbpasses.runtime.kernels.jit import Variant
+from nbpasses.runtime.kernels.target import TARGET
+from nbpasses.runtime.kernels.values import Flag, Int, Vector, select, vector
+
+
+def _truth(holds: Flag) -> Vector:
+    return select(holds, vector(1), 0)
+
+
+_BINARY: dict[str, Callable[[Vector, Vector], Vector]] = {
+    "divide": Vector.__truediv__,
+    "maximum": functions.maximum,
+    "minimum": functions.minimum,
+    "prelu": lambda x, y: select(x < 0, x * y, x),
+    "pow": precise.power,
+    "equal": lambda x, y: _truth(x.equals(y)),
+    "not_equal": lambda x, y: _truth(~x.equals(y)),
+    "less_than": lambda x, y: _truth(x < y),
+    "less_equal": lambda x, y: _truth(x <= y),
+    "greater_than": lambda x, y: _truth(x > y),
+    "greater_equal": lambda x, y: _truth(x >= y),
+    "logical_and": lambda x, y: _truth(~(x.equals(0) | y.equals(0))),
+    "logical_or": lambda x, y: _truth(~(x.equals(0) & y.equals(0))),
+    "logical_xor": lambda x, y: abs(_truth(x.equals(0)) - _truth(y.equals(0))),
+}
+_WITH_PARAMETER = {"leaky_relu": _BINARY["prelu"], "elu": functions.elu}
+_UNARY: dict[str, Callable[[Vector], Vector]] = {
+    "abs": abs,
+    "floor": lambda x: x.call("floor"),
+    "ceil": lambda x: x.call("ceil"),
+    "sign": lambda x: select(x > 0, vector(1), select(x < 0, vector(-1), x)),
+    "sqrt": lambda x: x.call("sqrt"),
+    "square": lambda x: x * x,
+    "reciprocal": lambda x: 1 / x,
+    "exp": functions.exp,
+    "expm1": functions.expm1,
+    "log": functions.log,
+    "log1p": functions.log1p,
+    "softplus": functions.softplus,
+    "mish": functions.mish,
+    "tanh": functions.tanh,
+    "sigmoid": functions.sigmoid,
+    "silu": functions.silu,
+    "erf": functions.erf,
+    "gelu": functions.gelu,
+    "gelu_tanh": functions.gelu_tanh,
+    "sin": precise.sin,
+    "cos": precise.cos,
+    "atan": functions.atan,
+    "logical_not": lambda x: _truth(x.equals(0)),
+    "isnan": lambda x: _truth(~x.equals(x)),
+    "isinf": lambda x: _truth(abs(x).equals(math.inf)),
+}
+# `where` needs three values: the tile is its condition, and `hold` has put one choice aside.
+_NAMES = [*_BINARY, *_WITH_PARAMETER, *_UNARY, "hold", "where"]
+
+
+def mapping_for(name: str, swapped: bool = False, one_number: bool = False) -> Variant:
+    """With `one_number`, the link's parameter stands for its operand."""
+    return mapping, _NAMES.index(name), swapped, one_number or name in _WITH_PARAMETER
+
+
+def mapping(tile: Int, nbytes: Int, number: int, swapped: int, one_number: int) -> None:
+    name, parameter = _NAMES[number], load(tile, nbytes)
+    for address in loop(tile, tile + nbytes, TARGET.vector_bytes):
+        x, y = load(address), parameter if one_number else load(address, nbytes)
+        if name == "hold":
+            store(y, address, nbytes * 2)
+        elif name == "where":
+            store(select(x.equals(0), y, load(address, nbytes * 2)), address)
+        elif name in _UNARY:
+            store(_UNARY[name](x), address)
+        else:
+            function = (_BINARY | _WITH_PARAMETER)[name]
+            store(function(y, x) if swapped else function(x, y), address)
