@@ -73,7 +73,9 @@ def set_types(node: Node, op: Op, types: Sequence[Type]) -> None:
 
 
 def _known_results(node: Node, op: Op) -> list[Array]:
-    if node.regions or not all(v.size <= KNOWN_LIMIT and v.is_static for v in node.outputs):
+    if node.regions or op.random:
+        return []
+    if not all(v.size <= KNOWN_LIMIT and v.is_static for v in node.outputs):
         return []
     if node.op == "shape" and not node.post:
         return [np.array(node.inputs[0].shape, object)]

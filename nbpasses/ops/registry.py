@@ -53,6 +53,8 @@ class Op:
     commutative: bool = False
     #: The element-wise op rounds, so an operand's last digit can change the result by a step.
     jumps: bool = False
+    #: Each call may give other numbers, so no pass may fold or merge the op.
+    random: bool = False
     #: The operands that the result may be written over, given the same shape and dtype.
     in_place: tuple[int, ...] = ()
     #: The results only re-index the first operand, so they can share its storage with no copy.

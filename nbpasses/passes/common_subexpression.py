@@ -22,7 +22,7 @@ class CommonSubexpressionPass(Pass):
         seen: dict[Hashable, Node] = {}
         for node in graph.nodes:
             graph.settle(node)
-            if node.op not in OPS or node.regions or node.post:
+            if node.op not in OPS or node.regions or node.post or OPS[node.op].random:
                 continue
             try:
                 first = seen.setdefault(_key(node), node)

@@ -48,7 +48,7 @@ class ConstantFoldingPass(Pass):
 
     def _fold(self, graph: Graph, node: Node, record: Record) -> None:
         sources = [value.weight for value in node.inputs if value.weight is not None]
-        from_weights = len(sources) == len(node.inputs)
+        from_weights = len(sources) == len(node.inputs) and not OPS[node.op].random
         known = all(constant(value) is not None for value in node.outputs)
         if not (known or (from_weights and all(value.is_static for value in node.outputs))):
             return

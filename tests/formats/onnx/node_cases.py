@@ -53,6 +53,12 @@ def must_pass(case):
     return listed and has_plain_types(case) and not old_scan
 
 
+def is_random(case):
+    """Its numbers are one draw from a generator that the standard does not name."""
+    nodes = all_nodes(case.model.graph)
+    return any(node.op_type in ("Bernoulli", "RandomUniformLike") for node in nodes)
+
+
 def _array(item):
     if isinstance(item, Path):
         item = onnx.load_tensor(item)
@@ -100,6 +106,8 @@ def outcome(case, folder, run, weights=()):
         if value.shape is not None:
             pairs = zip(value.shape, wanted.shape, strict=True)
             assert all(isinstance(dim, str) or dim == size for dim, size in pairs), value
+        if is_random(case):
+            continue
         if wanted.dtype.kind != "f":
             np.testing.assert_array_equal(actual, wanted)
             continue

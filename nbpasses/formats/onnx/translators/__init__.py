@@ -6,6 +6,7 @@ from nbpasses.formats.onnx.translators import (  # noqa: F401
     norms,
     products,
     quantized,
+    randomness,
     recurrent,
     reductions,
     resizing,
