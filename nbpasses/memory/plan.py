@@ -17,6 +17,8 @@ from nbpasses.memory.steps import Step
 from nbpasses.memory.tensors import Buffer, Tensor
 from nbpasses.units import format_bytes
 
+STAGE = "stage"  # the op that stands for the part of a graph that is planned at run time
+
 
 @dataclass(eq=False, repr=False)
 class Plan(Displayed):
@@ -66,6 +68,11 @@ class Plan(Displayed):
         """One flat timeline, with the nested plans laid into it."""
         return flatten(self)
 
+    @property
+    def has_later_stage(self) -> bool:
+        """If so, the figures leave out the layers that wait for a shape that depends on data."""
+        return any(step.node.op == STAGE for step in self.steps)
+
     def explain_peak(self) -> Peak:
         return explain_peak(self)
 
@@ -87,6 +94,7 @@ class Plan(Displayed):
         facts = [f"{len(own)} {noun}{'s' * (len(own) != 1)}" for noun, own in counts.items()]
         if allocating := sum(step.allocates for step in self.map.steps):
             facts.append(f"{allocating} allocating outside the arena")
+        facts += ["then a stage that is planned at run time"] * self.has_later_stage
         return f"<Plan: arena {format_bytes(self.arena_bytes)}; {', '.join(facts)}>"
 
 

@@ -1,22 +1,29 @@
 """From a graph and its options to a plan for each input shape."""
 
+from __future__ import annotations
+
+import copy
 import math
 import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from nbpasses.errors import BudgetError, InputError
-from nbpasses.ir import Graph
+from nbpasses.errors import BudgetError, InputError, UnsupportedError
+from nbpasses.ir import Array, Graph, Node
 from nbpasses.memory import Plan, check_plan
 from nbpasses.memory.planner import Lesson, Planner, check_plannable
 from nbpasses.ops import Shapes, verify, with_shapes
 from nbpasses.rewrite import DfgPassManager, PassLike
+from nbpasses.runtime import stages
+from nbpasses.runtime.feeds import check_runnable
 from nbpasses.units import parse_bytes
 
 Passes = Iterable[PassLike] | None
 MAX_THREADS = 1024
+# What follows this many cuts runs in NumPy.
+MAX_LATER_STAGES = 32
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 # What the search finds for one input serves those up to this many times smaller, or a bit larger.
 _SMALLER, _LARGER = 4, 1.3
@@ -45,7 +52,12 @@ class Compiler:
     """Keeps its own copy of the graph. The passes that need no shapes run once."""
 
     def __init__(
-        self, graph: Graph, passes: Passes, budget: float | str | None, threads: int | None
+        self,
+        graph: Graph,
+        passes: Passes,
+        budget: float | str | None,
+        threads: int | None,
+        later_stages: int = MAX_LATER_STAGES,
     ) -> None:
         if not isinstance(graph, Graph):
             raise InputError(
@@ -56,21 +68,41 @@ class Compiler:
         self.threads = thread_count(threads)
         self._passes = DfgPassManager(passes).passes
         self._learnt: list[tuple[int, Lesson]] = []
+        self._later_stages = later_stages
+        #: By the names of their nodes, which seldom depend on the inputs' shapes.
+        self._rests: dict[tuple[str, ...], stages.Rest] = {}
         #: The arena for each set of input dimensions that no other seen so far covers.
-        self._largest: dict[tuple[int, ...], int] = {}
+        self._largest: dict[tuple[float, ...], int] = {}
         verify(graph, types=False)
         self.graph = graph.copy()
         self.is_static = all(value.is_static for value in graph.inputs)
-        if not self.is_static:
+        if not all(value.is_static for value in graph.values):
             DfgPassManager([each for each in self._passes if each.before_shapes]).transform(
                 self.graph
             )
 
     def planner(self, shapes: Shapes | None = None) -> Planner:
-        graph = with_shapes(self.graph, shapes) if shapes else self.graph.copy()
+        return self._planner(with_shapes(self.graph, shapes) if shapes else self.graph.copy())
+
+    def _planner(self, graph: Graph) -> Planner:
         check_plannable(graph)
+        waiting = stages.waiting_nodes(graph) if self._later_stages else []
+        if waiting and (rest := self._rest(graph, waiting)):
+            stages.replace_by_stage(graph, waiting, rest)
         DfgPassManager(self._passes).transform(graph)
         return Planner(graph, self.threads)
+
+    def _rest(self, graph: Graph, nodes: Sequence[Node]) -> stages.Rest | None:
+        key = tuple(node.name for node in nodes)
+        if key not in self._rests:
+            inputs, outputs = stages.ends_of(graph, nodes)
+            if not outputs or not _is_runnable(graph):  # Whole, it shows all that it lacks.
+                return None
+            later = copy.copy(self)  # The same options, and nothing that was learnt.
+            later.graph, later.is_static = graph.extract(nodes, inputs, outputs), False
+            later._later_stages -= 1
+            self._rests[key] = stages.Rest(later, stages.shaping_inputs(later.graph))
+        return self._rests[key]
 
     @property
     def ceiling(self) -> int:
@@ -78,9 +110,16 @@ class Compiler:
         return max(self._largest.values(), default=0) if self.budget is None else self.budget
 
     def plan(self, shapes: Shapes | None = None) -> Plan:
-        planner = self.planner(shapes)
+        return self._plan(self.planner(shapes))
+
+    def plan_stage(self, inputs: Sequence[Array], constants: dict[int, Array]) -> Plan:
+        """The plan of a later stage for what has arrived."""
+        planner = self._planner(stages.specialised(self.graph, inputs, constants))
+        return self._plan(planner, [size for own in constants.values() for size in own.flat])
+
+    def _plan(self, planner: Planner, other_sizes: Sequence[float] = ()) -> Plan:
         size = sum(value.nbytes for value in planner.graph.inputs)
-        dims = tuple(dim for value in planner.graph.inputs for dim in value.dims)
+        dims = (*(dim for value in planner.graph.inputs for dim in value.dims), *other_sizes)
         limited = self.budget is not None or any(_covers(own, dims) for own in self._largest)
         plan = self._recalled(planner, size) if limited else None
         if plan is None:
@@ -106,10 +145,18 @@ class Compiler:
         return None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_learnt": [], "_largest": {}}
+        return {**vars(self), "_learnt": [], "_largest": {}, "_rests": {}}
 
 
-def _covers(large: tuple[int, ...], small: tuple[int, ...]) -> bool:
+def _is_runnable(graph: Graph) -> bool:
+    try:
+        check_runnable(graph)
+    except UnsupportedError:
+        return False
+    return True
+
+
+def _covers(large: tuple[float, ...], small: tuple[float, ...]) -> bool:
     return len(large) == len(small) and all(map(operator.ge, large, small))
 
 

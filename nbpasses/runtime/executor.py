@@ -13,19 +13,21 @@ from nbpasses.ir import Array
 from nbpasses.memory import Plan
 from nbpasses.memory.bands import Loop
 from nbpasses.memory.steps import Kernel, Step
-from nbpasses.memory.tensors import Home
+from nbpasses.memory.tensors import Buffer, Home, Tensor
 from nbpasses.ops.control import FOR_EACH
 from nbpasses.runtime.binding import BINDINGS, Binder, Call
-from nbpasses.runtime.binding.binder import Constants
+from nbpasses.runtime.binding.binder import Constants, aligned_empty
 from nbpasses.runtime.crew import Crew
 from nbpasses.runtime.frame import Frame
 from nbpasses.runtime.kernels.dispatch import CallArgs, Stretch, lead, serve
 from nbpasses.runtime.kernels.jit import compile_all, compiled
 from nbpasses.runtime.kernels.records import word_count, words
-from nbpasses.runtime.python_steps import run_in_python
+from nbpasses.runtime.python_steps import StagedFrame, run_in_python
 
 # Python looks for an interrupt after about this long.
 _STRETCH_SECONDS = 0.05
+# Stores that straddle cache lines are slow, but aligning an array takes a microsecond or two.
+_ALIGNED_BYTES = 32 * 1024
 # The address of a stretch of calls, or a step that runs in Python, with its rows if in a loop.
 _Action = int | tuple[Step, tuple[int, int] | None]
 
@@ -47,6 +49,22 @@ class Event:
         return self.executor.plan.steps[self.index]
 
 
+def _new_output(tensor: Tensor) -> Array:
+    empty = aligned_empty if tensor.buffer.nbytes >= _ALIGNED_BYTES else np.empty
+    return empty(tensor.shape, tensor.dtype)
+
+
+def _last_needs(plan: Plan) -> dict[Step, list[Buffer]]:
+    """The arrays outside the arena that can be dropped after each step."""
+    last = {own: step for step in plan.steps for own in step.buffers if own.home is Home.HEAP}
+    for tensor in plan.outputs:
+        last.pop(tensor.buffer, None)
+    needs: dict[Step, list[Buffer]] = {}
+    for buffer, step in last.items():
+        needs.setdefault(step, []).append(buffer)
+    return needs
+
+
 class Executor:
     def __init__(self, plan: Plan, constants: Constants) -> None:
         self.plan, self.binder = plan, Binder(plan, constants)
@@ -65,6 +83,7 @@ class Executor:
             itertools.accumulate((len(own) * size for own in calls), initial=table)
         )
         self._program = list(self._stretches())
+        self._last_needs = _last_needs(plan)
         self._nested = {
             step: [Executor(child, constants) for child in children]
             for step, children in plan.nested.items()
@@ -136,13 +155,13 @@ class Executor:
         steps = self.plan.steps
         return index < len(steps) and steps[index].kernel in BINDINGS and index not in self.loop_of
 
-    def start(self, crew: Crew, arena: Array, inputs: Sequence[Array]) -> Frame:
+    def start(self, crew: Crew, arena: Array, inputs: Sequence[Array]) -> StagedFrame:
         """A frame with new arrays for the results."""
         outputs = [
-            None if tensor.buffer.home is Home.HEAP else np.empty(tensor.shape, tensor.dtype)
+            None if tensor.buffer.home is Home.HEAP else _new_output(tensor)
             for tensor in self.plan.outputs
         ]
-        return Frame(self.binder, crew, arena, inputs, outputs)
+        return StagedFrame(self.binder, crew, arena, inputs, outputs)
 
     def results(self, frame: Frame) -> dict[str, Array]:
         own = zip(self.plan.outputs, frame.ends[len(self.plan.inputs) :], strict=True)
@@ -162,6 +181,8 @@ class Executor:
                     executor.run(inner)
             else:
                 run_in_python(step, frame, rows)
+                for buffer in self._last_needs.get(step, ()):
+                    del frame.heap[buffer]
 
     def walk(self, frame: Frame, item: int | None = None) -> Iterator[Event]:
         """Run as `run` does, stopping after each step and each band."""

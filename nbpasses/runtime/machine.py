@@ -10,7 +10,8 @@ from nbpasses.memory import Plan
 from nbpasses.runtime.binding.binder import Constants
 from nbpasses.runtime.crew import Crew
 from nbpasses.runtime.executor import Executor
-from nbpasses.runtime.frame import Frame, new_arena
+from nbpasses.runtime.frame import new_arena
+from nbpasses.runtime.python_steps import StagedFrame
 
 
 def _release_freed_memory() -> None:
@@ -26,16 +27,15 @@ class Machine:
         self._arena = new_arena(0)
 
     def load(self, plan: Plan) -> Executor:
-        # Holding the latest hands its packed weights on, whichever plans the model has dropped.
-        self._latest = Executor(plan, self._constants)
+        executor = Executor(plan, self._constants)
         _release_freed_memory()
-        return self._latest
+        return executor
 
     def shrink_to(self, nbytes: int) -> None:
         if len(self._arena) > nbytes:
             self._arena = new_arena(0)
 
-    def start(self, executor: Executor, inputs: Sequence[Array]) -> Frame:
+    def start(self, executor: Executor, inputs: Sequence[Array]) -> StagedFrame:
         """The arena grows to the largest plan that has run."""
         needed = executor.plan.arena_bytes
         if len(self._arena) < needed:

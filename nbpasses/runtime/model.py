@@ -6,35 +6,36 @@ import contextlib
 import os
 import threading
 import weakref
-from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nbpasses.display import Displayed
-from nbpasses.errors import UnsupportedError
+from nbpasses.errors import InputError, UnsupportedError
 from nbpasses.ir import Array, Graph
 from nbpasses.memory import Plan, check_plan
 from nbpasses.ops import Shapes
 from nbpasses.runtime.compiler import Compiler, Passes
 from nbpasses.runtime.feeds import Feeds, check_runnable, checked_inputs
+from nbpasses.runtime.plan_cache import PlanCache
 from nbpasses.runtime.poison import poisoned_run
-from nbpasses.runtime.profile import Profile, profile
+from nbpasses.runtime.profile import Profile, Row, profile_rows
+from nbpasses.runtime.stages import Rest
 from nbpasses.runtime.stepper import Stepper
 
 if TYPE_CHECKING:
     from nbpasses.runtime.executor import Executor
+    from nbpasses.runtime.frame import Frame
     from nbpasses.runtime.machine import Machine
+    from nbpasses.runtime.python_steps import Later
 
-PLANS_KEPT = 8
-_Key = tuple[tuple[int, ...], ...]
 _MODELS: weakref.WeakSet[Model] = weakref.WeakSet()
 
 
-@dataclass
-class _Entry:
-    plan: Plan
-    executor: Executor | None = None
+class _Visit(NamedTuple):
+    """One stage of one run."""
+
+    executor: Executor
+    inputs: Sequence[Array]
 
 
 class Model(Displayed):
@@ -42,19 +43,21 @@ class Model(Displayed):
 
     def __init__(self, compiler: Compiler, plan: Plan | None = None) -> None:
         self._compiler = compiler
-        self._entries: OrderedDict[_Key, _Entry] = OrderedDict()
+        self._first = PlanCache()
+        self._caches = {compiler: self._first}
+        self._later_plans: list[Plan] = []
         self._machine: Machine | None = None
         self._lock = threading.RLock()
         _MODELS.add(self)
         if plan is not None or compiler.is_static:
-            entry = self._remember(plan or compiler.plan())
+            self._remember(plan or compiler.plan())
             with contextlib.suppress(UnsupportedError):  # It can be looked at; `run` says why not.
-                self._load(entry)
+                self._load(self._first)
 
     @classmethod
     def from_plan(cls, plan: Plan) -> Model:
         check_plan(plan)
-        return cls(Compiler(plan.graph, [], plan.arena_bytes, plan.threads), plan)
+        return cls(Compiler(plan.graph, [], plan.arena_bytes, plan.threads, later_stages=0), plan)
 
     @property
     def graph(self) -> Graph:
@@ -68,87 +71,136 @@ class Model(Displayed):
     @property
     def is_planned(self) -> bool:
         """False until a graph with unknown dimensions has met its first shapes."""
-        return bool(self._entries)
+        return self._first.plan is not None
 
     @property
     def plan(self) -> Plan:
         """With unknown dimensions, the plan for the shapes that were last run or asked for."""
         with self._lock:
-            return (
-                next(reversed(self._entries.values())).plan if self._entries else self.plan_for({})
-            )
+            return self._first.plan or self.plan_for({})
+
+    @property
+    def later_plans(self) -> list[Plan]:
+        """The plans of the stages that followed `plan` in the last run."""
+        with self._lock:
+            return list(self._later_plans)
 
     def plan_for(self, shapes: Shapes) -> Plan:
         with self._lock:
             plan = self._compiler.plan(shapes)
-            self._shrink_to(self._compiler.ceiling)
-            return self._remember(plan).plan
+            self._shrink()
+            return self._remember(plan)
 
-    def _shrink_to(self, nbytes: int) -> None:
+    def _remember(self, plan: Plan) -> Plan:
+        self._later_plans = []
+        return self._first.add(tuple(tensor.shape for tensor in plan.inputs), plan)
+
+    def _shrink(self) -> None:
         """A small input is often planned with no streaming, and so in more than a large one."""
-        for key in [key for key, own in self._entries.items() if own.plan.arena_bytes > nbytes]:
-            del self._entries[key]
+        nbytes = max(compiler.ceiling for compiler in self._caches)
+        for cache in self._caches.values():
+            cache.drop_above(nbytes)
         if self._machine is not None:
             self._machine.shrink_to(nbytes)
 
-    def _remember(self, plan: Plan) -> _Entry:
-        key = tuple(tensor.shape for tensor in plan.inputs)
-        self._entries.setdefault(key, _Entry(plan))
-        self._entries.move_to_end(key)
-        if len(self._entries) > PLANS_KEPT:
-            self._entries.popitem(last=False)[1].plan.free_when_dropped()
-        return self._entries[key]
-
-    def _load(self, entry: _Entry) -> tuple[Machine, Executor]:
-        """Load the plan's kernels and pack its weights."""
+    def _load(self, cache: PlanCache) -> Executor:
+        """Load the kernels of the cache's latest plan, and pack its weights."""
         if self._machine is None:
-            check_runnable(entry.plan.graph)
+            check_runnable(self.plan.graph)
             from nbpasses.runtime.machine import Machine  # This is what loads Numba.
 
             self._machine = Machine(self.threads)
-        if entry.executor is None:
-            entry.executor = self._machine.load(entry.plan)
-        return self._machine, entry.executor
+        return cache.executor(self._machine)
 
-    def _prepare(self, feeds: Feeds) -> tuple[Machine, Executor, Sequence[Array]]:
+    def _prepare(self, feeds: Feeds) -> _Visit:
         inputs = checked_inputs(self.graph, feeds)
         key = tuple(array.shape for array in inputs)
-        if key not in self._entries:
+        if not self._first.recall(key):
             names = [value.name for value in self.graph.inputs]
             self.plan_for(dict(zip(names, key, strict=True)))
-        self._entries.move_to_end(key)
-        return *self._load(self._entries[key]), inputs
+        return _Visit(self._load(self._first), inputs)
+
+    def _prepare_later(self, rest: Rest, inputs: Sequence[Array]) -> _Visit:
+        cache, constants = (
+            self._caches.setdefault(rest.compiler, PlanCache()),
+            rest.constants(inputs),
+        )
+        key = (*(array.shape for array in inputs), *(own.tobytes() for own in constants.values()))
+        if not cache.recall(key):
+            plan = rest.compiler.plan_stage(inputs, constants)
+            self._shrink()
+            cache.add(key, plan)
+        return _Visit(self._load(cache), inputs)
+
+    def _start(self, visit: _Visit, later: Later) -> Frame:
+        assert self._machine is not None
+        frame = self._machine.start(*visit)
+        frame.later = later
+        return frame
+
+    def _helping(self) -> contextlib.AbstractContextManager[None]:
+        assert self._machine is not None
+        return self._machine.crew.helping()
+
+    def _run(self, visit: _Visit, poison: bool, visits: list[_Visit]) -> dict[str, Array]:
+        """This stage and those after it, which are added to `visits`."""
+
+        def later(rest: Rest, inputs: list[Array]) -> list[Array]:
+            visits.append(self._prepare_later(rest, inputs))
+            return list(self._run(visits[-1], poison, visits).values())
+
+        frame = self._start(visit, later)
+        if poison:
+            poisoned_run(visit.executor, frame)
+        else:
+            visit.executor.run(frame)
+        return visit.executor.results(frame)
+
+    def _run_all(self, first: _Visit, poison: bool) -> tuple[dict[str, Array], list[_Visit]]:
+        visits = [first]
+        self._later_plans = []
+        with self._helping():
+            results = self._run(first, poison, visits)
+        self._later_plans = [visit.executor.plan for visit in visits[1:]]
+        return results, visits
+
+    def _visits(self, feeds: Feeds) -> list[_Visit]:
+        """Each stage with its inputs, which only a run can tell."""
+        first = self._prepare(feeds)
+        return self._run_all(first, False)[1] if first.executor.plan.has_later_stage else [first]
 
     def run(self, feeds: Feeds, *, poison: bool = False) -> dict[str, Array]:
         """New arrays, by output name. `poison` fills dead bytes with NaN after each step."""
         with self._lock:
-            machine, executor, inputs = self._prepare(feeds)
-            frame = machine.start(executor, inputs)
-            with machine.crew.helping():
-                if poison:
-                    poisoned_run(executor, frame)
-                else:
-                    executor.run(frame)
-            return executor.results(frame)
+            return self._run_all(self._prepare(feeds), poison)[0]
 
-    def stepper(self, feeds: Feeds) -> Stepper:
-        """Run one step at a time, in an arena of its own."""
+    def stepper(self, feeds: Feeds, stage: int = 0) -> Stepper:
+        """Run one step at a time, in an arena of its own. Stages before `stage` are run first."""
         with self._lock:
-            _, executor, inputs = self._prepare(feeds)
-            return Stepper(executor, inputs)
+            visits = self._visits(feeds) if stage else [self._prepare(feeds)]
+            if stage not in range(len(visits)):
+                raise InputError(f"the last stage of this run is {len(visits) - 1}, not {stage!r}")
+            return Stepper(*visits[stage])
 
     def profile(self, feeds: Feeds, runs: int = 3) -> Profile:
-        """The time of each step: the least over `runs` runs."""
+        """The time of each step, of later stages too: the least over `runs` runs."""
         with self._lock:
-            machine, executor, inputs = self._prepare(feeds)
-            with machine.crew.helping():
-                return profile(executor, machine.start(executor, inputs), runs)
+            visits = self._visits(feeds)
+            rows: list[Row] = []
+            results: list[Array] = []
+            with self._helping():
+                # Last first: each stage is handed the next one's results, and timed without it.
+                for visit in reversed(visits):
+                    frame = self._start(visit, lambda rest, inputs: results)
+                    rows[:0] = profile_rows(visit.executor, frame, runs)
+                    results[:] = visit.executor.results(frame).values()
+            return Profile(visits[0].executor.plan, rows)
 
     def __reduce__(self) -> tuple[type[Model], tuple[Any, ...]]:
         return Model, (self._compiler,)
 
     def __repr__(self) -> str:
-        if not self._entries:
+        if not self.is_planned:
             return f"<Model {self.graph.name}: planned for each input shape when it is first seen>"
         return repr(self.plan).replace("Plan", f"Model {self.graph.name}", 1)
 

@@ -47,14 +47,13 @@ class Profile(Displayed):
         return f"<Profile of {self.plan.graph.name}: {len(self.rows)} steps, {work:.1f} MFLOP>"
 
 
-def profile(executor: Executor, frame: Frame, runs: int) -> Profile:
+def profile_rows(executor: Executor, frame: Frame, runs: int) -> list[Row]:
     flat = executor.plan.map
     seconds = np.zeros((max(1, runs), len(flat.steps)))
     for own in seconds:
         for event in executor.walk(frame):
             own[flat.index_of[event.step]] += event.seconds
-    rows = [
+    return [
         Row(step.name, step.label, step.kernel, float(least), step.flops, step.bytes)
         for step, least in zip(flat.steps, seconds.min(axis=0), strict=True)
     ]
-    return Profile(executor.plan, rows)

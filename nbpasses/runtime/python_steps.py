@@ -1,15 +1,26 @@
 """The steps that run in Python."""
 
 import operator
+from collections.abc import Callable
 
 import numpy as np
 
 from nbpasses.errors import InputError, ShapeError
 from nbpasses.ir import Array, format_shape
+from nbpasses.memory.plan import STAGE
 from nbpasses.memory.steps import Kernel, Step
 from nbpasses.memory.tensors import Home
 from nbpasses.ops import evaluate
 from nbpasses.runtime.frame import Frame
+from nbpasses.runtime.stages import Rest
+
+Later = Callable[[Rest, list[Array]], list[Array]]
+
+
+class StagedFrame(Frame):
+    """`later` runs a later stage, perhaps in this same arena. Without it, NumPy does."""
+
+    later: Later | None = None
 
 
 def run_in_python(step: Step, frame: Frame, rows: tuple[int, int] | None = None) -> None:
@@ -37,12 +48,37 @@ def _store(step: Step, target: Array, result: Array) -> None:
 
 
 def _run_whole(step: Step, frame: Frame) -> None:
-    results = _evaluate(step, [frame.array(tensor).view() for tensor in step.inputs])
+    inputs = [frame.array(tensor).view() for tensor in step.inputs]
+    if step.node.op == STAGE and isinstance(frame, StagedFrame) and frame.later:
+        results = _run_stage(step, frame, frame.later, inputs)
+    else:  # A result may be a view of the arena.
+        pairs = zip(_evaluate(step, inputs), step.outputs, strict=True)
+        results = [np.array(own) if t.buffer.home is Home.HEAP else own for own, t in pairs]
     for tensor, result in zip(step.outputs, results, strict=True):
         if tensor.buffer.home is Home.HEAP:
-            frame.heap[tensor.buffer] = np.array(result)  # It may be a view of the arena.
+            frame.heap[tensor.buffer] = result
         else:
             _store(step, frame.array(tensor), result)
+
+
+def _run_stage(step: Step, frame: Frame, later: Later, inputs: list[Array]) -> list[Array]:
+    """The stage may overwrite the whole arena, so what is still needed moves out of it first."""
+    plan = frame.binder.plan
+    index = plan.steps.index(step)
+    needed = [
+        frame.arena[place.offset : place.offset + place.size]
+        for place in plan.placements.values()
+        if place.first < index < place.last
+    ]
+    saved = [part.copy() for part in needed]
+    handed = [
+        array.copy() if tensor.buffer.home is Home.ARENA else np.require(array, None, ("C", "A"))
+        for tensor, array in zip(step.inputs, inputs, strict=True)
+    ]
+    results = later(step.node.attrs["rest"], handed)
+    for part, contents in zip(needed, saved, strict=True):
+        part[:] = contents
+    return results
 
 
 def _run_band(step: Step, frame: Frame, begin: int, end: int) -> None:

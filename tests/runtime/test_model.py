@@ -9,7 +9,7 @@ import pytest
 
 import nbpasses as nbp
 from nbpasses.ops import OPS
-from nbpasses.runtime.model import PLANS_KEPT
+from nbpasses.runtime.plan_cache import PLANS_KEPT
 from tests.memory.plans import kernels_of, loops_of
 from tests.support.checks import assert_close, assert_runs_right, random_array
 
