@@ -8,7 +8,7 @@ import pytest
 
 import nbpasses as nbp
 from nbpasses.analysis import sorts
-from nbpasses.memory import bands
+from nbpasses.memory import bands, takeover
 from nbpasses.passes import (
     affine,
     constant_regions,
@@ -121,6 +121,9 @@ PLAN_FAULTS = {
     "a live value is overwritten": overwrite_live_values,
     "a ring is a row short": lambda patch: spoil_rings(
         patch, lambda ring: replace(ring, rows=max(1, ring.rows - 1))
+    ),
+    "a result is written too close to its input": lambda patch: patch.setattr(
+        takeover, "_shift", lambda *arguments: 0
     ),
     "a ring is dropped between bands": lambda patch: spoil_rings(
         patch, lambda ring: replace(ring, carried=False)

@@ -45,7 +45,7 @@ class Block:
 
     @cached_property
     def prices(self) -> Prices:
-        return Prices(self.flow, self.lowered.threads)
+        return Prices(self.flow, self.lowered.threads, self.packed)
 
     @cached_property
     def whole_bound(self) -> int:

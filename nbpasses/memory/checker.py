@@ -47,6 +47,7 @@ class _Checker:
         self.overwriters: dict[tuple[Step, Buffer], list[tuple[Step, Tensor]]] = defaultdict(list)
         self.lifetimes: dict[Buffer, tuple[int, int]] = {}
         self.newest: dict[Buffer, Array] = {}
+        self.sharing: set[Loop] = set()
 
     def _body(self, loop: Loop) -> list[Step]:
         return list(self.plan.steps[loop.first : loop.last + 1])
@@ -231,15 +232,58 @@ class _Checker:
             if not starts:
                 del live[at]
                 continue
-            for start, stop, other in live[max(0, at - 1) : at + 1]:
+            # Live buffers overlap in pairs at most, so one that reaches this far is close by.
+            for start, stop, other in live[max(0, at - 2) : at + 2]:
                 if start < entry[1] and entry[0] < stop:
-                    writer = self.plan.steps[self.lifetimes[buffer][0]].node.name
-                    reader = self.plan.steps[self.lifetimes[buffers[other]][1]].node.name
-                    raise PlanError(
-                        f"`{writer}` puts `{buffer.name}` over `{buffers[other].name}`, "
-                        f"which `{reader}` still needs"
-                    )
+                    self._check_sharing(buffer, buffers[other])
             live.insert(at, entry)
+
+    def _check_sharing(self, new: Buffer, old: Buffer) -> None:
+        """In each loop, one buffer may be written over another as that is used up."""
+        steps, first, last = self.plan.steps, self.lifetimes[new][0], self.lifetimes[old][1]
+        loop = self.loop_of.get(steps[first])
+        is_only_pair = loop not in self.sharing
+        if loop and last <= loop.last and is_only_pair and not self._overtakes(loop, new, old):
+            self.sharing.add(loop)
+            return
+        raise PlanError(
+            f"`{steps[first].node.name}` puts `{new.name}` over `{old.name}`, "
+            f"which `{steps[last].node.name}` still needs"
+        )
+
+    def _overtakes(self, loop: Loop, new: Buffer, old: Buffer) -> bool:
+        """Whether a write to `new` reaches a byte of `old` that is used then, or later."""
+        places = self.plan.placements
+        if places[new].ring or places[old].ring or self.lifetimes[old][0] >= loop.first:
+            return True
+        highest = np.full((loop.turns, loop.last - loop.first + 1), -np.inf)
+        lowest = -highest
+        for k, step in enumerate(self._body(loop)):
+            if step.scratch in (new, old):
+                return True
+            own = None if step.written_axis is None else Reach(step.written_axis)
+            written = [(tensor, own) for tensor in step.outputs]
+            for tensor, rows in (*zip(step.inputs, step.reaches, strict=True), *written):
+                if tensor.buffer is old:
+                    lowest[:, k] = np.minimum(lowest[:, k], self._addresses(step, tensor, rows)[0])
+                elif tensor.buffer is new:
+                    highest[:, k] = np.maximum(
+                        highest[:, k], self._addresses(step, tensor, rows)[1]
+                    )
+        still_used = np.minimum.accumulate(lowest.ravel()[::-1])[::-1]
+        return bool((highest.ravel() > still_used).any())
+
+    def _addresses(self, step: Step, tensor: Tensor, rows: Reach | None) -> tuple[Array, Array]:
+        """The range of the arena that the step touches in each turn; an empty one if it rests."""
+        size, bounds = tensor.dtype.itemsize, self._bounds(step)
+        own = tensor.rows_along(rows.axis, tensor.buffer.nbytes // size) if rows else None
+        low, high = map(np.asarray, tensor.footprint())
+        if rows and own:
+            low, high = map(own.at, _rows_needed(rows, bounds[:-1], bounds[1:]))
+        start, rests = self.plan.placements[tensor.buffer].offset, bounds[1:] == bounds[:-1]
+        return np.where(rests, np.inf, start + low * size), np.where(
+            rests, -np.inf, start + high * size
+        )
 
     def _events(self, buffers: list[Buffer]) -> Iterator[tuple[int, bool, int]]:
         for number, buffer in enumerate(buffers):

@@ -59,6 +59,8 @@ class Passage:
     reads: list[Read] = field(default_factory=list)
     #: Earlier reads of the rows that this step overwrites.
     guards: list[Read] = field(default_factory=list)
+    #: The buffers that it does not go through just once, from the lowest byte to the highest.
+    unswept: set[Buffer] = field(default_factory=set)
 
 
 class Flow:
@@ -96,11 +98,16 @@ class Flow:
             if tensor.writers
         ]
         for written in step.outputs:
-            self._uses[written.buffer].add(passage.written)
+            self._use(written, passage.written, passage)
             self._guard(written, passage)
         for tensor, read in seen:
             self._unguarded[tensor.buffer].add(tensor, (index, read))
         return passage
+
+    def _use(self, tensor: Tensor, rows: Rows | None, passage: Passage) -> None:
+        self._uses[tensor.buffer].add(rows)
+        if rows is None or rows.span * tensor.dtype.itemsize < tensor.buffer.nbytes:
+            passage.unswept.add(tensor.buffer)
 
     def _read(
         self, index: int, tensor: Tensor, reach: Reach | None, passage: Passage
@@ -110,7 +117,7 @@ class Flow:
         rows = None
         if reach and _moves_forward(reach):
             rows = tensor.rows_along(reach.axis, spans.get(max(writers)))
-        self._uses[tensor.buffer].add(rows)
+        self._use(tensor, rows, passage)
         followed = [w for w in writers if rows and spans.get(w) == rows.span]
         passage.barrier = max([passage.barrier, *set(writers).difference(followed)])
         if reach is None or rows is None:

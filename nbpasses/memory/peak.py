@@ -59,6 +59,10 @@ def _reason(flat: PoolMap, buffer: MapBuffer) -> str:
         if first.name == last.name:
             return f"{rows}, in the layout that `{first.name}` needs"
         return f"{rows}, passing from `{first.name}` to `{last.name}`"
+    old = None if buffer.takes_over is None else flat.buffers[buffer.takes_over]
+    if old is not None and flat.peak <= old.last:
+        shared = format_bytes(buffer.shared)
+        return f"whole; {shared} of it is written over `{old.name}`, as that is used up"
     if first is last:
         return f"written by `{first.name}`"
     return f"whole, from when `{first.name}` writes it until `{last.name}` has read it"

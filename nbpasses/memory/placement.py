@@ -3,24 +3,37 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from nbpasses.memory.bands import Loop, Ring
 from nbpasses.memory.flow import Flow
 from nbpasses.memory.packing import pack
+from nbpasses.memory.packing_groups import Piece, pack_groups
+from nbpasses.memory.takeover import Takeover, find_takeover
 from nbpasses.memory.tensors import Buffer
 
 ALIGNMENT = 64
 PACK_OFFSETS = "pack_offsets"  # the graph attribute
+Request = tuple[int, int, int]  # the first step, the one after the last, and the bytes
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Bytes `offset` to `offset + size` hold the buffer from step `first` to step `last`."""
+    """Bytes `offset` to `offset + size` hold the buffer from step `first` to step `last`.
+
+    In the loop that writes it, it shares bytes with the buffer that it `takes_over`.
+    """
 
     offset: int
     size: int
     first: int
     last: int
     ring: Ring | None = None
+    takes_over: Buffer | None = None
+
+    def shared_with(self, other: "Placement") -> range:
+        top = min(self.offset + self.size, other.offset + other.size)
+        return range(max(self.offset, other.offset), top)
 
 
 def aligned(size: int) -> int:
@@ -46,14 +59,59 @@ def place(
             first = loop_at[first].first if first in loop_at else first
             last = loop_at[last].last if last in loop_at else last
         requests.append((first, last + 1, aligned(size)))
-    offsets = pack(requests, ALIGNMENT) if packed else _by_variable(list(flow.spans), requests)
+    buffers = list(flow.spans)
+    takeovers = [own for loop in loops if packed and (own := find_takeover(flow, loop))]
+    if packed:
+        offsets, takeovers = _packed(dict(zip(buffers, requests, strict=True)), takeovers)
+    else:
+        offsets = _by_variable(buffers, requests)
+    taken = {own.new: own.old for own in takeovers}
     return {
-        buffer: Placement(offset, size, first, stop - 1, rings.get(buffer))
-        for buffer, offset, (first, stop, size) in zip(flow.spans, offsets, requests, strict=True)
+        buffer: Placement(offset, size, first, stop - 1, rings.get(buffer), taken.get(buffer))
+        for buffer, offset, (first, stop, size) in zip(buffers, offsets, requests, strict=True)
     }
 
 
-def _by_variable(buffers: list[Buffer], requests: list[tuple[int, int, int]]) -> list[int]:
+def _packed(
+    requests: Mapping[Buffer, Request], takeovers: Sequence[Takeover]
+) -> tuple[list[int], list[Takeover]]:
+    """The offsets, and the takeovers that were needed for them."""
+    apart = np.zeros(max((stop for _, stop, _ in requests.values()), default=1), np.int64)
+    for first, stop, size in requests.values():
+        apart[first:stop] += size
+    live, loads = apart.copy(), {}
+    for own in takeovers:
+        (_, stop, old), (first, _, new) = requests[own.old], requests[own.new]
+        loads[own] = apart[first:stop].max()
+        live[first:stop] -= max(0, min(old, new - aligned(own.shift)))
+    bound = int(live.max())
+    if needed := [own for own in takeovers if loads[own] > bound]:
+        chains = _chains(requests, needed)
+        bases, height = pack_groups([list(chain.values()) for chain in chains], bound)
+        if height < apart.max():
+            offsets = {
+                buffer: base + piece.offset
+                for chain, base in zip(chains, bases, strict=True)
+                for buffer, piece in chain.items()
+            }
+            return [offsets[buffer] for buffer in requests], needed
+    return pack(requests.values(), ALIGNMENT), []
+
+
+def _chains(
+    requests: Mapping[Buffer, Request], takeovers: Sequence[Takeover]
+) -> list[dict[Buffer, Piece]]:
+    """Buffers that take each other's places in turn. The last is the lowest."""
+    chain_of = {buffer: {buffer: Piece(*request)} for buffer, request in requests.items()}
+    chains = dict(chain_of)
+    for own in reversed(takeovers):
+        chain = chain_of[own.old] = chain_of[own.new]
+        del chains[own.old]
+        chain[own.old] = Piece(*requests[own.old], chain[own.new].offset + aligned(own.shift))
+    return list(chains.values())
+
+
+def _by_variable(buffers: list[Buffer], requests: list[Request]) -> list[int]:
     """One slot for each variable, as large as its largest version.
 
     Loops and concats stretch lifetimes, so a version that would meet the one before moves out.

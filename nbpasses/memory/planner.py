@@ -99,17 +99,22 @@ class Planner:
         candidates = self.candidates
         if budget is None:
             allowed = candidates[-1].choice.seconds * (1 + TIME_ALLOWANCE)
-            return next(i for i, c in enumerate(candidates) if c.choice.seconds <= allowed)
+            best = next(i for i, c in enumerate(candidates) if c.choice.seconds <= allowed)
+            for index in range(best + 1, len(candidates))[: _SMALLEST - 1]:
+                least = self.plan_at(best).arena_bytes
+                if candidates[index].choice.arena_bytes < 0.97 * least:
+                    best = index if self.plan_at(index).arena_bytes <= least else best
+            return best
         for index in reversed(range(len(candidates))):
             hopeful = index < _SMALLEST or candidates[index].choice.arena_bytes <= 1.15 * budget
             if hopeful and self.plan_at(index).arena_bytes <= budget:
                 return index
-        least = min(self._plans.values(), key=lambda plan: plan.arena_bytes)
+        smallest = min(self._plans.values(), key=lambda plan: plan.arena_bytes)
         raise BudgetError(
             f"no plan fits {format_bytes(budget)}: the least that these passes reach is "
-            f"{format_bytes(least.arena_bytes)} ({least.arena_bytes} bytes).\n"
-            f"{least.explain_peak()!r}",
-            least.arena_bytes,
+            f"{format_bytes(smallest.arena_bytes)} ({smallest.arena_bytes} bytes).\n"
+            f"{smallest.explain_peak()!r}",
+            smallest.arena_bytes,
         )
 
     def lesson(self, index: int) -> Lesson:

@@ -33,7 +33,10 @@ class MapStep:
 
 @dataclass(frozen=True)
 class MapBuffer:
-    """A "tensor", a "ring" of `rows` out of `full_rows`, or "scratch". Both ends are included."""
+    """A "tensor", a "ring" of `rows` out of `full_rows`, or "scratch". Both ends are included.
+
+    A loop may write it over `shared` bytes of the buffer that it `takes_over`, as that is used up.
+    """
 
     index: int
     name: str
@@ -45,6 +48,8 @@ class MapBuffer:
     values: tuple[str, ...]
     rows: int | None = None
     full_rows: int | None = None
+    takes_over: int | None = None
+    shared: int = 0
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,9 @@ def flatten(plan: Plan) -> PoolMap:
     for buffer in flat.buffers:
         change[buffer.first] += buffer.size
         change[buffer.last + 1] -= buffer.size
+        if buffer.takes_over is not None:
+            change[buffer.first] -= buffer.shared
+            change[flat.buffers[buffer.takes_over].last + 1] += buffer.shared
     flat.live = list(accumulate(change[:-1]))
     flat.loops.sort(key=lambda loop: (loop.first, -loop.last))
     return flat
@@ -159,7 +167,7 @@ def _lay_buffers(plan: Plan, flat: PoolMap, base: int, starts: list[int]) -> dic
     for buffer, place in plan.placements.items():
         if buffer in arenas:
             continue
-        ring, index_of[buffer] = place.ring, len(flat.buffers)
+        ring, old, index_of[buffer] = place.ring, place.takes_over, len(flat.buffers)
         flat.buffers.append(
             MapBuffer(
                 len(flat.buffers),
@@ -172,6 +180,8 @@ def _lay_buffers(plan: Plan, flat: PoolMap, base: int, starts: list[int]) -> dic
                 tuple(values[buffer]),
                 ring.rows if ring else None,
                 ring.full_rows if ring else None,
+                index_of[old] if old else None,
+                len(place.shared_with(plan.placements[old])) if old else 0,
             )
         )
     return index_of

@@ -9,6 +9,7 @@ import numpy as np
 from nbpasses.ir import Array
 from nbpasses.memory import cost
 from nbpasses.memory.flow import Flow, Read
+from nbpasses.memory.takeover import Tally, may_take_over
 from nbpasses.memory.tensors import Buffer, Home
 
 LONGEST_LOOP = 64
@@ -18,8 +19,9 @@ _BANDS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 
 class Prices:
     """What each step and buffer costs when nothing is streamed."""
 
-    def __init__(self, flow: Flow, threads: int) -> None:
+    def __init__(self, flow: Flow, threads: int, packed: bool) -> None:
         self.flow = flow
+        self.takes_over = [packed and may_take_over(flow, i) for i in range(len(flow.steps))]
         #: The time to call each of the steps up to this one, for one band.
         self.calls = np.cumsum([0, *(cost.band_seconds(step, threads) for step in flow.steps)])
         count = len(flow.steps)
@@ -77,6 +79,8 @@ class _Totals(NamedTuple):
     seconds: float  # but for the traffic in rings
     ring_traffic: float
     unit: float  # bands are multiples of this many rows
+    saved_bytes: float  # by a takeover, which leaves one band of `unsaved_bytes`
+    unsaved_bytes: float
 
 
 def loops_ending_at(prices: Prices, last: int) -> Loops | None:
@@ -87,12 +91,12 @@ def loops_ending_at(prices: Prices, last: int) -> Loops | None:
         if not passage.streams or barrier >= index:
             break
         totals = growing.prepend(index)
-        if totals.ring_traffic:
+        if totals.ring_traffic or totals.saved_bytes > 0:
             found.append(totals)
     if not found:
         return None
     columns = np.array(found).T[:, :, None]
-    first, whole, kept, banded, weights, seconds, traffic, units = columns
+    first, whole, kept, banded, weights, seconds, traffic, units, saved, unsaved = columns
     first, rows = first.astype(np.int64), prices.flow.steps[last].rows
     bands = np.minimum(units.astype(np.int64) * _BANDS[: np.searchsorted(_BANDS, rows)], rows)
     rings = kept + banded * (bands / rows)
@@ -104,7 +108,8 @@ def loops_ending_at(prices: Prices, last: int) -> Loops | None:
     for unit in {totals.unit for totals in found}:
         own = units[:, 0] == unit
         seconds[own] += prices.waste(int(first[-1, 0]), last, bands[own][0])[last - first[own, 0]]
-    return Loops(*np.broadcast_arrays(first, bands, whole + rings, seconds))
+    memory = whole + rings - np.maximum(0, saved - unsaved * (bands / rows))
+    return Loops(*np.broadcast_arrays(first, bands, memory, seconds))
 
 
 class _GrowingLoop:
@@ -120,6 +125,7 @@ class _GrowingLoop:
         self.oldest: dict[Buffer, float] = {}  # and of the oldest row that is still to be read
         self.halos: dict[Buffer, float] = {}  # for steps that take rows as soon as they exist
         self.paced, self.unit = {last}, 1  # the steps whose bands end where the last one's do
+        self.takeover = Tally(prices.flow, last)
         self.passing = [0.0] * LONGEST_LOOP  # at each step, the rings that die within a turn
         self.whole = float(prices.live[last]) - prices.ending[last]
         self.kept = self.carried = self.scratch = self.ring_traffic = 0.0
@@ -141,16 +147,9 @@ class _GrowingLoop:
         self.moved += prices.moved[index]
         seconds = self.near + self.far * (1 - self.ring_traffic / max(1, self.moved))
         banded = self.carried + max(self.passing)
-        return _Totals(
-            index,
-            self.whole,
-            self.kept,
-            banded,
-            self.weights,
-            seconds,
-            self.ring_traffic,
-            self.unit,
-        )
+        self.takeover.note_step(index, prices.born[index], prices.takes_over[index])
+        sums = self.whole, self.kept, banded, self.weights, seconds, self.ring_traffic
+        return _Totals(index, *sums, self.unit, *self.takeover.saving(self.newest))
 
     def _pass_leads_back(self, index: int) -> None:
         leads, passage = self.leads, self.flow.passages[index]
@@ -159,6 +158,7 @@ class _GrowingLoop:
             for writer in read.writers:
                 needed = lead + read.ahead + self._overshoot(read, writer)
                 leads[writer] = max(needed, leads.get(writer, needed))
+            self.takeover.note_read(read.buffer, lead - read.behind)
             if is_side_branch:
                 self.halos[read.buffer] = read.ahead + read.behind
             else:

@@ -30,6 +30,7 @@ from nbpasses.passes import (  # noqa: F401
     slice_first,
     slice_heads,
     stream,
+    take_over,
     views,
     winograd,
 )
@@ -71,6 +72,7 @@ DEFAULT_PIPELINE = (
     "winograd_pass",
     "slice_batch_pass",
     "stream_pass",
+    "take_over_pass",
     "offset_packing_pass",
 )
 DEFAULTS[:] = DEFAULT_PIPELINE

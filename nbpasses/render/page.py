@@ -31,7 +31,7 @@ h2 { margin: 32px 0 10px; padding: 4px 0; border-bottom: 1px solid #8892a055; fo
 .figures > div { flex: 1 1 150px; padding: 10px 14px; border-radius: 8px; background: #8892a01f; }
 .figures b { display: block; font-size: 21px; }
 .map svg { width: 100%; height: auto; }
-.buffer:hover rect { stroke: var(--ink); stroke-width: 1.5; }
+.buffer:hover :is(rect, polygon) { stroke: var(--ink); stroke-width: 1.5; }
 details { margin-top: 6px; }
 """
 

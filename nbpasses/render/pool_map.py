@@ -41,6 +41,8 @@ def buffer_text(pool: PoolMap, buffer: MapBuffer) -> str:
         f"{format_bytes(buffer.size)} at {format_bytes(buffer.offset)}{ring}",
         f"live from {first} to {last}",
     ]
+    if buffer.takes_over is not None:
+        lines.append(f"written over {clip(pool.buffers[buffer.takes_over].name, 40)}")
     if len(buffer.values) > 1:
         lines.append(f"holds {clip(', '.join(buffer.values), 90)}")
     return "\n".join(lines)
@@ -82,7 +84,7 @@ def pool_picture(
         marks(_step_ticks(pool, x), x, y),
         label("step", x.start - 14, y.start + 14, "small end"),
         [_loop(loop, row, x, y, tips) for loop, row in loops],
-        [_buffer(pool, buffer, x, y, tips) for buffer in shown],
+        [_buffer(pool, buffer, x, y, tips) for buffer in sorted(shown, key=lambda b: b.index)],
         _overlay(plan, x, y),
         [_caption(buffer, x, y) for buffer in shown],
         tag("g", key.body, transform=f"translate(52 {height - key.height})"),
@@ -96,6 +98,7 @@ def _meanings(
     styles = set(map(buffer_style, shown))
     entries = [(style, meaning) for style, meaning in _KINDS.items() if style in styles]
     entries += [("heat0", "loop or branch")] * loops
+    entries += [("blank", "a slope: written over as it is used up")] * any(b.shared for b in shown)
     entries += [("curve", "live bytes"), ("curve bound", f"bound {format_bytes(plan.bound_bytes)}")]
     return entries + [("blank", f"{counted(left_out, 'small buffer')} not drawn")] * bool(left_out)
 
@@ -129,11 +132,22 @@ def _place(buffer: MapBuffer, x: Scale, y: Scale) -> tuple[float, float, float, 
     return left, top, max(1, x(buffer.last + 1) - left), max(1, y(buffer.offset) - top)
 
 
+def _outline(pool: PoolMap, buffer: MapBuffer, x: Scale, y: Scale) -> Markup:
+    """A buffer that takes over another grows into it, along a slope."""
+    left, top, width, height = _place(buffer, x, y)
+    if buffer.takes_over is None:
+        return rectangle(left, top, width, height)
+    old, right, bottom = pool.buffers[buffer.takes_over], left + width, top + height
+    slope = [(left, y(old.offset)), (x(old.last + 1), top)]
+    corners = [(left, bottom), *slope, (right, top), (right, bottom)]
+    return tag("polygon", points=" ".join(f"{a:.1f},{b:.1f}" for a, b in corners))
+
+
 def _buffer(pool: PoolMap, buffer: MapBuffer, x: Scale, y: Scale, tips: bool) -> Markup:
     return tag(
         "g",
         tag("title", buffer_text(pool, buffer)) if tips else None,
-        rectangle(*_place(buffer, x, y)),
+        _outline(pool, buffer, x, y),
         class_=f"buffer {buffer_style(buffer)}",
         data_buffer=buffer.index if tips else None,
         data_op=clip(writer_of(pool, buffer).name) if tips else None,

@@ -17,7 +17,11 @@ def poisoned_run(executor: Executor, frame: Frame) -> None:
     for event in executor.walk(frame):
         loop = event.executor.loop_of.get(event.index)
         last_turn = loop is None or event.turn == loop.turns - 1
-        for place in event.executor.plan.placements.values():
+        places = event.executor.plan.placements
+        heirs = {place.takes_over: place for place in places.values()}
+        for buffer, place in places.items():
             passing = place.ring is not None and not place.ring.carried
             if place.last == event.index and (last_turn or passing):
-                event.frame.arena[place.offset : place.offset + place.size] = _POISON
+                kept = place.shared_with(heirs[buffer]) if buffer in heirs else range(0)
+                # What a result has taken over is the lowest part.
+                event.frame.arena[place.offset + len(kept) : place.offset + place.size] = _POISON

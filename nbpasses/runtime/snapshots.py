@@ -109,6 +109,7 @@ class Progress:
         later = [s for s, own in writes if own.may_overlap(tensor) and plan.steps.index(s) > after]
         begin = max((self._reached(frame, step) for step in later), default=0)
         place = plan.placements.get(buffer)
+        begin = max(begin, self._taken_over(frame, tensor))
         if (begin, end) == (0, np.inf) and not (place and place.ring):
             return ()
         writer, written = tensor.writers[0], tensor.writers[0].written_rows
@@ -126,6 +127,16 @@ class Progress:
         first = max(0, rows.reaching(int(min(begin, rows.span))))
         stop = min(tensor.shape[axis], rows.below(int(min(end, rows.span))))
         return (axis, first, stop) if first < stop else None
+
+    def _taken_over(self, frame: Frame, tensor: Tensor) -> float:
+        """The position up to which a loop's result has been written over the tensor's buffer."""
+        plan, top = frame.binder.plan, 0.0
+        for step in plan.steps:
+            heir = plan.placements.get(step.outputs[0].buffer) if step.outputs else None
+            if heir and heir.takes_over is tensor.buffer:
+                written = min(heir.size, self._reached(frame, step) * step.output.dtype.itemsize)
+                top = max(top, heir.offset + written - plan.placements[tensor.buffer].offset)
+        return float(np.ceil(top / tensor.dtype.itemsize))
 
     def _is_live(self, frame: Frame, buffer: Buffer) -> bool:
         plan = frame.binder.plan

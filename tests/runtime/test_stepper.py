@@ -6,6 +6,7 @@ import pytest
 import nbpasses as nbp
 from tests.memory.plans import banded_plan, loops_of
 from tests.memory.test_regrouped_rows import GRAPHS
+from tests.memory.test_takeover import planned
 from tests.support.checks import assert_close, least_arena, random_array
 
 
@@ -43,6 +44,7 @@ MODELS = {
         make.__name__: lambda make=make: nbp.Model.from_plan(banded_plan(make(), 2))
         for make in GRAPHS
     },
+    "takeover": lambda: nbp.Model.from_plan(planned("read twice")),
     "slices": lambda: tight(nbp.zoo.teaching(8, batch=3)),
     "tokens": lambda: tight(nbp.zoo.transformer(6, batch=2, width=16, layers=1)),
     "control flow": lambda: nbp.compile(control_flow(), budget="1MiB"),
