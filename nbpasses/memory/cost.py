@@ -62,7 +62,7 @@ def weight_byte_again(far_byte: Array) -> Array:
 
 def band_seconds(step: Step, threads: int) -> float:
     """What each further band of the step costs, beside its work."""
-    if step.kernel is Kernel.REFERENCE:
+    if step.kernel in (Kernel.REFERENCE, Kernel.GATHER):
         return PYTHON_CALL
     return CALL if threads == 1 else SHARED_CALL + SEAM_BYTE * step.output.nbytes / step.rows
 

@@ -22,6 +22,11 @@ class Independence:
     #: For each independent node, the batch axis of each input; None where it is read whole.
     cuts: dict[Node, list[int | None]] = field(default_factory=dict)
     refusals: dict[Node, str] = field(default_factory=dict)
+    #: Nodes that follow from weights alone, such as masks. They run before the slices.
+    constant: set[Node] = field(default_factory=set)
+
+    def is_constant(self, value: Value) -> bool:
+        return value.weight is not None or value.producer in self.constant
 
 
 def independence(graph: Graph) -> Independence:
@@ -40,6 +45,8 @@ def independence(graph: Graph) -> Independence:
                 break
         else:
             found.refusals[node] = "its result mixes the items of the batch, or has none"
+            if op_of(node) and all(map(found.is_constant, node.inputs)):
+                found.constant.add(node)
     return found
 
 
@@ -72,7 +79,7 @@ def _cuts(node: Node, axis: int, found: Independence) -> list[int | None] | None
     if len(set(pairs)) != len(set(node.inputs)):
         return None
     # A broadcast starts a batch of its own; any other op must follow one.
-    follows = any(cut is not None and value.weight is None for value, cut in pairs)
+    follows = any(cut is not None and not found.is_constant(value) for value, cut in pairs)
     return cuts if follows or (node.op == "expand" and axis == 0) else None
 
 
@@ -82,6 +89,7 @@ def sliced(graph: Graph, size: int) -> Graph | None:
     found = independence(twin)
     runs = [run for run in _runs(twin, found) if len(run) > 1]
     for run in runs:
+        _move_constants_ahead(twin, run, found)
         _outline(twin, run, found, found.items // size)
     return twin if runs else None
 
@@ -91,7 +99,7 @@ def _runs(graph: Graph, found: Independence) -> list[list[Node]]:
     runs: list[list[Node]] = []
     run: list[Node] = []
     reads: dict[Value, int | None] = {}
-    for node in (*graph.nodes, None):
+    for node in (*(own for own in graph.nodes if own not in found.constant), None):
         cuts = found.cuts.get(node) if node and node.hints.get(SLICE) else None
         pairs = list(zip(node.inputs, cuts, strict=True)) if node and cuts is not None else None
         if pairs is None or not _continues(pairs, reads):
@@ -119,6 +127,14 @@ def _closed(graph: Graph, run: list[Node], found: Independence) -> list[Node]:
         if needed <= index:
             length = index + 1
     return run[:length]
+
+
+def _move_constants_ahead(graph: Graph, run: list[Node], found: Independence) -> None:
+    node: Node | None = run[0]
+    while node is not None and node is not run[-1]:
+        passed, node = node, graph.after(node)
+        if passed in found.constant:
+            graph.move(passed, run[0])
 
 
 def _outline(graph: Graph, run: list[Node], found: Independence, slices: int) -> None:

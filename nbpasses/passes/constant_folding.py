@@ -40,13 +40,13 @@ class ConstantFoldingPass(Pass):
             if node.late:
                 _settle_attributes(graph, node, record)
             if not node.regions:
-                self._fold(graph, node, record)
+                self._fold(graph, node, record, refined)
             elif (inlined := inline_constant_condition(graph, node, record, refined)) is not None:
                 pending += inlined[::-1]
             elif push_constants_in(graph, node, record):
                 refined.update(_infer_again(node))
 
-    def _fold(self, graph: Graph, node: Node, record: Record) -> None:
+    def _fold(self, graph: Graph, node: Node, record: Record, refined: set[Value]) -> None:
         sources = [value.weight for value in node.inputs if value.weight is not None]
         from_weights = len(sources) == len(node.inputs) and not OPS[node.op].random
         known = all(constant(value) is not None for value in node.outputs)
@@ -63,6 +63,8 @@ class ConstantFoldingPass(Pass):
             folded = Value(value.name, value.dtype, value.shape, weight)
             folded.known = value.known
             graph.replace_uses(value, folded, lazily=True)
+            if value.known is None and value.size <= KNOWN_LIMIT:
+                refined.add(folded)  # Made from large weights, it can only now be read.
         erase(graph, node)
         record.did(node, f"`{node.output.name}` is now a weight")
 

@@ -11,6 +11,7 @@ from nbpasses.rewrite import Pass, Record, other_use, register_pass, take_over
 
 #: The most fused steps that a kernel can apply.
 MAX_STEPS = 8
+_LONG_WAIT = 20  # ops
 
 
 @register_pass
@@ -36,7 +37,8 @@ class FuseElementwisePass(Pass):
             for value in dict.fromkeys(node.operands):
                 if value.producer is None:
                     continue
-                if why := self._obstacle(graph, value.producer, value, node):
+                why = self._obstacle(graph, value.producer, value, node)
+                if why := why or _would_wait(value.producer, node, position):
                     reasons.append(why)
                 else:
                     hosts.append(value.producer)
@@ -64,6 +66,18 @@ class FuseElementwisePass(Pass):
         if len(host.post) + 1 + len(node.post) > self.max_steps:
             return f"`{host.name}` would have more than {self.max_steps} fused steps"
         return None
+
+
+def _would_wait(host: Node, node: Node, position: dict[Node, int]) -> str | None:
+    """A feature pyramid's lateral convolution should run early, to free the wide map it reads."""
+    source = host.inputs[0] if host.inputs else host.output
+    if source.producer is None or not (source.is_static and host.output.is_static):
+        return None
+    makers = [own.producer for own in node.inputs if own.producer not in (None, host)]
+    wait = max((position[own] - position[source.producer] for own in makers if own), default=0)
+    if wait > _LONG_WAIT and source.nbytes >= 2 * host.output.nbytes:
+        return f"`{host.name}` would have to wait, and so keep the larger `{source.name}`"
+    return None
 
 
 def _fuse(graph: Graph, host: Node, node: Node, position: dict[Node, int]) -> None:

@@ -4,6 +4,7 @@ A squeeze-excite block is the usual case: `y = wide(x) * gate(pool(wide(x)))`. T
 pools, the second multiplies, and `wide(x)` is never whole.
 """
 
+import itertools
 from dataclasses import dataclass
 
 from nbpasses.ir import Graph, Node, Value
@@ -33,25 +34,32 @@ class RecomputePass(Pass):
         position = {node: index for index, node in enumerate(nodes)}
         values = [value for node in nodes for value in node.outputs if value.is_static]
         values.sort(key=lambda value: -value.nbytes)
-        allowance = None
-        for value in values:
-            if 3 * value.nbytes < values[0].nbytes:
-                break
-            later = _sweeps(value, position)[1:]
-            if not later or graph.is_output(value) or opaque_use(value):
-                continue
-            recipe, node = _recipe(value), value.producer
-            if allowance is None:
-                allowance = self.extra_work * sum(map(_work, nodes))
-            if not recipe:
-                record.refused(node, f"`{value.name}` is not made from anything half its size")
-            elif (work := len(later) * sum(map(_work, recipe))) > allowance:
-                record.refused(node, f"making `{value.name}` again would add too much work")
-            else:
-                allowance -= work
-                for readers in later:
+        large = [value for value in values if 3 * value.nbytes >= values[0].nbytes]
+        allowance = self.extra_work * sum(map(_work, nodes))
+        # The peak stays where it is unless every tensor of one size goes, so they go together.
+        for _, same_size in itertools.groupby(large, key=lambda value: value.nbytes):
+            worthy = [value for value in same_size if _is_worth_it(graph, value, position, record)]
+            work = sum(
+                len(_sweeps(value, position)[1:]) * sum(map(_work, _recipe(value)))
+                for value in worthy
+            )
+            for value in worthy:
+                node, recipe = value.producer, _recipe(value)
+                if work > allowance:
+                    record.refused(node, f"making `{value.name}` again would add too much work")
+                    continue
+                for readers in _sweeps(value, position)[1:] if recipe else ():
                     _repeat(graph, recipe, readers, position)
                     record.did(node, f"`{value.name}` is made again for `{readers[0].name}`")
+            allowance -= work if work <= allowance else 0
+
+
+def _is_worth_it(graph: Graph, value: Value, position: dict[Node, int], record: Record) -> bool:
+    if not _sweeps(value, position)[1:] or graph.is_output(value) or opaque_use(value):
+        return False
+    if not (recipe := _recipe(value)):
+        record.refused(value.producer, f"`{value.name}` is not made from anything half its size")
+    return bool(recipe)
 
 
 def _work(node: Node) -> int:
@@ -74,7 +82,8 @@ def _ends_in_pool(node: Node) -> bool:
     """Whether the node's result is only there to be pooled, as for a variance."""
     while is_elementwise(node) and len(node.output.readers) == 1:
         node = next(iter(node.output.readers))
-    return pools_globally(node)
+    reduces = node.op in ("sum", "mean", "max") and node.output.is_static
+    return pools_globally(node) or (reduces and node.output.dims[2:] == (1, 1))
 
 
 def _recipe(value: Value) -> list[Node]:

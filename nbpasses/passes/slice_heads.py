@@ -4,15 +4,16 @@ The cut is made in the output projection, and followed back until it ends in wei
 then makes its own queries, keys and values, and adds its share to the sum.
 """
 
+import itertools
 from dataclasses import dataclass
 
 from nbpasses.ir import Fused, Graph, Node
-from nbpasses.ops import attrs_of, is_view
+from nbpasses.ops import attrs_of, is_elementwise, is_view
 from nbpasses.passes.parts import Part, Recipe, cut_of, emit_like, follow, replaces_whole, trace
 from nbpasses.rewrite import Pass, Record, register_pass, remove_unused, replace
 
 # A group's matrices keep a multiple of this many columns, which fills the kernels' tiles.
-_COLUMNS = 64
+_COLUMNS = 64, 32
 
 
 @register_pass
@@ -48,8 +49,8 @@ class SliceHeadsPass(Pass):
     def _recipes(self, graph: Graph, projection: Node) -> list[Recipe]:
         x = projection.inputs[0]
         width, axis = x.dims[-1], len(x.dims) - 1
-        for count in range(self.groups, 1, -1):
-            if width % (count * _COLUMNS) == 0:
+        for columns, count in itertools.product(_COLUMNS, range(self.groups, 1, -1)):
+            if width % (count * columns) == 0:
                 size = width // count
                 recipes = [trace(Part(x, axis, i * size, (i + 1) * size)) for i in range(count)]
                 if all(replaces_whole(graph, recipe, projection) for recipe in recipes):
@@ -70,11 +71,15 @@ def _projection_of(attention: Node) -> Node | None:
     return None
 
 
+def _passes_on(node: Node) -> bool:
+    return is_view(node) or (is_elementwise(node) and len(node.inputs) == 1)
+
+
 def _separate_projections(graph: Graph, attention: Node) -> bool:
     """Many networks cut queries, keys and values out of one wide product."""
     cuts = {}
     for value in attention.operands[:3]:
-        while (part := cut_of(value)) is None and value.producer and is_view(value.producer):
+        while (part := cut_of(value)) is None and value.producer and _passes_on(value.producer):
             value = value.producer.inputs[0]
         if part is None or value.producer is None:
             return False

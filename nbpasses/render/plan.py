@@ -60,6 +60,10 @@ def plan_notes(plan: Plan) -> Markup:
     if outside := [step.name for step in plan.map.steps if step.allocates]:
         names = ", ".join(f"`{name}`" for name in outside[:5]) + ", …" * (len(outside) > 5)
         notes.append(f"Allocating outside the arena: {counted(len(outside), 'step')} ({names}).")
+    if plan.has_later_stage:
+        notes.append(
+            "Layers whose shapes depend on data are planned at run time: see `model.later_plans`."
+        )
     return markup.note(prose(" ".join(notes)))
 
 

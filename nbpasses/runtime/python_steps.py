@@ -1,7 +1,7 @@
 """The steps that run in Python."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -25,11 +25,13 @@ class StagedFrame(Frame):
 
 def run_in_python(step: Step, frame: Frame, rows: tuple[int, int] | None = None) -> None:
     if step.kernel is Kernel.GATHER:
-        _gather(step, frame)
+        for target, table, indices in _pieces(step, frame, *(rows or (0, step.rows))):
+            _gather(step, table, indices, target)
     elif rows is None:
         _run_whole(step, frame)
     else:
-        _run_band(step, frame, *rows)
+        for target, *inputs in _pieces(step, frame, *rows):
+            _store(step, target, _evaluate(step, inputs)[0])
 
 
 def _evaluate(step: Step, inputs: list[Array]) -> list[Array]:
@@ -81,8 +83,8 @@ def _run_stage(step: Step, frame: Frame, later: Later, inputs: list[Array]) -> l
     return results
 
 
-def _run_band(step: Step, frame: Frame, begin: int, end: int) -> None:
-    """In pieces that wrap round no ring."""
+def _pieces(step: Step, frame: Frame, begin: int, end: int) -> Iterator[list[Array]]:
+    """The result and the inputs for some rows, in pieces that wrap round no ring."""
     tensors = (step.output, *step.inputs)
     arrays, firsts = list(map(frame.array, tensors)), list(map(frame.first_slot, tensors))
     axes = [step.axis, *(own.axis if own else None for own in step.reaches)]
@@ -92,22 +94,27 @@ def _run_band(step: Step, frame: Frame, begin: int, end: int) -> None:
     while begin < end:
         starts = [(first + begin) % own for first, own in zip(firsts, slots, strict=True)]
         count = min(end - begin, *map(operator.sub, slots, starts))
-        target, *inputs = (
+        yield [
             array if axis is None else array[(slice(None),) * axis + (slice(start, start + count),)]
             for array, axis, start in zip(arrays, axes, starts, strict=True)
-        )
-        _store(step, target, _evaluate(step, inputs)[0])
+        ]
         begin += count
 
 
-def _gather(step: Step, frame: Frame) -> None:
-    table, indices = map(frame.array, step.inputs)
-    axis = step.attrs["axis"]
+def _gather(step: Step, table: Array, indices: Array, target: Array) -> None:
+    axis = step.attrs["axis"] % table.ndim
     for index in (int(indices.min()), int(indices.max())):
         if not -table.shape[axis] <= index < table.shape[axis]:
             raise InputError(
                 f"`{step.node.name}` (gather) was given the index {index}, "
                 f"but `{step.inputs[0].name}` has {table.shape[axis]} entries"
             )
-    # Only the modes that do not check write straight into `out`.
-    np.take(table, indices.astype(np.intp, copy=False), axis, frame.array(step.output), "wrap")
+    indices = indices.astype(np.intp, copy=False)
+    parts = [(table, indices, axis, target)]
+    if not target.flags.c_contiguous:  # A band of several items, which NumPy would stage.
+        parts = [
+            (table[item], indices, axis - 1, own) if axis else (table, indices[item], 0, own)
+            for item, own in enumerate(target)
+        ]
+    for arguments in parts:
+        np.take(*arguments, "wrap")  # Only the modes that do not check write straight into `out`.

@@ -4,6 +4,7 @@ from nbpasses.ir import Graph, Node
 from nbpasses.memory.lowering import images, pointwise, recurrent, rowwise, tokens, views
 from nbpasses.memory.lowering.aliasing import remove_copies
 from nbpasses.memory.lowering.alignment import align_rows
+from nbpasses.memory.lowering.hoisting import hoist_small_steps
 from nbpasses.memory.lowering.reference import lower_to_reference
 from nbpasses.memory.lowering.state import Lowering, Rule
 from nbpasses.memory.steps import MAX_FUSED, Kernel, Step
@@ -35,6 +36,7 @@ def lower(graph: Graph, threads: int, frugal: bool = False) -> Lowering:
             state.outputs.append(state.copy(node, source, target))
     remove_copies(state)
     align_rows(state.steps)
+    state.steps = hoist_small_steps(state.steps)
     return state
 
 

@@ -7,6 +7,7 @@ hold the windows of an image, for example, and then it is the one that the rows 
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from nbpasses.memory.lowering.hoisting import constant_steps
 from nbpasses.memory.lowering.state import following
 from nbpasses.memory.steps import Kernel, Step
 from nbpasses.memory.tensors import Rows, Tensor
@@ -25,9 +26,9 @@ class _Way(NamedTuple):
 def align_rows(steps: list[Step]) -> None:
     written: dict[Step, Rows | None] = {}
     #: Steps that only follow inputs, weights or each other, and so can go their readers' way.
-    free: set[Step] = set()
+    free = constant_steps(steps)
     for step in steps:
-        if step.axis is not None and step.kernel in _TURNING:
+        if _can_turn(step):
             fed = [tensor for tensor in step.inputs if tensor.writers]
             if all(free.issuperset(tensor.writers) for tensor in fed):
                 free.add(step)
@@ -48,8 +49,12 @@ def align_rows(steps: list[Step]) -> None:
         tensor, rows = step.inputs[index], step.reaches[index]
         if rows and tensor.writers[0] not in followed:
             followed.add(writer := tensor.writers[0])
-            if not _follows(tensor, rows, written):
+            if _can_turn(writer) and not _follows(tensor, rows, written):
                 _lead(writer, tensor, rows)
+
+
+def _can_turn(step: Step) -> bool:
+    return step.axis is not None and step.kernel in _TURNING
 
 
 def _other_ways(step: Step) -> Iterator[_Way]:

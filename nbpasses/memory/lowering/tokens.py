@@ -6,7 +6,7 @@ from nbpasses.ir import Node
 from nbpasses.memory.lowering.state import Lowering, Rule, following, row_axis
 from nbpasses.memory.steps import Kernel, Step
 from nbpasses.memory.tensors import Buffer, Home, Tensor
-from nbpasses.ops import attrs_of
+from nbpasses.ops import Reach, attrs_of
 
 # Attention works on this many queries of one head at a time.
 QUERY_BLOCK = 32
@@ -42,15 +42,24 @@ def lower_attention(state: Lowering, node: Node) -> bool:
         state.tensor(operand).broadcast((*outer, *operand.dims[2:]))
         for operand in node.operands[:3]
     )
-    inputs, reaches = [query, key, value], [following(query, QUERIES)]
+    inputs, reaches = [query, key, value], [following(query, QUERIES), None, None]
+    turns_mask = False
     for mask in node.operands[3:]:
         scores = (*query.shape[:3], key.shape[2])
-        inputs.append(state.operand(node, state.tensor(mask), scores, QUERIES))
+        given = state.tensor(mask).broadcast(scores)
+        # The kernel wants queries innermost. A copy that several steps share is the faster way.
+        worth_a_copy = given.is_constant or (len(mask.readers) > 1 and bool(given.writers))
+        turns_mask = given.strides[3] == 1 < given.strides[QUERIES] and not worth_a_copy
+        inputs.append(
+            given if turns_mask else state.operand(node, state.tensor(mask), scores, QUERIES)
+        )
+        reaches.append(Reach(QUERIES) if turns_mask else None)
     # Tokens outermost, so that merging the heads afterwards is a view.
     result = state.result(node, (0, 2, 1, 3))
-    floats = QUERY_BLOCK * (max(query.shape[3], value.shape[3]) + key.shape[2])
+    floats = QUERY_BLOCK * (max(query.shape[3], value.shape[3]) + key.shape[2] * (1 + turns_mask))
     scratch = Buffer(f"scores of {node.name}", Home.ARENA, 4 * floats * state.threads)
-    step = Step(node, Kernel.ATTENTION, inputs, [result], QUERIES, reaches, attrs=attrs_of(node))
+    attrs = attrs_of(node) | {"turns_mask": turns_mask}
+    step = Step(node, Kernel.ATTENTION, inputs, [result], QUERIES, reaches, attrs=attrs)
     step.scratch, step.granule = scratch, 16
     state.add(step)
     return True

@@ -117,10 +117,12 @@ def lower_pad(state: Lowering, node: Node) -> bool:
 
 def lower_gather(state: Lowering, node: Node) -> bool:
     table, indices = (state.tensor(value) for value in node.operands)
-    inputs = [state.laid_out(node, table), indices]
-    state.add(
-        Step(node, Kernel.GATHER, inputs, [state.allocate(node.output)], attrs=attrs_of(node))
-    )
+    inputs, result = [state.laid_out(node, table), indices], state.allocate(node.output)
+    axis = row_axis(result)
+    reaches = [] if axis is None else list(reach(node, axis) or ())[:2]
+    if not any(reaches[1:]):  # NumPy would copy a band of the table.
+        axis, reaches = None, []
+    state.add(Step(node, Kernel.GATHER, inputs, [result], axis, reaches, attrs=attrs_of(node)))
     return True
 
 

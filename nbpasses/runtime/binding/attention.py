@@ -38,4 +38,6 @@ def bind_attention(binder: Binder, step: Step) -> Iterator[Call]:
         split, unit = Split.COLUMNS, 1
     else:
         split, unit = Split.ROWS, TARGET.lanes
-    yield Call((attention, by_queries), args, rows, columns, 1, split, unit)
+    yield Call(
+        (attention, by_queries, step.attrs["turns_mask"]), args, rows, columns, 1, split, unit
+    )

@@ -8,17 +8,18 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nbpasses.runtime.kernels.access import Lanes, load, load_splat, move, store
+from nbpasses.runtime.kernels.access import Lanes, load, load_int, load_splat, move, store
 from nbpasses.runtime.kernels.chain import Tile, new_tile
-from nbpasses.runtime.kernels.control import Variable, cases, either, loop, when
+from nbpasses.runtime.kernels.control import Variable, cases, either, loop, stack
 from nbpasses.runtime.kernels.functions import exp
 from nbpasses.runtime.kernels.product import multiply_into
 from nbpasses.runtime.kernels.records import ENDLESS, Box, Operand, Word, read, word_vector
 from nbpasses.runtime.kernels.target import TARGET
-from nbpasses.runtime.kernels.values import Index, Int, Vector, integer, select, vector
+from nbpasses.runtime.kernels.values import Index, Int, Vector, integer, select, transposed, vector
 
 _LOWEST = -3.4028234663852886e38
 _HEIGHT = 8 if TARGET.registers == 32 else 6
+_Lines = tuple[list[Int], Lanes | None]  # the addresses of a square's lines, and their lanes
 
 
 class AttentionArgs(NamedTuple):
@@ -41,7 +42,7 @@ class AttentionArgs(NamedTuple):
     zero_masked_rows: Word
 
 
-def attention(args_address: Int, box_address: Int, by_queries: int) -> None:
+def attention(args_address: Int, box_address: Int, by_queries: int, turns_mask: int) -> None:
     args, box = read(AttentionArgs, args_address), read(Box, box_address)
     ranges = (integer(0), args.items), (box.top, box.bottom)
     items, (top, bottom) = ranges if by_queries else ranges[::-1]
@@ -52,7 +53,7 @@ def attention(args_address: Int, box_address: Int, by_queries: int) -> None:
             for first in loop(top, bottom, 2 * TARGET.lanes):
                 count = (bottom - first).at_most(2 * TARGET.lanes)
                 for vectors in cases(count.divided_up(TARGET.lanes), (1, 2)):
-                    _Block(own, box, (item, head, first), count, vectors).run()
+                    _Block(own, box, (item, head, first), count, vectors).run(bool(turns_mask))
 
 
 def _of_one_item(args: AttentionArgs, box: Box, item: Int) -> AttentionArgs:
@@ -63,6 +64,13 @@ def _of_one_item(args: AttentionArgs, box: Box, item: Int) -> AttentionArgs:
         )
 
     return AttentionArgs._make((*map(turned, args[:5]), *args[5:]))
+
+
+def _transpose(source: _Lines, target: _Lines) -> None:
+    square = transposed([load(address, 0, source[1]) for address in source[0]])
+    # Backwards, so that a real line is stored after those that stand in for it.
+    for line, address in reversed(list(zip(square, target[0], strict=True))):
+        store(line, address, 0, target[1])
 
 
 class _Block:
@@ -80,26 +88,47 @@ class _Block:
     def _token(self, operand: Operand, token: Index) -> Int:
         return operand.at(self.bases, self.item, token, self.head)
 
-    def run(self) -> None:
+    def run(self, turns_mask: bool) -> None:
         args = self.args
-        with when(self.count < self.vectors * TARGET.lanes):
-            for offset in loop(0, args.depth * self.pitch, TARGET.vector_bytes):
-                store(vector(0), self.turned, offset)
-        for own, turned in self._elements(args.query, args.depth):
-            move(4, own, turned)
-        factors = self._exponentiate(self._score())
-        self._mix(factors)
-        for own, turned in self._elements(args.y, args.width):
-            move(4, turned, own)
+        self._turn(args.query, args.depth, self.turned, inward=True)
+        mask, key_stride = self._token(args.mask, self.first), args.mask.channel
+        if turns_mask:
+            mask, key_stride = (
+                self.turned + args.depth.at_least(args.width) * self.pitch,
+                integer(self.pitch),
+            )
+            self._turn(args.mask, args.keys, mask, inward=True)
+        self._mix(self._exponentiate(self._score(mask, key_stride, turns_mask)))
+        self._turn(args.y, args.width, self.turned, inward=False)
 
-    def _elements(self, operand: Operand, features: Int) -> Iterator[tuple[Int, Int]]:
-        for query in loop(0, self.count):
-            start = self._token(operand, self.first + query)
-            for feature in loop(0, features):
-                yield (
-                    start + feature * operand.channel,
-                    self.turned + feature * self.pitch + query * 4,
-                )
+    def _list_tokens(self, operand: Operand) -> Int:
+        """The address of each query's entry. Lanes past the last query repeat it."""
+        table = stack(8 * self.vectors * TARGET.lanes)
+        for query in loop(0, self.vectors * TARGET.lanes):
+            entry = self._token(operand, self.first + query.at_most(self.count - 1))
+            store(entry, table, query * 8)
+        return table
+
+    def _turn(self, operand: Operand, features: Int, area: Int, inward: bool) -> None:
+        """Move the block's part of an operand into an area of [feature, query], or out of it."""
+        tokens, lanes = self._list_tokens(operand), range(TARGET.lanes)
+        for contiguous in either(operand.channel.equals(4)):
+            if not contiguous:
+                for query in loop(0, self.vectors * TARGET.lanes if inward else self.count):
+                    for feature in loop(0, features):
+                        own = load_int(tokens, query * 8) + feature * operand.channel
+                        turned = area + feature * self.pitch + query * 4
+                        move(4, *((own, turned) if inward else (turned, own)))
+                continue
+            for query in loop(0, self.count, TARGET.lanes):
+                for feature in loop(0, features, TARGET.lanes):
+                    entries = [load_int(tokens + query * 8, 8 * lane) for lane in lanes]
+                    rows = [(feature + lane).at_most(features - 1) * self.pitch for lane in lanes]
+                    sides: list[_Lines] = [
+                        ([entry + feature * 4 for entry in entries], Lanes(features - feature)),
+                        ([area + query * 4 + row for row in rows], None),
+                    ]
+                    _transpose(*sides[:: 1 if inward else -1])
 
     def _products(
         self, start: Int, rows: Int, row_stride: Int, depth: Int, depth_stride: Int, right: Int
@@ -116,18 +145,18 @@ class _Block:
             for number, line in zip(numbers, tile, strict=True):
                 yield number, [line]
 
-    def _score(self) -> list[Vector]:
+    def _score(self, mask: Int, key_stride: Int, turned: bool) -> list[Vector]:
         """Store the masked scores, and give each query's largest."""
         args, scale = self.args, word_vector(self.args.scale)
         largest = [Variable(vector(-math.inf)) for _ in self.offsets]
-        mask, keys = self._token(args.mask, self.first), self._token(args.key, 0)
+        keys = self._token(args.key, 0)
         lanes = [Lanes(self.count - offset // 4) for offset in self.offsets]
-        for shared in either(args.mask.row.equals(0)):
+        for shared in [False] if turned else either(args.mask.row.equals(0)):
             products = self._products(
                 keys, args.keys, args.key.row, args.depth, args.key.channel, self.turned
             )
             for key, (line,) in products:
-                entry = mask + key * args.mask.channel
+                entry = mask + key * key_stride
                 for cell, offset, top, own in zip(line, self.offsets, largest, lanes, strict=True):
                     score = cell.value.fma(
                         scale, load_splat(entry) if shared else load(entry, offset, own)
