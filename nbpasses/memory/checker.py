@@ -63,9 +63,8 @@ class _Checker:
             for tensor, rows in zip(step.inputs, step.reaches, strict=True):
                 self._check_access(step, tensor, rows)
                 self._check_read(step, tensor, rows)
-            for tensor in step.outputs:
-                axis = step.written_axis
-                self._check_access(step, tensor, None if axis is None else Reach(axis), writes=True)
+            for tensor, rows in _writes(step):
+                self._check_access(step, tensor, rows, writes=True)
             if step.scratch is not None:
                 self._touch(step.scratch, self.position[step], self.position[step])
         for tensor in self.plan.outputs:
@@ -195,7 +194,7 @@ class _Checker:
         self, step: Step, tensor: Tensor, rows: Reach | None, writer: Step
     ) -> tuple[Array, Array, Array]:
         """In each turn, the positions that `step` reads; and how far `writer` is between turns."""
-        written = writer.written_rows
+        written = writer.rows_in(tensor.buffer)
         own = tensor.rows_along(rows.axis, written.span) if rows and written else None
         if rows is None or written is None or own is None:
             raise PlanError(
@@ -261,9 +260,7 @@ class _Checker:
         for k, step in enumerate(self._body(loop)):
             if step.scratch in (new, old):
                 return True
-            own = None if step.written_axis is None else Reach(step.written_axis)
-            written = [(tensor, own) for tensor in step.outputs]
-            for tensor, rows in (*zip(step.inputs, step.reaches, strict=True), *written):
+            for tensor, rows in (*zip(step.inputs, step.reaches, strict=True), *_writes(step)):
                 if tensor.buffer is old:
                     lowest[:, k] = np.minimum(lowest[:, k], self._addresses(step, tensor, rows)[0])
                 elif tensor.buffer is new:
@@ -299,6 +296,11 @@ class _Checker:
             if place.size:
                 yield first, True, number
                 yield last + 1, False, number
+
+
+def _writes(step: Step) -> Iterator[tuple[Tensor, Reach | None]]:
+    for number, tensor in enumerate(step.outputs):
+        yield tensor, None if number or step.written_axis is None else Reach(step.written_axis)
 
 
 def _rows_needed(rows: Reach, begin: Array, end: Array) -> tuple[Array, Array]:

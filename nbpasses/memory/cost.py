@@ -43,8 +43,13 @@ def step_bytes(step: Step) -> int:
 
 def weight_bytes(step: Step) -> int:
     """What each band reads again in full."""
+    batched = step.kernel is Kernel.ATTENTION or step.attrs.get("packed") is False
+    if batched and step.axis is not None and step.axis < len(step.output.shape) - 2:
+        return 0  # Each band has matrices of its own.
     if step.kernel is Kernel.ATTENTION:
         return step.inputs[1].nbytes + step.inputs[2].nbytes
+    if step.kernel is Kernel.RECURRENT:  # With nothing to hide the wait, they count double.
+        return 2 * step.node.inputs[1].nbytes
     if step.kernel is Kernel.WINOGRAD:
         return step.inputs[1].nbytes * (step.granule + 2) ** 2 // 9
     return step.inputs[1].nbytes if step.kernel in _PACKS_WEIGHTS else 0
@@ -62,16 +67,18 @@ def weight_byte_again(far_byte: Array) -> Array:
 
 def band_seconds(step: Step, threads: int) -> float:
     """What each further band of the step costs, beside its work."""
-    if step.kernel in (Kernel.REFERENCE, Kernel.GATHER):
+    if step.kernel is Kernel.REFERENCE:
         return PYTHON_CALL
     return CALL if threads == 1 else SHARED_CALL + SEAM_BYTE * step.output.nbytes / step.rows
 
 
 def whole_seconds(step: Step) -> float:
     """The step run in one piece, were all its tensors in cache."""
-    in_python = step.kernel in (Kernel.REFERENCE, Kernel.GATHER, Kernel.REGIONS)
+    in_python = step.kernel in (Kernel.REFERENCE, Kernel.REGIONS)
     if step.kernel is Kernel.REGIONS:
         return PYTHON_CALL
+    if step.kernel is Kernel.GATHER:  # It reads only as much of its table as it takes.
+        return CALL + 4 * step.output.nbytes * NEAR_BYTE
     moved = sum(t.nbytes for t in step.inputs + step.outputs if t.buffer.home is not Home.WEIGHT)
     work = (
         max(step_flops(step), moved // 4) if step.kernel is Kernel.REFERENCE else step_flops(step)

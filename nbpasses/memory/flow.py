@@ -98,8 +98,9 @@ class Flow:
             if tensor.writers
         ]
         for written in step.outputs:
-            self._use(written, passage.written, passage)
-            self._guard(written, passage)
+            rows = step.rows_in(written.buffer) if step.outputs[1:] else passage.written
+            self._use(written, rows, passage)
+            self._guard(written, rows, passage)
         for tensor, read in seen:
             self._unguarded[tensor.buffer].add(tensor, (index, read))
         return passage
@@ -113,7 +114,13 @@ class Flow:
         self, index: int, tensor: Tensor, reach: Reach | None, passage: Passage
     ) -> Read | None:
         writers = [self._index[writer] for writer in tensor.writers]
-        spans = {w: own.span for w in writers if (own := self.passages[w].written)}
+        spans = {
+            w: own.span
+            for w, step in zip(writers, tensor.writers, strict=True)
+            if (
+                own := step.rows_in(tensor.buffer) if step.outputs[1:] else self.passages[w].written
+            )
+        }
         rows = None
         if reach and _moves_forward(reach):
             rows = tensor.rows_along(reach.axis, spans.get(max(writers)))
@@ -127,10 +134,10 @@ class Flow:
         )
         return passage.reads[-1]
 
-    def _guard(self, written: Tensor, passage: Passage) -> None:
+    def _guard(self, written: Tensor, rows: Rows | None, passage: Passage) -> None:
         waiting = self._unguarded[written.buffer]
         for _, (reader, read) in waiting.meeting(written):
-            if read and passage.written and read.rows.span == passage.written.span:
+            if read and rows and read.rows.span == rows.span:
                 passage.guards.append(read)
             else:
                 passage.barrier = max(passage.barrier, reader)

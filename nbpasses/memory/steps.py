@@ -86,6 +86,11 @@ class Step:
     def written_rows(self) -> Rows | None:
         return None if self.written_axis is None else self.output.rows_along(self.written_axis)
 
+    def rows_in(self, buffer: Buffer) -> Rows | None:
+        """Only the first result is written by rows. Any others are whole in every band."""
+        others = [tensor.buffer for tensor in self.outputs[1:]]
+        return None if buffer in others else self.written_rows
+
     @property
     def label(self) -> str:
         return f"copy ({self.node.op})" if self.kernel is Kernel.COPY else self.node.label

@@ -38,7 +38,9 @@ def _declare(gates: int, states: int) -> Callable[[Any], Any]:
     def flops(node: Node) -> int:
         return 2 * node.inputs[0].size * node.inputs[1].dims[1]
 
-    return register_op(shape=shapes, dtype=lambda x, *o, **a: [x.dtype] * (1 + states), flops=flops)
+    return register_op(
+        shape=shapes, dtype=lambda x, *o, **a: [x.dtype] * (1 + states), flops=flops, scans=True
+    )
 
 
 def _scan(

@@ -49,6 +49,8 @@ class Op:
     reach: Callable[[Node, int], Reaches | None] | None = None
     #: Each element of the result depends on the same element of the broadcast operands.
     elementwise: bool = False
+    #: The op takes the rows of its first operand in order, carrying a state between them.
+    scans: bool = False
     #: The op has two operands, which may be swapped.
     commutative: bool = False
     #: The element-wise op rounds, so an operand's last digit can change the result by a step.

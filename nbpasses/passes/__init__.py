@@ -3,6 +3,7 @@
 from nbpasses.passes import (  # noqa: F401
     common_subexpression,
     concat_in_place,
+    concat_last,
     constant_folding,
     dead_code,
     fold_affine,
@@ -56,6 +57,7 @@ DEFAULT_PIPELINE = (
     "fold_affine_pass",
     "fold_affine_forward_pass",
     # Fusion and order.
+    "concat_last_pass",
     "pool_first_pass",
     "recompute_pass",
     "fuse_elementwise_pass",

@@ -8,7 +8,7 @@ from nbpasses.ops import OPS, attrs_of, emit, reach
 
 _MOST_OPS = 40
 # Ops whose attributes do not depend on the length of an axis that they can be cut along.
-_SAME_ATTRS = ("attention", "matmul", "transpose", "layer_norm", "softmax")
+_SAME_ATTRS = ("attention", "matmul", "transpose", "layer_norm", "softmax", "concat", "conv2d")
 Post = list[tuple[Fused, Value | None]]
 
 
@@ -62,14 +62,30 @@ def cut_of(value: Value) -> Part | None:
     return Part(whole, axis, taken[0], taken[-1] + 1) if in_a_row else None
 
 
+def _joined_operand(part: Part) -> Value | None:
+    """The operand of a concat that is exactly this part."""
+    node, start = part.value.producer, 0
+    if node is None or node.op != "concat" or node.late or node.post:
+        return None
+    if attrs_of(node)["axis"] % len(part.value.dims) == part.axis:
+        for operand in node.inputs:
+            if (start, start := start + operand.dims[part.axis]) == (part.start, part.stop):
+                return operand
+    return None
+
+
 def needs_of(part: Part) -> list[Part | None] | None:
     """The part of each input that makes this part; None if its op cannot be cut there."""
     value, axis, start, stop = part
     node = value.producer
     if node is None or node.op not in OPS or node.late:
         return None
+    if _joined_operand(part) is not None:
+        return [None] * len(node.inputs)
     op, reaches = OPS[node.op], reach(node, axis)
     same_attrs = op.elementwise or node.op in _SAME_ATTRS
+    if node.op == "conv2d" and axis < 2:  # Its groups would change, or it is left to slicing.
+        return None
     if reaches is None or not (same_attrs or op.reshapes) or not value.size:
         return None
     needs: list[Part | None] = []
@@ -77,6 +93,8 @@ def needs_of(part: Part) -> list[Part | None] | None:
         if own is None:
             needs.append(None)
             continue
+        if own.first is not None and not op.reshapes:
+            return None
         rows = operand.dims[own.axis]  # Only a reshape changes their number.
         low, high = (divmod(at * rows, value.dims[axis]) for at in (start, stop))
         if low[1] or high[1]:
@@ -85,12 +103,15 @@ def needs_of(part: Part) -> list[Part | None] | None:
     return needs
 
 
-def replaces_whole(graph: Graph, recipe: Recipe, *readers: Node) -> bool:
-    """Whether the whole values go away once `readers` read parts, so no work is done twice."""
+def replaces_whole(graph: Graph, recipe: Recipe, *readers: Node, goal: Value | None = None) -> bool:
+    """Whether the whole values go away once `readers` read parts, so no work is done twice.
+
+    The `goal` is made again from its parts, and so may have any use.
+    """
     values = {part.value for part in recipe if part.value.weight is None}
     inside = {*readers, *(value.producer for value in values)}
     return bool(values) and all(
-        inside.issuperset(v.readers) and not graph.is_output(v) for v in values
+        inside.issuperset(v.readers) and not graph.is_output(v) for v in values - {goal}
     )
 
 
@@ -118,6 +139,8 @@ def make_part(graph: Graph, part: Part, inputs: list[Value], before: Node) -> Va
         return graph.add_weight(value.name + part.suffix, weight)
     node = value.producer
     assert node is not None
+    if (operand := _joined_operand(part)) is not None:
+        return operand
     extra = iter(inputs[len(node.operands) :])
     post = [(step, next(extra) if step.binary else None) for step in node.post]
     if OPS[node.op].reshapes:

@@ -77,5 +77,5 @@ def _make_apart(
     for reader in sorted(cuts, key=lambda reader: reader.output.size):
         part, pairs = cuts[reader], zip(needs[reader], node.inputs, strict=True)
         made = make_part(graph, part, [taken(need) if need else own for need, own in pairs], node)
-        record.did(made.producer, f"makes only {part.suffix} of `{part.value.name}`")
+        record.did(made.producer or node, f"makes only {part.suffix} of `{part.value.name}`")
         replace(graph, reader, made)

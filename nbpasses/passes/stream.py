@@ -24,7 +24,7 @@ class StreamPass(NodePass):
             return
         if node.name in self.skip:
             record.refused(node, "it is in `skip`")
-        elif op is None or op.reach is None:
+        elif op is None or not (op.reach or op.scans):
             record.refused(node, f"`{node.op}` does not declare which rows its result needs")
         else:
             node.hints[STREAM] = True

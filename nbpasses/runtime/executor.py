@@ -173,7 +173,7 @@ class Executor:
     def run(self, frame: Frame) -> None:
         for action in self._program:
             if isinstance(action, int):
-                self._lead(action, frame.team_address)
+                self._run_calls(action, frame)
                 continue
             step, rows = action
             if step.kernel is Kernel.REGIONS:
@@ -183,6 +183,12 @@ class Executor:
                 run_in_python(step, frame, rows)
                 for buffer in self._last_needs.get(step, ()):
                     del frame.heap[buffer]
+
+    def _run_calls(self, stretch: int, frame: Frame) -> None:
+        try:
+            self._lead(stretch, frame.team_address)
+        finally:  # Also after an interrupt, so that no fault is left for the next run.
+            self.binder.raise_faults()
 
     def walk(self, frame: Frame, item: int | None = None) -> Iterator[Event]:
         """Run as `run` does, stopping after each step and each band."""
@@ -205,7 +211,7 @@ class Executor:
         step, stretch = self.plan.steps[index], self._stretch(index, index, turn, turn + 1)
         address, start = stretch.ctypes.data, time.perf_counter()
         if step.kernel in BINDINGS:
-            self._lead(address, frame.team_address)
+            self._run_calls(address, frame)
         else:
             loop = self.loop_of.get(index)
             run_in_python(step, frame, loop.window(index, turn) if loop else None)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from nbpasses.errors import InputError, ShapeError
+from nbpasses.errors import ShapeError
 from nbpasses.ir import Array, format_shape
 from nbpasses.memory.plan import STAGE
-from nbpasses.memory.steps import Kernel, Step
+from nbpasses.memory.steps import Step
 from nbpasses.memory.tensors import Home
 from nbpasses.ops import evaluate
 from nbpasses.runtime.frame import Frame
@@ -24,10 +24,7 @@ class StagedFrame(Frame):
 
 
 def run_in_python(step: Step, frame: Frame, rows: tuple[int, int] | None = None) -> None:
-    if step.kernel is Kernel.GATHER:
-        for target, table, indices in _pieces(step, frame, *(rows or (0, step.rows))):
-            _gather(step, table, indices, target)
-    elif rows is None:
+    if rows is None:
         _run_whole(step, frame)
     else:
         for target, *inputs in _pieces(step, frame, *rows):
@@ -99,22 +96,3 @@ def _pieces(step: Step, frame: Frame, begin: int, end: int) -> Iterator[list[Arr
             for array, axis, start in zip(arrays, axes, starts, strict=True)
         ]
         begin += count
-
-
-def _gather(step: Step, table: Array, indices: Array, target: Array) -> None:
-    axis = step.attrs["axis"] % table.ndim
-    for index in (int(indices.min()), int(indices.max())):
-        if not -table.shape[axis] <= index < table.shape[axis]:
-            raise InputError(
-                f"`{step.node.name}` (gather) was given the index {index}, "
-                f"but `{step.inputs[0].name}` has {table.shape[axis]} entries"
-            )
-    indices = indices.astype(np.intp, copy=False)
-    parts = [(table, indices, axis, target)]
-    if not target.flags.c_contiguous:  # A band of several items, which NumPy would stage.
-        parts = [
-            (table[item], indices, axis - 1, own) if axis else (table, indices[item], 0, own)
-            for item, own in enumerate(target)
-        ]
-    for arguments in parts:
-        np.take(*arguments, "wrap")  # Only the modes that do not check write straight into `out`.

@@ -49,7 +49,7 @@ class Progress:
         for tensor in (own for own in event.step.outputs if own.buffer.home is Home.ARENA):
             array, axis = event.frame.array(tensor), event.step.written_axis
             parts = [array]
-            if event.rows is not None and axis is not None:
+            if event.rows is not None and axis is not None and tensor is event.step.output:
                 slots = np.arange(*event.rows) % array.shape[axis]
                 runs = np.split(slots, np.flatnonzero(np.diff(slots) < 0) + 1)
                 parts = [array.swapaxes(0, axis)[run[0] : run[-1] + 1] for run in runs]
@@ -112,7 +112,7 @@ class Progress:
         begin = max(begin, self._taken_over(frame, tensor))
         if (begin, end) == (0, np.inf) and not (place and place.ring):
             return ()
-        writer, written = tensor.writers[0], tensor.writers[0].written_rows
+        writer, written = tensor.writers[0], tensor.writers[0].rows_in(buffer)
         begun = [step for step in (*tensor.writers, *later) if self._reached(frame, step)]
         spans = {own and own.span for own in (written, *(step.written_rows for step in begun))}
         if not written or len(spans) > 1 or not (found := tensor.find_rows(written.span)):

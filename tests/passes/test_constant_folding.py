@@ -75,3 +75,10 @@ def test_constants_move_into_a_loop_and_one_that_never_starts_goes(turns):
     counts = run_checked(b.build(y=y), FOLD).graph.op_counts()
     assert (counts["while"], counts["multiply"]) == (bool(turns), bool(turns))
     assert counts["abs"] == counts["tanh"] == 0
+
+
+def test_a_small_result_of_a_large_weight_lets_its_readers_fold():
+    b = nbp.GraphBuilder()
+    mean = b.squeeze(b.mean(b.weight(random_array(4, 100)), axes=(1,), keepdim=True), axes=(1,))
+    graph = b.build(y=b.input("x", (2, 4)) + mean)
+    assert labels(run_checked(graph, "constant_folding_pass").graph) == ["add"]

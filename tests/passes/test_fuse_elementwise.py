@@ -58,3 +58,13 @@ def test_a_kernel_takes_at_most_eight_steps():
     assert [len(node.post) for node in run_checked(pairs, FUSE).graph.nodes] == [7, 3]
     with pytest.raises(nbp.PassError, match="from 0 to 8"):
         nbp.make_pass(FUSE, max_steps=9)
+
+
+def test_a_lateral_convolution_does_not_wait_for_the_top_of_a_pyramid():
+    b = nbp.GraphBuilder()
+    wide = b.conv2d(b.input("x", (1, 3, 8, 8)), random_array(16, 3, 1, 1))
+    top = b.pool2d(wide[:, :4], kernel=2, stride=2)
+    for _ in range(24):
+        top = b.softmax(top)
+    graph = b.build(y=b.conv2d(wide, random_array(4, 16, 1, 1)) + b.interpolate(top, scale=(2, 2)))
+    assert labels(run_checked(graph, "fuse_elementwise_pass").graph)[-1] == "interpolate+add"

@@ -65,7 +65,7 @@ def test_a_mask_for_each_head_keeps_its_numbers():
 
 
 @pytest.mark.parametrize(
-    "options", [{"heads": 1}, {"width": 64}, {"returned": "keys"}, {"returned": "mixed"}]
+    "options", [{"heads": 1}, {"width": 32}, {"returned": "keys"}, {"returned": "mixed"}]
 )
 def test_attention_that_cannot_be_cut_or_is_needed_whole_stays(options):
     assert labels(run_checked(block(**options), ALWAYS).graph).count("attention") == 1

@@ -19,6 +19,7 @@ OPTIONS = {
     "mkldnn_placement_pass": [{"op_types": ("add", "relu", "softmax", "conv2d")}],
     "graph_to_program_pass": [{"sort": "TDFS"}],
     "recompute_pass": [{"extra_work": 10.0}] * 3,
+    "concat_last_pass": [{"least_bytes": 0}] * 3,
     "slice_heads_pass": [{"least_bytes": 0}] * 3,
 }
 

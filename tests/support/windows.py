@@ -125,6 +125,44 @@ def class_token(g, x):
     return g.choice(lambda: y[:, 0], lambda: y[:, -1:], lambda: y[:, 1:])()
 
 
-STEPS = [token_layer, token_layer, token_layer, crop, crop, cropped_skip, roll, merge_patches]
+@step(4)
+def detector_head(g, x):
+    """Maps of two sizes are joined, split into boxes and classes, and narrowed."""
+    batch, maps = x.shape[0], []
+    for y in (x, g.b.pool2d(x, kernel=1, stride=2)):
+        boxes, classes = (g.b.conv2d(y, g.weight(n, y.shape[1], 1, 1, spread=0.3)) for n in (8, 3))
+        maps.append(g.b.reshape(g.b.concat(boxes, classes, axis=1), shape=(batch, 11, -1)))
+    joined = g.b.concat(*maps, axis=2)
+    boxes, classes = g.b.split(g.keep(joined) if g.chance(0.2) else joined, axis=1, sections=(8, 3))
+    bins = g.b.transpose(g.b.reshape(boxes, shape=(batch, 2, 4, -1)), perm=(0, 2, 1, 3))
+    sides = g.b.conv2d(g.b.softmax(bins, axis=1), g.weight(1, 4, 1, 1))
+    return g.b.concat(g.b.reshape(sides, shape=(batch, 2, -1)), g.b.sigmoid(classes), axis=1)
+
+
+@step(4)
+def recurrence(g, x):
+    steps = g.b.transpose(g.b.mean(x, axes=(3,)), perm=(2, 0, 1))
+    units, gates = g.choice(3, 20), g.choice(3, 4)
+    given = steps @ g.weight(x.shape[1], gates * units, spread=0.5)
+    weight, first = g.weight(gates * units, units, spread=0.3), g.weight(units)
+    if gates == 3:
+        y, last = g.b.gru(given, weight, g.weight(3 * units), first, reverse=g.chance(0.2))
+    else:
+        y, _, last = g.b.lstm(given, weight, np.zeros(3 * units, np.float32), first, first)
+    return g.choice(lambda: layers.dense(g, y), lambda: y + last, lambda: g.b.tanh(last))()
+
+
+@step(4)
+def position_bias(g, x):
+    """Tokens attend with a bias that is looked up in a table."""
+    tokens = g.b.unsqueeze(layers.to_tokens(g, x[:, :, :6, :7]), axes=(1,))
+    count = tokens.shape[2]
+    indices = g.numbers.integers(-9, 9, (count, count)).astype(g.choice(np.int32, np.int64))
+    bias = g.b.gather(g.b.tanh(tokens[:1, 0, :1, :1]) * g.weight(1, 2, 9), indices, axis=2)
+    return g.b.attention(tokens, tokens, tokens, bias, scale=0.3)
+
+
+STEPS = [detector_head, recurrence, position_bias]
+STEPS += [token_layer, token_layer, token_layer, crop, crop, cropped_skip, roll, merge_patches]
 STEPS += [window_attention, window_attention, class_token]
 STEPS += [layers.conv, layers.conv, layers.residual, layers.pyramid, layers.squeeze_excite]

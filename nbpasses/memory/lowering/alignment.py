@@ -7,7 +7,6 @@ hold the windows of an image, for example, and then it is the one that the rows 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nbpasses.memory.lowering.hoisting import constant_steps
 from nbpasses.memory.lowering.state import following
 from nbpasses.memory.steps import Kernel, Step
 from nbpasses.memory.tensors import Rows, Tensor
@@ -15,7 +14,9 @@ from nbpasses.ops import Reach, reach
 
 # These need all of their last axis at once.
 _WHOLE_LAST = (Kernel.ROWWISE, Kernel.MATMUL, Kernel.ATTENTION)
-_TURNING = (Kernel.COPY, Kernel.ELEMENTWISE, Kernel.REFERENCE, *_WHOLE_LAST)
+# These take their op's operands as they are, and so its reach.
+_AS_DECLARED = (Kernel.GATHER, Kernel.REFERENCE)
+_TURNING = (Kernel.COPY, Kernel.ELEMENTWISE, *_AS_DECLARED, *_WHOLE_LAST)
 
 
 class _Way(NamedTuple):
@@ -25,14 +26,15 @@ class _Way(NamedTuple):
 
 def align_rows(steps: list[Step]) -> None:
     written: dict[Step, Rows | None] = {}
-    #: Steps that only follow inputs, weights or each other, and so can go their readers' way.
-    free = constant_steps(steps)
+    #: Steps that follow no step but each other, and so can go their readers' way.
+    free: set[Step] = set()
     for step in steps:
-        if _can_turn(step):
+        if step.axis is not None and step.kernel in _TURNING:
             fed = [tensor for tensor in step.inputs if tensor.writers]
-            if all(free.issuperset(tensor.writers) for tensor in fed):
-                free.add(step)
             _follow_writers(step, written, sum(tensor.size for tensor in fed))
+            pairs = zip(step.inputs, step.reaches, strict=True)
+            if all(free.issuperset(t.writers) or not _follows(t, own, written) for t, own in pairs):
+                free.add(step)
         written[step] = step.written_rows
     reads = [
         (step, index)
@@ -49,12 +51,8 @@ def align_rows(steps: list[Step]) -> None:
         tensor, rows = step.inputs[index], step.reaches[index]
         if rows and tensor.writers[0] not in followed:
             followed.add(writer := tensor.writers[0])
-            if _can_turn(writer) and not _follows(tensor, rows, written):
+            if not _follows(tensor, rows, written):
                 _lead(writer, tensor, rows)
-
-
-def _can_turn(step: Step) -> bool:
-    return step.axis is not None and step.kernel in _TURNING
 
 
 def _other_ways(step: Step) -> Iterator[_Way]:
@@ -62,10 +60,10 @@ def _other_ways(step: Step) -> Iterator[_Way]:
     for axis in range(len(result.shape) - (step.kernel in _WHOLE_LAST)):
         if axis == step.axis or result.strides[axis] == 1 or not result.rows_along(axis):
             continue
-        if step.kernel is Kernel.REFERENCE:
+        if step.kernel in _AS_DECLARED:
             declared = reach(step.node, axis)
             if declared is not None and all(own is None or own.first is None for own in declared):
-                yield _Way(axis, list(declared))
+                yield _Way(axis, list(declared[: len(step.inputs)]))
             continue
         reaches = [following(own, axis) if own.writers else None for own in step.inputs]
         if step.kernel in (Kernel.MATMUL, Kernel.ATTENTION) and axis == len(result.shape) - 2:

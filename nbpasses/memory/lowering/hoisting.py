@@ -2,6 +2,7 @@
 
 A position bias, or a gate made from a second input, is often computed just before its use, in the
 middle of a block. It goes back to the nearest place where little is live, which is between blocks.
+A copy into a returned array goes back as far as it can, since that frees its source.
 """
 
 from collections import defaultdict
@@ -28,14 +29,17 @@ def hoist_small_steps(steps: list[Step]) -> list[Step]:
     places: dict[Step, float] = {}
     for index, step in enumerate(steps):
         gap, places[step] = index + 1, index + 0.5
-        if step in movable:
+        returns = step.kernel is Kernel.COPY and step.output.buffer.home is Home.OUTPUT
+        if returns or step in movable:
             after = [written.get(tensor.buffer, 0) for tensor in step.inputs]
-            after += [used.get(tensor.buffer, 0) for tensor in step.outputs]
-            earliest = min(index, max(index - _FURTHEST, *after))
-            gap = places[step] = index - int(crossing[earliest : index + 1][::-1].argmin())
+            # The parts of a returned array are each written once, and so wait for nothing else.
+            after += [0 if returns else used.get(own.buffer, 0) for own in step.outputs]
+            nearby = crossing[min(index, max(index - _FURTHEST, *after)) : index + 1]
+            gap = places[step] = max(after) if returns else index - int(nearby[::-1].argmin())
         for buffer in step.buffers:
             used[buffer] = max(gap, used.get(buffer, 0))
-        written.update((tensor.buffer, gap) for tensor in step.outputs)
+        for tensor in step.outputs:
+            written[tensor.buffer] = max(gap, written.get(tensor.buffer, 0))
     return sorted(steps, key=places.__getitem__)
 
 
@@ -55,7 +59,7 @@ def _crossing(steps: list[Step]) -> Array:
 
 def _movable(steps: list[Step], limit: float) -> set[Step]:
     """Small steps that are needed whole, and the small or constant ones that serve them."""
-    constant = constant_steps(steps)
+    constant = _constant_steps(steps)
     readers: dict[Step, list[Step]] = defaultdict(list)
     needed_whole: set[Step] = set()
     movable: set[Step] = set()
@@ -76,7 +80,7 @@ def _movable(steps: list[Step], limit: float) -> set[Step]:
     return movable
 
 
-def constant_steps(steps: list[Step]) -> set[Step]:
+def _constant_steps(steps: list[Step]) -> set[Step]:
     """Those that follow from weights alone."""
     constant: set[Step] = set()
     for step in steps:

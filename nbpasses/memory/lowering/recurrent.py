@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from nbpasses.ir import Node, Value
-from nbpasses.memory.lowering.state import Lowering, Rule, as_weight
+from nbpasses.memory.lowering.state import Lowering, Rule, as_weight, following
 from nbpasses.memory.steps import Kernel, Step
 from nbpasses.ops import OPS, attrs_of
 
@@ -21,7 +21,10 @@ def _lower(state: Lowering, node: Node, weights: Sequence[Value], first: Sequenc
     inputs = [state.with_inner(node, state.tensor(node.inputs[0]), [2])]
     inputs += [state.with_inner(node, tensor, [1]) for tensor in starts]
     outputs = [state.allocate(value) for value in node.outputs]
-    state.add(Step(node, Kernel.RECURRENT, inputs + constants, outputs, attrs=attrs))
+    step = Step(node, Kernel.RECURRENT, inputs + constants, outputs, attrs=attrs)
+    if not attrs["reverse"]:  # The last states carry it from one band of time steps to the next.
+        step.axis, step.reaches = 0, [following(inputs[0], 0)]
+    state.add(step)
     return True
 
 

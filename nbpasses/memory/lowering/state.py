@@ -42,6 +42,10 @@ class Lowering:
         op = op_of(node)
         if op and op.reshapes and node.output in self._returned and aliases_base(node, node.output):
             self._returned.add(node.inputs[0])
+        if node.op == "concat" and node.output in self._returned:  # Inner concats are made in it.
+            self._returned.update(
+                v for v in node.operands if v.producer and v.producer.op == "concat"
+            )
 
     def wanted_order(self, value: Value) -> Order:
         """The layout that the value's readers will ask for."""

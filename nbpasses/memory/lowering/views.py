@@ -1,4 +1,4 @@
-"""Ops that move elements of any dtype: views, concat, pad and gather."""
+"""Ops that move elements of any dtype: views, concat and pad."""
 
 from collections.abc import Iterator
 
@@ -115,21 +115,9 @@ def lower_pad(state: Lowering, node: Node) -> bool:
     return True
 
 
-def lower_gather(state: Lowering, node: Node) -> bool:
-    table, indices = (state.tensor(value) for value in node.operands)
-    inputs, result = [state.laid_out(node, table), indices], state.allocate(node.output)
-    axis = row_axis(result)
-    reaches = [] if axis is None else list(reach(node, axis) or ())[:2]
-    if not any(reaches[1:]):  # NumPy would copy a band of the table.
-        axis, reaches = None, []
-    state.add(Step(node, Kernel.GATHER, inputs, [result], axis, reaches, attrs=attrs_of(node)))
-    return True
-
-
 RULES: dict[str, Rule] = {
     **{name: lower_reshape for name, op in OPS.items() if op.reshapes},
     **dict.fromkeys(("transpose", "expand", "slice", "split"), lower_view),
     "concat": lower_concat,
     "pad": lower_pad,
-    "gather": lower_gather,
 }

@@ -6,6 +6,7 @@ from nbpasses.memory.steps import Kernel, Step
 from nbpasses.runtime.binding import (
     attention,
     channelwise,
+    gathers,
     moves,
     products,
     recurrent,
@@ -18,6 +19,7 @@ from nbpasses.runtime.binding.binder import Binder, Call
 BINDINGS: dict[Kernel, Callable[[Binder, Step], Iterable[Call]]] = {
     Kernel.COPY: moves.bind_copy,
     Kernel.JOIN: moves.bind_join,
+    Kernel.GATHER: gathers.bind_gather,
     Kernel.PAD: moves.bind_pad,
     Kernel.ELEMENTWISE: channelwise.bind_elementwise,
     Kernel.DEPTHWISE: channelwise.bind_depthwise,

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nbpasses.errors import Error
 from nbpasses.ir import Array, DType
 from nbpasses.memory import Plan
 from nbpasses.memory.lowering.state import as_weight
@@ -59,10 +60,23 @@ class Binder:
         ends = [tensor.buffer for tensor in (*plan.inputs, *plan.outputs)]
         self.base_of = {buffer: index for index, buffer in enumerate(ends, ARENA + 1)}
         self.sharing = Sharing(plan)
+        self._faults: list[tuple[Array, Callable[[int], Error]]] = []
 
     def hold(self, array: Array) -> int:
         self.held.append(array)
         return int(array.ctypes.data)
+
+    def fault_cell(self, refusal: Callable[[int], Error]) -> int:
+        """The address at which a kernel leaves a number that it cannot take. That is never 0."""
+        self._faults.append((cell := np.zeros(1, np.int64), refusal))
+        return int(cell.ctypes.data)
+
+    def raise_faults(self) -> None:
+        for cell, refusal in self._faults:
+            if number := cell.item():
+                for other, _ in self._faults:
+                    other[0] = 0
+                raise refusal(number)
 
     def shared(self, key: Hashable, make: Callable[[], Array]) -> Array:
         array = self._constants.get(key)

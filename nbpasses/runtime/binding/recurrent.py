@@ -40,5 +40,5 @@ def bind_recurrent(binder: Binder, step: Step) -> Iterator[Call]:
 
     ends = (x, y, first[0], last[0], first[-1], last[-1])
     weight = binder.packed(_pack, step.inputs[1 + len(last) :])
-    args = RecurrentArgs._make((*map(operand, ends), weight, steps, units))
-    yield Call((recurrent, x.shape[2] // units), args, 1, items, 1, Split.COLUMNS)
+    args = RecurrentArgs._make((*map(operand, ends), weight, units))
+    yield Call((recurrent, x.shape[2] // units), args, steps, items, 1, Split.COLUMNS)

@@ -30,8 +30,9 @@ def pointer(kind: Any, address: Int, offset: Index = 0) -> Any:
     return builder().bitcast(builder().gep(start, [integer(offset).raw]), kind.as_pointer())
 
 
-def load_int(address: Int, offset: Index = 0) -> Int:
-    return Int(builder().load(pointer(I64, address, offset)))
+def load_int(address: Int, offset: Index = 0, nbytes: int = 8) -> Int:
+    number = builder().load(pointer(ir.IntType(8 * nbytes), address, offset))
+    return Int(builder().sext(number, I64))
 
 
 def load_splat(address: Int, offset: Index = 0) -> Vector:

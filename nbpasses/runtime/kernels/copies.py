@@ -1,9 +1,11 @@
 """Copies between layouts."""
 
-from nbpasses.runtime.kernels.access import Lanes, load, move, store
-from nbpasses.runtime.kernels.control import either, loop, when
+from typing import NamedTuple
+
+from nbpasses.runtime.kernels.access import Lanes, load, load_int, move, store
+from nbpasses.runtime.kernels.control import Variable, either, loop, when
 from nbpasses.runtime.kernels.pointwise import PointwiseArgs
-from nbpasses.runtime.kernels.records import Box, read
+from nbpasses.runtime.kernels.records import Box, Operand, Word, read
 from nbpasses.runtime.kernels.target import TARGET
 from nbpasses.runtime.kernels.values import Int, integer, interleaved, select, transposed
 
@@ -75,3 +77,46 @@ def interleave(args_address: Int, box_address: Int, channels: int) -> None:
                     store(
                         pixels, target + column * (4 * channels), index * TARGET.vector_bytes, lanes
                     )
+
+
+class GatherArgs(NamedTuple):
+    """An element of `x` lies `stride` bytes further for each unit of its index."""
+
+    x: Operand
+    y: Operand
+    indices: Operand
+    stride: Word
+    entries: Word
+    fault: Word  # the address at which to leave an index that is out of range
+    items: Word
+
+
+def gather(args_address: Int, box_address: Int, itemsize: int, index_size: int) -> None:
+    args, box = read(GatherArgs, args_address), read(Box, box_address)
+    x, y, indices = args[:3]
+
+    def shift(entry: Int) -> Int:
+        given = load_int(entry, nbytes=index_size)
+        index = Variable(given)
+        with when(~given.within(args.entries)):
+            index.value += args.entries
+            with when(~index.value.within(args.entries)):
+                store(given, args.fault)
+                index.value = integer(0)
+        return index.value * integer(args.stride)
+
+    is_dense = x.channel.equals(4) & y.channel.equals(4) & indices.channel.equals(0)
+    for item in loop(0, args.items):
+        for row in loop(box.top, box.bottom):
+            lines = [operand.at(box.bases, item, row) for operand in (x, y, indices)]
+            for column in loop(box.left, box.right):
+                source, target, entry = (
+                    line + column * own.column for line, own in zip(lines, args[:3], strict=True)
+                )
+                for dense in either(is_dense) if itemsize == 4 else [False]:
+                    if dense:
+                        _copy_floats(source + shift(entry), target, box)
+                        continue
+                    for channel in loop(box.front, box.back):
+                        start = source + shift(entry + channel * indices.channel)
+                        move(itemsize, start + channel * x.channel, target + channel * y.channel)

@@ -17,7 +17,8 @@ GRU_GATES, LSTM_GATES = 3, 4
 class RecurrentArgs(NamedTuple):
     """Operands are [1, step, batch item, unit], with steps in the order in which they run.
 
-    The box's columns are the items. A GRU has no cell, and ignores those two operands.
+    The box's rows are the steps, and its columns the items. A GRU has no cell, and ignores
+    those two operands.
     """
 
     x: Operand
@@ -27,7 +28,6 @@ class RecurrentArgs(NamedTuple):
     first_cell: Operand
     last_cell: Operand
     weight: Word
-    steps: Word
     units: Word
 
 
@@ -40,7 +40,9 @@ def recurrent(args_address: Int, box_address: Int, gates: int) -> None:
 
     def hidden_before(step: Int, item: Int) -> Int:
         earlier = place(args.y, (step - 1).at_least(0), item)
-        return select(step > 0, earlier, place(args.first_hidden, 0, item))
+        # A ring may no longer hold the row before a band, so that is kept as the last state.
+        kept = select(step > 0, place(args.last_hidden, 0, item), place(args.first_hidden, 0, item))
+        return select(step > box.top, earlier, kept)
 
     def finish(step: Int, item: Int, unit: Int, products: list[Vector]) -> None:
         lanes, offset, start = Lanes(args.units - unit), unit * 4, place(args.x, step, item)
@@ -59,10 +61,9 @@ def recurrent(args_address: Int, box_address: Int, gates: int) -> None:
             store(cell, kept, offset, lanes)
             hidden = leave * tanh(cell)
         store(hidden, place(args.y, step, item), offset, lanes)
-        store(hidden, place(args.last_hidden, 0, item), offset, lanes)
 
     panels = args.units.divided_up(TARGET.lanes)
-    for step in loop(0, args.steps):
+    for step in loop(box.top, box.bottom):
         for index in loop(0, panels):
             # To and fro, so that each step starts on the weights that are still in the cache.
             panel = select((step % 2).equals(0), index, panels - 1 - index)
@@ -81,3 +82,8 @@ def recurrent(args_address: Int, box_address: Int, gates: int) -> None:
                     )
                     for item, line in zip(items, tile, strict=True):
                         finish(step, item, panel * TARGET.lanes, [own.value for own in line])
+    for item in loop(box.left, box.right):
+        for unit in loop(0, args.units, TARGET.lanes):
+            lanes = Lanes(args.units - unit)
+            last = load(place(args.y, box.bottom - 1, item), unit * 4, lanes)
+            store(last, place(args.last_hidden, 0, item), unit * 4, lanes)
