@@ -34,6 +34,8 @@ _PACKS_WEIGHTS = (Kernel.CONV, Kernel.WINOGRAD, Kernel.CONV_TRANSPOSE, Kernel.MA
 
 
 def step_flops(step: Step) -> int:
+    if step.kernel is Kernel.FILTER:
+        return 2 * step.output.size * int(step.attrs["taps"].indices.shape[1])
     return 0 if step.kernel is Kernel.COPY else flops(step.node)
 
 

@@ -27,8 +27,11 @@ class Kernel(StrEnum):
     MATMUL = "matmul"
     POOL = "pool"
     RESIZE = "resize"
+    FILTER = "filter"  # one axis of a pool or a resize, from a table of taps
+    SAMPLE = "sample"  # reads an image at places that another tensor gives
+    TOP_K = "top_k"
     ACCUMULATE = "accumulate"  # reduces over rows and columns, as the rows go by
-    ROWWISE = "rowwise"  # softmax, layer norm or a reduction along the innermost axis
+    ROWWISE = "rowwise"  # softmax, a norm, a search or a reduction, along one axis
     ATTENTION = "attention"
     RECURRENT = "recurrent"
     GATHER = "gather"

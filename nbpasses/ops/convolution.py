@@ -101,18 +101,19 @@ def _transposed_shape(
     return (shape[0], product([filters, groups]), *sizes)
 
 
-def _transposed_reach(node: Node, axis: int) -> Reaches | None:
+def transposed_reach(node: Node, axis: int) -> Reaches | None:
     if axis < 2:
         return None if axis else first_operand_reach(node, Reach(0))
     attrs, size = attrs_of(node), node.inputs[0].dims[axis]
     stride, span = attrs["stride"][axis - 2], attrs["dilation"][axis - 2]
     span *= node.inputs[1].dims[axis] - 1
-    padded = np.arange(node.output.dims[axis]) + attrs["padding"][axis - 2]
+    before = attrs["padding"][axis - 2] if "padding" in attrs else 0
+    padded = np.arange(node.output.dims[axis]) + before
     first, stop = -((span - padded) // stride), padded // stride + 1
     return first_operand_reach(node, Reach(axis, first.clip(0, size), stop.clip(0, size)))
 
 
-def _transposed_flops(node: Node) -> int:
+def transposed_flops(node: Node) -> int:
     x, weight = node.operands[:2]
     return 2 * x.size * weight.size // max(1, weight.dims[0])
 
@@ -120,8 +121,8 @@ def _transposed_flops(node: Node) -> int:
 @register_op(
     shape=_transposed_shape,
     dtype=common_dtype,
-    reach=_transposed_reach,
-    flops=_transposed_flops,
+    reach=transposed_reach,
+    flops=transposed_flops,
     hosts=True,
 )
 def conv2d_transpose(

@@ -88,6 +88,22 @@ def layer_norm(
     return np.asarray(result if bias is None else result + bias)
 
 
+@register_op(
+    shape=_axis_shape,
+    dtype=common_dtype,
+    reach=_layer_norm_reach,
+    flops=lambda node: 4 * node.output.size,
+    in_place=(0,),
+)
+def rms_norm(
+    x: Array, scale: Array | None = None, *, axis: int = -1, epsilon: float = 1e-5
+) -> Array:
+    """`layer_norm` without the mean and the bias."""
+    axes = tuple(range(axis % x.ndim, x.ndim))
+    result = x / np.sqrt(np.square(x).mean(axes, keepdims=True) + epsilon)
+    return np.asarray(result if scale is None else result * scale)
+
+
 def _softmax_reach(node: Node, axis: int) -> Reaches | None:
     return None if axis == _own_axis(node) else first_operand_reach(node, Reach(axis))
 

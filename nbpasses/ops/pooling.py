@@ -36,8 +36,7 @@ def _flops(node: Node) -> int:
 
 def tap_counts(window: Window, count_padding: bool) -> Array:
     """How many taps an average divides by, at each position along one axis."""
-    starts = np.arange(window.count) * window.stride - window.before
-    met = starts[:, None] + np.arange(window.taps) * window.dilation
+    met = window.positions
     low, high = (-window.before, window.size + window.after) if count_padding else (0, window.size)
     return np.asarray(((met >= low) & (met < high)).sum(axis=1))
 

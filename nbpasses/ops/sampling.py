@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -93,6 +93,29 @@ def _positions(old: int, new: int, scale: float, coordinates: str, crop: Sequenc
     raise ShapeError(f"{coordinates!r} is not a coordinate mode")
 
 
+def resample_taps(
+    shape: Sequence[int], *, axes: Sequence[int], mode: str, coordinates: str, **attrs: Any
+) -> Iterator[tuple[int, Array, Array, Array]]:
+    """For each axis that changes: indices and weights as [position, tap], and what is inside."""
+    targets = _targets([shape[axis] for axis in axes], attrs["size"], attrs["scale"], attrs["fit"])
+    for order, (axis, (new, factor)) in enumerate(zip(axes, targets, strict=True)):
+        old = shape[axis]
+        position = _positions(old, new, factor, coordinates, attrs["crop"][order :: len(axes)])
+        if np.array_equal(position, np.arange(old)):
+            continue
+        if mode == "nearest":
+            taps = [(ROUNDINGS[attrs["rounding"]](position).clip(0, old - 1), np.ones(new))]
+        else:
+            stretch = max(1, 1 / factor) if attrs["antialias"] else 1
+            taps = _filter_taps(position, mode, attrs["cubic_a"], stretch)
+        indices, weights = (np.stack(own, axis=1) for own in zip(*taps, strict=True))
+        if attrs["exclude_outside"]:
+            weights = weights * (indices >= 0) * (indices < old)
+        weights = weights / weights.sum(axis=1, keepdims=True)
+        inside = (position >= 0) & (position <= old - 1) | (coordinates != "tf_crop_and_resize")
+        yield axis % len(shape), indices.clip(0, old - 1).astype(np.int64), weights, inside
+
+
 @register_op(shape=_resample_shape, reach=_resample_reach, symbolic=("size",), keeps_rank=True)
 def resample(
     x: Array,
@@ -111,29 +134,17 @@ def resample(
     outside: float = 0.0,
 ) -> Array:
     """`interpolate` with the rest of ONNX's Resize: cubic, antialiasing, crops, a kept aspect."""
-    targets = _targets([x.shape[axis] for axis in axes], size, scale, fit)
+    attrs: dict[str, Any] = {"axes": axes, "size": size, "scale": scale, "fit": fit, "crop": crop}
+    attrs |= {"mode": mode, "coordinates": coordinates, "rounding": rounding, "cubic_a": cubic_a}
+    attrs |= {"antialias": antialias, "exclude_outside": exclude_outside}
     result = x.astype(np.result_type(x.dtype, np.float32))
     inside = np.ones((1,) * x.ndim, bool)
-    for order, (axis, (new, factor)) in enumerate(zip(axes, targets, strict=True)):
-        old, along = x.shape[axis], (-1, *[1] * (x.ndim - 1 - axis % x.ndim))
-        position = _positions(old, new, factor, coordinates, crop[order :: len(axes)])
-        if np.array_equal(position, np.arange(old)):
-            continue
-        if coordinates == "tf_crop_and_resize":
-            inside = inside & ((position >= 0) & (position <= old - 1)).reshape(along)
-        if mode == "nearest":
-            taps = [(ROUNDINGS[rounding](position).clip(0, old - 1), np.ones(new))]
-        else:
-            taps = _filter_taps(position, mode, cubic_a, max(1, 1 / factor) if antialias else 1)
-        if exclude_outside:
-            taps = [(index, weight * (index >= 0) * (index < old)) for index, weight in taps]
-        total = sum(weight for _, weight in taps)
+    for axis, indices, weights, kept in resample_taps(x.shape, **attrs):
+        along = (-1, *[1] * (x.ndim - 1 - axis))
+        inside = inside & kept.reshape(along)
+        taps = zip(indices.T, weights.T.astype(result.dtype), strict=True)
         result = np.asarray(
-            sum(
-                result.take(index.clip(0, old - 1).astype(np.int64), axis)
-                * (weight / total).astype(result.dtype).reshape(along)
-                for index, weight in taps
-            )
+            sum(result.take(index, axis) * weight.reshape(along) for index, weight in taps)
         )
     result = np.where(inside, result, outside)
     if x.dtype.kind in "iu":
@@ -211,7 +222,11 @@ def _box_taps(start: float, length: float, bins: int, samples: int, size: int) -
     return [(index.clip(0, size - 1).astype(np.int64), weight * inside) for index, weight in taps]
 
 
-@register_op(shape=_roi_shape)
+def _roi_flops(node: Node) -> int:
+    return 8 * node.output.size * int(attrs_of(node)["samples"] or 2) ** 2
+
+
+@register_op(shape=_roi_shape, flops=_roi_flops)
 def roi_align(
     x: Array,
     boxes: Array,

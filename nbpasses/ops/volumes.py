@@ -12,9 +12,10 @@ import numpy as np
 
 from nbpasses.errors import ShapeError
 from nbpasses.ir import UNKNOWN, Array, Dim, Node, Shape, Value
+from nbpasses.ops.convolution import transposed_flops, transposed_reach
 from nbpasses.ops.dims import product, same, shape_of
 from nbpasses.ops.elementwise import common_dtype
-from nbpasses.ops.facts import first_operand_reach
+from nbpasses.ops.facts import attrs_of, first_operand_reach
 from nbpasses.ops.pooling import tap_counts
 from nbpasses.ops.reduction import extremes
 from nbpasses.ops.registry import Reach, Reaches, register_op
@@ -28,7 +29,7 @@ def _window(size: int, taps: int, axis: int, **attrs: Any) -> Window:
     return window(size, taps, 0, **attrs)
 
 
-def _windows(shape: Sequence[int], taps: Sequence[int], **attrs: Any) -> list[Window]:
+def volume_windows(shape: Sequence[int], taps: Sequence[int], **attrs: Any) -> list[Window]:
     pairs = enumerate(zip(shape[2:], taps, strict=True))
     return [_window(size, count, axis, **attrs) for axis, (size, count) in pairs]
 
@@ -55,8 +56,12 @@ def _taps(x: Array, windows: Sequence[Window], fill: Any) -> Iterator[tuple[Any,
         yield tap, padded[_met(tap, windows)]
 
 
-def _batch_reach(node: Node, axis: int) -> Reaches | None:
-    return None if axis else first_operand_reach(node, Reach(0))
+def _conv_reach(node: Node, axis: int) -> Reaches | None:
+    if axis < 2:
+        return None if axis else first_operand_reach(node, Reach(0))
+    x, weight = node.operands
+    along = volume_windows(x.dims, weight.dims[2:], **attrs_of(node))[axis - 2]
+    return first_operand_reach(node, along.reach(axis))
 
 
 def _conv_shape(x: Value, weight: Value, *, groups: int, **attrs: Any) -> Shape:
@@ -69,7 +74,9 @@ def _conv_flops(node: Node) -> int:
     return 2 * node.output.size * math.prod(node.inputs[1].dims[1:])
 
 
-@register_op(shape=_conv_shape, dtype=common_dtype, reach=_batch_reach, flops=_conv_flops)
+@register_op(
+    shape=_conv_shape, dtype=common_dtype, reach=_conv_reach, flops=_conv_flops, hosts=True
+)
 def conv_nd(
     x: Array,
     weight: Array,
@@ -81,7 +88,7 @@ def conv_nd(
     auto_pad: str | None = None,
 ) -> Array:
     geometry = {"stride": stride, "padding": padding, "dilation": dilation, "auto_pad": auto_pad}
-    windows = _windows(x.shape, weight.shape[2:], **geometry)
+    windows = volume_windows(x.shape, weight.shape[2:], **geometry)
     counts, (filters, depth) = [w.count for w in windows], weight.shape[:2]
     result = np.zeros((len(x), groups, filters // groups, math.prod(counts)), x.dtype)
     for tap, met in _taps(x, windows, 0):
@@ -104,7 +111,13 @@ def _transposed_shape(x: Value, weight: Value, *, groups: int, **attrs: Any) -> 
     return (shape[0], product([kernel[1], groups]), *_spread_dims(shape, kernel[2:], **attrs))
 
 
-@register_op(shape=_transposed_shape, dtype=common_dtype, reach=_batch_reach)
+@register_op(
+    shape=_transposed_shape,
+    dtype=common_dtype,
+    reach=transposed_reach,
+    flops=transposed_flops,
+    hosts=True,
+)
 def conv_nd_transpose(
     x: Array, weight: Array, *, stride: tuple[int, ...], dilation: tuple[int, ...], groups: int = 1
 ) -> Array:
@@ -112,7 +125,7 @@ def conv_nd_transpose(
     dims = [int(dim) for dim in _spread_dims(x.shape, weight.shape[2:], stride, dilation)]
     geometry = {"stride": stride, "dilation": dilation, "padding": (0, 0) * len(dims)}
     result = np.zeros((len(x), weight.shape[1] * groups, *dims), x.dtype)
-    windows = _windows(result.shape, weight.shape[2:], auto_pad=None, **geometry)
+    windows = volume_windows(result.shape, weight.shape[2:], auto_pad=None, **geometry)
     grouped = x.reshape(len(x), groups, len(weight) // groups, math.prod(x.shape[2:]))
     for tap in np.ndindex(weight.shape[2:]):
         matrix = weight[(..., *tap)].reshape(groups, len(weight) // groups, -1).swapaxes(1, 2)
@@ -144,7 +157,7 @@ def pool_nd(
 ) -> Array:
     """`mode` is "max", "avg", "sum", or "argmax": the maximum's flat position in its channel."""
     geometry = {"stride": stride, "padding": padding, "dilation": dilation, "auto_pad": auto_pad}
-    windows = _windows(x.shape, kernel, ceil_mode=ceil_mode, **geometry)
+    windows = volume_windows(x.shape, kernel, ceil_mode=ceil_mode, **geometry)
     if mode in ("avg", "sum"):
         total = reduce(np.add, (met for _, met in _taps(x, windows, 0)))
         counts = reduce(np.multiply.outer, (tap_counts(w, count_padding) for w in windows))

@@ -27,6 +27,12 @@ class Window:
     def span(self) -> int:
         return (self.taps - 1) * self.dilation + 1
 
+    @property
+    def positions(self) -> Array:
+        """What each tap meets, as [position of the result, tap]. Some lie outside the input."""
+        starts = np.arange(self.count) * self.stride - self.before
+        return np.asarray(starts[:, None] + np.arange(self.taps) * self.dilation)
+
     def reach(self, axis: int) -> Reach:
         if (self.span, self.stride, self.before, self.count) == (1, 1, 0, self.size):
             return Reach(axis)

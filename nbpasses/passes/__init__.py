@@ -6,6 +6,7 @@ from nbpasses.passes import (  # noqa: F401
     concat_last,
     constant_folding,
     dead_code,
+    decompose,
     fold_affine,
     fold_affine_forward,
     fuse_elementwise,
@@ -21,6 +22,7 @@ from nbpasses.passes import (  # noqa: F401
     recognize_activations,
     recognize_attention,
     recognize_layer_norm,
+    recognize_rms_norm,
     recompute,
     reorder,
     simplify,
@@ -46,6 +48,7 @@ DEFAULT_PIPELINE = (
     "common_subexpression_pass",
     # Recognising what exporters took apart.
     "recognize_layer_norm_pass",
+    "recognize_rms_norm_pass",
     "recognize_activations_pass",
     "recognize_attention_pass",
     "group_norm_pass",
@@ -58,6 +61,7 @@ DEFAULT_PIPELINE = (
     "fold_affine_forward_pass",
     # Fusion and order.
     "concat_last_pass",
+    "decompose_pass",
     "pool_first_pass",
     "recompute_pass",
     "fuse_elementwise_pass",

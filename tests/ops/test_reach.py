@@ -54,10 +54,14 @@ def chosen():
     yield single("gather_nd", [(2, 4, 3, 5), rng.integers(0, 3, (2, 3, 1))], batch_dims=1)
     yield single("take_along_axis", [(4, 3, 5), rng.integers(0, 3, (2, 4, 5))], axis=1)
     yield single("slice", [(7, 6)], starts=(5, 1), ends=(0, 9), steps=(-2, 2))
+    yield single("rms_norm", [(3, 4, 5), (5,)])
     yield single("tile", [(4, 5)], repeats=(1, 2))
     yield single("pad", [(4, 5)], pads=(2, -1, 1, 2))
     yield single("conv_nd", [(2, 2, 4), (3, 2, 2)], stride=(1,), padding=(0, 0), dilation=(1,))
     yield single("conv_nd_transpose", [(2, 2, 4), (2, 3, 2)], stride=(2,), dilation=(1,))
+    volume = {"stride": (2, 1, 3), "dilation": (1, 2, 2)}
+    yield single("conv_nd", [(2, 2, 7, 6, 8), (3, 2, 3, 2, 2)], padding=(1, 0, 2) * 2, **volume)
+    yield single("conv_nd_transpose", [(2, 2, 4, 5, 3), (2, 3, 3, 2, 2)], **volume)
     for name, op in OPS.items():
         if op.elementwise and not op.attributes and name != "where":
             dtype = np.int32 if name.startswith("bitwise") else np.float32

@@ -42,13 +42,66 @@ def conv(shape, filters, taps, *, b, groups=1, fused=None, room=0, **attrs):
 
 
 def conv_transpose(shape, filters, taps, *, b, groups=1, fused=None, **attrs):
-    kernel, x = weights(shape[1], filters // groups, taps, taps), b.input("x", shape)
+    taps = (taps, taps) if isinstance(taps, int) else taps
+    kernel, x = weights(shape[1], filters // groups, *taps), b.input("x", shape)
     y = b.conv2d_transpose(x, kernel, random_array(filters), groups=groups, **attrs)
     return tail(b, y, fused)
 
 
-def unary(op, shape, *, b, fused=None, **attrs):
-    return tail(b, b.op(op, b.input("x", shape), **attrs), fused)
+def source(b, shape, layout):
+    """`last` is channels last. `ring` is too, and is made by a step that can share a loop."""
+    if layout is None:
+        return b.input("x", shape)
+    rank = len(shape)
+    x = b.input("x", (shape[0], *shape[2:], shape[1]))
+    x = b.tanh(x) if layout == "ring" else x
+    return b.transpose(x, perm=(0, rank - 1, *range(1, rank - 1)))
+
+
+def unary(op, shape, *, b, fused=None, layout=None, **attrs):
+    return tail(b, b.op(op, source(b, shape, layout), **attrs), fused)
+
+
+def signal(op, channels, filters, taps, *, b, groups=1, **attrs):
+    """One column, between convolutions: in bands, it reads one ring and writes another."""
+    x = b.tanh(b.conv2d(b.input("x", (2, 4, 61, 1)), weights(channels, 4, 1, 1)))
+    if op == "pool2d":
+        y = b.pool2d(x, kernel=(taps, 1), **attrs)
+    else:
+        shape = (filters, channels // groups) if op == "conv2d" else (channels, filters // groups)
+        y = b.op(op, x, weights(*shape, taps, 1), random_array(filters), groups=groups, **attrs)
+    y = b.tanh(y + x) if y.shape == x.shape else y
+    return b.conv2d(y, weights(5, filters, 3, 1))
+
+
+def volume(op, shape, filters, taps, *, b, groups=1, fused=None, **attrs):
+    sizes = (filters, shape[1] // groups) if op == "conv_nd" else (shape[1], filters // groups)
+    attrs = {"stride": (1, 1, 1), "dilation": (1, 1, 1), **attrs}
+    y = b.op(op, source(b, shape, "ring"), weights(*sizes, *taps), groups=groups, **attrs)
+    return tail(b, y + random_array(filters, 1, 1, 1), fused)
+
+
+def norm(op, shape, layout, *, b):
+    """Over the channels."""
+    x = b.transpose(source(b, shape, layout), perm=(0, 2, 3, 1))
+    affine = [random_array(shape[1], seed=seed) for seed in range(1 + (op == "layer_norm"))]
+    return b.op(op, x, *affine)
+
+
+def best(shape, count, axis, largest, *, b):
+    """Rounding makes ties."""
+    values, places = b.topk(b.round(b.input("x", shape) * 9), k=count, axis=axis, largest=largest)
+    return values * 0.01 + b.cast(places, dtype="float32")
+
+
+def warp(shape, *, b, **attrs):
+    return b.grid_sample(b.input("x", shape), b.input("grid", (shape[0], 11, 13, 2)) * 0.7, **attrs)
+
+
+def boxes(shape, *, b, **attrs):
+    """Some reach outside the image, and some have their corners swapped."""
+    corners = b.input("corners", (9, 4)) * 8.0 + np.float32([2, 2, 18, 18])
+    return b.roi_align(b.input("x", shape), corners, np.arange(9) % shape[0], **attrs)
 
 
 def binary(op, left, right, *, b, **attrs):
@@ -149,6 +202,64 @@ add("conv_transpose", conv_transpose, (1, 12, 6, 5), 18, 2, stride=3, groups=3)
 add("conv_transpose", conv_transpose, (1, 8, 6, 8), 2, 3, stride=(1, 2), dilation=2)
 add("conv_transpose", conv_transpose, (1, 8, 6, 8), 2, 1, stride=2, output_padding=1)
 
+for channels, groups, filters, stride in (
+    (40, 20, 40, 1),
+    (24, 6, 24, 2),
+    (40, 5, 40, 1),
+    (9, 9, 18, 2),
+):
+    add("conv", conv, (2, channels, 9, 19), filters, 3, groups=groups, stride=stride, padding=1)
+add("conv", conv, (1, 9, 9, 19), 12, (2, 5), groups=3, fused="residual")
+add("depthwise", conv, (1, 21, 15, 30), 21, (3, 19), groups=21, padding=(1, 9, 1, 9))
+add("conv", conv, (2, 37, 9, 19), 1, 3, padding=1, fused="residual")
+add("conv", conv, (2, 2, 700, 1), 21, (200, 1), stride=(30, 1), padding=(100, 0, 7, 0))
+add("conv", conv, (1, 3, 20, 21), 5, 15, padding=7)
+add("conv", conv_transpose, (2, 9, 23, 1), 3, (21, 1), stride=(8, 1), padding=(5, 0, 2, 0))
+add("conv_transpose", conv_transpose, (2, 21, 7, 9), 21, 4, stride=2, padding=1, groups=21)
+add("conv_transpose", conv_transpose, (1, 3, 5, 6), 3, 16, stride=8, padding=4)
+for taps, stride, gap in ((3, 1, 1), (7, 2, 1), (19, 1, 1), (5, 1, 3), (1, 3, 1)):
+    sides = (taps // 2 * gap, 0) * 2
+    window = {"stride": (stride, 1), "dilation": (gap, 1), "padding": sides}
+    add("depthwise", signal, "conv2d", 21, 21, taps, groups=21, **window)
+    add("conv", signal, "conv2d", 21, 21 if taps < 7 else 1, taps, **window)
+    add(
+        "conv_transpose",
+        signal,
+        "conv2d_transpose",
+        21,
+        21,
+        taps,
+        groups=21 if taps > 5 else 1,
+        **window,
+    )
+    add("pool", signal, "pool2d", 21, 21, taps, mode="max" if stride > 1 else "avg", **window)
+for kernel, filters, groups in (("conv", 37, 1), ("depthwise", 21, 21)):
+    geometry = {"padding": (1, 0, 1, 1, 2, 0), "stride": (1, 2, 1), "groups": groups}
+    add(
+        kernel,
+        volume,
+        "conv_nd",
+        (2, 21, 7, 6, 9),
+        filters,
+        (3, 2, 3),
+        fused="residual",
+        **geometry,
+    )
+    for taps in ((2, 2, 2), (3, 4, 3)):
+        geometry = {"stride": (2, 2, 2), "groups": groups}
+        add(
+            "conv_transpose",
+            volume,
+            "conv_nd_transpose",
+            (2, 21, 5, 3, 4),
+            filters,
+            taps,
+            **geometry,
+        )
+add("conv", volume, "conv_nd", (1, 3, 5, 9, 80), 2, (3, 3, 3), padding=(1,) * 6)
+
+for left, right in (((3, 19, 45), (45,)), ((45,), (3, 45, 19)), ((3, 19, 45), (3, 45, 1))):
+    add("matmul", binary, "matmul", left, right)
 for count in (1, 7, 16, 50, 64, 100, 333):
     add("matmul", linear, (2, 37, 45), count, fused="residual")
     add("matmul", binary, "matmul", (3, 19, 33), (3, 33, count))
@@ -162,18 +273,51 @@ for mask in (None, (2, 1, 1, 45), (2, 1, 70, 45), (70, 45), (1, 3, 70, 45), (45,
 add("attention", attention, 2, 33, 130, 64, 64, (2, 1, 1, 130))
 add("attention", attention, 7, 1, 9, 5, 3, (1, 9))
 
+# Planes, and pixels of few channels, are filtered one axis at a time.
+for count, layout in ((3, None), (3, "ring"), (37, None), (16, "last"), (37, "ring")):
+    image, on = (2, count, 15, 22), {"layout": layout}
+    pool, resize = ("pool", "resize") if layout and count > 3 else ("filter", "filter")
+    add(pool, unary, "pool2d", image, kernel=3, stride=2, padding=1, ceil_mode=True, **on)
+    add(
+        pool,
+        unary,
+        "pool2d",
+        image,
+        kernel=3,
+        mode="avg",
+        padding=1,
+        count_padding=count == 3,
+        **on,
+    )
+    add(pool, unary, "pool2d", image, kernel=(2, 9), stride=2, mode="avg", ceil_mode=True, **on)
+    add(pool, unary, "adaptive_pool2d", image, size=(5, 2), **on)
+    add(resize, unary, "interpolate", image, scale=2.0, fused="residual", **on)
+    for size in ((37, 31), (6, 50)):
+        add(resize, unary, "interpolate", image, size=size, mode="linear", fused="gate", **on)
+    for mode in ("reflect", "edge", "wrap"):
+        add(resize, unary, "pad", image, pads=(0, 0, 3, 1, 0, 0, 2, 4), mode=mode, **on)
+    add("filter", unary, "pool2d", image, kernel=7, padding=3, **on)
+    add(
+        "filter",
+        unary,
+        "adaptive_pool2d",
+        image,
+        size=(6, 4),
+        mode="avg" if layout else "max",
+        **on,
+    )
+    add("filter", unary, "resample", image, axes=(2, 3), size=(23, 41), **on)
+    add("filter", unary, "resample", image, axes=(2, 3), size=(7, 9), antialias=True, **on)
+    add("filter", unary, "lrn", image, size=4, alpha=0.7, **on)
+    box, steps = (2, count, 7, 6, 9), {"stride": (2, 1, 2), "dilation": (1, 2, 1)}
+    add("filter", unary, "pool_nd", box, kernel=(3, 2, 3), padding=(1,) * 6, **steps, **on)
+    add("filter", unary, "interpolate", box, size=(9, 4, 17), mode="linear", **on)
+add("filter", unary, "pool2d", (1, 2, 9, 300), kernel=(2, 5), stride=(1, 4), mode="avg")
+add("filter", unary, "pool2d", (1, 5, 301, 1), kernel=(3, 1), stride=(2, 1))
+add("filter", unary, "pad", (2, 301), pads=(0, 40, 0, 40), mode="reflect")
 for count in (3, 16, 37):
     image = (2, count, 15, 22)
-    add("pool", unary, "pool2d", image, kernel=3, stride=2, padding=1, ceil_mode=True)
-    add("pool", unary, "pool2d", image, kernel=3, mode="avg", padding=1, count_padding=count == 3)
-    add("pool", unary, "pool2d", image, kernel=(2, 22), stride=2, mode="avg", ceil_mode=True)
-    add("pool", unary, "adaptive_pool2d", image, size=(5, 2))
-    add("resize", unary, "interpolate", image, scale=2.0, fused="residual")
-    for size in ((37, 31), (6, 50)):
-        add("resize", unary, "interpolate", image, size=size, mode="linear", fused="gate")
     add("pad", unary, "pad", image, pads=(0, 1, 2, 3, 1, 0, 4, 2), value=1.5)
-    for mode in ("reflect", "edge", "wrap"):
-        add("resize", unary, "pad", image, pads=(0, 0, 3, 1, 0, 0, 2, 4), mode=mode)
     add("copy", unary, "transpose", image, perm=(0, 2, 3, 1))
     add("elementwise", binary, "subtract", image, (count, 1, 1))
     add("elementwise", binary, "maximum", (2, 1, 15, 1), image)
@@ -187,6 +331,27 @@ for count in (5, 16, 64, 83, 1000):
 for shape, mask in (((2, 19, 21), (19, 21)), ((23, 150), (23, 1)), ((3, 11, 600), (600,))):
     add("elementwise", choice, shape, mask)
     add("elementwise", through_bytes, shape)
+for layout in (None, "ring"):
+    for count in (2, 21, 70):
+        image = (2, count, 9, 19)
+        for op in ("softmax", "log_softmax", "cumsum", "argmax"):
+            add("rowwise", unary, op, image, axis=1, layout=layout)
+        add("rowwise", unary, "logsumexp", image, axes=(1,), layout=layout)
+        add("rowwise", norm, "layer_norm" if count > 2 else "rms_norm", image, layout)
+    add("rowwise", norm, "rms_norm", (2, 70, 9, 19), layout)
+    add("rowwise", unary, "argmin", (2, 21, 9, 19), axis=2, keepdim=True, layout=layout)
+    add("rowwise", unary, "logsumexp", (2, 21, 9, 19), axes=(2, 3), layout=layout)
+for op in ("min", "prod"):
+    add("rowwise", unary, op, (3, 19, 5), axes=(2,))
+    add("rowwise", unary, op, (3, 5, 19), axes=(2,))
+    add("accumulate", unary, op, (2, 3, 2, 21), axes=(1, 2))
+for count, axis in ((1, -1), (7, 1), (40, -1), (333, -1)):
+    add("top_k", best, (2, 9, 333), count, axis, count != 40)
+for options in ({}, {"align_corners": True, "padding": "border"}, {"mode": "nearest"}):
+    add("sample", warp, (2, 21, 9, 14), **options)
+add("sample", boxes, (2, 21, 19, 23), size=(3, 4))
+add("sample", boxes, (1, 3, 9, 14), size=(2, 2), scale=0.5, samples=2, aligned=False)
+add("copy", unary, "tile", (2, 9, 21), repeats=(2, 1, 3))
 for op in ("lstm", "gru"):
     add("recurrent", recurrent, op, 9, 1, 48)
     add("recurrent", recurrent, op, 5, 7, 21, reverse=True)

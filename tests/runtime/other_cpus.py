@@ -17,6 +17,10 @@ def sample():
         "winograd4-(1,16,",
         "attention-3-70-45-20-28-(70,45)",
         "rowwise-softmax-(2,9,83)",
+        "rowwise-softmax-(2,21,9,19)-axis=1-layout=ring",
+        "filter-pool2d-(2,3,15,22)-kernel=3-stride=2",
+        "elementwise-through_bytes-(2,19,21)",
+        "top_k-best-(2,9,333)-7",
         "accumulate-mean-(2,9,7,83)",
     )
     return [next(name for name in CASES if name.startswith(start)) for start in wanted]
@@ -49,9 +53,10 @@ def neon(everything):
 def variants(everything):
     from nbpasses.runtime.binding import BINDINGS, Binder
     from nbpasses.runtime.kernels.dispatch import lead, serve
+    from nbpasses.runtime.kernels.mapping import mapping_for
     from tests.runtime.kernel_cases import CASES, plan_of
 
-    found = {(lead,), (serve,)}
+    found = {(lead,), (serve,), *map(mapping_for, ("tanh", "sin", "pow"))}
     for name in CASES if everything else sample():
         plan = plan_of(name, 0, 1)
         binder = Binder(plan, {})

@@ -130,9 +130,28 @@ def test_large_integers_lose_no_digits(write):
 @pytest.mark.parametrize(
     ("kernel", "write"),
     [
-        ("pool", lambda b, x: b.pool2d(x, kernel=3, stride=2, padding=1)),
-        ("pool", lambda b, x: b.pool2d(x, kernel=2, mode="avg")),
-        ("resize", lambda b, x: b.interpolate(x, scale=2.0)),
+        ("pool", lambda b, x: b.pool2d(x.transpose(0, 3, 1, 2), kernel=3, stride=2, padding=1)),
+        ("pool", lambda b, x: b.pool2d(x.transpose(0, 3, 1, 2), kernel=2, mode="avg")),
+        ("resize", lambda b, x: b.interpolate(x.transpose(0, 3, 1, 2), scale=2.0)),
+        ("filter", lambda b, x: b.pool2d(x, kernel=3, stride=2, padding=1)),
+        ("filter", lambda b, x: b.pool2d(x, kernel=3, mode="avg", padding=1)),
+        ("filter", lambda b, x: b.adaptive_pool2d(x, size=(3, 5))),
+        ("filter", lambda b, x: b.interpolate(x, scale=2.0)),
+        ("rowwise", lambda b, x: b.log_softmax(x, axis=1)),
+        ("rowwise", lambda b, x: b.logsumexp(x, axes=(3,))),
+        ("rowwise", lambda b, x: b.cumsum(x.reshape(10, -1))),
+        ("rowwise", lambda b, x: b.min(x.reshape(10, -1), axes=(1,))),
+        ("rowwise", lambda b, x: b.argmax(x, axis=1)),
+        ("rowwise", lambda b, x: b.argmin(b.round(x).reshape(10, -1), last=True)),
+        ("rowwise", lambda b, x: b.argmax(b.round(x), last=True)),
+        ("top_k", lambda b, x: b.topk(x, k=24)[1]),
+        ("top_k", lambda b, x: b.topk(x, k=3, largest=False)[0]),
+        (
+            "sample",
+            lambda b, x: b.grid_sample(
+                random_array(2, 3, 4, 4), x.reshape(2, 4, -1, 2), padding="border"
+            ),
+        ),
         ("rowwise", lambda b, x: b.softmax(x)),
         ("rowwise", lambda b, x: b.layer_norm(x)),
         ("rowwise", lambda b, x: b.max(x, axes=(3,))),
@@ -181,6 +200,17 @@ def test_copies_move_any_dtype(dtype):
     feeds = {"x": (9 * random_array(3, 17, 20)).astype(int).astype(dtype)}
     model = assert_runs_right(b.build(y=b.transpose(y, perm=(2, 0, 1))), feeds, 0)
     assert "reference" not in kernels_of(model.plan)
+
+
+def test_a_box_of_an_image_that_does_not_exist_is_refused():
+    b = nbp.GraphBuilder()
+    images = b.input("images", (2,), "int32")
+    y = b.roi_align(random_array(2, 3, 8, 8), b.input("boxes", (2, 4)), images, size=(2, 2))
+    model = nbp.compile(b.build(y=y), threads=1)
+    boxes = np.float32([[0, 0, 1e12, 1e12], [np.nan, 1, np.inf, 5]])
+    assert abs(model.run({"images": [0, -1], "boxes": boxes})["y"][0]).max() < 1e-9
+    with pytest.raises(nbp.Error, match="index 2"):
+        model.run({"images": [0, 2], "boxes": boxes})
 
 
 def test_a_long_chain_of_fusible_ops():

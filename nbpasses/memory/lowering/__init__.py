@@ -1,7 +1,17 @@
 """From a graph to steps: choose each value's layout and each op's kernel."""
 
 from nbpasses.ir import Graph, Node
-from nbpasses.memory.lowering import gathers, images, pointwise, recurrent, rowwise, tokens, views
+from nbpasses.memory.lowering import (
+    filters,
+    gathers,
+    images,
+    pointwise,
+    recurrent,
+    rowwise,
+    sampling,
+    tokens,
+    views,
+)
 from nbpasses.memory.lowering.aliasing import remove_copies
 from nbpasses.memory.lowering.alignment import align_rows
 from nbpasses.memory.lowering.hoisting import hoist_small_steps
@@ -14,9 +24,16 @@ from nbpasses.ops.registry import is_builtin
 
 # A rule returns False, having added no step, where its kernel cannot run the node.
 _ANY_DTYPE: dict[str, Rule] = views.RULES | gathers.RULES
-_CONVERTING: dict[str, Rule] = pointwise.CONVERTING  # These check the dtypes themselves.
+# These check the dtypes themselves.
+_CONVERTING: dict[str, Rule] = pointwise.CONVERTING | rowwise.CONVERTING | sampling.CONVERTING
 _FLOAT32: dict[str, Rule] = (
-    images.RULES | pointwise.RULES | rowwise.RULES | tokens.RULES | recurrent.RULES
+    images.RULES
+    | pointwise.RULES
+    | rowwise.RULES
+    | tokens.RULES
+    | recurrent.RULES
+    | filters.RULES
+    | sampling.RULES
 )
 
 

@@ -15,7 +15,7 @@ from nbpasses.memory.lowering.state import (
     row_axis,
 )
 from nbpasses.memory.steps import CONVERTIBLE, Kernel, Link, Step
-from nbpasses.memory.tensors import Home, Tensor
+from nbpasses.memory.tensors import Home, Tensor, dense_strides
 from nbpasses.ops import OPS, Reach, attrs_of, scalar
 from nbpasses.ops.normalization import batch_norm_factor, batch_norm_shift
 from nbpasses.ops.reduction import reduced_axes
@@ -26,7 +26,7 @@ def is_fusible(step: Fused) -> bool:
     return OPS[step.op].fusible and is_builtin(OPS[step.op])
 
 
-def _lower_chain(
+def lower_chain(
     state: Lowering,
     node: Node,
     start: Tensor,
@@ -58,7 +58,7 @@ def lower_elementwise(state: Lowering, node: Node) -> bool:
     start = _largest(operands)
     swapped = start is not operands[0]
     other = operands[0 if swapped else 1] if len(operands) == 2 else None
-    return _lower_chain(
+    return lower_chain(
         state, node, start, [(Link(node.op, attrs_of(node), swapped=swapped), other)]
     )
 
@@ -90,7 +90,17 @@ def lower_where(state: Lowering, node: Node) -> bool:
         return False
     condition, x, y = (state.tensor(value) for value in node.operands)
     links = [(Link("hold", {}), x), (Link("where", {}), y)]
-    return _lower_chain(state, node, condition, links, _largest([x, y, condition]))
+    return lower_chain(state, node, condition, links, _largest([x, y, condition]))
+
+
+def lower_tile(state: Lowering, node: Node) -> bool:
+    """A copy that sees each axis as two: its repeats, and what is repeated."""
+    x, result = state.tensor(node.inputs[0]), state.allocate(node.output)
+    pairs = [(new // old, old) for new, old in zip(result.shape, x.shape, strict=True)]
+    shape = [size for pair in pairs for size in pair]
+    source = x.view(shape, [stride for own in x.strides for stride in (0, own)])
+    result.writers = state.copy(node, source, result.view(shape, dense_strides(shape))).writers
+    return True
 
 
 def lower_batch_norm(state: Lowering, node: Node) -> bool:
@@ -105,7 +115,7 @@ def lower_batch_norm(state: Lowering, node: Node) -> bool:
         (Link("multiply", {}), constant_tensor("factor", factor)),
         (Link("add", {}), constant_tensor("shift", shift)),
     ]
-    return _lower_chain(state, node, x, links)
+    return lower_chain(state, node, x, links)
 
 
 def lower_reduction(state: Lowering, node: Node) -> bool:
@@ -151,9 +161,10 @@ _TESTS = (
 CONVERTING: dict[str, Rule] = {
     "cast": lower_cast,
     "where": lower_where,
+    "tile": lower_tile,
     **dict.fromkeys(_TESTS, lower_test),
 }
 RULES: dict[str, Rule] = {
     "batch_norm": lower_batch_norm,
-    **dict.fromkeys(("sum", "mean", "max"), lower_reduction),
+    **dict.fromkeys(("sum", "mean", "max", "min", "prod"), lower_reduction),
 }

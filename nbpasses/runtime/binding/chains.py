@@ -41,8 +41,9 @@ _UNARY: Mapping[str, Callable[..., list[LinkArgs]]] = {
     "round": lambda: [_link(Code.ROUND)],
     "hardsigmoid": lambda slope, offset: [_link(Code.AFFINE, slope, offset), *_clip(0, 1)],
     "hardswish": lambda: [_link(Code.HARDSWISH, 1 / 6, 0.5)],
-    "leaky_relu": lambda alpha: [_call(mapping_for("leaky_relu"), alpha)],
-    "elu": lambda alpha: [_call(mapping_for("elu"), alpha)],
+    "leaky_relu": lambda alpha: [_link(Code.LEAKY_RELU, alpha)],
+    "square": lambda: [_link(Code.SQUARE)],
+    "elu": lambda alpha: [_call(mapping_for("elu", one_number=True), alpha)],
     "gelu": lambda approximate: [_call(mapping_for("gelu_tanh" if approximate else "gelu"))],
 }
 

@@ -1,18 +1,15 @@
 """Bind the kernels that treat each channel apart."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from nbpasses.ir import Array
 from nbpasses.memory.steps import Step
 from nbpasses.memory.tensors import CHANNELS_LAST, Tensor
-from nbpasses.ops.pooling import tap_counts
 from nbpasses.ops.windows import Window
-from nbpasses.runtime.binding.binder import Binder, Call, aligned_copy
-from nbpasses.runtime.binding.chains import bind_chain, split_bias
+from nbpasses.runtime.binding.binder import Binder, Call
+from nbpasses.runtime.binding.chains import bind_chain
 from nbpasses.runtime.binding.folding import folded
-from nbpasses.runtime.kernels.chain import Chain
 from nbpasses.runtime.kernels.dispatch import Split
 from nbpasses.runtime.kernels.elements import element_code
 from nbpasses.runtime.kernels.jit import Variant
@@ -23,10 +20,8 @@ from nbpasses.runtime.kernels.pointwise import (
     elementwise,
     resize,
 )
-from nbpasses.runtime.kernels.records import Operand, Slide, Word
+from nbpasses.runtime.kernels.records import Operand, Slide
 from nbpasses.runtime.kernels.reductions import AccumulateArgs, Reduction, accumulate
-from nbpasses.runtime.kernels.sliding import NEUTRAL, Mode, SlidingArgs, sliding
-from nbpasses.runtime.kernels.strips import STRIP
 from nbpasses.runtime.kernels.target import TARGET
 
 
@@ -39,9 +34,14 @@ def slide(window: Window) -> Slide:
 
 
 def strip_call(
-    binder: Binder, step: Step, variant: Variant, args: tuple[object, ...], y: Tensor, wide: int = 1
+    binder: Binder,
+    step: Step,
+    variant: Variant,
+    args: tuple[object, ...],
+    shape: Sequence[int],
+    wide: int = 1,
 ) -> Call:
-    rows, columns, slabs = y.shape[1], y.shape[2], vector_count(y.shape[3]) // wide
+    rows, columns, slabs = shape[1], shape[2], vector_count(shape[3]) // wide
     split = binder.sharing.split(step, rows, columns, slabs)
     return Call(variant, args, rows, columns, slabs, split)
 
@@ -73,61 +73,11 @@ def bind_elementwise(binder: Binder, step: Step) -> Iterator[Call]:
                 binder.operand(inputs[0]), binder.operand(y), chain, y.shape[0], y.shape[3]
             )
             variant = (elementwise, wide == 1 and is_tall(y), wide, source, operands, results)
-            yield strip_call(binder, step, variant, args, y, wide)
+            yield strip_call(binder, step, variant, args, y.shape, wide)
 
 
 def image(binder: Binder, tensor: Tensor) -> Operand:
     return binder.operand(tensor, CHANNELS_LAST)
-
-
-def _pack_depthwise(arrays: list[Array]) -> Array:
-    weight, *bias = arrays
-    channels = len(weight)
-    rows = np.zeros((vector_count(channels) * TARGET.lanes, 1 + weight[0].size), np.float32)
-    rows[:channels, 0] = bias[0] if bias else 0
-    rows[:channels, 1:] = weight.reshape(channels, -1)
-    return aligned_copy(rows.reshape(-1, TARGET.lanes, rows.shape[1]).transpose(0, 2, 1))
-
-
-def _sliding_call(binder: Binder, step: Step, mode: Mode, chain: Chain, **tables: Word) -> Call:
-    rows, columns, y = (
-        step.attrs["rows"],
-        step.attrs["columns"],
-        step.output.transposed(CHANNELS_LAST),
-    )
-    padding = binder.filled(NEUTRAL[mode], TARGET.lanes)
-    ends = image(binder, step.inputs[0]), binder.operand(y)
-    args = SlidingArgs(
-        *ends, slide(rows), slide(columns), chain, y.shape[0], y.shape[3], padding, **tables
-    )
-    common = columns.taps in (3, 5, 7) and columns.stride <= 2 and columns.dilation == 1
-    taps, stride = (columns.taps, columns.stride) if common and mode is Mode.WEIGHTED else (0, 0)
-    # A strip of 7 wastes less on narrow images whose width it divides.
-    length = min(STRIP, 7, key=lambda own: -(-columns.count // own) * (own + 1)) if taps else STRIP
-    if columns.count == 1 and not taps:
-        length = 1
-    return strip_call(binder, step, (sliding, mode, taps, stride, length), args, y)
-
-
-def bind_depthwise(binder: Binder, step: Step) -> Iterator[Call]:
-    bias, links = split_bias(step, 1)
-    chain = bind_chain(binder, links, step.inputs, lambda tensor: image(binder, tensor))
-    weight = binder.packed(_pack_depthwise, [step.inputs[1], *bias])
-    yield _sliding_call(binder, step, Mode.WEIGHTED, chain, weight=weight)
-
-
-def bind_pool(binder: Binder, step: Step) -> Iterator[Call]:
-    if step.attrs["mode"] == "max":
-        yield _sliding_call(binder, step, Mode.MAX, Chain())
-        return
-    with np.errstate(divide="ignore"):
-        rows, columns = (
-            binder.hold(
-                1 / tap_counts(step.attrs[axis], step.attrs["count_padding"]).astype(np.float32)
-            )
-            for axis in ("rows", "columns")
-        )
-    yield _sliding_call(binder, step, Mode.AVERAGE, Chain(), row_shares=rows, column_shares=columns)
 
 
 def bind_resize(binder: Binder, step: Step) -> Iterator[Call]:
@@ -140,7 +90,7 @@ def bind_resize(binder: Binder, step: Step) -> Iterator[Call]:
     args = ResizeArgs(
         image(binder, x), binder.operand(y), chain, rows, columns, y.shape[0], y.shape[3]
     )
-    yield strip_call(binder, step, (resize, step.attrs["mode"] == "linear"), args, y)
+    yield strip_call(binder, step, (resize, step.attrs["mode"] == "linear"), args, y.shape)
 
 
 def bind_accumulate(binder: Binder, step: Step) -> Iterator[Call]:

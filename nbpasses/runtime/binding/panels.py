@@ -60,6 +60,11 @@ def pack_panels(arrays: list[Array], arrange: Callable[..., Array], *options: Ha
     return packed
 
 
+def _pack_filter(arrays: list[Array], arrange: Callable[..., Array], *options: Hashable) -> Array:
+    bias = np.resize(arrays[1] if arrays[1:] else 0, TARGET.lanes)
+    return np.concatenate([bias, arrange(arrays[0], *options).ravel()], dtype=np.float32)
+
+
 def _side_by_side(
     weight: Array, pixels: int, stride: int, arrange: Callable[..., Array], *options: Hashable
 ) -> Array:
@@ -78,8 +83,9 @@ class Matrix:
     arrange: Callable[..., Array]
     options: tuple[Hashable, ...] = ()
 
-    def address(self, binder: Binder) -> int:
-        return binder.packed(pack_panels, self.tensors, self.arrange, *self.options)
+    def address(self, binder: Binder, one_filter: bool = False) -> int:
+        pack = _pack_filter if one_filter else pack_panels
+        return binder.packed(pack, self.tensors, self.arrange, *self.options)
 
     def side_by_side(self, pixels: int, stride: int) -> "Matrix":
         """The filters of `pixels` neighbouring results, over all the taps that they cover."""

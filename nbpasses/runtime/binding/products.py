@@ -1,8 +1,11 @@
 """Bind convolutions and matrix products to the one kernel that serves them all."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
 
 from nbpasses.ir import Array
 from nbpasses.memory.steps import Step
@@ -15,95 +18,144 @@ from nbpasses.runtime.binding.panels import Matrix
 from nbpasses.runtime.binding.tiling import Product
 from nbpasses.runtime.kernels.records import Operand, Slide
 
+# A volume is a stack of images, whose items are the volume's height and whose rows are its depth.
+_STACKED = (0, 1, 3, 2, 4)
+_Seen = Callable[[Tensor], Tensor]
+
+
+def _images(step: Step) -> Iterator[_Seen]:
+    """For each call, what sees a tensor as a batch of images."""
+    if len(step.output.shape) == 4:
+        yield lambda tensor: tensor
+        return
+    for item in range(step.output.shape[0]):
+
+        def stack(tensor: Tensor, item: int = item) -> Tensor:
+            moved = tensor.transposed((3, 1, 2, 4))
+            return moved.view(moved.shape, moved.strides, item * tensor.strides[0])
+
+        yield stack
+
+
+def _with_lines(weight: Array) -> Array:
+    """A volume's layers and rows of taps as one axis."""
+    if weight.ndim == 4:
+        return weight
+    lines = weight.shape[2] * weight.shape[3]
+    return weight.transpose(_STACKED).reshape(*weight.shape[:2], lines, weight.shape[4])
+
 
 def _arrange_conv(weight: Array, groups: int) -> Array:
+    weight = _with_lines(weight)
     return weight.reshape(groups, -1, *weight.shape[1:]).transpose(0, 3, 4, 2, 1)
 
 
 def bind_conv(binder: Binder, step: Step) -> Iterator[Call]:
-    (x, weight), y = step.inputs[:2], step.output.transposed(CHANNELS_LAST)
+    (x, weight), attrs = step.inputs[:2], step.attrs
     bias, links = split_bias(step, 1)
-    product = Product(
-        image(binder, x),
-        binder.operand(y),
-        Matrix([weight, *bias], _arrange_conv, (step.attrs["groups"],)),
-        bind_chain(binder, links, step.inputs, lambda tensor: image(binder, tensor)),
-        y.shape,
-        weight.shape[1],
-        step.attrs["groups"],
-        slide(step.attrs["rows"]),
-        slide(step.attrs["columns"]),
-    )
-    return product.window_calls(binder, step, links)
+    for seen in _images(step):
+
+        def locate(tensor: Tensor, seen: _Seen = seen) -> Operand:
+            return image(binder, seen(tensor))
+
+        product = Product(
+            locate(x),
+            locate(step.output),
+            Matrix([weight, *bias], _arrange_conv, (attrs["groups"],)),
+            bind_chain(binder, links, step.inputs, locate),
+            seen(step.output).transposed(CHANNELS_LAST).shape,
+            weight.shape[1],
+            attrs["groups"],
+            *(slide(attrs[axis]) for axis in ("rows", "columns", "layers") if axis in attrs),
+        )
+        yield from product.window_calls(binder, step, links)
 
 
-def _phase(step: Step, axis: int, first: int) -> tuple[tuple[int, ...], Slide]:
-    """The result's positions `first`, `first + stride` and so on are a plain convolution.
+class _Phase(NamedTuple):
+    """The result's positions `first`, `first + stride` and so on are a plain convolution."""
 
-    Gives the taps that reach them, and that convolution's window.
-    """
-    stride, dilation, before = (step.attrs[key][axis] for key in ("stride", "dilation", "padding"))
-    size, count = (tensor.shape[2 + axis] for tensor in step.inputs[:2])
-    taps = tuple(tap for tap in range(count) if (first + before - tap * dilation) % stride == 0)
-    sources = [(first + before - tap * dilation) // stride for tap in taps]
-    spacing = sources[1] - sources[0] if taps[1:] else 1
-    return taps, Slide(size, len(taps), 1, spacing, -sources[0] if taps else 0)
+    first: int
+    stride: int
+    taps: tuple[int, ...]  # those that reach them
+    window: Slide
 
 
-def _arrange_phase(
-    weight: Array, groups: int, rows: tuple[int, ...], columns: tuple[int, ...]
-) -> Array:
-    taken = weight[:, :, list(rows)][:, :, :, list(columns)]
+def _phases(step: Step, axis: int) -> list[_Phase]:
+    stride, dilation = (step.attrs[key][axis] for key in ("stride", "dilation"))
+    size, count, length = (tensor.shape[2 + axis] for tensor in (*step.inputs[:2], step.output))
+    phases = []
+    for first in range(min(stride, length)):
+        padded = first + step.attrs["padding"][axis]
+        taps = [tap for tap in reversed(range(count)) if (padded - tap * dilation) % stride == 0]
+        sources = [(padded - tap * dilation) // stride for tap in taps]
+        spacing = sources[1] - sources[0] if taps[1:] else 1
+        window = Slide(size, len(taps), 1, spacing, -sources[0] if taps else 0)
+        phases.append(_Phase(first, stride, tuple(taps), window))
+    return phases
+
+
+def _arrange_phase(weight: Array, groups: int, *taps: tuple[int, ...]) -> Array:
+    for axis, own in enumerate(taps, 2):
+        weight = weight.take(np.array(own, int), axis)
+    taken = _with_lines(weight)
     return taken.reshape(groups, len(weight) // groups, *taken.shape[1:]).transpose(0, 3, 4, 1, 2)
 
 
-def _arrange_side_by_side(
-    weight: Array, groups: int, rows: tuple[int, ...], columns: object
-) -> Array:
+def _arrange_side_by_side(weight: Array, groups: int, *taps: tuple[int, ...]) -> Array:
     """Every column of taps as filters of one wide pixel."""
-    taken = weight[:, :, list(rows)].transpose(2, 0, 3, 1)
-    return taken.reshape(1, len(rows), 1, len(weight), weight.shape[1] * weight.shape[3])
+    lines = _arrange_phase(weight, groups, *taps[:-1]).transpose(0, 1, 3, 2, 4)
+    return lines.reshape(1, lines.shape[1], 1, len(weight), weight.shape[1] * weight.shape[-1])
+
+
+def _tiles_exactly(step: Step) -> bool:
+    """Whether each pixel of the input makes its own run of the result's row."""
+    (x, weight), y, attrs = step.inputs[:2], step.output, step.attrs
+    stride, before = attrs["stride"][-1], attrs["padding"][len(attrs["stride"]) - 1]
+    if (weight.shape[-1], attrs["dilation"][-1], before) != (stride, 1, 0):
+        return False
+    return (attrs["groups"], y.shape[-1], y.strides[-1]) == (1, x.shape[-1] * stride, y.shape[1])
 
 
 def bind_conv_transpose(binder: Binder, step: Step) -> Iterator[Call]:
-    (x, weight), attrs = step.inputs[:2], step.attrs
+    *outer, across = (_phases(step, axis) for axis in range(len(step.output.shape) - 2))
+    links = split_bias(step, 1)[1]
+    wide = _tiles_exactly(step) and all(link.operand is None for link in links)
+    for seen in _images(step):
+        for phases in itertools.product(*outer, across[:1] if wide else across):
+            for call in _phase_product(binder, step, seen, phases, wide).window_calls(
+                binder, step, links
+            ):
+                yield replace(call, row_step=phases[0].stride, first_row=phases[0].first)
+
+
+def _phase_product(
+    binder: Binder, step: Step, seen: _Seen, phases: Sequence[_Phase], wide: bool
+) -> Product:
+    (x, weight), groups, (rows, *layers, columns) = step.inputs[:2], step.attrs["groups"], phases
     bias, links = split_bias(step, 1)
-    (row_step, column_step), groups = attrs["stride"], attrs["groups"]
-    items, filters, height, width = step.output.shape
-    tiles_exactly = (weight.shape[3], attrs["dilation"][1], attrs["padding"][1]) == (
-        column_step,
-        1,
-        0,
-    )
-    side_by_side = (
-        tiles_exactly
-        and (groups, width, step.output.strides[3]) == (1, x.shape[3] * column_step, filters)
-        and all(link.operand is None for link in links)
-    )
-    lefts = range(1 if side_by_side else min(column_step, width))
-    for top, left in itertools.product(range(min(row_step, height)), lefts):
 
-        def locate(tensor: Tensor, top: int = top, left: int = left) -> Operand:
-            columns = tensor.sliced(3, slice(left, None, column_step))
-            own = image(binder, columns)
-            return own._replace(row_step=row_step, first_row=own.first_row + top)
+    def taken(tensor: Tensor) -> Tensor:
+        for axis, phase in enumerate(phases[1:], 3):
+            tensor = tensor.sliced(axis, slice(phase.first, None, phase.stride))
+        return seen(tensor)
 
-        (row_taps, rows), (column_taps, columns) = _phase(step, 0, top), _phase(step, 1, left)
-        arrange = _arrange_side_by_side if side_by_side else _arrange_phase
-        shape = (items, len(range(top, height, row_step)), len(range(left, width, column_step)))
-        product = Product(
-            image(binder, x),
-            locate(step.output),
-            Matrix([weight, *bias], arrange, (groups, row_taps, column_taps)),
-            bind_chain(binder, links, step.inputs, locate),
-            (*shape, filters * column_step if side_by_side else filters),
-            weight.shape[0] // groups,
-            groups,
-            rows,
-            columns,
-        )
-        for call in product.window_calls(binder, step, links):
-            yield replace(call, row_step=row_step, first_row=top)
+    def locate(tensor: Tensor) -> Operand:
+        own = image(binder, taken(tensor))
+        return own._replace(row_step=rows.stride, first_row=own.first_row + rows.first)
+
+    items, filters, height, width = taken(step.output).shape
+    height = len(range(rows.first, height, rows.stride))
+    arrange = _arrange_side_by_side if wide else _arrange_phase
+    return Product(
+        image(binder, seen(x)),
+        locate(step.output),
+        Matrix([weight, *bias], arrange, (groups, *(phase.taps for phase in phases))),
+        bind_chain(binder, links, step.inputs, locate),
+        (items, height, width, filters * columns.stride if wide else filters),
+        weight.shape[0] // groups,
+        groups,
+        *(phase.window for phase in (rows, columns, *layers)),
+    )
 
 
 def _arrange_matrix(weight: Array) -> Array:

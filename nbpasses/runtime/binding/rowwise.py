@@ -1,30 +1,47 @@
-"""Bind softmax, layer norm and reductions along rows."""
+"""Bind the kernels that work along one axis: softmax, norms, searches and reductions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from nbpasses.memory.steps import Step
+from nbpasses.memory.tensors import Tensor
 from nbpasses.runtime.binding.binder import Binder, Call
 from nbpasses.runtime.binding.folding import folded
+from nbpasses.runtime.kernels.dispatch import Split
 from nbpasses.runtime.kernels.records import Operand, float_word
-from nbpasses.runtime.kernels.reductions import Reduction, RowwiseArgs, rowwise
+from nbpasses.runtime.kernels.reductions import Reduction
+from nbpasses.runtime.kernels.rowwise import MOST_TURNED, RowwiseArgs, Walk, rowwise
+from nbpasses.runtime.kernels.selection import SelectionArgs, top_k
 from nbpasses.runtime.kernels.target import TARGET
 
 
+def _walk(x: Tensor, y: Tensor, parameters: Sequence[Tensor]) -> Walk:
+    if not x.is_contiguous_along(3):
+        return Walk.ACROSS
+    columns, channels = x.shape[2:]
+    short = channels <= min(MOST_TURNED, 3 * TARGET.lanes) and 2 * columns >= TARGET.lanes
+    shared = not any(own.strides[2] for own in parameters)
+    return Walk.TURNED if short and shared and (y.shape[3] > 1 or y.strides[2] == 1) else Walk.ALONG
+
+
 def bind_rowwise(binder: Binder, step: Step) -> Iterator[Call]:
-    variant = (rowwise, Reduction[step.attrs["mode"].upper()])
+    attrs, (x, *parameters) = step.attrs, step.inputs
     neutral = [Operand(offset=binder.filled(value, TARGET.lanes)) for value in (1, 0)]
-    x, *affine = step.inputs
-    for views in folded(
-        [x, step.output, *affine], binder.sharing.window_axis(step), own_last_axis=True
-    ):
+    options = float_word(attrs.get("epsilon", 0)), attrs.get("last", False)
+    axis = binder.sharing.window_axis(step)
+    for views in folded([x, step.output, *parameters], axis, own_last_axis=True):
         items, rows, columns, channels = views[0].shape
-        operands = [*map(binder.operand, views), *neutral[len(affine) :]]
-        args = (*operands, items, channels, float_word(step.attrs.get("epsilon", 0)))
-        yield Call(
-            variant,
-            RowwiseArgs._make(args),
-            rows,
-            columns,
-            1,
-            binder.sharing.split(step, rows, columns, 1),
-        )
+        operands = [*map(binder.operand, views), *neutral[len(parameters) :]]
+        args = RowwiseArgs._make((*operands, items, channels, *options))
+        walk = _walk(views[0], views[1], views[2:])
+        unit = 1 if walk is Walk.ALONG else TARGET.lanes
+        split = binder.sharing.split(step, rows, -(-columns // unit), 1)
+        variant = (rowwise, Reduction[attrs["mode"].upper()], walk)
+        yield Call(variant, args, rows, columns, 1, split, unit if split is Split.COLUMNS else 1)
+
+
+def bind_top_k(binder: Binder, step: Step) -> Iterator[Call]:
+    for views in folded([*step.inputs, *step.outputs], None, own_last_axis=True):
+        items, rows, columns, channels = views[0].shape
+        sizes = items, channels, views[1].shape[3], step.attrs["largest"]
+        args = SelectionArgs._make((*map(binder.operand, views), *sizes))
+        yield Call((top_k,), args, rows, columns, 1, binder.sharing.split(step, rows, columns, 1))

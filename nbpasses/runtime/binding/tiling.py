@@ -7,6 +7,7 @@ from nbpasses.memory.lowering.images import MAX_TAPS
 from nbpasses.memory.steps import Link, Step
 from nbpasses.runtime.binding.binder import Binder, Call
 from nbpasses.runtime.binding.panels import Matrix, panels_for
+from nbpasses.runtime.binding.sliding import Sliding, slides_by_group
 from nbpasses.runtime.kernels.chain import Chain
 from nbpasses.runtime.kernels.conv import BURST, TABLE_WORDS, ConvArgs, conv
 from nbpasses.runtime.kernels.records import Operand, Slide
@@ -29,6 +30,18 @@ class Product:
     groups: int = 1
     rows: Slide = Slide()  # noqa: RUF009
     columns: Slide = Slide()  # noqa: RUF009
+    layers: Slide = Slide()  # noqa: RUF009
+
+    @property
+    def _line_count(self) -> int:
+        return int(self.layers.taps * self.rows.taps)
+
+    @property
+    def _is_dot(self) -> bool:
+        """Where the pixels of a row can fill the lanes, that is better for shallow inputs."""
+        if isinstance(self.weight, Operand):
+            return self.shape[3] == 1 and self.weight.column == 4
+        return self.shape[3] == 1 and self.depth >= (4 if self.shape[2] == 1 else 32)
 
     def _cut(self, start: int, stop: int) -> "Product":
         """These columns of the result. Operands of the chain would need cutting too."""
@@ -44,8 +57,13 @@ class Product:
         (*outer, count, filters), columns = self.shape, self.columns
         pixels = TARGET.lanes // filters
         taps = columns.taps + (pixels - 1) * columns.stride
-        fits = pixels > 1 and count >= 4 * pixels and 0 < taps * self.rows.taps <= MAX_TAPS
-        if not fits or self.y.column != 4 * filters or columns.stride > columns.taps:
+        fits = pixels > 1 and count >= 4 * pixels and 0 < taps * self._line_count <= MAX_TAPS
+        if (
+            self._is_dot
+            or not fits
+            or self.y.column != 4 * filters
+            or columns.stride > columns.taps
+        ):
             yield self
             return
         assert isinstance(self.weight, Matrix)
@@ -74,8 +92,27 @@ class Product:
         )
         yield from (self._cut(0, start), self._cut(stop, count))
 
+    def _joined_rows(self) -> "Product":
+        """The same down an image of one column that lies whole in memory."""
+        rows, columns, count = self.rows, self.columns, self.shape[1]
+        whole = (self.x.row, self.x.ring, self.x.first_row) == (4 * self.depth, rows.size, 0)
+        inside = (
+            rows.before <= 0 and (count - 1) * rows.stride + rows.taps <= rows.size + rows.before
+        )
+        plain = (columns.size, columns.taps, columns.before, self.shape[2]) == (1, 1, 0, 1)
+        if not (whole and inside and plain and rows.taps > rows.dilation == self.groups == 1):
+            return self
+        return replace(self, depth=self.depth * rows.taps, rows=rows._replace(taps=1))
+
     def window_calls(self, binder: Binder, step: Step, links: Sequence[Link]) -> Iterator[Call]:
         """`calls`, for a convolution: its taps may first be regrouped."""
+        filters = self.shape[3] // self.groups
+        if slides_by_group(self.groups, self.depth, filters):
+            assert isinstance(self.weight, Matrix)
+            windows = self.rows, self.columns, self.layers
+            sliding = Sliding(self.x, self.y, self.chain, self.shape, *windows)
+            yield sliding.convolve(binder, step, self.weight, self.depth, filters)
+            return
         products, may_cut = [self], all(link.operand is None for link in links)
         if (
             self.groups == 1
@@ -86,13 +123,15 @@ class Product:
             products = [part for product in widened for part in product._joined(may_cut)]
         for product in products:
             if product.shape[2]:
-                yield from product.calls(binder, step)
+                yield from product._joined_rows().calls(binder, step)
 
     def calls(self, binder: Binder, step: Step) -> Iterator[Call]:
         items, rows, columns, filters = self.shape
         filters //= self.groups
-        taps = self.rows.taps * self.columns.taps
-        weight = self.weight.address(binder) if isinstance(self.weight, Matrix) else self.weight
+        taps, dot = self._line_count * self.columns.taps, self._is_dot
+        weight = (
+            self.weight.address(binder, dot) if isinstance(self.weight, Matrix) else self.weight
+        )
         zeros = binder.filled(0, self.depth * self.groups if taps > 1 or self._pads() else 1)
         for panels in panels_for(filters):
             height, count = TARGET.tile_rows[panels.vectors], panels.count * self.groups
@@ -112,13 +151,13 @@ class Product:
                 panels.count,
                 block // height * height,
                 zeros,
+                self.layers,
             )
             split = binder.sharing.split(step, rows, columns, count)
-            yield Call(
-                (conv, panels.vectors, isinstance(weight, int)), args, rows, columns, count, split
-            )
+            variant = (conv, 0 if dot else panels.vectors, isinstance(weight, int))
+            yield Call(variant, args, rows, columns, count, split)
             if isinstance(weight, int):
                 weight += count * (taps * self.depth + 1) * panels.vectors * TARGET.vector_bytes
 
     def _pads(self) -> bool:
-        return self.rows != Slide() or self.columns != Slide()
+        return {self.layers, self.rows, self.columns} != {Slide()}

@@ -1,5 +1,6 @@
 """Loads and stores of the emitted code. Addresses and offsets count bytes."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -10,6 +11,7 @@ from nbpasses.runtime.kernels.values import (
     F32,
     I32,
     I64,
+    VECTOR,
     Emitted,
     Flag,
     Index,
@@ -18,6 +20,7 @@ from nbpasses.runtime.kernels.values import (
     builder,
     integer,
     intrinsic,
+    select,
     spread,
     type_name,
 )
@@ -45,6 +48,10 @@ def counting(count: int) -> Int:
     return Int(ir.Constant(ir.VectorType(I64, count), list(range(count))))
 
 
+def lane_numbers() -> Vector:
+    return Vector(ir.Constant(VECTOR, [float(lane) for lane in range(TARGET.lanes)]))
+
+
 class Lanes:
     """The first `count` lanes of a vector: all of them, but at the end of a row."""
 
@@ -55,9 +62,39 @@ class Lanes:
         self.mask: Flag = Int(numbers) < Int(builder().trunc(count.raw, I32))
 
 
+def lane_bits(flags: Flag) -> Int:
+    return Int(builder().zext(builder().bitcast(flags.raw, ir.IntType(TARGET.lanes)), I64))
+
+
 def any_lane(flags: Flag) -> Flag:
-    bits = builder().bitcast(flags.raw, ir.IntType(TARGET.lanes))
-    return ~Int(bits).equals(0)
+    return lane_bits(flags) > 0
+
+
+def _assembled(lanes: Iterable[Any]) -> Vector:
+    result = ir.Constant(VECTOR, ir.Undefined)
+    for lane, number in enumerate(lanes):
+        result = builder().insert_element(result, number, I32(lane))
+    return Vector(result)
+
+
+def gather(address: Int, positions: Int) -> Vector:
+    """The floats at the int32 positions that lie at `positions`."""
+    emit = builder()
+    listed = (emit.load(pointer(I32, positions, 4 * lane)) for lane in range(TARGET.lanes))
+    offsets = (Int(emit.zext(position, I64)) * 4 for position in listed)
+    return _assembled(emit.load(pointer(F32, address, offset)) for offset in offsets)
+
+
+def permuted(vectors: Sequence[Vector], positions: Int) -> Vector:
+    """`gather`, from one or two vectors. LLVM makes one instruction of each vector's lanes."""
+    emit, listed = builder(), Int(load_raw(I32, positions, 0, None))
+    if len(vectors) == 2 and TARGET.lanes == 16:
+        first, second = (own.raw for own in vectors)
+        return Vector(intrinsic("x86.avx512.vpermi2var.ps.512", VECTOR, first, listed.raw, second))
+    within = (listed % TARGET.lanes).raw
+    places = [emit.extract_element(within, I32(lane)) for lane in range(TARGET.lanes)]
+    own = [_assembled(emit.extract_element(each.raw, at) for at in places) for each in vectors]
+    return select(listed < TARGET.lanes, own[0], own[1]) if own[1:] else own[0]
 
 
 def load(address: Int, offset: Index = 0, lanes: Lanes | None = None) -> Vector:

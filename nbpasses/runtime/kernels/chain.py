@@ -15,7 +15,7 @@ from nbpasses.runtime.kernels.control import Variable, call, cases, either, loop
 from nbpasses.runtime.kernels.elements import FLOAT, Element
 from nbpasses.runtime.kernels.records import Operand, Word, read, word_count, word_vector
 from nbpasses.runtime.kernels.target import TARGET
-from nbpasses.runtime.kernels.values import Int, Vector, integer, vector
+from nbpasses.runtime.kernels.values import Int, Vector, integer, select, vector
 
 MAX_LINKS = 2 * (MAX_FUSED + 2)  # An op is up to two links, and the step's own op up to two ops.
 Tile = Sequence[Sequence[Variable[Vector]]]
@@ -26,6 +26,8 @@ class Code(IntEnum):
     CLIP = auto()
     RELU = auto()
     HARDSWISH = auto()
+    LEAKY_RELU = auto()
+    SQUARE = auto()
     ROUND = auto()
     ADD = auto()
     MULTIPLY = auto()
@@ -57,6 +59,8 @@ _WITH_NUMBERS: dict[Code, Callable[[Vector, Vector, Vector], Vector]] = {
     Code.CLIP: lambda x, a, b: x.at_least(a).at_most(b),
     Code.RELU: lambda x, a, b: x.at_least(a),
     Code.HARDSWISH: lambda x, a, b: x * x.fma(a, b).at_least(0).at_most(1),
+    Code.LEAKY_RELU: lambda x, a, b: select(x < 0, x * a, x),
+    Code.SQUARE: lambda x, a, b: x * x,
     Code.ROUND: lambda x, a, b: x.call("rint"),
 }
 _WITH_OPERAND: dict[Code, Callable[[Vector, Vector, Vector], Vector]] = {

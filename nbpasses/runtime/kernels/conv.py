@@ -11,10 +11,11 @@ from typing import NamedTuple
 from nbpasses.runtime.kernels.access import Lanes, counting, load, load_int, store
 from nbpasses.runtime.kernels.chain import Chain, LinkArgs, Tile, apply_chain, cells, new_tile
 from nbpasses.runtime.kernels.control import Variable, cases, either, loop, repeat, stack, when
+from nbpasses.runtime.kernels.functions import across_lanes
 from nbpasses.runtime.kernels.product import Prefetcher, even_tiles, multiply_into
 from nbpasses.runtime.kernels.records import Box, Operand, Slide, Word, read
 from nbpasses.runtime.kernels.target import TARGET
-from nbpasses.runtime.kernels.values import Flag, Index, Int, integer, select, vector
+from nbpasses.runtime.kernels.values import Flag, Index, Int, Vector, integer, select, vector
 
 TABLE_WORDS = 4096
 # Addresses are written this many at a time, so each line of the table has that much slack.
@@ -39,11 +40,13 @@ class ConvArgs(NamedTuple):
     panels: Word  # of one group, in this call
     block: Word  # the most pixels in the table
     zeros: Word
+    layers: Slide = Slide()  # A window over the items, for a volume.
 
 
 def conv(args_address: Int, box_address: Int, vectors: int, packed: int) -> None:
+    """`vectors` is 0 for a single filter."""
     args, box = read(ConvArgs, args_address), read(Box, box_address)
-    kernel = Conv(args, box, vectors, bool(packed))
+    kernel = Conv(args, box, vectors, bool(packed)) if vectors else Dot(args, box, 1, bool(packed))
     if packed:
         kernel.run(integer(0), args.items, box.top, box.bottom, args.weight.start(box.bases, 0))
         return
@@ -53,11 +56,22 @@ def conv(args_address: Int, box_address: Int, vectors: int, packed: int) -> None
             kernel.run(item, integer(1), top, top + together, args.weight.at(box.bases, item, top))
 
 
+class _Pixel(NamedTuple):
+    item: Int
+    row: Int
+    column: Int
+
+
+def _met(slide: Slide, position: Int, tap: Int) -> Int:
+    met: Int = position * slide.stride - slide.before + tap * slide.dilation
+    return met
+
+
 class Conv:
     def __init__(self, args: ConvArgs, box: Box, vectors: int, packed: bool) -> None:
         self.args, self.box, self.vectors, self.packed = args, box, vectors, packed
         self.height = TARGET.tile_rows[vectors]
-        self.taps = args.rows.taps * args.columns.taps
+        self.taps = args.layers.taps * args.rows.taps * args.columns.taps
         self.table, self.pitch = stack(8 * TABLE_WORDS), (args.block + BURST) * 8
         # After a line for each tap come one for the result and one for each link of the chain.
         self.results = self.table + self.taps * self.pitch
@@ -71,45 +85,72 @@ class Conv:
         for done in loop(0, total, block):
             count, filled = (total - done).at_most(block), Variable(integer(0))
             with repeat(lambda: filled.value < count):  # noqa: B023
-                run = (box.right - column.value).at_most(count - filled.value)
-                self._list_addresses(item.value, row.value, column.value, run, filled.value * 8)
-                filled.value += run
-                column.value += run
+                run = Variable(count - filled.value)
+                for tall in either((box.right - box.left).equals(1)):
+                    along, stop = (row, bottom) if tall else (column, box.right)
+                    run.value = (stop - along.value).at_most(run.value)
+                    pixel = _Pixel(item.value, row.value, column.value)
+                    self._list_addresses(pixel, tall, run.value, filled.value * 8)
+                    along.value += run.value
+                filled.value += run.value
                 with when(column.value.equals(box.right)):
                     column.value, row.value = box.left, row.value + 1
-                    with when(row.value.equals(bottom)):
-                        row.value, item.value = top, item.value + 1
+                with when(row.value.equals(bottom)):
+                    row.value, item.value = top, item.value + 1
             for panel in loop(box.front, box.back):
                 self._run_panel(panel, count, weight)
 
-    def _list_addresses(self, item: Int, row: Int, column: Int, run: Int, entry: Int) -> None:
-        args, bases = self.args, self.box.bases
-        rows, columns, ramp = args.rows, args.columns, counting(BURST)
-        line = Variable(self.table + entry)
-        for tap_row in loop(0, rows.taps):
-            source = row * rows.stride - rows.before + tap_row * rows.dilation
-            width = select(source.within(rows.size), columns.size, 0)
-            start = args.x.at(bases, item, source.at_least(0))
-            for tap_column in loop(0, columns.taps):
-                for done in loop(0, run, BURST):
-                    first = (column + done) * columns.stride - columns.before
-                    first += tap_column * columns.dilation
-                    addresses = ramp * (columns.stride * args.x.column) + (
-                        start + first * args.x.column
-                    )
-                    inside = (ramp * columns.stride + first).within(width)
-                    store(select(inside, addresses, args.zeros), line.value, done * 8)
-                line.value += self.pitch
+    def _list_addresses(self, pixel: _Pixel, tall: bool, run: Int, entry: Int) -> None:
+        """For `run` pixels along a row or, if `tall`, down a column."""
+        args, line = self.args, Variable(self.table + entry)
+        slides = (args.layers, args.rows, args.columns)
+        along, across = slides[1:] if tall else slides[:0:-1]
+        for tap_layer in loop(0, args.layers.taps):
+            item = _met(args.layers, pixel.item, tap_layer)
+            for tap_row in loop(0, args.rows.taps):
+                row = _met(args.rows, pixel.row, tap_row)
+                start = args.x.at(self.box.bases, item, row.at_least(0))
+                for tap_column in loop(0, args.columns.taps):
+                    column = _met(args.columns, pixel.column, tap_column)
+                    first, other = (row, column) if tall else (column, row)
+                    real = item.within(args.layers.size) & other.within(across.size)
+                    size = select(real, along.size, 0)
+                    for done in loop(0, run, BURST):
+                        steps = (counting(BURST) * along.stride) + done * along.stride
+                        if tall:
+                            met = _Pixel(item, first + done * along.stride, column)
+                            addresses = self._down(args.x, met, along.stride)
+                        else:
+                            offset = (first + done * along.stride) * args.x.column
+                            addresses = counting(BURST) * (along.stride * args.x.column) + (
+                                start + offset
+                            )
+                        inside = (steps + first).within(size)
+                        store(select(inside, addresses, args.zeros), line.value, done * 8)
+                    line.value += self.pitch
 
         def list_pixels(operand: Operand, target: Int) -> None:
-            start = operand.at(bases, item, row, column)
+            start = operand.at(self.box.bases, *pixel)
             for done in loop(0, run, BURST):
-                store(ramp * operand.column + (start + done * operand.column), target, done * 8)
+                if tall:
+                    addresses = self._down(operand, pixel._replace(row=pixel.row + done), 1)
+                else:
+                    addresses = counting(BURST) * operand.column + (start + done * operand.column)
+                store(addresses, target, done * 8)
 
         list_pixels(args.y, line.value)
         for index, link in args.chain.links():
             with when(link.has_operand > 0):
                 list_pixels(link.operand, line.value + (index + 1) * self.pitch)
+
+    def _down(self, operand: Operand, pixel: _Pixel, stride: Index) -> Int:
+        """The addresses of a burst of rows. Those of one band go round a ring at most once."""
+        real = pixel.row.at_least(0)
+        first = operand.slot(real) + (pixel.row - real) * operand.row_step
+        slots = counting(BURST) * (operand.row_step * stride) + first
+        start = operand.start(self.box.bases, pixel.item) + pixel.column * operand.column
+        wrapped: Int = select(slots < operand.ring, slots, slots - operand.ring)
+        return wrapped * integer(operand.row) + integer(start)
 
     def _run_panel(self, panel: Int, count: Int, weight: Int) -> None:
         args, width = self.args, self.vectors * TARGET.lanes
@@ -166,3 +207,29 @@ class Conv:
             for column, cell in enumerate(tile[row]):
                 last = column == self.vectors - 1
                 store(cell.value, target, column * TARGET.vector_bytes, lanes if last else None)
+
+
+class Dot(Conv):
+    """One filter would use one lane, so the input's channels go in the lanes.
+
+    The weight is contiguous. If it is packed, one vector of the bias comes first.
+    """
+
+    def _run_panel(self, panel: Int, count: Int, weight: Int) -> None:
+        depth, one = self.args.depth, integer(1)
+        bulk = depth // TARGET.lanes * TARGET.lanes
+        for first in loop(0, count, self.height):
+            tile, height = new_tile(self.height), (count - first).at_most(self.height)
+            factors = Variable(weight + TARGET.vector_bytes if self.packed else weight)
+            for line in loop(self.table + first * 8, self.results, self.pitch):
+                rows = [load_int(line, (height - 1).at_most(row) * 8) for row in range(len(tile))]
+                for start, stop, lanes in ((0, bulk, None), (bulk, depth, Lanes(depth - bulk))):
+                    for channel in loop(start, stop, TARGET.lanes):
+                        factor = load(factors.value, channel * 4, lanes)
+                        for (cell,), row in zip(tile, rows, strict=True):
+                            cell.value = load(row, channel * 4, lanes).fma(factor, cell.value)
+                factors.value += depth * 4
+            for (cell,) in tile:
+                total = across_lanes(cell.value, Vector.__add__)
+                cell.value = total + load(weight) if self.packed else total
+            self._finish(tile, first * 8, height, integer(0), one, Lanes(one))

@@ -24,6 +24,7 @@ _BINARY: dict[str, Callable[[Vector, Vector], Vector]] = {
     "maximum": functions.maximum,
     "minimum": functions.minimum,
     "prelu": lambda x, y: select(x < 0, x * y, x),
+    "elu": functions.elu,
     "pow": precise.power,
     "equal": lambda x, y: _truth(x.equals(y)),
     "not_equal": lambda x, y: _truth(~x.equals(y)),
@@ -35,14 +36,12 @@ _BINARY: dict[str, Callable[[Vector, Vector], Vector]] = {
     "logical_or": lambda x, y: _truth(~(x.equals(0) & y.equals(0))),
     "logical_xor": lambda x, y: abs(_truth(x.equals(0)) - _truth(y.equals(0))),
 }
-_WITH_PARAMETER = {"leaky_relu": _BINARY["prelu"], "elu": functions.elu}
 _UNARY: dict[str, Callable[[Vector], Vector]] = {
     "abs": abs,
     "floor": lambda x: x.call("floor"),
     "ceil": lambda x: x.call("ceil"),
     "sign": lambda x: select(x > 0, vector(1), select(x < 0, vector(-1), x)),
     "sqrt": lambda x: x.call("sqrt"),
-    "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
     "exp": functions.exp,
     "expm1": functions.expm1,
@@ -64,12 +63,12 @@ _UNARY: dict[str, Callable[[Vector], Vector]] = {
     "isinf": lambda x: _truth(abs(x).equals(math.inf)),
 }
 # `where` needs three values: the tile is its condition, and `hold` has put one choice aside.
-_NAMES = [*_BINARY, *_WITH_PARAMETER, *_UNARY, "hold", "where"]
+_NAMES = [*_BINARY, *_UNARY, "hold", "where"]
 
 
 def mapping_for(name: str, swapped: bool = False, one_number: bool = False) -> Variant:
     """With `one_number`, the link's parameter stands for its operand."""
-    return mapping, _NAMES.index(name), swapped, one_number or name in _WITH_PARAMETER
+    return mapping, _NAMES.index(name), swapped, one_number
 
 
 def mapping(tile: Int, nbytes: Int, number: int, swapped: int, one_number: int) -> None:
@@ -83,5 +82,5 @@ def mapping(tile: Int, nbytes: Int, number: int, swapped: int, one_number: int) 
         elif name in _UNARY:
             store(_UNARY[name](x), address)
         else:
-            function = (_BINARY | _WITH_PARAMETER)[name]
+            function = _BINARY[name]
             store(function(y, x) if swapped else function(x, y), address)

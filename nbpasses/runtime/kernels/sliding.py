@@ -1,18 +1,22 @@
-"""Depthwise convolution and pools: a window that slides over each channel apart."""
+"""Pools, and convolutions whose groups are narrower than a vector, such as depthwise ones."""
 
 import math
 from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-from nbpasses.runtime.kernels.access import load, load_splat
+from nbpasses.runtime.kernels.access import Lanes, load, load_splat
 from nbpasses.runtime.kernels.chain import Chain
 from nbpasses.runtime.kernels.control import Variable, either, loop
 from nbpasses.runtime.kernels.functions import maximum
 from nbpasses.runtime.kernels.records import Box, Operand, Slide, Word, read
 from nbpasses.runtime.kernels.strips import Slab, Strips
 from nbpasses.runtime.kernels.target import TARGET
-from nbpasses.runtime.kernels.values import Index, Int, Vector, select, vector
+from nbpasses.runtime.kernels.values import Index, Int, Vector, integer, select, vector
+
+# `taps` of the variants that take any number: one by one, or `_CHUNK` that lie side by side.
+ANY, MANY = 0, 99
+_CHUNK = 8 if TARGET.registers == 32 else 4
 
 
 class Mode(IntEnum):
@@ -24,115 +28,166 @@ class Mode(IntEnum):
 NEUTRAL: dict[int, float] = {Mode.WEIGHTED: 0, Mode.MAX: -math.inf, Mode.AVERAGE: 0}
 
 
+class Form(NamedTuple):
+    """With `taps` and `stride` fixed, each input is loaded once for all the pixels that use it."""
+
+    mode: int
+    taps: int
+    stride: int
+    length: int
+    tall: int  # The image has one column, and `columns` is the window down it.
+    deep: int  # The window slides over items too.
+    depth: int  # the input channels of a group,
+    filters: int  # and its filters
+
+
 class SlidingArgs(NamedTuple):
     x: Operand
     y: Operand
+    layers: Slide
     rows: Slide
     columns: Slide
     chain: Chain
     items: Word
     channels: Word
     padding: Word  # the address of one vector of what lies outside the image
-    weight: Word = 0  # for each vector of channels: biases, then each tap
+    weight: Word = 0  # for each vector of channels: biases, then [line of taps, depth, tap]
     row_shares: Word = 0  # an average's factor for each row,
     column_shares: Word = 0  # and for each column
 
 
-def sliding(
-    args_address: Int, box_address: Int, mode: int, taps: int, stride: int, length: int
-) -> None:
-    """With `taps` and `stride` fixed, each input is loaded once for all the pixels that use it.
-
-    `taps` is 0 for the variant that takes any window.
-    """
-    args, box = read(SlidingArgs, args_address), read(Box, box_address)
-    strips, rows, columns = (
-        Strips(box, args.y, args.chain, args.channels, length),
-        args.rows,
-        args.columns,
-    )
-    line_bytes = columns.taps * TARGET.vector_bytes
-    reach = columns.stride * (length - 1) + columns.dilation * (columns.taps - 1)
+def sliding(args_address: Int, box_address: Int, *constants: int) -> None:
+    args, box, form = read(SlidingArgs, args_address), read(Box, box_address), Form(*constants)
+    strips = Strips(box, args.y, args.chain, args.channels, form.length, bool(form.tall))
+    columns, weighted = args.columns, form.mode == Mode.WEIGHTED
+    line_count = args.rows.taps * (args.layers.taps if form.deep else 1)
+    line_bytes = columns.taps * (form.depth * TARGET.vector_bytes)
+    reach = columns.stride * (form.length - 1) + columns.dilation * (columns.taps - 1)
     for item, row in strips.rows(args.items):
-        lines = _lines_met(args, box, item, row)
+        lines = _lines_met(args, box, form, item, row)
         for strip in strips.along_row():
             left = strip.places[0] * columns.stride - columns.before
+            within = (left >= 0) & (left + reach < columns.size)
+            slot = args.x.slot(left.at_least(0)) if form.tall else left.at_least(0)
+            if form.tall:
+                within &= slot + reach < args.x.ring
             for slab in strips.slabs(strip):
-                weights = args.weight + slab.channel * 4 * (rows.taps * columns.taps + 1)
+                vectors = line_count * columns.taps * form.depth + 1
+                weights = args.weight + slab.channel * 4 * vectors
                 for cell in slab.cells:
-                    cell.value = load(weights) if mode == Mode.WEIGHTED else vector(NEUTRAL[mode])
-                for inside in either((left >= 0) & (left + reach < columns.size) & slab.lanes.full):
-                    for tap_row, address in lines():
-                        source = _Line(args, slab, address, left, inside)
-                        line_weights = weights + tap_row * line_bytes + TARGET.vector_bytes
-                        if taps:
-                            _add_fixed_line(source, line_weights, taps, stride)
-                        else:
-                            _add_any_line(source, line_weights, Mode(mode))
-                if mode == Mode.AVERAGE:
-                    share = load_splat(args.row_shares, row * 4)
-                    for cell, column in zip(slab.cells, strip.places, strict=True):
-                        cell.value *= share * load_splat(args.column_shares, column * 4)
+                    cell.value = load(weights) if weighted else vector(NEUTRAL[form.mode])
+                for inside in either(within & slab.lanes.full):
+                    for number, address in lines():
+                        source = _Line(args, form, slab, address, left, slot, inside)
+                        _add_line(source, weights + number * line_bytes + TARGET.vector_bytes)
+                if form.mode == Mode.AVERAGE:
+                    share = load_splat(args.row_shares, 0 if form.tall else row * 4)
+                    for cell, place in zip(slab.cells, strip.places, strict=True):
+                        cell.value *= share * load_splat(args.column_shares, place * 4)
+
+
+def _taps_inside(slide: Slide, position: Int) -> tuple[Int, Int, Int]:
+    """The first tap that falls inside the input, the one after the last, and what tap 0 meets."""
+    start = position * slide.stride - slide.before
+    first = (start * -1).at_least(0).divided_up(slide.dilation)
+    stop = (slide.size - start).at_least(0).divided_up(slide.dilation).at_most(slide.taps)
+    return first, stop, start
 
 
 def _lines_met(
-    args: SlidingArgs, box: Box, item: Int, row: Int
+    args: SlidingArgs, box: Box, form: Form, item: Int, row: Int
 ) -> Callable[[], Iterator[tuple[Int, Int]]]:
-    """A loop over the rows of taps that fall inside the image, with the row that each meets."""
-    rows = args.rows
-    top = row * rows.stride - rows.before
-    first_tap = (top * -1).at_least(0).divided_up(rows.dilation)
-    stop_tap = (rows.size - top).at_least(0).divided_up(rows.dilation).at_most(rows.taps)
-    first_line = args.x.at(box.bases, item, top + first_tap * rows.dilation)
+    """A loop over the lines of taps that fall inside the image, with the row that each meets."""
+    rows, layers, start = args.rows, args.layers, args.x.start(box.bases, 0)
+    if form.tall:
+        return lambda: iter([(integer(0), start + item * args.x.item)])
+    first_tap, stop_tap, top = _taps_inside(rows, row)
+    first_line = args.x.slot(top + first_tap * rows.dilation) * args.x.row
     ring_bytes = (args.x.ring * args.x.row).at_least(0)  # Reversed rows never wrap.
-    ring_end = args.x.start(box.bases, item) + ring_bytes
+    first_layer, stop_layer, front = _taps_inside(layers, item) if form.deep else (0, 1, item)
 
     def lines() -> Iterator[tuple[Int, Int]]:
-        line = Variable(first_line)
-        for tap in loop(first_tap, stop_tap):
-            yield tap, line.value
-            after = line.value + rows.dilation * args.x.row
-            line.value = select(after < ring_end, after, after - ring_bytes)
+        for layer in loop(first_layer, stop_layer) if form.deep else [integer(0)]:
+            plane = start + (front + layer * layers.dilation) * args.x.item
+            line = Variable(first_line)
+            for tap in loop(first_tap, stop_tap):
+                yield layer * rows.taps + tap, plane + line.value
+                after = line.value + rows.dilation * args.x.row
+                line.value = select(after < ring_bytes, after, after - ring_bytes)
 
     return lines
 
 
 class _Line(NamedTuple):
-    """One row of the input, from the column where a strip's first window starts."""
+    """One line of the input. A strip's first window starts at `left`, or at `slot` in the line."""
 
     args: SlidingArgs
+    form: Form
     slab: Slab
     address: Int
     left: Int
+    slot: Int
     inside: bool
 
     def vectors(self, first: Index, step: Index, count: int) -> Iterator[Vector]:
-        stride, column = self.args.x.column, self.left + first
-        address = self.address + self.slab.channel * 4 + column * stride
+        x, form, slab = self.args.x, self.form, self.slab
+        stride, lanes = x.row if form.tall else x.column, None if self.inside else slab.lanes
+        if form.depth < form.filters:
+            filters = (self.args.channels - slab.channel).at_most(TARGET.lanes)
+            lanes = Lanes(filters // form.filters * form.depth)
+        place = self.left + first
+        slot = place + self.slot - self.left.at_least(0) if form.tall else place
+        channel = slab.channel // form.filters * form.depth
+        address = self.address + channel * 4 + slot * stride
         for _ in range(count):
             if self.inside:
-                yield load(address)
+                yield load(address, 0, lanes)
             else:
-                real = column.within(self.args.columns.size)
-                yield load(select(real, address, self.args.padding), 0, self.slab.lanes)
-            address, column = address + stride * step, column + step
+                real = place.within(self.args.columns.size)
+                own = address
+                if form.tall:  # Only a pixel that stands in could go round the ring twice.
+                    own = select(slot < x.ring, address, address - x.ring * stride)
+                    real &= slot < x.ring * 2
+                yield load(select(real, own, self.args.padding), 0, lanes)
+            address, place, slot = address + stride * step, place + step, slot + step
 
 
-def _add_fixed_line(line: _Line, weights: Int, taps: int, stride: int) -> None:
+def _add_line(line: _Line, weights: Int) -> None:
+    form, taps, size = line.form, line.args.columns.taps, TARGET.vector_bytes
+    for channel in range(form.depth):
+
+        def spread(value: Vector, channel: int = channel) -> Vector:
+            """To each filter, this channel of its group."""
+            return value.shuffled(lambda lane: lane // form.filters * form.depth + channel)
+
+        own = weights + taps * (channel * size)
+        if form.taps not in (ANY, MANY):
+            _add_neighbours(line, spread, own, 0, form.taps)
+            continue
+        bulk = taps // _CHUNK * _CHUNK if form.taps == MANY else integer(0)
+        for tap in loop(0, bulk, _CHUNK) if form.taps == MANY else ():
+            _add_neighbours(line, spread, own + tap * size, tap, _CHUNK)
+        for tap in loop(bulk, taps):
+            _add_tap(line, spread, own, tap)
+
+
+def _add_neighbours(
+    line: _Line, spread: Callable[[Vector], Vector], weights: Int, first: Index, taps: int
+) -> None:
     factors = [load(weights, tap * TARGET.vector_bytes) for tap in range(taps)]
-    cells = line.slab.cells
-    for position, value in enumerate(line.vectors(0, 1, stride * (len(cells) - 1) + taps)):
+    cells, stride = line.slab.cells, line.form.stride
+    values = line.vectors(first, 1, stride * (len(cells) - 1) + taps)
+    for position, value in enumerate(map(spread, values)):
         for index, cell in enumerate(cells):
             if 0 <= (tap := position - index * stride) < taps:
                 cell.value = value.fma(factors[tap], cell.value)
 
 
-def _add_any_line(line: _Line, weights: Int, mode: Mode) -> None:
-    columns, cells = line.args.columns, line.slab.cells
-    for tap in loop(0, columns.taps):
-        values = line.vectors(tap * columns.dilation, columns.stride, len(cells))
-        for cell, value in zip(cells, values, strict=True):
-            if mode is Mode.WEIGHTED:
-                cell.value = value.fma(load(weights, tap * TARGET.vector_bytes), cell.value)
-            else:
-                cell.value = maximum(cell.value, value) if mode is Mode.MAX else cell.value + value
+def _add_tap(line: _Line, spread: Callable[[Vector], Vector], weights: Int, tap: Int) -> None:
+    columns, cells, mode = line.args.columns, line.slab.cells, line.form.mode
+    values = line.vectors(tap * columns.dilation, columns.stride, len(cells))
+    for cell, value in zip(cells, values, strict=True):
+        if mode == Mode.WEIGHTED:
+            cell.value = spread(value).fma(load(weights, tap * TARGET.vector_bytes), cell.value)
+        else:
+            cell.value = maximum(cell.value, value) if mode == Mode.MAX else cell.value + value

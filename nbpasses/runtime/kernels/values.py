@@ -190,6 +190,10 @@ class Vector(Emitted):
     def at_most(self, other: Number) -> Vector:
         return select(self > other, Vector(self.like(other)), self)
 
+    def to_integer(self) -> Int:
+        """Of the first lane."""
+        return Int(builder().fptosi(builder().extract_element(self.raw, I32(0)), I64))
+
     def rotated(self, distance: int) -> Vector:
         return self.shuffled(lambda lane: (lane + distance) % TARGET.lanes)
 

@@ -53,6 +53,14 @@ def layer_norm(out: Lowering, x: Value, *affine: Value, axis: int, epsilon: floa
     return result
 
 
+@writes("rms_norm")
+def rms_norm(out: Lowering, x: Value, *scale: Value, axis: int, epsilon: float) -> Value:
+    axes = tuple(range(axis % rank_of(x), rank_of(x)))
+    mean_square = out("mean", out("square", x), axes=axes, keepdim=True)
+    result = out("divide", x, out("sqrt", out("scale", mean_square, bias=epsilon)))
+    return out("multiply", result, *scale) if scale else result
+
+
 @writes("softmax log_softmax")
 def softmax(out: Lowering, x: Value, *, axis: int) -> Value:
     return out.put(out.node.op, {"axis": axis}, X=x)

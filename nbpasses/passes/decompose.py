@@ -1,0 +1,129 @@
+"""Ops in terms of others that have a fast kernel.
+
+lrn(x)                     =  x * exp(-beta * log(bias + alpha * average of x^2 along the channels))
+matmul(x, vector)          =  squeeze(matmul(x, column))           and likewise on the left
+conv(x, padding)           =  conv(pad(x))                         for a frame of very many taps
+conv_transpose(x, stride)  =  reshape(conv(x)), a filter for each phase   for a thin signal
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nbpasses.ir import Array, DerivedWeight, Graph, Node, Value
+from nbpasses.memory.lowering.filters import FEW
+from nbpasses.memory.lowering.images import MAX_TAPS
+from nbpasses.ops import OPS, attrs_of, emit
+from nbpasses.ops.registry import is_builtin
+from nbpasses.ops.windows import windows
+from nbpasses.rewrite import NodePass, Record, register_pass, replace
+
+
+@dataclass(frozen=True)
+class _Writer:
+    graph: Graph
+    node: Node
+
+    def __call__(self, op: str, *operands: Value, **attrs: Any) -> Value:
+        name = f"{self.node.name}.{op}"
+        return emit(self.graph, op, operands, attrs, name=name, before=self.node).output
+
+
+def _lrn(
+    op: _Writer, x: Value, *, size: int, alpha: float, beta: float, bias: float
+) -> Value | None:
+    if bias <= 0 or alpha < 0:
+        return None
+    ones, zeros = (1,) * (len(x.dims) - 2), (0,) * (len(x.dims) - 2)
+    window = {"kernel": (size, *ones), "stride": (1, *ones), "dilation": (1, *ones)}
+    padding = ((size - 1) // 2, *zeros, size // 2, *zeros)
+    squares = op("unsqueeze", op("square", x), axes=(1,))
+    total = op("squeeze", op("pool_nd", squares, mode="sum", padding=padding, **window), axes=(1,))
+    logarithm = op("log", op("scale", total, scale=alpha / size, bias=bias))
+    return op("multiply", op("exp", op("scale", logarithm, scale=-beta)), x)
+
+
+def _matmul(
+    op: _Writer, x: Value, y: Value, *, transpose_x: bool, transpose_y: bool
+) -> Value | None:
+    if min(len(x.dims), len(y.dims)) > 1:
+        return None
+    if len(x.dims) == 1:
+        x, transpose_x = op("reshape", x, shape=(1, -1)), False
+    if len(y.dims) == 1:
+        y, transpose_y = op("reshape", y, shape=(-1, 1)), False
+    product = op("matmul", x, y, transpose_x=transpose_x, transpose_y=transpose_y)
+    return op("reshape", product, shape=op.node.output.dims)
+
+
+def _conv(op: _Writer, x: Value, weight: Value, *bias: Value, **attrs: Any) -> Value | None:
+    rows, columns = windows(x.dims, weight.dims[2:], **attrs)
+    pads = (0, 0, rows.before, columns.before, 0, 0, rows.after, columns.after)
+    plain = (attrs["groups"], attrs["dilation"]) == (1, (1, 1))
+    if rows.taps * columns.taps <= MAX_TAPS or not plain or not any(pads) or not weight.weight:
+        return None
+    return op("conv2d", op("pad", x, pads=pads), weight, *bias, stride=attrs["stride"])
+
+
+def _phases_as_filters(weight: Array, *, stride: int) -> Array:
+    depth, filters, taps, _ = weight.shape
+    padded = np.pad(weight[..., 0], [(0, 0), (0, 0), (0, -taps % stride)])
+    by_phase = padded.reshape(depth, filters, -1, stride)[:, :, ::-1]
+    return by_phase.transpose(3, 1, 0, 2).reshape(stride * filters, depth, -1, 1)
+
+
+def _conv_transpose(
+    op: _Writer, x: Value, weight: Value, *bias: Value, **attrs: Any
+) -> Value | None:
+    (depth, filters, taps, across), (items, _, height, width) = weight.dims, op.node.output.dims
+    stride, top = attrs["stride"][0], attrs["padding"][0]
+    signal = (x.dims[3], across, width, attrs["groups"], attrs["dilation"][0]) == (1,) * 5
+    count = math.ceil(taps / stride)
+    if (
+        not signal
+        or not weight.weight
+        or filters >= FEW
+        or stride * filters < FEW
+        or count > MAX_TAPS
+    ):
+        return None
+    shape = (stride * filters, depth, count, 1)
+    phases = DerivedWeight(weight.dtype, shape, _phases_as_filters, weight.weight, stride=stride)
+    after = max(0, math.ceil((top + height) / stride) - x.dims[2])
+    kernel = op.graph.add_weight(f"{weight.name}.phases", phases)
+    frames = op("conv2d", x, kernel, padding=(count - 1, 0, after, 0))
+    samples = op(
+        "reshape", op("transpose", frames, perm=(0, 2, 3, 1)), shape=(items, -1, 1, filters)
+    )
+    kept = op("slice", samples, starts=(top,), ends=(top + height,), axes=(1,))
+    result = op("transpose", kept, perm=(0, 3, 1, 2))
+    return op("add", result, op("reshape", *bias, shape=(-1, 1, 1))) if bias else result
+
+
+_RULES: dict[str, Callable[..., Value | None]] = {
+    "lrn": _lrn,
+    "matmul": _matmul,
+    "conv2d": _conv,
+    "conv2d_transpose": _conv_transpose,
+}
+
+
+@register_pass
+@dataclass(frozen=True)
+class DecomposePass(NodePass):
+    """Write an op that would run on NumPy, or leave most lanes empty, as ops with fast kernels."""
+
+    def run_node(self, node: Node, graph: Graph, record: Record) -> None:
+        if node.op not in _RULES or node.post or node.late or not is_builtin(OPS[node.op]):
+            return
+        if not all(
+            v.is_static and v.size and v.dtype == "float32" for v in node.inputs + node.outputs
+        ):
+            return
+        result = _RULES[node.op](_Writer(graph, node), *node.operands, **attrs_of(node))
+        if result is not None:
+            record.did(node, f"its `{node.op}` is now ops that have a fast kernel", node.op)
+            replace(graph, node, result)

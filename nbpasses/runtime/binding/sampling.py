@@ -1,0 +1,29 @@
+"""Bind grid samples and the pooling of boxes."""
+
+from collections.abc import Iterator
+
+from nbpasses.memory.steps import Step
+from nbpasses.runtime.binding.binder import Binder, Call
+from nbpasses.runtime.binding.channelwise import image
+from nbpasses.runtime.kernels.records import float_word
+from nbpasses.runtime.kernels.sampling import Padding, SampleArgs, grid_sample, roi_align
+
+
+def bind_sample(binder: Binder, step: Step) -> Iterator[Call]:
+    (x, places, *images), y, attrs = step.inputs, step.output, step.attrs
+    items, channels, rows, columns = y.shape
+    sizes = (x.shape[2], x.shape[3], channels)
+    if not images:
+        ends = image(binder, x), image(binder, y), binder.operand(places)
+        args = SampleArgs(*ends, *sizes, items, attrs["align_corners"])
+        variant = (grid_sample, attrs["mode"] == "nearest", Padding[attrs["padding"].upper()])
+        yield Call(variant, args, rows, columns, 1, binder.sharing.split(step, rows, columns, 1))
+        return
+    ends = image(binder, x), binder.operand(y, (2, 0, 3, 1)), binder.operand(places, (0, 0, 1, 1))
+    args = SampleArgs(*ends, *sizes, columns, attrs["aligned"])._replace(
+        images=binder.operand(images[0], (0, 0, 0, 0)),
+        bins=rows,
+        samples=attrs["samples"],
+        scale=float_word(attrs["scale"]),
+    )
+    yield Call((roi_align,), args, items, 1, 1)

@@ -1,0 +1,93 @@
+"""Bind pools, and the convolutions whose groups are narrower than a vector."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nbpasses.ir import Array
+from nbpasses.memory.steps import Step
+from nbpasses.memory.tensors import CHANNELS_LAST
+from nbpasses.ops.pooling import tap_counts
+from nbpasses.runtime.binding.binder import Binder, Call, aligned_copy
+from nbpasses.runtime.binding.channelwise import image, slide, strip_call, vector_count
+from nbpasses.runtime.binding.panels import Matrix
+from nbpasses.runtime.kernels.chain import Chain
+from nbpasses.runtime.kernels.records import Operand, Slide, Word
+from nbpasses.runtime.kernels.sliding import ANY, MANY, NEUTRAL, Form, Mode, SlidingArgs, sliding
+from nbpasses.runtime.kernels.strips import STRIP
+from nbpasses.runtime.kernels.target import TARGET
+
+
+def slides_by_group(groups: int, depth: int, filters: int) -> bool:
+    """Whether several whole groups, of this depth and this many filters, share each vector."""
+    return groups > 1 and depth <= filters < TARGET.lanes and TARGET.lanes % filters == 0
+
+
+def _pack(
+    arrays: list[Array], tall: bool, arrange: Callable[..., Array], *options: Hashable
+) -> Array:
+    matrix = arrange(arrays[0], *options)  # [group, row, column, depth, filter]
+    channels = matrix.shape[0] * matrix.shape[4]
+    taps = matrix.transpose((0, 4, 2, 3, 1) if tall else (0, 4, 1, 3, 2))
+    rows = np.zeros((vector_count(channels) * TARGET.lanes, 1 + taps.size // channels), np.float32)
+    rows[:channels, 0] = arrays[1] if arrays[1:] else 0
+    rows[:channels, 1:] = taps.reshape(channels, taps.size // channels)
+    return aligned_copy(rows.reshape(-1, TARGET.lanes, rows.shape[1]).transpose(0, 2, 1))
+
+
+@dataclass(frozen=True)
+class Sliding:
+    """`shape` is the result's [item, row, column, channel]."""
+
+    x: Operand
+    y: Operand
+    chain: Chain
+    shape: Sequence[int]
+    rows: Slide
+    columns: Slide
+    layers: Slide = Slide()  # noqa: RUF009
+
+    @property
+    def tall(self) -> bool:
+        one_column = (self.shape[2], self.columns.taps, self.columns.before) == (1, 1, 0)
+        return one_column and self.shape[1] > 1 and self.layers == Slide()
+
+    def convolve(
+        self, binder: Binder, step: Step, weight: Matrix, depth: int, filters: int
+    ) -> Call:
+        address = binder.packed(_pack, weight.tensors, self.tall, weight.arrange, *weight.options)
+        return self.call(binder, step, Mode.WEIGHTED, depth, filters, weight=address)
+
+    def call(
+        self, binder: Binder, step: Step, mode: Mode, depth: int, filters: int, **tables: Word
+    ) -> Call:
+        rows, along = (Slide(), self.rows) if self.tall else (self.rows, self.columns)
+        taps, stride, length = ANY, 0, STRIP
+        if mode is Mode.WEIGHTED and along.stride <= 2 and along.dilation == 1:
+            if along.taps == 3 or (along.taps in (5, 7) and depth == 1):
+                taps, stride, count = along.taps, along.stride, self.shape[1 if self.tall else 2]
+                # A strip of 7 wastes less on narrow images whose width it divides.
+                length = min(STRIP, 7, key=lambda own: -(-count // own) * (own + 1))
+            elif along.taps >= 8 and depth == 1:
+                taps, stride = MANY, along.stride
+        form = Form(mode, taps, stride, length, self.tall, self.layers != Slide(), depth, filters)
+        padding = binder.filled(NEUTRAL[mode], TARGET.lanes)
+        windows, sizes = (self.layers, rows, along), (self.shape[0], self.shape[3])
+        args = SlidingArgs(self.x, self.y, *windows, self.chain, *sizes, padding, **tables)
+        return strip_call(binder, step, (sliding, *form), args, self.shape)
+
+
+def bind_pool(binder: Binder, step: Step) -> Iterator[Call]:
+    y, windows = step.output.transposed(CHANNELS_LAST), (step.attrs["rows"], step.attrs["columns"])
+    ends = image(binder, step.inputs[0]), binder.operand(y)
+    pool = Sliding(*ends, Chain(), y.shape, slide(windows[0]), slide(windows[1]))
+    if step.attrs["mode"] == "max":
+        yield pool.call(binder, step, Mode.MAX, 1, 1)
+        return
+    with np.errstate(divide="ignore"):
+        rows, columns = (
+            binder.hold(1 / tap_counts(window, step.attrs["count_padding"]).astype(np.float32))
+            for window in windows[:: -1 if pool.tall else 1]
+        )
+    yield pool.call(binder, step, Mode.AVERAGE, 1, 1, row_shares=rows, column_shares=columns)

@@ -1,0 +1,52 @@
+import pytest
+
+import nbpasses as nbp
+from tests.support.checks import labels, random_array, run_checked
+
+
+def decomposed(shape, write):
+    b = nbp.GraphBuilder()
+    return labels(run_checked(b.build(y=write(b, b.input("x", shape))), "decompose_pass").graph)
+
+
+@pytest.mark.parametrize("shape", [(2, 7), (2, 7, 5), (1, 2, 4, 3)])
+@pytest.mark.parametrize("size", [1, 4, 5])
+def test_lrn(shape, size):
+    assert "lrn" not in decomposed(shape, lambda b, x: b.lrn(x, size=size, alpha=2.0, bias=0.5))
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+@pytest.mark.parametrize(("left", "right"), [((4,), (4,)), ((4,), (3, 4, 4)), ((3, 4, 4), (4,))])
+def test_a_product_with_a_vector(left, right, flipped):
+    flips = {"transpose_x": flipped, "transpose_y": flipped}
+    ops = decomposed(left, lambda b, x: b.matmul(x, random_array(*right, seed=1), **flips))
+    assert ops[-2:] == ["matmul", "reshape"]
+
+
+@pytest.mark.parametrize("taps", [3, 8, 21])
+@pytest.mark.parametrize(("padding", "extra"), [((0, 0, 0, 0), 0), ((9, 0, 2, 0), 7)])
+def test_a_thin_signal_is_made_by_a_plain_convolution(taps, padding, extra):
+    def write(b, x):
+        geometry = {"stride": (8, 1), "padding": padding, "output_padding": (extra, 0)}
+        return b.conv2d_transpose(x, random_array(5, 2, taps, 1), random_array(2), **geometry)
+
+    assert "conv2d_transpose" not in decomposed((2, 5, 6, 1), write)
+
+
+def test_a_long_frame_is_padded_first():
+    weight = random_array(3, 1, 200, 1)
+    ops = decomposed((1, 1, 300, 1), lambda b, x: b.conv2d(x, weight, auto_pad="same_lower"))
+    assert ops == ["pad", "conv2d"]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda b, x: b.lrn(x, size=3, bias=0.0),
+        lambda b, x: b.matmul(x, random_array(1, 4)),
+        lambda b, x: b.conv2d(x, random_array(3, 5, 3, 1), padding=1),
+        lambda b, x: b.conv2d_transpose(x, random_array(5, 16, 8, 1), stride=(4, 1)),
+    ],
+)
+def test_other_ops_stay(write):
+    assert len(decomposed((2, 5, 6, 1), write)) == 1
