@@ -343,7 +343,7 @@ for layout in (None, "ring"):
     add("rowwise", unary, "logsumexp", (2, 21, 9, 19), axes=(2, 3), layout=layout)
 for op in ("min", "prod"):
     add("rowwise", unary, op, (3, 19, 5), axes=(2,))
-    add("rowwise", unary, op, (3, 5, 19), axes=(2,))
+    add("rowwise", unary, op, (30, 5, 9), axes=(2,))
     add("accumulate", unary, op, (2, 3, 2, 21), axes=(1, 2))
 for count, axis in ((1, -1), (7, 1), (40, -1), (333, -1)):
     add("top_k", best, (2, 9, 333), count, axis, count != 40)

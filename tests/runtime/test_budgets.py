@@ -76,12 +76,12 @@ def test_any_batch_fits_once_one_item_does():
 def test_the_peak_adds_up_and_names_the_op_in_the_way():
     b = nbp.GraphBuilder()
     wide = b.conv2d(b.input("x", (1, 3, 64, 64)), random_array(32, 3, 1, 1), name="wide")
-    graph = b.build(y=b.mean(b.cumsum(wide, axis=2, name="running"), axes=(1,)))
+    graph = b.build(y=b.mean(b.cumprod(wide, axis=2, name="running"), axes=(1,)))
     chosen = plan(graph, None)
     peak = chosen.explain_peak()
     assert sum(buffer.size for buffer, _ in peak.entries) == peak.bytes == chosen.bound_bytes
     assert peak.bytes >= wide.value.nbytes
-    assert "`running` (cumsum) cannot run in bands" in peak.blocker
+    assert "`running` (cumprod) cannot run in bands" in peak.blocker
     assert all("`" in reason for _, reason in peak.entries)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from nbpasses.runtime.kernels.access import Lanes, load, store
 from nbpasses.runtime.kernels.control import Variable, loop, stack
 from nbpasses.runtime.kernels.elements import FLOAT, Element, element_code
-from nbpasses.runtime.kernels.functions import exp, log
+from nbpasses.runtime.kernels.functions import exp, log, log1p
 from nbpasses.runtime.kernels.lines import Across, Along, Line, Spot
 from nbpasses.runtime.kernels.records import Box, Operand, Word, read, word_vector
 from nbpasses.runtime.kernels.reductions import MONOIDS, Reduction
@@ -151,7 +151,17 @@ def _softmax(walk: Across, x: Line, y: Line) -> None:
 
 def _log_softmax(walk: Across, x: Line, y: Line) -> None:
     largest = walk.reduce(Vector.at_least, -math.inf, x.load)
-    logarithm = log(walk.reduce(Vector.__add__, 0, lambda spot: exp(x.load(spot) - largest)))
+
+    def other(spot: Spot) -> Vector:
+        shifted = x.load(spot) - largest
+        return select(shifted.equals(0), vector(0), exp(shifted))
+
+    def tie(spot: Spot) -> Vector:
+        return select(x.load(spot).equals(largest), vector(1), 0)
+
+    # The largest element's 1 is left out of the sum, so that tiny shares keep their digits.
+    others, ties = (walk.reduce(Vector.__add__, 0, term) for term in (other, tie))
+    logarithm = log1p(others + (ties - 1))
     for spot in walk.spots():
         y.store(x.load(spot) - largest - logarithm, spot)
 
