@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from nbpasses.runtime.executor import Executor
     from nbpasses.runtime.machine import Machine
 
-PLANS_KEPT = 8
+PLANS_KEPT, MOST_PLANS = 8, 64
 
 
 @dataclass
@@ -23,10 +23,16 @@ class _Entry:
 
 
 class PlanCache:
-    """The one that was last added or recalled is the current plan."""
+    """The one that was last added or recalled is the current plan.
+
+    A plan is about a megabyte of Python objects, so room is earned: it grows by one when a plan
+    that was lately dropped is needed again, and shrinks by one for each that is new.
+    """
 
     def __init__(self) -> None:
         self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._room = PLANS_KEPT
+        self._dropped: deque[Hashable] = deque(maxlen=MOST_PLANS)
         # Holding the latest hands its packed weights on, whichever plans have been dropped.
         self._latest: Executor | None = None
 
@@ -41,15 +47,21 @@ class PlanCache:
 
     def add(self, key: Hashable, plan: Plan) -> Plan:
         """A plan that is already there stays."""
-        entry = self._entries.setdefault(key, _Entry(plan))
-        self._entries.move_to_end(key)
-        if len(self._entries) > PLANS_KEPT:
-            self._entries.popitem(last=False)[1].plan.free_when_dropped()
-        return entry.plan
+        if not self.recall(key):
+            change = 1 if key in self._dropped else -1
+            self._room = min(max(self._room + change, PLANS_KEPT), MOST_PLANS)
+            self._entries[key] = _Entry(plan)
+            for old in list(self._entries)[: -self._room]:
+                self._drop(old)
+        return self._entries[key].plan
 
     def drop_above(self, nbytes: int) -> None:
         for key in [key for key, own in self._entries.items() if own.plan.arena_bytes > nbytes]:
-            del self._entries[key]
+            self._drop(key)
+
+    def _drop(self, key: Hashable) -> None:
+        self._dropped.append(key)
+        self._entries.pop(key).plan.free_when_dropped()
 
     def executor(self, machine: Machine) -> Executor:
         entry = next(reversed(self._entries.values()))

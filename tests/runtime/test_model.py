@@ -222,6 +222,19 @@ def test_each_shape_is_planned_at_first_sight_and_few_plans_are_kept():
         model.run(image(1, 21))
 
 
+def test_shapes_that_keep_coming_back_earn_room_and_new_ones_take_it_away():
+    b = nbp.GraphBuilder()
+    model = nbp.compile(b.build(y=b.relu(b.input("x", ("width",)))), threads=1)
+
+    def serve(widths):
+        return [model.plan_for({"width": width}) for width in widths]
+
+    *_, before, after = (serve(range(1, 31)) for _ in range(4))
+    assert after == before
+    serve(range(100, 130))
+    assert len(model._first._entries) == PLANS_KEPT
+
+
 def test_a_dropped_plan_is_freed_at_once_but_one_that_is_held_stays_whole():
     graph = nbp.zoo.teaching(("height", "width"))
     model = nbp.compile(graph, threads=1)
