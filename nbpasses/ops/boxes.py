@@ -1,6 +1,5 @@
 """Selecting among a detector's boxes."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,8 @@ import numpy as np
 from nbpasses.ir import UNKNOWN, Array, Shape, Value
 from nbpasses.ops.dims import same, shape_of
 from nbpasses.ops.registry import register_op
+
+_BLOCK = 64
 
 
 def _shape(boxes: Value, scores: Value, **attrs: Any) -> Shape:
@@ -18,16 +19,36 @@ def _shape(boxes: Value, scores: Value, **attrs: Any) -> Shape:
     return (UNKNOWN, 3)
 
 
-def _survivors(low: Array, high: Array, order: Array, limit: int, overlap: float) -> Iterator[int]:
-    areas = (high - low).prod(axis=1)
-    for _ in range(min(limit, len(order))):
-        if not len(order):
-            return
-        best, rest = order[0], order[1:]
-        yield int(best)
-        sides = np.minimum(high[rest], high[best]) - np.maximum(low[rest], low[best])
-        shared = np.maximum(sides, 0).prod(axis=1)
-        order = rest[~(shared / (areas[rest] + areas[best] - shared) > overlap)]
+def _overlapping(these: Array, those: Array, overlap: float) -> Array:
+    """For each pair. The rows of both are the low corner, the high corner and the area."""
+    first, second = these[:, :, None], those[:, None, :]
+    height, width = (
+        np.maximum(np.minimum(first[i + 2], second[i + 2]) - np.maximum(first[i], second[i]), 0)
+        for i in (0, 1)
+    )
+    shared = height * width
+    return np.asarray(shared / (first[4] + second[4] - shared) > overlap)
+
+
+def _survivors(low: Array, high: Array, limit: int, overlap: float) -> list[int]:
+    """The best boxes come first. Each block is settled within itself, and then thins the rest."""
+    order = np.arange(len(low))
+    boxes = np.ascontiguousarray(np.vstack([low.T, high.T, (high - low).prod(axis=1)]))
+    survivors: list[int] = []
+    while len(order) and len(survivors) < limit:
+        best, order = order[:_BLOCK], order[_BLOCK:]
+        block = boxes.take(best, axis=1)
+        rows = np.packbits(_overlapping(block, block, overlap), axis=1, bitorder="little")
+        kept, beaten = [], 0
+        for place, row in enumerate(rows):
+            if not beaten >> place & 1:
+                kept.append(place)
+                beaten |= int.from_bytes(row, "little")
+        survivors += best[kept].tolist()
+        if len(order) and len(survivors) < limit:
+            winners, others = block.take(kept, axis=1), boxes.take(order, axis=1)
+            order = order[~_overlapping(winners, others, overlap).any(axis=0)]
+    return survivors[: max(0, limit)]
 
 
 @register_op(
@@ -58,6 +79,6 @@ def nms(
         own = scores[item, kind]
         passed = np.arange(len(own)) if threshold is None else np.flatnonzero(own > threshold)
         order = passed[np.argsort(-own[passed], kind="stable")]
-        kept = _survivors(low[item], high[item], order, limit, overlap)
-        rows += [(item, kind, box) for box in kept]
+        kept = _survivors(low[item, order], high[item, order], limit, overlap)
+        rows += [(item, kind, box) for box in order[kept].tolist()]
     return np.array(rows, np.int64).reshape(-1, 3)

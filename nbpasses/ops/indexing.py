@@ -107,6 +107,16 @@ def put_along_axis(
     x: Array, indices: Array, updates: Array, *, axis: int = 0, reduce: str | None = None
 ) -> Array:
     """The inverse of `take_along_axis`. `reduce` is None, "add", "mul", "max", "min" or "mean"."""
+    axis %= x.ndim
+    others = [own for own in range(x.ndim) if own != axis]
+    if indices.size and all(
+        indices.shape[i] == x.shape[i] and (x.shape[i] == 1 or not indices.strides[i])
+        for i in others
+    ):
+        # Broadcast indices move whole slices, which is many times faster.
+        line = indices[tuple(slice(None) if i == axis else slice(1) for i in range(x.ndim))].ravel()
+        moved = _scattered(np.moveaxis(x, axis, 0), (line,), np.moveaxis(updates, axis, 0), reduce)
+        return np.moveaxis(moved, 0, axis)
     return _scattered(x, _along_axis(indices, axis), updates, reduce)
 
 

@@ -37,7 +37,8 @@ def _checked(value: Value, given: ArrayLike) -> Array:
                 f"the input `{value.name}` must have shape {format_shape(shape)}, "
                 f"not {format_shape(array.shape)}"
             )
-    return np.require(array, value.dtype, ("C", "A"))
+    ready = array.dtype == value.dtype and array.flags.c_contiguous and array.flags.aligned
+    return array if ready else np.array(array, value.dtype, order="C")
 
 
 def _check_conversion(value: Value, array: Array) -> None:

@@ -10,7 +10,8 @@ from nbpasses.ir import Array, format_shape
 from nbpasses.memory.plan import STAGE
 from nbpasses.memory.steps import Step
 from nbpasses.memory.tensors import Home
-from nbpasses.ops import evaluate
+from nbpasses.ops import OPS, evaluate
+from nbpasses.ops.registry import is_builtin
 from nbpasses.runtime.frame import Frame
 from nbpasses.runtime.stages import Rest
 
@@ -50,14 +51,15 @@ def _run_whole(step: Step, frame: Frame) -> None:
     inputs = [frame.array(tensor).view() for tensor in step.inputs]
     if step.node.op == STAGE and isinstance(frame, StagedFrame) and frame.later:
         results = _run_stage(step, frame, frame.later, inputs)
-    else:  # A result may be a view of the arena.
-        pairs = zip(_evaluate(step, inputs), step.outputs, strict=True)
-        results = [np.array(own) if t.buffer.home is Home.HEAP else own for own, t in pairs]
+    else:
+        results = _evaluate(step, inputs)
     for tensor, result in zip(step.outputs, results, strict=True):
-        if tensor.buffer.home is Home.HEAP:
-            frame.heap[tensor.buffer] = result
-        else:
+        if tensor.buffer.home is not Home.HEAP:
             _store(step, frame.array(tensor), result)
+        elif np.may_share_memory(result, frame.arena) or not is_builtin(OPS[step.node.op]):
+            frame.heap[tensor.buffer] = result.copy()  # Its bytes may be used again.
+        else:
+            frame.heap[tensor.buffer] = result
 
 
 def _run_stage(step: Step, frame: Frame, later: Later, inputs: list[Array]) -> list[Array]:
