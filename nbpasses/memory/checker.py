@@ -110,6 +110,7 @@ class _Checker:
         node = step.node
         windowed = (
             Kernel.CONV,
+            Kernel.INTEGER_CONV,
             Kernel.WINOGRAD,
             Kernel.DEPTHWISE,
             Kernel.CONV_TRANSPOSE,

@@ -26,11 +26,20 @@ _FLOPS_A_SECOND = {
     Kernel.WINOGRAD: 90e9,  # for each row of the input that a patch reads
     Kernel.CONV_TRANSPOSE: 160e9,
     Kernel.MATMUL: 220e9,
+    Kernel.INTEGER_CONV: 750e9,
+    Kernel.INTEGER_MATMUL: 750e9,
     Kernel.ATTENTION: 170e9,
     Kernel.DEPTHWISE: 120e9,
     Kernel.REFERENCE: 2e9,
 }
-_PACKS_WEIGHTS = (Kernel.CONV, Kernel.WINOGRAD, Kernel.CONV_TRANSPOSE, Kernel.MATMUL)
+_PACKS_WEIGHTS = (
+    Kernel.CONV,
+    Kernel.WINOGRAD,
+    Kernel.CONV_TRANSPOSE,
+    Kernel.MATMUL,
+    Kernel.INTEGER_CONV,
+    Kernel.INTEGER_MATMUL,
+)
 
 
 def step_flops(step: Step) -> int:

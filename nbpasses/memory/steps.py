@@ -25,6 +25,10 @@ class Kernel(StrEnum):
     DEPTHWISE = "depthwise"
     CONV_TRANSPOSE = "conv_transpose"
     MATMUL = "matmul"
+    INTEGER_CONV = "integer_conv"
+    INTEGER_MATMUL = "integer_matmul"
+    QUANTIZE = "quantize"  # or dequantize
+    RANGE = "range"  # finds a tensor's scale and zero point
     POOL = "pool"
     RESIZE = "resize"
     FILTER = "filter"  # one axis of a pool or a resize, from a table of taps

@@ -14,6 +14,7 @@ from nbpasses.ops import (  # noqa: F401
     normalization,
     ordering,
     pooling,
+    quantization,
     randomness,
     recurrent,
     reduction,

@@ -19,6 +19,7 @@ from nbpasses.passes import (  # noqa: F401
     mkldnn_placement,
     offset_packing,
     pool_first,
+    quantization,
     recognize_activations,
     recognize_attention,
     recognize_layer_norm,
@@ -43,6 +44,7 @@ DEFAULT_PIPELINE = (
     # Clean-up.
     "infer_clean_graph_pass",
     "dead_code_pass",
+    "quantization_pass",
     "constant_folding_pass",
     "identity_pass",
     "common_subexpression_pass",

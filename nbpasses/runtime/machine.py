@@ -13,6 +13,9 @@ from nbpasses.runtime.executor import Executor
 from nbpasses.runtime.frame import new_arena
 from nbpasses.runtime.python_steps import StagedFrame
 
+# The integer kernel reads up to a vector past its operand, and ignores it.
+_SLACK = 64
+
 
 def _release_freed_memory() -> None:
     """Packing, and runs at other shapes, free arrays whose pages glibc would keep."""
@@ -39,5 +42,5 @@ class Machine:
         """The arena grows to the largest plan that has run."""
         needed = executor.plan.arena_bytes
         if len(self._arena) < needed:
-            self._arena = new_arena(needed)
+            self._arena = new_arena(needed + _SLACK)[:needed]
         return executor.start(self.crew, self._arena[:needed], inputs)

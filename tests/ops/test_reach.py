@@ -49,6 +49,10 @@ def chosen():
         yield single(
             "matmul", [(2, 1, 4, 4), (3, 4, 4)], transpose_x=flips[0], transpose_y=flips[1]
         )
+    image, filters = (rng.integers(0, 256, s, np.uint8) for s in [(2, 2, 9, 8), (3, 2, 3, 2)])
+    zeros = [np.array(7, np.uint8), np.array([1, 2, 3], np.uint8)]
+    yield single("integer_conv2d", [image, filters, *zeros], stride=(2, 1), padding=(1, 0, 2, 1))
+    yield single("integer_matmul", [image, image[0, 0, :8, :3], *zeros])
     yield single("attention", [(2, 3, 4, 5), (2, 1, 4, 5), (2, 1, 4, 6), (2, 1, 4, 4)])
     yield single("gather", [(3, 4, 5), rng.integers(0, 4, (2, 3))], axis=1)
     yield single("gather_nd", [(2, 4, 3, 5), rng.integers(0, 3, (2, 3, 1))], batch_dims=1)
@@ -63,7 +67,7 @@ def chosen():
     yield single("conv_nd", [(2, 2, 7, 6, 8), (3, 2, 3, 2, 2)], padding=(1, 0, 2) * 2, **volume)
     yield single("conv_nd_transpose", [(2, 2, 4, 5, 3), (2, 3, 3, 2, 2)], **volume)
     for name, op in OPS.items():
-        if op.elementwise and not op.attributes and name != "where":
+        if op.elementwise and not op.attributes and len(op.signature.parameters) < 3:
             dtype = np.int32 if name.startswith("bitwise") else np.float32
             shapes = [(3, 1, 4), (2, 1)][: len(op.signature.parameters)]
             yield single(name, [rng.uniform(0, 4, shape).astype(dtype) for shape in shapes])

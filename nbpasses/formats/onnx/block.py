@@ -250,7 +250,9 @@ class Block:
         scope: str,
     ) -> Sequence[Item | None]:
         opset = self.opsets[""]
-        schema = None if structure.domain_of(node.domain) else schema_of(node.op_type, opset)
+        if domain := structure.domain_of(node.domain):
+            return self._of_other_domain(node, domain, inputs, values, attrs, scope)
+        schema = schema_of(node.op_type, opset)
         if schema is None:
             raise Untranslatable
         schema.check(inputs, len(node.output), attrs)
@@ -276,6 +278,28 @@ class Block:
                 raise
         self._undo(last)
         return self._call(body, inputs, {**schema.defaults, **attrs}, scope, source)
+
+    def _of_other_domain(
+        self,
+        node: NodeProto,
+        domain: str,
+        inputs: list[Any],
+        values: list[Value],
+        attrs: Attributes,
+        scope: str,
+    ) -> Sequence[Item | None]:
+        """There is no schema, so the translator's own signature stands for one."""
+        source = Source("onnx", text(node.op_type), structure.node_name(node))
+        translator = TRANSLATORS.get(f"{domain}.{source.type}")
+        if translator is None or list in map(type, inputs) or len(node.output) != 1:
+            raise Untranslatable
+        for value in self.model.foreign.keys() & values:
+            raise Untranslatable(f"it reads {self.model.foreign[value]} values")
+        options = {_snake_case(name): self.decoded(own, source.name) for name, own in attrs.items()}
+        for name in options.keys() - translator.parameters:
+            raise Untranslatable(f"it has the attribute `{name}`")
+        emitter = Emitter(self, source, scope, 1, node.output)
+        return [translator.function(emitter, *inputs, **options)]
 
     def _translated(
         self, emitter: Emitter, schema: Schema, inputs: list[Any], attrs: Attributes

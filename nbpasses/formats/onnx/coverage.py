@@ -21,4 +21,5 @@ def sequence_ops() -> list[str]:
 
 @cache
 def listed_ops() -> tuple[str, ...]:
-    return tuple(sorted({*TRANSLATORS, *BY_DEFINITION} - {*sequence_ops()}))
+    standard = {op for op in TRANSLATORS if "." not in op}
+    return tuple(sorted({*standard, *BY_DEFINITION} - {*sequence_ops()}))

@@ -6,6 +6,7 @@ from nbpasses.memory.lowering import (
     gathers,
     images,
     pointwise,
+    quantized,
     recurrent,
     rowwise,
     sampling,
@@ -25,7 +26,9 @@ from nbpasses.ops.registry import is_builtin
 # A rule returns False, having added no step, where its kernel cannot run the node.
 _ANY_DTYPE: dict[str, Rule] = views.RULES | gathers.RULES
 # These check the dtypes themselves.
-_CONVERTING: dict[str, Rule] = pointwise.CONVERTING | rowwise.CONVERTING | sampling.CONVERTING
+_CONVERTING: dict[str, Rule] = (
+    pointwise.CONVERTING | rowwise.CONVERTING | sampling.CONVERTING | quantized.RULES
+)
 _FLOAT32: dict[str, Rule] = (
     images.RULES
     | pointwise.RULES

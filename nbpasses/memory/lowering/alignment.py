@@ -13,10 +13,10 @@ from nbpasses.memory.tensors import Rows, Tensor
 from nbpasses.ops import Reach, reach
 
 # These need all of their last axis at once.
-_WHOLE_LAST = (Kernel.ROWWISE, Kernel.MATMUL, Kernel.ATTENTION)
+_WHOLE_LAST = (Kernel.ROWWISE, Kernel.MATMUL, Kernel.INTEGER_MATMUL, Kernel.ATTENTION)
 # These take their op's operands as they are, and so its reach.
 _AS_DECLARED = (Kernel.GATHER, Kernel.REFERENCE)
-_TURNING = (Kernel.COPY, Kernel.ELEMENTWISE, *_AS_DECLARED, *_WHOLE_LAST)
+_TURNING = (Kernel.COPY, Kernel.ELEMENTWISE, Kernel.QUANTIZE, *_AS_DECLARED, *_WHOLE_LAST)
 
 
 class _Way(NamedTuple):

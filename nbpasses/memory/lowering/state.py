@@ -14,7 +14,7 @@ from nbpasses.ops.storage import aliases_base
 Rule = Callable[["Lowering", Node], bool]
 Order = Sequence[int] | None  # None is row-major
 
-_READ_CHANNELS_LAST = ("conv2d", "conv2d_transpose", "pool2d")
+_READ_CHANNELS_LAST = ("conv2d", "conv2d_transpose", "integer_conv2d", "pool2d")
 _KEEP_LAYOUT = ("concat", "split", "slice", "pad", "batch_norm", "interpolate", "assign")
 
 

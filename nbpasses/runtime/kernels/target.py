@@ -7,6 +7,8 @@ from numba import config
 from numba.core.codegen import get_host_cpu_features
 
 CACHE_LINE = 64
+_CHOSEN = config.CPU_FEATURES
+FEATURES = (get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(",")
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,10 @@ class Target:
 def _detect() -> Target:
     if not binding.get_process_triple().startswith("x86"):
         return Target(lanes=4, registers=32, x86=False)
-    chosen = config.CPU_FEATURES
-    features = (get_host_cpu_features() if chosen is None else chosen).split(",")
     # A feature implies the older ones, which need not be listed.
-    if any(feature.startswith("+avx512") for feature in features):
+    if any(feature.startswith("+avx512") for feature in FEATURES):
         return Target(lanes=16, registers=32, cheap_masks=True)
-    return Target(lanes=8 if {"+avx", "+avx2"} & {*features} else 4, registers=16)
+    return Target(lanes=8 if {"+avx", "+avx2"} & {*FEATURES} else 4, registers=16)
 
 
 TARGET = _detect()

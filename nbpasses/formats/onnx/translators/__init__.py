@@ -3,6 +3,7 @@
 from nbpasses.formats.onnx.translators import (  # noqa: F401
     arithmetic,
     indexing,
+    microsoft,
     norms,
     products,
     quantized,

@@ -1,40 +1,47 @@
-"""Quantised ops on 8- and 16-bit integers, computed in floats.
+"""Quantised ops. Their products are exact: of integers, or of floats that hold the whole sum."""
 
-Products of integers are summed in float64, which holds any int32 total exactly.
-"""
-
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from nbpasses.formats.onnx.emitter import Emitter, dtype_named, translates
-from nbpasses.formats.onnx.translators.windows import Numbers, conv
-from nbpasses.ir import Value
+from nbpasses.formats.onnx.translators.windows import Numbers, conv, geometry_of, planar
+from nbpasses.ir import DerivedWeight, Value
+from nbpasses.ops.quantization import BYTES
+
+# The sum of this many products of bytes is still exact in float32.
+_EXACT_TERMS = 2**24 // 255**2
 
 
-def _spread(b: Emitter, parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
+def single(b: Emitter, parameter: Value) -> Value:
+    """A scale or zero point of one element, with no axes. A weight stays a weight."""
+    if not parameter.is_static or parameter.size != 1 or not parameter.shape:
+        return parameter
+    if parameter.weight is None:
+        return b.reshape(parameter)
+    weight = DerivedWeight(parameter.dtype, (), np.asarray, parameter.weight)
+    return b.graph.add_weight(parameter.name, weight)
+
+
+def spread(b: Emitter, parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
     """A scale or zero point, shaped to broadcast against `x`."""
     if block_size:
         blocks = b("divide", b("arange", end=b.dim(x, axis)), block_size)
         return b("gather", parameter, blocks, axis=axis)
-    if parameter.is_static and parameter.size == 1:
-        return b.reshape(parameter) if parameter.shape else parameter
+    parameter = single(b, parameter)
     return b.along(parameter, axis, x) if b.rank(parameter) == 1 else parameter
 
 
-def _centred(
-    b: Emitter, x: Value, zero: Value | None, axis: int, dtype: DTypeLike, block_size: int = 0
-) -> Value:
-    if zero is None:
-        return b.cast(x, dtype)
-    return b("subtract", b.cast(x, dtype), _spread(b, b.cast(zero, dtype), x, axis, block_size))
+def _zero_of(b: Emitter, x: Value, zero: Value | None) -> Value:
+    return single(b, zero) if zero else b.array(0, x.dtype)
 
 
-def _rounded(b: Emitter, x: Value, zero: Value | None, dtype: Any) -> Value:
-    x, limits = b("round", x), np.iinfo(dtype)
-    x = b("add", x, b.cast(zero, x.dtype)) if zero else x
-    return b.cast(b("clip", x, min=limits.min, max=limits.max), dtype)
+def _centred(b: Emitter, x: Value, zero: Value, axis: int, dtype: DTypeLike) -> Value:
+    if dtype == np.float32:
+        return b("dequantize", x, b.array(1, dtype), spread(b, zero, x, axis))
+    return b("subtract", b.cast(x, dtype), spread(b, b.cast(zero, dtype), x, axis))
 
 
 @translates("QuantizeLinear")
@@ -49,10 +56,12 @@ def quantize(
     output_dtype: int = 0,
     saturate: int = 1,
 ) -> Value:
-    dtype = zero.dtype if zero else dtype_named(output_dtype) if output_dtype else np.uint8
-    steps = b("divide", b.cast(x, scale.dtype), _spread(b, scale, x, axis, block_size))
-    zero = _spread(b, zero, x, axis, block_size) if zero else None
-    return _rounded(b, b.cast(steps, np.float32), zero, dtype)
+    dtype = dtype_named(output_dtype) if output_dtype and not zero else np.uint8
+    zero = spread(b, zero, x, axis, block_size) if zero else b.array(0, dtype)
+    x, scale = b.cast(x, scale.dtype), spread(b, scale, x, axis, block_size)
+    if scale.dtype != np.float32:  # The division is in the scale's own type.
+        x, scale = b.cast(b("divide", x, scale), np.float32), b.array(1, np.float32)
+    return b("quantize", x, scale, zero)
 
 
 @translates("DequantizeLinear")
@@ -66,46 +75,65 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Value:
-    steps = _centred(b, x, zero, axis, np.float32, block_size)
-    result = b("multiply", steps, _spread(b, b.cast(scale, np.float32), x, axis, block_size))
+    zero = spread(b, zero, x, axis, block_size) if zero else b.array(0, x.dtype)
+    result = b("dequantize", x, spread(b, b.cast(scale, np.float32), x, axis, block_size), zero)
     return b.cast(result, dtype_named(output_dtype) if output_dtype else scale.dtype)
 
 
 @translates("DynamicQuantizeLinear")
 def dynamic_quantize(b: Emitter, x: Value) -> tuple[Value, ...]:
-    low, high = b("clip", b("min", x), max=0), b("clip", b("max", x), min=0)
-    step = b("divide", b("subtract", high, low), 255)
-    scale = b("where", b("equal", step, 0), b.array(1, x.dtype), step)
-    zero = _rounded(b, b("divide", b("abs", low), scale), None, np.uint8)
-    return quantize(b, x, scale, zero), scale, zero
+    scale, zero = b.node("choose_quantization", [x], {}, 2).outputs
+    return b("quantize", x, scale, zero), scale, zero
 
 
-def _product(b: Emitter, x: Value, y: Value, x_zero: Value | None, y_zero: Value | None) -> Value:
-    left, right = _centred(b, x, x_zero, -2, np.float64), _centred(b, y, y_zero, -1, np.float64)
-    return b("matmul", left, right)
+def _exact_dtype(terms: Any) -> DTypeLike:
+    return np.float32 if isinstance(terms, int) and terms <= _EXACT_TERMS else np.float64
+
+
+def _suits_integer_op(x: Value, weight: Value, x_zero: Value, weight_zero: Value) -> bool:
+    simple_zeros = x_zero.shape == () and weight_zero.is_static and len(weight_zero.dims) < 2
+    return simple_zeros and weight.is_static and x.dtype in BYTES and weight.dtype in BYTES
+
+
+def product(
+    b: Emitter,
+    x: Value,
+    y: Value,
+    x_zero: Value | None,
+    y_zero: Value | None,
+    dtype: str,
+    bias: Value | None = None,
+) -> Value:
+    zeros = _zero_of(b, x, x_zero), _zero_of(b, y, y_zero)
+    maker = y.producer if y.producer and y.producer.op == "transpose" else None
+    fixed = (maker.inputs[0] if maker else y).weight is not None
+    if fixed and _suits_integer_op(x, y, *zeros) and len(y.dims) == 2:
+        if bias is None or bias.shape == y.dims[1:]:
+            return b("integer_matmul", x, y, *zeros, bias, dtype=dtype)
+        return b("add", b("integer_matmul", x, y, *zeros, dtype=dtype), b.cast(bias, dtype))
+    exact = _exact_dtype(x.shape[-1] if x.shape else None)
+    total = b("matmul", _centred(b, x, zeros[0], -2, exact), _centred(b, y, zeros[1], -1, exact))
+    return b.cast(b("add", total, b.cast(bias, exact)) if bias else total, dtype)
 
 
 @translates("MatMulInteger")
 def integer_matmul(
     b: Emitter, x: Value, y: Value, x_zero: Value | None = None, y_zero: Value | None = None
 ) -> Value:
-    return b.cast(_product(b, x, y, x_zero, y_zero), np.int32)
+    return product(b, x, y, x_zero, y_zero, "int32")
 
 
-def _requantized(
-    b: Emitter, total: Value, first: Value, second: Value, scale: Value, zero: Value
-) -> Value:
-    factor = b("divide", b("multiply", first, second), _spread(b, scale, total, -1))
-    return _rounded(b, b("multiply", total, b.cast(factor, total.dtype)), zero, zero.dtype)
+def requantized(b: Emitter, total: Value, factor: Value, scale: Value, zero: Value) -> Value:
+    """`total` counts steps of `factor`."""
+    ratio = b.cast(b("divide", factor, spread(b, scale, total, -1)), np.float32)
+    return b("quantize", b("multiply", total, ratio), b.array(1, np.float32), single(b, zero))
 
 
 @translates("QLinearMatMul")
 def quantized_matmul(b: Emitter, *operands: Value) -> Value:
     x, x_scale, x_zero, y, y_scale, y_zero, scale, zero = operands
-    total = _product(b, x, y, x_zero, y_zero)
-    return _requantized(
-        b, total, _spread(b, x_scale, x, -2), _spread(b, y_scale, y, -1), scale, zero
-    )
+    factor = b("multiply", spread(b, x_scale, x, -2), spread(b, y_scale, y, -1))
+    return requantized(b, product(b, x, y, x_zero, y_zero, "float32"), factor, scale, zero)
 
 
 @translates("ConvInteger", "QLinearConv")
@@ -124,18 +152,32 @@ def quantized_conv(
         x, weight, x_zero, weight_zero, bias = inputs[:5]
     else:
         x, x_scale, x_zero, weight, weight_scale, weight_zero, scale, zero, bias = inputs[:9]
-    total = conv(
-        b,
-        _centred(b, x, x_zero, 1, np.float64),
-        _centred(b, weight, weight_zero, 0, np.float64),
-        bias and b.cast(bias, np.float64),
-        auto_pad=auto_pad,
-        group=group,
-        kernel_shape=kernel_shape,
-        strides=strides,
-        pads=pads,
-        dilations=dilations,
-    )
+    zeros = _zero_of(b, x, x_zero), _zero_of(b, weight, weight_zero)
+    dtype = "int32" if b.op_type == "ConvInteger" else "float32"
+    rank = len(kernel_shape) or b.rank(weight) - 2
+    exact = _exact_dtype(math.prod(weight.dims[1:]) if weight.is_static else None)
+    # Depthwise filters would fill a quarter of one lane of the integer kernel.
+    depthwise = group > 1 and exact == np.float32 and weight.dims[1] == 1
+    if rank <= 2 and not depthwise and _suits_integer_op(x, weight, *zeros):
+        attrs = geometry_of(rank, strides, pads, dilations, auto_pad)
+        total = planar(
+            b, "integer_conv2d", x, weight, *zeros, bias, groups=group, dtype=dtype, **attrs
+        )
+    else:
+        total = conv(
+            b,
+            _centred(b, x, zeros[0], 1, exact),
+            _centred(b, weight, zeros[1], 0, exact),
+            bias and b.cast(bias, exact),
+            auto_pad=auto_pad,
+            group=group,
+            kernel_shape=kernel_shape,
+            strides=strides,
+            pads=pads,
+            dilations=dilations,
+        )
+    total = b.cast(total, dtype)
     if b.op_type == "ConvInteger":
-        return b.cast(total, np.int32)
-    return _requantized(b, total, x_scale, _spread(b, weight_scale, total, 1), scale, zero)
+        return total
+    factor = b("multiply", single(b, x_scale), spread(b, weight_scale, total, 1))
+    return requantized(b, total, factor, scale, zero)

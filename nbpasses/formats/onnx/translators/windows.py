@@ -13,7 +13,7 @@ Numbers = tuple[int, ...]
 _AUTO_PADS = {"SAME_UPPER": "same_upper", "SAME_LOWER": "same_lower"}
 
 
-def _geometry(
+def geometry_of(
     rank: int, strides: Numbers, pads: Numbers, dilations: Numbers, auto_pad: str
 ) -> dict[str, Any]:
     if auto_pad not in ("NOTSET", "VALID", "", *_AUTO_PADS):
@@ -28,7 +28,7 @@ def _geometry(
     return geometry | {"auto_pad": _AUTO_PADS.get(auto_pad)}
 
 
-def _planar(b: Emitter, op: str, x: Value, *parameters: Value | None, **attrs: Any) -> Value:
+def planar(b: Emitter, op: str, x: Value, *parameters: Value | None, **attrs: Any) -> Value:
     """A 2-D op on one or two spatial axes. The first parameter is the weight."""
     if len(attrs["stride"]) == 2:
         return b(op, x, *parameters, **attrs)
@@ -60,9 +60,9 @@ def conv(
     dilations: Numbers = (),
 ) -> Value:
     rank = len(kernel_shape) or b.rank(weight) - 2
-    geometry = _geometry(rank, strides, pads, dilations, auto_pad)
+    geometry = geometry_of(rank, strides, pads, dilations, auto_pad)
     if rank <= 2:
-        return _planar(b, "conv2d", x, weight, bias, groups=group, **geometry)
+        return planar(b, "conv2d", x, weight, bias, groups=group, **geometry)
     return _biased(b, b("conv_nd", x, weight, groups=group, **geometry), bias)
 
 
@@ -83,7 +83,7 @@ def conv_transpose(
     output_shape: Numbers = (),
 ) -> Value:
     rank = len(kernel_shape) or b.rank(weight) - 2
-    geometry = _geometry(rank, strides, pads, dilations, auto_pad)
+    geometry = geometry_of(rank, strides, pads, dilations, auto_pad)
     same, padding = geometry.pop("auto_pad"), list(geometry.pop("padding"))
     extra = list(output_padding or (0,) * rank)
     for axis in range(rank if same or output_shape else 0):
@@ -101,7 +101,7 @@ def conv_transpose(
     geometry["groups"] = group
     if rank <= 2:
         geometry |= {"padding": padding, "output_padding": extra}
-        return _planar(b, "conv2d_transpose", x, weight, bias, **geometry)
+        return planar(b, "conv2d_transpose", x, weight, bias, **geometry)
     whole = b("conv_nd_transpose", x, weight, **geometry)
     before = [-cut for cut in padding[:rank]]
     after = [more - cut for more, cut in zip(extra, padding[rank:], strict=True)]
@@ -123,7 +123,7 @@ def pool(
     storage_order: int = 0,
     p: float = 2,
 ) -> tuple[Value, ...]:
-    attrs = _geometry(len(kernel_shape), strides, pads, dilations, auto_pad)
+    attrs = geometry_of(len(kernel_shape), strides, pads, dilations, auto_pad)
     attrs |= {"kernel": kernel_shape, "ceil_mode": bool(ceil_mode)}
     if b.op_type == "LpPool":
         total = b("pool_nd", b("pow", b("abs", x), p), mode="sum", **attrs)
@@ -134,9 +134,7 @@ def pool(
         return (b("divide", b("pool_nd", x, mode="sum", **attrs), math.prod(kernel_shape)),)
     attrs |= {"mode": "max" if b.op_type == "MaxPool" else "avg"}
     attrs |= {"count_padding": bool(count_include_pad)}
-    result = (
-        _planar(b, "pool2d", x, **attrs) if len(kernel_shape) <= 2 else b("pool_nd", x, **attrs)
-    )
+    result = planar(b, "pool2d", x, **attrs) if len(kernel_shape) <= 2 else b("pool_nd", x, **attrs)
     if not b.wants(1):
         return (result,)
     positions = b("pool_nd", x, **attrs | {"mode": "argmax"})
@@ -167,7 +165,7 @@ def max_unpool(
     pads: Numbers = (),
 ) -> Value:
     rank = len(kernel_shape)
-    geometry = _geometry(rank, strides, pads, (), "NOTSET")
+    geometry = geometry_of(rank, strides, pads, (), "NOTSET")
     if shape is None:
         steps, cuts = np.array(geometry["stride"]), np.reshape(geometry["padding"], (2, rank))
         stretched = b("multiply", b("shape", x), [1, 1, *steps])

@@ -1,0 +1,94 @@
+"""From floats to bytes and back, and the search for a tensor's range."""
+
+from collections.abc import Iterator
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from nbpasses.memory.steps import CONVERTIBLE
+from nbpasses.runtime.kernels.access import Lanes, load, load_splat, store
+from nbpasses.runtime.kernels.control import Variable, loop, when
+from nbpasses.runtime.kernels.elements import Element, element_code
+from nbpasses.runtime.kernels.functions import across_lanes
+from nbpasses.runtime.kernels.records import Box, Operand, Word, read
+from nbpasses.runtime.kernels.target import TARGET
+from nbpasses.runtime.kernels.values import Int, Vector, integer, select, vector
+
+UINT8 = Element(element_code(np.dtype(np.uint8)))
+
+
+class ConversionArgs(NamedTuple):
+    x: Operand
+    y: Operand
+    scale: Operand
+    zero: Operand
+    items: Word
+    channels: Word
+
+
+def _quantized(x: Vector, scale: Vector, zero: Vector, element: Element) -> Vector:
+    """NaN gives the lowest."""
+    limits, steps = np.iinfo(CONVERTIBLE[element.code]), (x / scale).call("rint") + zero
+    return select(steps > float(limits.min), steps, float(limits.min)).at_most(float(limits.max))
+
+
+def _vectors(args: ConversionArgs, box: Box) -> Iterator[tuple[Int, Int, Lanes | None]]:
+    """The addresses in `x` and `y` of each vector of the box."""
+    stop = (box.back * TARGET.lanes).at_most(args.channels)
+    whole = stop - stop % TARGET.lanes
+    for item in loop(0, args.items):
+        for row in loop(box.top, box.bottom):
+            source, target = (own.at(box.bases, item, row) for own in (args.x, args.y))
+            for column in loop(box.left, box.right):
+                x, y = source + column * args.x.column, target + column * args.y.column
+                for channel in loop(box.front * TARGET.lanes, whole, TARGET.lanes):
+                    yield x + channel * args.x.channel, y + channel * args.y.channel, None
+                with when(whole < stop):
+                    yield (
+                        x + whole * args.x.channel,
+                        y + whole * args.y.channel,
+                        Lanes(stop - whole),
+                    )
+
+
+def convert(args_address: Int, box_address: Int, code: int, to_integers: int) -> None:
+    args, box, whole = read(ConversionArgs, args_address), read(Box, box_address), Element(code)
+    scale = load_splat(args.scale.start(box.bases, 0))
+    zero = whole.splat(args.zero.start(box.bases, 0))
+    for source, target, lanes in _vectors(args, box):
+        if to_integers:
+            whole.store(_quantized(load(source, 0, lanes), scale, zero, whole), target, 0, lanes)
+        else:
+            store((whole.load(source, 0, lanes) - zero) * scale, target, 0, lanes)
+
+
+class RangeArgs(NamedTuple):
+    x: Operand
+    scale: Operand
+    zero: Operand
+    length: Word
+
+
+def choose_quantization(args_address: Int, box_address: Int) -> None:
+    args, box = read(RangeArgs, args_address), read(Box, box_address)
+    start, size, abreast = args.x.start(box.bases, 0), TARGET.vector_bytes, 4
+    lows, highs = ([Variable(vector(0)) for _ in range(abreast)] for _ in range(2))
+
+    def meet(index: int, x: Vector) -> None:
+        lows[index].value = lows[index].value.at_most(x)
+        highs[index].value = highs[index].value.at_least(x)
+
+    whole = args.length - args.length % (abreast * TARGET.lanes)
+    for offset in loop(0, whole * 4, abreast * size):
+        for index in range(abreast):
+            meet(index, load(start, offset + index * size))
+    for done in loop(whole, args.length, TARGET.lanes):
+        meet(0, load(start, done * 4, Lanes(args.length - done)))
+    low = across_lanes(reduce(Vector.at_most, (own.value for own in lows)), Vector.at_most)
+    high = across_lanes(reduce(Vector.at_least, (own.value for own in highs)), Vector.at_least)
+    step = (high - low) / 255
+    scale = select(step > 0, step, 1)
+    zero, first = _quantized(-low, scale, vector(0), UINT8), Lanes(integer(1))
+    store(scale, args.scale.start(box.bases, 0), 0, first)
+    UINT8.store(zero, args.zero.start(box.bases, 0), 0, first)
