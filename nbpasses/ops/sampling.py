@@ -212,14 +212,44 @@ def _roi_shape(x: Value, boxes: Value, images: Value, *, size: Any, **attrs: Any
     return (count, shape_of(x, 4)[1], height, width)
 
 
-def _box_taps(start: float, length: float, bins: int, samples: int, size: int) -> Any:
-    """Along one axis: two indices and two weights, each [bins, samples]."""
-    samples = samples or max(1, math.ceil(length / bins))
+def _box_taps(starts: Array, lengths: Array, bins: int, samples: int, size: int) -> Any:
+    """Along one axis: two indices and two weights, each [boxes, bins, samples]."""
     places = np.arange(bins)[:, None] + (np.arange(samples) + 0.5) / samples
-    position = start + places * length / bins
+    position = starts[:, None, None] + places * lengths[:, None, None] / bins
     inside = (position >= -1) & (position <= size)
     taps = _filter_taps(position.clip(0, size - 1), "linear")
     return [(index.clip(0, size - 1).astype(np.int64), weight * inside) for index, weight in taps]
+
+
+def _averaging(taps: Any, size: int, dtype: Any) -> Iterator[tuple[int, int, Array]]:
+    """For each box, the positions that it reads, and the [bins, positions] that average them."""
+    (low, _), (high, _) = taps
+    boxes, bins, samples = low.shape
+    matrices = np.zeros((boxes, bins, size), dtype)
+    for index, weight in taps:
+        np.add.at(matrices, (*np.indices(low.shape, sparse=True)[:2], index), weight / samples)
+    spans = zip(low.min(axis=(1, 2)).tolist(), (high.max(axis=(1, 2)) + 1).tolist(), strict=True)
+    for matrix, (start, stop) in zip(matrices, spans, strict=True):
+        yield start, stop, matrix[:, start:stop]
+
+
+def _box_means(x: Array, images: Array, rows: Any, columns: Any) -> Iterator[Array]:
+    """`x` is channels last. An average over a grid is one product along each axis."""
+    _, height, width, channels = x.shape
+    along = _averaging(rows, height, x.dtype), _averaging(columns, width, x.dtype)
+    for image, (top, bottom, down), (left, right, across) in zip(images, *along, strict=True):
+        window = x[image, top:bottom, left:right].reshape(bottom - top, -1)
+        yield across @ (down @ window).reshape(len(down), right - left, channels)
+
+
+def _box_maxima(x: Array, images: Array, rows: Any, columns: Any) -> Iterator[Array]:
+    for box, image in enumerate(images):
+        corners = [
+            x[image][row[box, :, :, None, None], column[box]]
+            * np.multiply.outer(down[box], across[box])[..., None]
+            for (row, down), (column, across) in itertools.product(rows, columns)
+        ]
+        yield np.max(corners, axis=(0, 2, 4))
 
 
 def _roi_flops(node: Node) -> int:
@@ -239,17 +269,19 @@ def roi_align(
     mode: str = "avg",
 ) -> Array:
     """Pool each box (left, top, right, bottom) of the batch item in `images` to `size`."""
-    result = np.zeros((len(boxes), x.shape[1], *size), x.dtype)
-    for pooled, box, image in zip(result, boxes * scale - 0.5 * aligned, images, strict=True):
-        lengths = box[2:] - box[:2] if aligned else np.maximum(box[2:] - box[:2], 1)
-        rows = _box_taps(box[1], lengths[1], size[0], samples, x.shape[2])
-        columns = _box_taps(box[0], lengths[0], size[1], samples, x.shape[3])
-        corners = [
-            x[image][:, row[:, :, None, None], column] * np.multiply.outer(down, across)
-            for (row, down), (column, across) in itertools.product(rows, columns)
-        ]
-        if mode == "max":
-            pooled[...] = np.max(corners, axis=(0, 3, 5))
-        else:
-            pooled[...] = np.sum(corners, axis=0).mean(axis=(2, 4))
-    return result
+    result = np.zeros((len(boxes), *size, x.shape[1]), x.dtype)
+    x, corners = np.ascontiguousarray(np.moveaxis(x, 1, -1)), boxes * scale - 0.5 * aligned
+    starts, lengths = corners[:, 1::-1], corners[:, :1:-1] - corners[:, 1::-1]
+    lengths = lengths if aligned else np.maximum(lengths, 1)
+    counts = np.maximum(1, np.ceil(lengths / np.array(size, x.dtype)))
+    counts = np.full_like(counts, samples) if samples else counts
+    for count in np.unique(counts, axis=0):  # Boxes with as many samples are taken together.
+        alike = np.flatnonzero((counts == count).all(axis=1))
+        rows, columns = (
+            _box_taps(starts[alike, i], lengths[alike, i], size[i], int(count[i]), x.shape[1 + i])
+            for i in (0, 1)
+        )
+        pooled = (_box_maxima if mode == "max" else _box_means)(x, images[alike], rows, columns)
+        for box, own in zip(alike, pooled, strict=True):
+            result[box] = own
+    return np.moveaxis(result, -1, 1)
