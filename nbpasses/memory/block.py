@@ -55,13 +55,14 @@ class Block:
             live[index] += slices * max(child.whole_bound for child in children)
         return int(live.max(initial=0))
 
-    @cached_property
-    def choices(self) -> list[Choice]:
-        return search(self.prices, {index: list(self._inner(index)) for index in self.children})
+    def choices(self, bold: bool) -> list[Choice]:
+        """In a `bold` search, a loop's result may also take over an input that is smaller."""
+        inner = {index: list(self._inner(index, bold)) for index in self.children}
+        return search(self.prices, inner, bold)
 
-    def _inner(self, index: int) -> Iterator[tuple[Choice, tuple[Choice, ...]]]:
+    def _inner(self, index: int, bold: bool) -> Iterator[tuple[Choice, tuple[Choice, ...]]]:
         """For each size of a step's nested arena, the fastest choice for each of its regions."""
-        frontiers = [child.choices for child in self.children[index]]
+        frontiers = [child.choices(bold) for child in self.children[index]]
         least = max(frontier[0].arena_bytes for frontier in frontiers)
         repeats = self.flow.steps[index].node.attrs.get("slices", 1)
         for size in sorted({max(least, c.arena_bytes) for frontier in frontiers for c in frontier}):

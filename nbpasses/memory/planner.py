@@ -24,7 +24,7 @@ _SMALLEST = 4
 MAX_SIDE = 2**24
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
     """A choice for the graph as run on `items` of its batch at a time; None is all of them."""
 
@@ -48,7 +48,7 @@ class Planner:
 
     def __init__(self, graph: Graph, threads: int = 1) -> None:
         self.graph, self.threads = graph, threads
-        self._plans: dict[int, Plan] = {}
+        self._plans: dict[Candidate, Plan] = {}
 
     def _block(self, items: int | None, frugal: bool = False) -> Block | None:
         graph = self.graph if items is None else sliced(self.graph, items)
@@ -67,16 +67,30 @@ class Planner:
         return sizes if batch > 1 else []
 
     @cached_property
-    def candidates(self) -> list[Candidate]:
-        """The frontier as estimated: each is larger and faster than the one before."""
+    def _blocks(self) -> list[tuple[Block, int | None]]:
         blocks = [
             (block, items) for items in (*self._slice_sizes, None) if (block := self._block(items))
         ]
         smallest, items = blocks[0]
         if smallest.uses_winograd and (frugal := self._block(items, frugal=True)):
             blocks.append((frugal, items))
+        return blocks
+
+    @cached_property
+    def candidates(self) -> list[Candidate]:
+        """The frontier as estimated: each is larger and faster than the one before."""
+        frontiers = [self._frontier(bold=True)]
+        usual = self._usual(frontiers[0])
+        # Results that take over smaller inputs can pack badly, which the search does not see.
+        if self._plan(usual).arena_bytes > 1.05 * usual.choice.arena_bytes:
+            frontiers.append(self._frontier(bold=False))
+        return min(frontiers, key=lambda own: self._plan(self._usual(own)).arena_bytes)
+
+    def _frontier(self, bold: bool) -> list[Candidate]:
         found = [
-            Candidate(block, choice, items) for block, items in blocks for choice in block.choices
+            Candidate(block, choice, items)
+            for block, items in self._blocks
+            for choice in block.choices(bold)
         ]
         found.sort(key=lambda candidate: (candidate.choice.arena_bytes, candidate.choice.seconds))
         frontier = found[:1]
@@ -89,27 +103,39 @@ class Planner:
         """The plan, not yet checked."""
         return replace(candidate.block.build(candidate.choice), graph=self.graph)
 
+    def _plan(self, candidate: Candidate) -> Plan:
+        if candidate not in self._plans:
+            self._plans[candidate] = self.build(candidate)
+        return self._plans[candidate]
+
     def plan_at(self, index: int) -> Plan:
-        if index not in self._plans:
-            self._plans[index] = self.build(self.candidates[index])
-        return self._plans[index]
+        return self._plan(self.candidates[index])
+
+    def _usual(self, frontier: list[Candidate]) -> Candidate:
+        """The smallest that costs little time."""
+        allowed = frontier[-1].choice.seconds * (1 + TIME_ALLOWANCE)
+        best, *others = [own for own in frontier if own.choice.seconds <= allowed][:_SMALLEST]
+        for other in others:
+            least = self._plan(best).arena_bytes
+            if other.choice.arena_bytes < 0.97 * least and self._plan(other).arena_bytes <= least:
+                best = other
+        return best
 
     def choose(self, budget: int | None) -> int:
         """The index of the candidate to run."""
         candidates = self.candidates
         if budget is None:
-            allowed = candidates[-1].choice.seconds * (1 + TIME_ALLOWANCE)
-            best = next(i for i, c in enumerate(candidates) if c.choice.seconds <= allowed)
-            for index in range(best + 1, len(candidates))[: _SMALLEST - 1]:
-                least = self.plan_at(best).arena_bytes
-                if candidates[index].choice.arena_bytes < 0.97 * least:
-                    best = index if self.plan_at(index).arena_bytes <= least else best
-            return best
+            return candidates.index(self._usual(candidates))
         for index in reversed(range(len(candidates))):
-            hopeful = index < _SMALLEST or candidates[index].choice.arena_bytes <= 1.15 * budget
+            hopeful = (
+                index < _SMALLEST
+                or candidates[index] in self._plans
+                or candidates[index].choice.arena_bytes <= 1.15 * budget
+            )
             if hopeful and self.plan_at(index).arena_bytes <= budget:
                 return index
-        smallest = min(self._plans.values(), key=lambda plan: plan.arena_bytes)
+        built = (self._plans[own] for own in candidates if own in self._plans)
+        smallest = min(built, key=lambda plan: plan.arena_bytes)
         raise BudgetError(
             f"no plan fits {format_bytes(budget)}: the least that these passes reach is "
             f"{format_bytes(smallest.arena_bytes)} ({smallest.arena_bytes} bytes).\n"

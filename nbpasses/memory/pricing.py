@@ -83,14 +83,14 @@ class _Totals(NamedTuple):
     unsaved_bytes: float
 
 
-def loops_ending_at(prices: Prices, last: int) -> Loops | None:
-    growing, found, barrier = _GrowingLoop(prices, last), [], -1
+def loops_ending_at(prices: Prices, last: int, bold: bool) -> Loops | None:
+    loop, found, barrier = _GrowingLoop(prices, last, Tally(prices.flow, last, bold)), [], -1
     for index in range(last, max(-1, last - LONGEST_LOOP), -1):
         passage = prices.flow.passages[index]
         barrier = max(barrier, passage.barrier)
         if not passage.streams or barrier >= index:
             break
-        totals = growing.prepend(index)
+        totals = loop.prepend(index)
         if totals.ring_traffic or totals.saved_bytes > 0:
             found.append(totals)
     if not found:
@@ -118,14 +118,14 @@ class _GrowingLoop:
     A lead is the share of its rows by which something is ahead of the last step's pace.
     """
 
-    def __init__(self, prices: Prices, last: int) -> None:
+    def __init__(self, prices: Prices, last: int, takeover: Tally) -> None:
         self.prices, self.flow, self.last = prices, prices.flow, last
         self.leads: dict[int, float] = {}
         self.newest: dict[Buffer, float] = {}  # the lead of a buffer's first writer
         self.oldest: dict[Buffer, float] = {}  # and of the oldest row that is still to be read
         self.halos: dict[Buffer, float] = {}  # for steps that take rows as soon as they exist
         self.paced, self.unit = {last}, 1  # the steps whose bands end where the last one's do
-        self.takeover = Tally(prices.flow, last)
+        self.takeover = takeover
         self.passing = [0.0] * LONGEST_LOOP  # at each step, the rings that die within a turn
         self.whole = float(prices.live[last]) - prices.ending[last]
         self.kept = self.carried = self.scratch = self.ring_traffic = 0.0

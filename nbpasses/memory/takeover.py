@@ -79,8 +79,8 @@ def _shift(flow: Flow, loop: Loop, old: Buffer, new: Buffer) -> int:
 class Tally:
     """What a takeover would save a loop that grows backwards from its last step, as estimated."""
 
-    def __init__(self, flow: Flow, last: int) -> None:
-        self._flow, self._last = flow, last
+    def __init__(self, flow: Flow, last: int, bold: bool) -> None:
+        self._flow, self._last, self._bold = flow, last, bold
         self._used_up: dict[Buffer, float] = {}  # with the lead of the oldest row still to be read
         self._unswept: set[Buffer] = set()
         self._left: Buffer | None = None
@@ -102,6 +102,8 @@ class Tally:
         if self._left is None or not self._used_up:
             return 0.0, 0.0
         old, new, spans = max(self._used_up, key=_size), self._left, self._flow.spans
+        if new.nbytes > old.nbytes and not self._bold:
+            return 0.0, 0.0
         shared = min(old.nbytes, new.nbytes)
         lag = max(0.0, leads[new] - self._used_up[old])
         is_read_late = spans[old][1] >= spans[new][0]
