@@ -33,6 +33,7 @@ from nbpasses.passes import (  # noqa: F401
     slice_batch,
     slice_first,
     slice_heads,
+    slice_hidden,
     stream,
     take_over,
     views,
@@ -68,6 +69,7 @@ DEFAULT_PIPELINE = (
     "recompute_pass",
     "fuse_elementwise_pass",
     "slice_heads_pass",
+    "slice_hidden_pass",
     "slice_first_pass",
     "reorder_pass",
     # Storage.

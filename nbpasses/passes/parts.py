@@ -8,7 +8,16 @@ from nbpasses.ops import OPS, attrs_of, emit, reach
 
 _MOST_OPS = 40
 # Ops whose attributes do not depend on the length of an axis that they can be cut along.
-_SAME_ATTRS = ("attention", "matmul", "transpose", "layer_norm", "softmax", "concat", "conv2d")
+_SAME_ATTRS = (
+    "attention",
+    "matmul",
+    "transpose",
+    "layer_norm",
+    "softmax",
+    "concat",
+    "conv2d",
+    "slice",
+)
 Post = list[tuple[Fused, Value | None]]
 
 
@@ -86,7 +95,7 @@ def needs_of(part: Part) -> list[Part | None] | None:
     same_attrs = op.elementwise or node.op in _SAME_ATTRS
     if node.op == "conv2d" and axis < 2:  # Its groups would change, or it is left to slicing.
         return None
-    if reaches is None or not (same_attrs or op.reshapes) or not value.size:
+    if reaches is None or not (same_attrs or op.reshapes or node.op == "expand") or not value.size:
         return None
     needs: list[Part | None] = []
     for operand, own in zip(node.inputs, reaches, strict=True):
@@ -143,8 +152,9 @@ def make_part(graph: Graph, part: Part, inputs: list[Value], before: Node) -> Va
         return operand
     extra = iter(inputs[len(node.operands) :])
     post = [(step, next(extra) if step.binary else None) for step in node.post]
-    if OPS[node.op].reshapes:
-        return emit_like(graph, node, part, inputs, post, before, ("reshape", {"shape": shape}))
+    if OPS[node.op].reshapes or node.op == "expand":
+        instead = "expand" if node.op == "expand" else "reshape", {"shape": shape}
+        return emit_like(graph, node, part, inputs, post, before, instead)
     return emit_like(graph, node, part, inputs[: len(node.operands)], post, before)
 
 

@@ -82,3 +82,24 @@ def test_groups_lower_the_least_arena():
     least = least_arena(graph, feeds, threads=1)
     assert least < 0.9 * least_arena(graph, feeds, threads=1, passes=others)
     assert_runs_right(graph, feeds, threads=1, budget=least)
+
+
+def test_heads_are_followed_through_rotation_and_shared_keys():
+    b = nbp.GraphBuilder()
+    x = b.input("x", (1, 9, 256))
+
+    def heads(count, seed):
+        y = x @ (random_array(256, 64 * count, seed=seed) / 16)
+        return y.reshape(1, 9, count, 64).transpose(0, 2, 1, 3)
+
+    def rotated(y):
+        turned = b.concat(y[..., 32:] * -1.0, y[..., :32], axis=3)
+        return y * random_array(9, 64) + turned * random_array(9, 64, seed=1)
+
+    def shared(y):
+        return b.expand(b.unsqueeze(y, axes=(2,)), shape=(1, 2, 2, 9, 64)).reshape(1, 4, 9, 64)
+
+    operands = rotated(heads(4, 0)), shared(rotated(heads(2, 1))), shared(heads(2, 2))
+    mixed = b.attention(*operands, scale=0.1).transpose(0, 2, 1, 3).reshape(1, 9, 256)
+    graph = b.build(y=mixed @ random_array(256, 8))
+    assert labels(run_checked(graph, ALWAYS).graph).count("attention") == 2
