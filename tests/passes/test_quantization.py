@@ -6,7 +6,14 @@ import pytest
 import nbpasses as nbp
 from tests.memory.plans import kernels_of
 from tests.runtime.test_integers import integers
-from tests.support.checks import assert_runs_right, labels, random_array, refusals, run_checked
+from tests.support.checks import (
+    assert_close,
+    assert_runs_right,
+    labels,
+    random_array,
+    refusals,
+    run_checked,
+)
 
 PASSES = ("quantization_pass", "constant_folding_pass")
 
@@ -75,3 +82,18 @@ def test_signed_inputs_and_pools_of_bytes_get_kernels():
     graph = b.build(y=b.integer_conv2d(x, *map(b.weight, parameters), padding=1), x=x)
     model = assert_runs_right(graph, {"x": integers(np.int8, 1, 8, 9, 9) | -128}, tolerance=0)
     assert "reference" not in kernels_of(model.plan)
+
+
+@pytest.mark.parametrize("passes", [[], PASSES])
+def test_a_quantised_network_can_be_saved_for_paddle(passes, tmp_path):
+    b = nbp.GraphBuilder()
+    x = b.input("x", (2, 8, 12, 9))
+    parameters = b.choose_quantization(x)
+    dynamic = b.build(
+        y=b.conv2d(b.dequantize(b.quantize(x, *parameters), *parameters), weight(b, 4, 8, 1, 1))
+    )
+    feeds = {"x": random_array(2, 8, 12, 9)}
+    for graph in (dynamic, residual_network("int8")):
+        nbp.save(nbp.DfgPassManager(passes).run(graph).graph, tmp_path / "saved.pdmodel")
+        saved = nbp.load(tmp_path / "saved.pdmodel")
+        assert_close(nbp.interpret(saved, feeds), nbp.interpret(graph, feeds), 1e-6)

@@ -1,5 +1,7 @@
 """Conversions to and from bytes, and products of bytes."""
 
+from collections.abc import Sequence
+
 from nbpasses.ir import Node, Value
 from nbpasses.memory.lowering.images import CHANNELS, HEIGHT, MAX_TAPS
 from nbpasses.memory.lowering.state import Lowering, Rule, following, row_axis
@@ -48,13 +50,11 @@ def _has_kernel(node: Node) -> bool:
     return x.dtype == "uint8" and all(value.weight for value in (weight, *others))
 
 
-def _readable(state: Lowering, node: Node, inner: int, order: tuple[int, ...]) -> Tensor:
+def _readable(state: Lowering, node: Node, order: Sequence[int], inner: Sequence[int]) -> Tensor:
     """The kernel reads a few bytes past a pixel, which only the arena has room for."""
     x = state.tensor(node.inputs[0])
-    if x.buffer.home is Home.ARENA and x.is_contiguous_along(inner):
-        return x
     if x.buffer.home is Home.ARENA:
-        return state.laid_out(node, x, order)
+        return state.with_inner(node, x, inner)
     buffer = Buffer(f"copy of {x.name}", Home.ARENA, x.size)
     return state.copy(
         node, x, Tensor(x.name, buffer, x.dtype, x.shape, dense_strides(x.shape, order))
@@ -70,14 +70,18 @@ def _parameters(state: Lowering, node: Node) -> list[Tensor]:
 def lower_conv(state: Lowering, node: Node) -> bool:
     attrs, (source, weight) = attrs_of(node), node.inputs[:2]
     rows, columns = windows(source.dims, weight.dims[2:], **attrs)
-    small = rows.taps * columns.taps <= MAX_TAPS and source.dims[CHANNELS] <= MAX_CHANNELS
-    if not (small and _has_kernel(node)):
+    # Patches: the taps of a row lie side by side in memory, and count as one.
+    adjacent = columns.before == columns.after == 0 and columns.dilation == attrs["groups"] == 1
+    joined = columns.taps if adjacent and rows.taps * columns.taps > MAX_TAPS else 1
+    small = rows.taps * columns.taps <= MAX_TAPS * joined
+    if not (small and source.dims[CHANNELS] * joined <= MAX_CHANNELS and _has_kernel(node)):
         return False
-    inputs = [_readable(state, node, CHANNELS, CHANNELS_LAST), *_parameters(state, node)]
+    x = _readable(state, node, CHANNELS_LAST, CHANNELS_LAST if joined > 1 else [CHANNELS])
+    inputs = [x, *_parameters(state, node)]
     result = state.result(node, CHANNELS_LAST, [CHANNELS])
     step = Step(node, Kernel.INTEGER_CONV, inputs, [result], HEIGHT)
     step.reaches = list(reach(node, HEIGHT) or ())[:1]
-    step.attrs = {"rows": rows, "columns": columns, "groups": attrs["groups"]}
+    step.attrs = {"rows": rows, "columns": columns, "groups": attrs["groups"], "dense": joined > 1}
     state.add_with_chain(step, CHANNELS)
     return True
 
@@ -86,7 +90,7 @@ def lower_matmul(state: Lowering, node: Node) -> bool:
     if not _has_kernel(node):
         return False
     last = len(node.output.dims) - 1
-    x = _readable(state, node, last, tuple(range(last + 1)))
+    x = _readable(state, node, range(last + 1), [last])
     result = state.result(node, None, [last])
     axis = row_axis(result, last)
     inputs = [x, *_parameters(state, node)]

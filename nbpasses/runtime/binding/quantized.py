@@ -54,10 +54,12 @@ def _signed(array: Array) -> Array:
     return array if array.dtype == np.int8 else np.asarray(array ^ 128).view(np.int8)
 
 
-def _pack(arrays: list[Array], groups: int) -> Array:
+def _pack(arrays: list[Array], groups: int, joined: bool) -> Array:
     """A weight is [filters, depth, height, width] or [depth, filters]."""
     weight, zero, *bias = arrays
     weight = _signed(weight.T[:, :, None, None] if weight.ndim == 2 else weight)
+    if joined:
+        weight = weight.transpose(0, 3, 1, 2).reshape(len(weight), -1, weight.shape[2], 1)
     total, depth = weight.shape[:2]
     filters, fours = total // groups, -(-depth // 4)
     header = np.zeros((HEADER_ROWS, total), np.int32)
@@ -110,6 +112,8 @@ def _calls(
     _, weight, x_zero, weight_zero, *bias = step.inputs[: len(step.node.operands)]
     items, rows, columns, filters = (y.shape[axis] for axis in axes)
     groups, channels = step.attrs.get("groups", 1), inputs[0].shape[axes[3]]
+    if joined := bool(step.attrs.get("dense")):
+        channels, slides = channels * slides[1].taps, (slides[0], slides[1]._replace(taps=1))
     depth, taps = channels // groups, slides[0].taps * slides[1].taps
     factor, shift, links = _leading_affine(binder, step.chain, inputs, axes)
     chain = bind_chain(binder, links, inputs, locate)
@@ -121,7 +125,7 @@ def _calls(
         lopsided=bool(_signed(as_weight(weight_zero).array()).any()),
         as_floats=y.dtype.kind == "f",
     )
-    address = binder.packed(_pack, [weight, weight_zero, *bias], groups)
+    address = binder.packed(_pack, [weight, weight_zero, *bias], groups, joined)
     block = min(MAX_BLOCK, TABLE_WORDS // (taps + 1 + chain.length) - BURST)
     for panels in panels_for(filters // groups):
         height, count = TARGET.tile_rows[panels.vectors], panels.count * groups

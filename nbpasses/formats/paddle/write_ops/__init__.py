@@ -5,5 +5,6 @@ from nbpasses.formats.paddle.write_ops import (  # noqa: F401
     indexing,
     layers,
     layout,
+    quantized,
     spatial,
 )
