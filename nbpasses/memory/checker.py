@@ -278,7 +278,8 @@ class _Checker:
         low, high = map(np.asarray, tensor.footprint())
         if rows and own:
             low, high = map(own.at, _rows_needed(rows, bounds[:-1], bounds[1:]))
-        start, rests = self.plan.placements[tensor.buffer].offset, bounds[1:] == bounds[:-1]
+        start = self.plan.placements[tensor.buffer].offset
+        rests = (bounds[1:] == bounds[:-1]) | (low >= high)
         return np.where(rests, np.inf, start + low * size), np.where(
             rests, -np.inf, start + high * size
         )

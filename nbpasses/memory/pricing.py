@@ -21,6 +21,11 @@ class Prices:
 
     def __init__(self, flow: Flow, threads: int, packed: bool) -> None:
         self.flow = flow
+        reads = [read for passage in flow.passages for read in passage.reads]
+        #: Whether any step reads shorter rows than were written.
+        self.regroups = any(
+            read.rows.pitch % flow.written(w).pitch for read in reads for w in read.writers
+        )
         self.takes_over = [packed and may_take_over(flow, i) for i in range(len(flow.steps))]
         #: The time to call each of the steps up to this one, for one band.
         self.calls = np.cumsum([0, *(cost.band_seconds(step, threads) for step in flow.steps)])
@@ -54,6 +59,8 @@ class Prices:
         rows, granules, seconds = (
             own[first : last + 1][::-1, None] for own in (self._rows, self._granules, self.near)
         )
+        if granules.max() == 1:
+            return np.zeros(granules.shape)
         band = np.maximum(1, np.round(rows * bands / rows[0]))
         computed = np.ceil(band / granules) * (rows // band) + np.ceil(rows % band / granules)
         return np.asarray(np.cumsum(seconds * (computed / np.ceil(rows / granules) - 1), axis=0))
@@ -154,9 +161,10 @@ class _GrowingLoop:
     def _pass_leads_back(self, index: int) -> None:
         leads, passage = self.leads, self.flow.passages[index]
         is_side_branch, lead = index != self.last and index not in leads, leads.get(index, 0.0)
+        regroups = self.prices.regroups
         for read in passage.reads:
             for writer in read.writers:
-                needed = lead + read.ahead + self._overshoot(read, writer)
+                needed = lead + read.ahead + (regroups and self._overshoot(read, writer))
                 leads[writer] = max(needed, leads.get(writer, needed))
             self.takeover.note_read(read.buffer, lead - read.behind)
             if is_side_branch:

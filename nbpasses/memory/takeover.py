@@ -86,12 +86,14 @@ class Tally:
         self._left: Buffer | None = None
 
     def note_read(self, buffer: Buffer, lead: float) -> None:
-        if buffer in self._flow.spans and self._flow.spans[buffer][1] <= self._last:
+        span = self._flow.spans.get(buffer)
+        if span and span[1] <= self._last and buffer not in self._unswept:
             self._used_up[buffer] = min(lead, self._used_up.get(buffer, lead))
 
     def note_step(self, index: int, born: Iterable[Buffer], takes_over: bool) -> None:
-        self._unswept |= self._flow.passages[index].unswept
-        for buffer in (*born, *self._unswept.intersection(self._used_up)):
+        unswept = self._flow.passages[index].unswept
+        self._unswept |= unswept
+        for buffer in (*born, *unswept):
             self._used_up.pop(buffer, None)
         made = self._flow.steps[index].output.buffer
         if takes_over and self._flow.spans[made][1] > self._last and made not in self._unswept:

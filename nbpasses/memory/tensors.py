@@ -151,9 +151,15 @@ class Tensor:
 
     def footprint(self, period: int | None = None) -> tuple[int, int]:
         """Its first element and the one after its last, leaving out whole periods."""
-        spans = [(n - 1) * stride for n, stride in self.extents if not period or stride % period]
-        start = self.offset % period if period else self.offset
-        return start + sum(s for s in spans if s < 0), start + sum(s for s in spans if s > 0) + 1
+        low = high = self.offset % period if period else self.offset
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if period and not stride % period:
+                continue
+            if stride < 0:
+                low += (size - 1) * stride
+            else:
+                high += (size - 1) * stride
+        return low, high + 1
 
     def may_overlap(self, other: Tensor) -> bool:
         if self.buffer is not other.buffer:

@@ -17,10 +17,12 @@ from nbpasses.rewrite import Pass, Record, register_pass
 class SliceHiddenPass(Pass):
     """Run a wide feed-forward block on few tokens for a group of its hidden units at a time.
 
-    A block whose result is under `least_bytes` for each item of the batch is left whole.
+    A block is left whole if its result is under `least_bytes` for each item of the batch, or its
+    last matrix is under `cached_bytes`, and so is cheap to read again.
     """
 
     least_bytes: int = 64 * 1024
+    cached_bytes: int = 4 * 1024 * 1024
 
     def run(self, graph: Graph, record: Record) -> None:
         for node in graph.nodes:
@@ -31,8 +33,8 @@ class SliceHiddenPass(Pass):
                 continue
             # Each group is narrower than the result.
             fewest = math.ceil(hidden.dims[-1] / width)
-            if 3 * math.prod(tokens) > width:
-                record.refused(node, "it has enough tokens to run in bands of them")
+            if 8 * math.prod(tokens) > width or node.inputs[1].nbytes < self.cached_bytes:
+                record.refused(node, "bands of its tokens cost little")
             elif recipes := group_recipes(graph, node, range(fewest + 1, 2 * fewest + 1)):
                 sum_groups(graph, node, recipes)
                 record.did(node, f"runs in {len(recipes)} groups of hidden units")

@@ -5,7 +5,7 @@ import pytest
 import nbpasses as nbp
 from tests.support.checks import assert_runs_right, random_array, refusals, run_checked
 
-ALWAYS = ("slice_hidden_pass", {"least_bytes": 0})
+ALWAYS = ("slice_hidden_pass", {"least_bytes": 0, "cached_bytes": 0})
 
 
 def block(tokens=5, gated=False, between="gelu", returned=False):
@@ -32,7 +32,7 @@ def test_each_group_reads_its_own_weights(gated, before):
 @pytest.mark.parametrize(
     ("options", "why"),
     [
-        ({"tokens": 40}, "enough tokens"),
+        ({"tokens": 40}, "cost little"),
         ({"between": "softmax"}, "cannot be followed"),
         ({"returned": True}, "cannot be followed"),
     ],
