@@ -32,9 +32,9 @@ class Takeover:
 def may_take_over(flow: Flow, index: int) -> bool:
     """Whether the step starts a buffer that may be written over another."""
     step = flow.steps[index]
-    buffer = step.output.buffer
-    is_first = buffer.home is Home.ARENA and flow.spans[buffer][0] == index
-    return is_first and bool(step.node.hints.get(TAKE_OVER))
+    if step.axis is None or not step.node.hints.get(TAKE_OVER):
+        return False
+    return step.output.buffer.home is Home.ARENA and flow.spans[step.output.buffer][0] == index
 
 
 def find_takeover(flow: Flow, loop: Loop) -> Takeover | None:

@@ -42,7 +42,8 @@ class ConcatLastPass(Pass):
     def _is_large_concat(self, node: Node) -> bool:
         if node.op != "concat" or node.late or len(node.inputs) < 2:
             return False
-        return node.output.is_static and node.output.nbytes >= self.least_bytes
+        known = all(value.is_static for value in node.inputs + node.outputs)
+        return known and node.output.nbytes >= self.least_bytes
 
 
 def _makers(recipe: Recipe) -> list[Node]:

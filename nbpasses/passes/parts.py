@@ -57,7 +57,8 @@ def cut_of(value: Value) -> Part | None:
     node = value.producer
     if node is None or node.op not in ("split", "slice") or node.late or not value.is_static:
         return None
-    whole = node.inputs[0]
+    if not (whole := node.inputs[0]).is_static:
+        return None
     if node.op == "split":
         axis = attrs_of(node)["axis"] % len(value.dims)
         start = sum(other.dims[axis] for other in node.outputs[: node.outputs.index(value)])
@@ -76,7 +77,8 @@ def _joined_operand(part: Part) -> Value | None:
     node, start = part.value.producer, 0
     if node is None or node.op != "concat" or node.late or node.post:
         return None
-    if attrs_of(node)["axis"] % len(part.value.dims) == part.axis:
+    known = all(operand.is_static for operand in node.inputs)
+    if known and attrs_of(node)["axis"] % len(part.value.dims) == part.axis:
         for operand in node.inputs:
             if (start, start := start + operand.dims[part.axis]) == (part.start, part.stop):
                 return operand

@@ -48,12 +48,11 @@ class Frame:
         self._words[Team._fields.index("bases")] = self.team_address + 8 * len(Team._fields)
 
     def _slots(self, tensor: Tensor) -> tuple[Tensor, int]:
-        place = self.binder.plan.placements.get(tensor.buffer)
-        if place is None or place.ring is None:
+        if (ring := self.binder.ring_of(tensor)) is None:
             return tensor, 0
-        found = tensor.find_rows(place.ring.span)
+        found = tensor.find_rows(ring.span)
         assert found is not None
-        return place.ring.slots(tensor, found[0])
+        return ring.slots(tensor, found[0])
 
     def first_slot(self, tensor: Tensor) -> int:
         """Where the tensor's row 0 is in what `array` gives, modulo its length."""

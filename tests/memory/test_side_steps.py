@@ -97,3 +97,13 @@ def test_a_returned_value_is_copied_out_as_soon_as_it_is_made():
     maps = [b.conv2d(x, random_array(16, 4, 1, 1, seed=seed)) for seed in range(3)]
     plan = least(b.build(**{f"y{index}": own for index, own in enumerate(maps)}))
     assert plan.arena_bytes < maps[0].value.nbytes / 2
+
+
+@pytest.mark.parametrize("band", [1, 7, 40])
+@pytest.mark.parametrize("channels", [3, 16, 37])
+def test_planes_of_a_signal_are_turned_band_by_band(channels, band):
+    b = nbp.GraphBuilder()
+    x = b.pad(b.input("x", (2, channels, 93, 1)), pads=(0, 0, -2, 0, 0, 0, -1, 0))
+    graph = b.build(y=b.conv2d(x, random_array(channels + 1, channels, 3, 1)))
+    plan = assert_right_in_bands(graph, nbp.zoo.sample_inputs(graph), band)
+    assert kernels_of(plan) == ["copy", "conv", "copy"] and len(plan.loops) == 1

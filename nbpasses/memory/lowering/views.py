@@ -106,6 +106,12 @@ def _add_join(state: Lowering, node: Node, parts: list[Tensor], result: Tensor) 
 
 def lower_pad(state: Lowering, node: Node) -> bool:
     attrs, source = attrs_of(node), state.tensor(node.inputs[0])
+    if max(attrs["pads"], default=1) <= 0:  # It only cuts.
+        for own, size in enumerate(source.shape):
+            before, after = attrs["pads"][own :: len(source.shape)]
+            source = source.sliced(own, slice(-before, size + after))
+        _settle(state, node, node.output, source)
+        return True
     if attrs["mode"] != "constant" or min(attrs["pads"], default=-1) < 0:
         return False
     result = state.allocate(node.output, state.order_like(node.output, source))

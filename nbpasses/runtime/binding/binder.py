@@ -10,6 +10,7 @@ import numpy as np
 from nbpasses.errors import Error
 from nbpasses.ir import Array, DType
 from nbpasses.memory import Plan
+from nbpasses.memory.bands import Ring
 from nbpasses.memory.lowering.state import as_weight
 from nbpasses.memory.placement import ALIGNMENT
 from nbpasses.memory.steps import Step
@@ -116,6 +117,10 @@ class Binder:
         assert step.scratch is not None
         start = self.plan.placements[step.scratch].offset
         return Operand(ARENA, start, item=step.scratch.nbytes // self.plan.threads)
+
+    def ring_of(self, tensor: Tensor) -> Ring | None:
+        place = self.plan.placements.get(tensor.buffer)
+        return place.ring if place else None
 
     def operand(self, tensor: Tensor, axes: Sequence[int] = (0, 1, 2, 3)) -> Operand:
         """`axes` are those of the tensor that serve as item, row, column and channel."""

@@ -11,7 +11,7 @@ from nbpasses.memory.tensors import Tensor
 from nbpasses.runtime.binding.binder import Binder, Call
 from nbpasses.runtime.binding.folding import folded
 from nbpasses.runtime.kernels.chain import Chain
-from nbpasses.runtime.kernels.copies import copy, interleave, transpose
+from nbpasses.runtime.kernels.copies import copy, interleave, transpose, transpose_rows
 from nbpasses.runtime.kernels.dispatch import Split
 from nbpasses.runtime.kernels.jit import Variant
 from nbpasses.runtime.kernels.pointwise import PointwiseArgs
@@ -25,17 +25,23 @@ def _copies(
         return
     axis = binder.sharing.window_axis(step)
     along = source.order[-1] if source.shape else None
-    for y, x in folded([target, source], axis, column_axis=along):
+    # Planes in a ring could wrap round within a vector.
+    ends = [own for own in (source, target) if axis is not None and own.strides[axis] == 1]
+    turns = len(ends) == 1 and not binder.ring_of(ends[0]) and source.dtype.itemsize == 4
+    tensors = [source, target] if turns and ends[0] is target else [target, source]
+    for views in folded(tensors, axis, column_axis=along):
+        y, x = views[:: 1 if tensors[0] is target else -1]
         items, rows, columns, channels = y.shape
         result = binder.operand(y)
         if top:
-            place = binder.plan.placements.get(y.buffer)
-            slots = result.ring if place and place.ring else step.rows
+            slots = result.ring if binder.ring_of(y) else step.rows
             result = result._replace(first_row=top, ring=slots)
         args = PointwiseArgs(binder.operand(x), result, Chain(), items, channels)
         split = binder.sharing.split(step, rows, columns, max(1, channels // 16))
         unit = 16 if split is Split.CHANNELS else 1
-        yield Call(_variant(x, y), args, rows, columns, channels, split, unit, first_row=top)
+        is_turned = turns and views[0].strides[3] == 1 and channels > 2
+        variant = (transpose_rows, ends[0] is source) if is_turned else _variant(x, y)
+        yield Call(variant, args, rows, columns, channels, split, unit, first_row=top)
 
 
 def _variant(x: Tensor, y: Tensor) -> Variant:

@@ -11,15 +11,15 @@ from typing import NamedTuple
 from nbpasses.runtime.kernels.access import Lanes, load, load_int, load_splat, move, store
 from nbpasses.runtime.kernels.chain import Tile, new_tile
 from nbpasses.runtime.kernels.control import Variable, cases, either, loop, stack
+from nbpasses.runtime.kernels.copies import Square, transpose_square
 from nbpasses.runtime.kernels.functions import exp
 from nbpasses.runtime.kernels.product import multiply_into
 from nbpasses.runtime.kernels.records import ENDLESS, Box, Operand, Word, read, word_vector
 from nbpasses.runtime.kernels.target import TARGET
-from nbpasses.runtime.kernels.values import Index, Int, Vector, integer, select, transposed, vector
+from nbpasses.runtime.kernels.values import Index, Int, Vector, integer, select, vector
 
 _LOWEST = -3.4028234663852886e38
 _HEIGHT = 8 if TARGET.registers == 32 else 6
-_Lines = tuple[list[Int], Lanes | None]  # the addresses of a square's lines, and their lanes
 
 
 class AttentionArgs(NamedTuple):
@@ -64,13 +64,6 @@ def _of_one_item(args: AttentionArgs, box: Box, item: Int) -> AttentionArgs:
         )
 
     return AttentionArgs._make((*map(turned, args[:5]), *args[5:]))
-
-
-def _transpose(source: _Lines, target: _Lines) -> None:
-    square = transposed([load(address, 0, source[1]) for address in source[0]])
-    # Backwards, so that a real line is stored after those that stand in for it.
-    for line, address in reversed(list(zip(square, target[0], strict=True))):
-        store(line, address, 0, target[1])
 
 
 class _Block:
@@ -124,11 +117,11 @@ class _Block:
                 for feature in loop(0, features, TARGET.lanes):
                     entries = [load_int(tokens + query * 8, 8 * lane) for lane in lanes]
                     rows = [(feature + lane).at_most(features - 1) * self.pitch for lane in lanes]
-                    sides: list[_Lines] = [
+                    sides: list[Square] = [
                         ([entry + feature * 4 for entry in entries], Lanes(features - feature)),
                         ([area + query * 4 + row for row in rows], None),
                     ]
-                    _transpose(*sides[:: 1 if inward else -1])
+                    transpose_square(*sides[:: 1 if inward else -1])
 
     def _products(
         self, start: Int, rows: Int, row_stride: Int, depth: Int, depth_stride: Int, right: Int

@@ -9,6 +9,9 @@ from nbpasses.runtime.kernels.records import Box, Operand, Word, read
 from nbpasses.runtime.kernels.target import TARGET
 from nbpasses.runtime.kernels.values import Int, integer, interleaved, select, transposed
 
+# The address of each line, where those past the last repeat it, and the lanes of a line.
+Square = tuple[list[Int], Lanes | None]
+
 
 def copy(args_address: Int, box_address: Int, itemsize: int) -> None:
     """Any strides. The box's channels count elements."""
@@ -37,6 +40,36 @@ def _copy_floats(source: Int, target: Int, box: Box) -> None:
     for channel in loop(box.front, box.back, TARGET.lanes):
         lanes = Lanes(box.back - channel)
         store(load(source, channel * 4, lanes), target, channel * 4, lanes)
+
+
+def transpose_square(source: Square, target: Square) -> None:
+    lines = transposed([load(address, 0, source[1]) for address in source[0]])
+    # Backwards, so that a real line is stored after those that stand in for it.
+    for line, address in reversed(list(zip(lines, target[0], strict=True))):
+        store(line, address, 0, target[1])
+
+
+def transpose_rows(args_address: Int, box_address: Int, from_planes: int) -> None:
+    """Between planes that are contiguous along the rows, and pixels, which may lie in a ring."""
+    args, box = read(PointwiseArgs, args_address), read(Box, box_address)
+    planes, pixels = (args.x, args.y) if from_planes else (args.y, args.x)
+    lanes = range(TARGET.lanes)
+    for item in loop(0, args.items):
+        for column in loop(box.left, box.right):
+            for row in loop(box.top, box.bottom, TARGET.lanes):
+                start = planes.at(box.bases, item, row, column)
+                rows = [(row + lane).at_most(box.bottom - 1) for lane in lanes]
+                starts = [pixels.at(box.bases, item, own, column) for own in rows]
+                for channel in loop(box.front, box.back, TARGET.lanes):
+                    channels = [(channel + lane).at_most(box.back - 1) for lane in lanes]
+                    sides: list[Square] = [
+                        (
+                            [start + own * planes.channel for own in channels],
+                            Lanes(box.bottom - row),
+                        ),
+                        ([own + channel * 4 for own in starts], Lanes(box.back - channel)),
+                    ]
+                    transpose_square(*sides[:: 1 if from_planes else -1])
 
 
 def transpose(args_address: Int, box_address: Int) -> None:
