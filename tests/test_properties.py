@@ -13,6 +13,7 @@ import nbpasses as nbp
 from tests.support.cases import (
     BUILT_IN,
     Case,
+    check_bands,
     check_execution,
     check_rewrites,
     numbered_case,
@@ -27,7 +28,7 @@ PIPELINES = st.one_of(
 )
 
 
-@pytest.mark.parametrize("check", [check_rewrites, check_execution])
+@pytest.mark.parametrize("check", [check_rewrites, check_execution, check_bands])
 @pytest.mark.parametrize("family", [*FAMILIES, LARGE])
 def test_random_graphs_keep_their_numbers(family, check, pytestconfig):
     share = 0.04 if family == LARGE else 0.96 / len(FAMILIES)

@@ -62,17 +62,17 @@ class Ring:
     def length(self) -> int:
         return self.rows * self.pitch
 
+    def shrunk(self, elements: int) -> int:
+        """An offset or a stride in the whole tensor, as it is in the ring's shorter items."""
+        items, within = divmod(abs(elements), self.span)
+        return (items * self.length + within) * (-1 if elements < 0 else 1)
+
     def slots(self, tensor: Tensor, axis: int) -> tuple[Tensor, int]:
         """The tensor with the ring's slots in place of its rows, and the slot of its row 0."""
-
-        def shrunk(elements: int) -> int:
-            items, within = divmod(abs(elements), self.span)
-            return (items * self.length + within) * (-1 if elements < 0 else 1)
-
         pitch, shape = tensor.strides[axis], list(tensor.shape)
         first, shape[axis] = tensor.offset % self.span // pitch, self.length // pitch
-        shift = shrunk(tensor.offset) - first * pitch - tensor.offset
-        return tensor.view(shape, [shrunk(stride) for stride in tensor.strides], shift), first
+        shift = self.shrunk(tensor.offset) - first * pitch - tensor.offset
+        return tensor.view(shape, list(map(self.shrunk, tensor.strides)), shift), first
 
 
 def build_loop(flow: Flow, region: Region) -> tuple[Loop, dict[Buffer, Ring]]:

@@ -80,7 +80,8 @@ def band_seconds(step: Step, threads: int) -> float:
     """What each further band of the step costs, beside its work."""
     if step.kernel is Kernel.REFERENCE:
         return PYTHON_CALL
-    return CALL if threads == 1 else SHARED_CALL + SEAM_BYTE * step.output.nbytes / step.rows
+    row_bytes = sum(tensor.nbytes for tensor in step.outputs[:1]) / step.rows
+    return CALL if threads == 1 else SHARED_CALL + SEAM_BYTE * row_bytes
 
 
 def whole_seconds(step: Step) -> float:

@@ -105,3 +105,13 @@ def test_attention_in_windows_is_recognised_with_or_without_a_shift(seed, batch)
     model = nbp.compile(graph, threads=1)
     assert "softmax" not in model.plan.graph.op_counts()
     assert_close(model.run(g.feeds), nbp.interpret(graph, g.feeds))
+
+
+def test_a_matrix_may_lie_across_the_items_of_a_ring():
+    """Its rows are outermost in memory, and the loop goes along the batch."""
+    b = nbp.GraphBuilder()
+    right = b.softmax(b.input("x", (3, 9, 20))).transpose(1, 0, 2)
+    graph = b.build(y=b.tanh(b.input("z", (9, 1, 3))) @ right)
+    plan, feeds = banded_plan(graph, 2), nbp.zoo.sample_inputs(graph)
+    assert plan.placements[plan.steps[-1].inputs[1].buffer].ring
+    assert_close(nbp.Model.from_plan(plan).run(feeds, poison=True), nbp.interpret(graph, feeds))

@@ -7,6 +7,7 @@ import nbpasses as nbp
 from nbpasses.ops import infer_shapes
 from nbpasses.rewrite import PASSES
 from nbpasses.rewrite.fingerprint import graph_print
+from tests.memory.plans import banded_plan
 from tests.support.checks import assert_close, assert_runs_right, least_arena
 from tests.support.random_graphs import FAMILIES, random_graph
 
@@ -86,6 +87,14 @@ def check_execution(case):
     budget = None if case.budget is None else _budget(graph, feeds, options, case.budget)
     model = assert_runs_right(graph, feeds, TOLERANCE, budget=budget, **options)
     assert budget is None or model.plan.arena_bytes <= budget
+
+
+def check_bands(case):
+    """Every loop that could be made gives them too, though the search would choose few of them."""
+    graph, feeds = case._replace(dynamic=False).graph()
+    band = random.Random(case.seed).choice([1, 2, 3, 5, 16])
+    model = nbp.Model.from_plan(banded_plan(graph, band, case.threads, case.passes))
+    assert_close(model.run(feeds, poison=True), nbp.interpret(graph, feeds), TOLERANCE)
 
 
 def _budget(graph, feeds, options, place):

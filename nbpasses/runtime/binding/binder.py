@@ -122,6 +122,11 @@ class Binder:
         place = self.plan.placements.get(tensor.buffer)
         return place.ring if place else None
 
+    def stride(self, tensor: Tensor, axis: int) -> int:
+        """In bytes, as it is in memory: a ring's items are closer together."""
+        ring, stride = self.ring_of(tensor), tensor.strides[axis]
+        return (ring.shrunk(stride) if ring else stride) * tensor.dtype.itemsize
+
     def operand(self, tensor: Tensor, axes: Sequence[int] = (0, 1, 2, 3)) -> Operand:
         """`axes` are those of the tensor that serve as item, row, column and channel."""
         buffer, itemsize, first = tensor.buffer, tensor.dtype.itemsize, 0

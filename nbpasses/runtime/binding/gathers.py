@@ -19,9 +19,7 @@ def bind_gather(binder: Binder, step: Step) -> Iterator[Call]:
             table.view(shape, (*before, *[0] * len(indices.shape), *after)),
             indices.view(shape, (*[0] * len(before), *indices.strides, *[0] * len(after))),
         ]
-    # In a ring, the stride between entries may be shorter than in the whole table.
-    rows = step.reaches[0].axis if step.reaches[0] else axis
-    stride, count = binder.operand(table, (axis, rows, axis, axis)).item, table.shape[axis]
+    stride, count = binder.stride(table, axis), table.shape[axis]
 
     def refusal(index: int) -> InputError:
         return InputError(

@@ -179,7 +179,7 @@ def bind_matmul(binder: Binder, step: Step) -> Iterator[Call]:
         for cut in columns:
             result, *own = (view.sliced(2, cut) for view in (y, *inputs))
             if not packed:
-                weight = binder.operand(own[1])._replace(column=4 * right.strides[-2])
+                weight = binder.operand(own[1])._replace(column=binder.stride(right, -2))
             chain = bind_chain(binder, links, own, binder.operand)
             product = Product(
                 binder.operand(own[0]),
