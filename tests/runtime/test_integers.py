@@ -123,9 +123,13 @@ def test_the_chosen_range_covers_every_element_and_zero(length, spoil):
     check(b.build(scale=scale, zero=zero), {"x": spoil(x)}, "range")
 
 
+# With AVX alone, the kernel takes the form that has no x86 intrinsics.
+_AS_ON_ARM = {"name": "sandybridge", "features": "+avx"}
+
+
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs x86")
 @pytest.mark.parametrize(
-    "settings", [{"name": "haswell", "features": "+avx2,+fma"}, {"name": "generic"}]
+    "settings", [{"name": "haswell", "features": "+avx2,+fma"}, {"name": "generic"}, _AS_ON_ARM]
 )
 def test_cpus_with_no_instruction_for_bytes_are_exact_too(settings):
     assert python("-m", "tests.runtime.test_integers", **settings) == "exact\n"

@@ -34,7 +34,7 @@ BYTE, WORDS = ir.IntType(8), ir.VectorType(I32, TARGET.lanes)
 # A panel starts with these rows of int32: the bias, -sum(w - b) and -b.
 HEADER_ROWS = 3
 MAX_BLOCK = 240
-_HAS_DOT = ("+avx512vnni" if TARGET.lanes == 16 else "+avxvnni") in FEATURES
+_HAS_DOT = TARGET.x86 and ("+avx512vnni" if TARGET.lanes == 16 else "+avxvnni") in FEATURES
 _Sums = list[list[Variable[Int]]]
 
 
