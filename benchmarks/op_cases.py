@@ -86,6 +86,15 @@ def channel_norm(g: Writer, x: str) -> Any:
     return g.Add(g.Mul(g.weight(64, 1, 1), g.Div(centred, spread)), g.weight(64, 1, 1))
 
 
+def group_norm(g: Writer, x: str) -> Any:
+    normed = g.InstanceNormalization(g.Reshape(x, [0, 8, -1]), np.ones(8), np.zeros(8))
+    return g.Add(g.Mul(g.Reshape(normed, MAP), g.weight(64, 1, 1)), g.weight(64, 1, 1))
+
+
+def modulated_conv(g: Writer, x: str) -> Any:
+    return g.Conv(x, g.Mul(g.weight(64, 64, 3, 3), g.input(1, 64, 1, 1)), pads=[1] * 4)
+
+
 def unit_length(axis: int) -> Body:
     return lambda g, x: g.Div(x, g.Clip(g.ReduceL2(x, [axis]), 1e-12))
 
@@ -168,6 +177,9 @@ alone("to_int64", TOKENS, op("Cast", to=TensorProto.INT64))
 alone("from_pixels_net", (1, 640, 640, 3), from_pixels, dtype="uint8", low=0, high=255)
 alone("to_pixels", (1, 3, 512, 512), to_pixels)
 
+alone("add_integers", TOKENS, lambda g, x: g.Add(x, x), dtype="int64", high=99)
+alone("modulo", TOKENS, op("Mod", 1.0, fmod=1), low=0, high=99)
+
 # Norms, reductions and searches.
 for name, body in (("softmax", "Softmax"), ("log_softmax", "LogSoftmax")):
     alone(name, (1, 200, 5000), op(body))
@@ -180,6 +192,7 @@ both("instance_norm", MAP, lambda g, x: g.InstanceNormalization(x, g.weight(64),
 both(
     "instance_norm_1d", (1, 64, 4000), lambda g, x: g.InstanceNormalization(x, *[g.weight(64)] * 2)
 )
+both("group_norm", MAP, group_norm)
 alone("rms_norm", TOKENS, rms_norm)
 alone("rotary", TOKENS, rotary)
 alone("unit_length", TOKENS, unit_length(2))
@@ -232,6 +245,10 @@ alone("filter_plane", (1, 1, 1024, 1024), conv(1, 1, 3, 3))
 inside("upconv", MAP, upconv(64, 32, 4, 4, stride=2), 32)
 inside("upconv_depthwise", MAP, upconv(64, 64, 4, 4, stride=2, groups=64))
 inside("upconv_16x16", (1, 21, 32, 32), upconv(21, 21, 16, 16, stride=8), 0)
+inside("conv_modulated", MAP, modulated_conv)
+inside("conv_given_filters", MAP, lambda g, x: g.Conv(x, g.input(100, 64, 1, 1)), 100)
+inside("correlation", (1, 256, 29, 29), lambda g, x: g.Conv(x, g.input(256, 1, 5, 5), group=256))
+inside("conv1d_8_channels", (1, 8, 64000), conv(8, 8, 7, dilations=[3]))
 both("conv1d", (1, 128, 4000), conv(128, 128, 7, dilations=[3]))
 inside("conv1d_narrow", (1, 32, 32000), conv(32, 32, 3))
 inside("conv1d_to_wave", (1, 32, 32000), conv(32, 1, 7), 0)
@@ -267,3 +284,9 @@ inside("resize3d", (1, 32, 8, 28, 28), resize("linear", 2, 2, 2))
 both("grid_sample", MAP, warp)
 inside("roi_align", MAP, align_boxes, 0)
 alone("tile", (1, 256, 64), op("Tile", [4, 1, 3]))
+
+# Others.
+alone("stft", (1, 48000, 1), op("STFT", 160, np.hanning(400)))
+alone("lower_triangle", (12, 256, 256), op("Trilu", upper=0))
+alone("one_hot", (2048,), op("OneHot", 100, [0.0, 1.0]), dtype="int64", low=0, high=100)
+inside("pixel_shuffle", MAP, op("DepthToSpace", blocksize=2, mode="CRD"), 16)

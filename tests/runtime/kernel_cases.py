@@ -164,6 +164,7 @@ add("conv", conv, (1, 4, 20, 1), 4, 3, padding=1)
 add("conv", conv, (1, 8, 8, 40), 2, (3, 1), padding=(1, 0, 1, 0))
 add("conv", conv, (1, 16, 9, 16), 4, 1, padding=(1, 0, 2, 0))
 add("conv", conv, (1, 16, 9, 16), 4, 1, stride=(2, 1))
+add("conv", conv, (1, 3, 18, 40), 2, (3, 1), dilation=2)
 add("conv", conv, (1, 1100, 5, 30), 70, 1, stride=2)
 add("conv", conv, (1, 24, 13, 15), 72, 3, groups=4, padding=1, fused="gate")
 add("conv", conv, (1, 6, 13, 15), 18, 3, groups=6, stride=2)
@@ -341,6 +342,8 @@ for layout in (None, "ring"):
     add("rowwise", norm, "rms_norm", (2, 70, 9, 19), layout)
     add("rowwise", unary, "argmin", (2, 21, 9, 19), axis=2, keepdim=True, layout=layout)
     add("rowwise", unary, "logsumexp", (2, 21, 9, 19), axes=(2, 3), layout=layout)
+for op in ("mean", "max", "prod"):
+    add("elementwise", unary, op, (2, 3, 9, 21), axes=(1,), keepdim=op == "max")
 for op in ("min", "prod"):
     add("rowwise", unary, op, (3, 19, 5), axes=(2,))
     add("rowwise", unary, op, (30, 5, 9), axes=(2,))

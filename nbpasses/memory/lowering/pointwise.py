@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nbpasses.ir import DerivedWeight, Fused, Node, Value
+from nbpasses.ir import ArrayWeight, DerivedWeight, Fused, Node, Value
 from nbpasses.memory.lowering.state import (
     Lowering,
     Rule,
@@ -20,6 +20,9 @@ from nbpasses.ops import OPS, Reach, attrs_of, scalar
 from nbpasses.ops.normalization import batch_norm_factor, batch_norm_shift
 from nbpasses.ops.reduction import reduced_axes
 from nbpasses.ops.registry import is_builtin
+
+_FEW_PARTS = 4
+_PAIRWISE = {"sum": "add", "mean": "add", "max": "maximum", "min": "minimum", "prod": "multiply"}
 
 
 def is_fusible(step: Fused) -> bool:
@@ -121,7 +124,26 @@ def lower_batch_norm(state: Lowering, node: Node) -> bool:
 def lower_reduction(state: Lowering, node: Node) -> bool:
     attrs = attrs_of(node)
     axes = reduced_axes(attrs["axes"], len(node.inputs[0].dims))
+    x = state.tensor(node.inputs[0])
+    if len(axes) == 1 and 1 < x.shape[axes[0]] <= _FEW_PARTS and axes[0] != x.order[-1]:
+        return _combine_parts(state, node, x, axes[0])
     return reduce_axes(state, node, axes, node.op)
+
+
+def _combine_parts(state: Lowering, node: Node, x: Tensor, axis: int) -> bool:
+    """Unlike a running total, a chain over the slices does not end a loop of bands."""
+    parts = []
+    for index in range(x.shape[axis]):
+        part = x.sliced(axis, slice(index, index + 1)).reshaped(node.output.dims)
+        assert part is not None
+        parts.append(part)
+    links: list[tuple[Link, Tensor | None]] = [
+        (Link(_PAIRWISE[node.op], {}), own) for own in parts[1:]
+    ]
+    if node.op == "mean":
+        count = ArrayWeight(np.array(len(parts), np.float32))
+        links.append((Link("divide", {}), constant_tensor("count", count)))
+    return lower_chain(state, node, parts[0], links)
 
 
 def reduce_axes(state: Lowering, node: Node, axes: Sequence[int], mode: str) -> bool:
@@ -166,5 +188,5 @@ CONVERTING: dict[str, Rule] = {
 }
 RULES: dict[str, Rule] = {
     "batch_norm": lower_batch_norm,
-    **dict.fromkeys(("sum", "mean", "max", "min", "prod"), lower_reduction),
+    **dict.fromkeys(_PAIRWISE, lower_reduction),
 }

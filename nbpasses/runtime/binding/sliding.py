@@ -64,7 +64,7 @@ class Sliding:
     ) -> Call:
         rows, along = (Slide(), self.rows) if self.tall else (self.rows, self.columns)
         taps, stride, length = ANY, 0, STRIP
-        if mode is Mode.WEIGHTED and along.stride <= 2 and along.dilation == 1:
+        if along.stride <= 2 and along.dilation == 1:
             if along.taps == 3 or (along.taps in (5, 7) and depth == 1):
                 taps, stride, count = along.taps, along.stride, self.shape[1 if self.tall else 2]
                 # A strip of 7 wastes less on narrow images whose width it divides.

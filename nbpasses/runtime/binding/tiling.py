@@ -72,7 +72,7 @@ class Product:
             y=self.y._replace(column=self.y.column * pixels),
             weight=self.weight.side_by_side(pixels, columns.stride),
             shape=(*outer, count // pixels, filters * pixels),
-            columns=columns._replace(taps=taps, stride=columns.stride * pixels),
+            columns=columns._replace(taps=taps, stride=columns.stride * pixels, dilation=1),
         )
         yield self._cut(count - count % pixels, count)
 

@@ -174,20 +174,26 @@ def _add_line(line: _Line, weights: Int) -> None:
 def _add_neighbours(
     line: _Line, spread: Callable[[Vector], Vector], weights: Int, first: Index, taps: int
 ) -> None:
-    factors = [load(weights, tap * TARGET.vector_bytes) for tap in range(taps)]
-    cells, stride = line.slab.cells, line.form.stride
+    cells, stride, mode = line.slab.cells, line.form.stride, line.form.mode
+    factors = [_factor(mode, weights, tap) for tap in range(taps)]
     values = line.vectors(first, 1, stride * (len(cells) - 1) + taps)
     for position, value in enumerate(map(spread, values)):
         for index, cell in enumerate(cells):
             if 0 <= (tap := position - index * stride) < taps:
-                cell.value = value.fma(factors[tap], cell.value)
+                cell.value = _combined(mode, cell.value, value, factors[tap])
 
 
 def _add_tap(line: _Line, spread: Callable[[Vector], Vector], weights: Int, tap: Int) -> None:
     columns, cells, mode = line.args.columns, line.slab.cells, line.form.mode
     values = line.vectors(tap * columns.dilation, columns.stride, len(cells))
-    for cell, value in zip(cells, values, strict=True):
-        if mode == Mode.WEIGHTED:
-            cell.value = spread(value).fma(load(weights, tap * TARGET.vector_bytes), cell.value)
-        else:
-            cell.value = maximum(cell.value, value) if mode == Mode.MAX else cell.value + value
+    factor = _factor(mode, weights, tap)
+    for cell, value in zip(cells, map(spread, values), strict=True):
+        cell.value = _combined(mode, cell.value, value, factor)
+
+
+def _factor(mode: int, weights: Int, tap: Index) -> Vector:
+    return load(weights, tap * TARGET.vector_bytes) if mode == Mode.WEIGHTED else vector(1)
+
+
+def _combined(mode: int, total: Vector, value: Vector, factor: Vector) -> Vector:
+    return maximum(total, value) if mode == Mode.MAX else value.fma(factor, total)
