@@ -32,8 +32,8 @@ binary("bitwise_left_shift", np.left_shift)
 binary("bitwise_right_shift", np.right_shift)
 binary("logical_xor", np.logical_xor, boolean)
 binary("floor_divide", np.floor_divide, jumps=True)
-binary("remainder", np.remainder, jumps=True)
-binary("fmod", np.fmod, jumps=True)
+binary("remainder", np.remainder, fusible=True, jumps=True)
+binary("fmod", np.fmod, fusible=True, jumps=True)
 
 
 @elementwise(fusible=True)

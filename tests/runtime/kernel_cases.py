@@ -41,6 +41,12 @@ def conv(shape, filters, taps, *, b, groups=1, fused=None, room=0, **attrs):
     return tail(b, y, fused)
 
 
+def given_weight(shape, filters, taps, *, b, groups=1, **attrs):
+    kernel = b.tanh(b.input("w", (filters, shape[1] // groups, *taps))) * 0.2
+    y = b.conv2d(b.input("x", shape), kernel, random_array(filters), groups=groups, **attrs)
+    return b.hardswish(y)
+
+
 def conv_transpose(shape, filters, taps, *, b, groups=1, fused=None, **attrs):
     taps = (taps, taps) if isinstance(taps, int) else taps
     kernel, x = weights(shape[1], filters // groups, *taps), b.input("x", shape)
@@ -65,7 +71,9 @@ def unary(op, shape, *, b, fused=None, layout=None, **attrs):
 def signal(op, channels, filters, taps, *, b, groups=1, **attrs):
     """One column, between convolutions: in bands, it reads one ring and writes another."""
     x = b.tanh(b.conv2d(b.input("x", (2, 4, 61, 1)), weights(channels, 4, 1, 1)))
-    if op == "pool2d":
+    if not taps:
+        y = b.op(op, x)
+    elif op == "pool2d":
         y = b.pool2d(x, kernel=(taps, 1), **attrs)
     else:
         shape = (filters, channels // groups) if op == "conv2d" else (channels, filters // groups)
@@ -218,6 +226,8 @@ add("conv", conv, (1, 3, 20, 21), 5, 15, padding=7)
 add("conv", conv_transpose, (2, 9, 23, 1), 3, (21, 1), stride=(8, 1), padding=(5, 0, 2, 0))
 add("conv_transpose", conv_transpose, (2, 21, 7, 9), 21, 4, stride=2, padding=1, groups=21)
 add("conv_transpose", conv_transpose, (1, 3, 5, 6), 3, 16, stride=8, padding=4)
+add("elementwise", signal, "leaky_relu", 7, 7, 0)
+add("elementwise", signal, "leaky_relu", 1, 1, 0)
 for taps, stride, gap in ((3, 1, 1), (7, 2, 1), (19, 1, 1), (5, 1, 3), (1, 3, 1)):
     sides = (taps // 2 * gap, 0) * 2
     window = {"stride": (stride, 1), "dilation": (gap, 1), "padding": sides}
@@ -258,6 +268,17 @@ for kernel, filters, groups in (("conv", 37, 1), ("depthwise", 21, 21)):
             **geometry,
         )
 add("conv", volume, "conv_nd", (1, 3, 5, 9, 80), 2, (3, 3, 3), padding=(1,) * 6)
+
+for filters, taps, groups in (
+    (70, (3, 3), 1),
+    (1, (1, 1), 1),
+    (3, (2, 3), 1),
+    (6, (3, 2), 3),
+    (42, (3, 3), 21),
+):
+    add("conv", given_weight, (2, 21, 9, 70), filters, taps, groups=groups, padding=1)
+add("depthwise", given_weight, (2, 21, 9, 19), 21, (5, 5), groups=21)
+add("depthwise", given_weight, (2, 21, 40, 1), 21, (9, 1), groups=21)
 
 for left, right in (((3, 19, 45), (45,)), ((45,), (3, 45, 19)), ((3, 19, 45), (3, 45, 1))):
     add("matmul", binary, "matmul", left, right)

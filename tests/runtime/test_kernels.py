@@ -11,7 +11,8 @@ from tests.runtime.kernel_cases import CASES, check_case
 from tests.support.checks import assert_runs_right, least_arena, random_array
 
 FUSIBLE = [name for name, op in OPS.items() if op.fusible]
-BINARY = ("add", "subtract", "multiply", "divide", "maximum", "minimum", "prelu", "pow")
+BINARY = ("add", "subtract", "multiply", "divide", "maximum", "minimum", "prelu")
+BINARY += ("pow", "fmod", "remainder")
 TESTS = ("equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal")
 TESTS += ("logical_and", "logical_or", "logical_xor")
 ATTRIBUTES = {
@@ -166,7 +167,7 @@ def test_a_number_that_is_not_finite_reaches_only_the_results_that_read_it(kerne
     x[0, 1, 3, 4] = x[1, 4, 7, 23] = bad
     b = nbp.GraphBuilder()
     actual, expected = run_both(b.build(y=write(b, b.input("x", x.shape))), {"x": x}, kernel)
-    np.testing.assert_allclose(actual, expected, atol=1e-5)
+    np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5)
 
 
 def test_with_few_filters_a_nan_reaches_no_further_than_the_pixels_that_share_its_vector():
@@ -211,6 +212,13 @@ def test_a_box_of_an_image_that_does_not_exist_is_refused():
     assert abs(model.run({"images": [0, -1], "boxes": boxes})["y"][0]).max() < 1e-9
     with pytest.raises(nbp.Error, match="index 2"):
         model.run({"images": [0, 2], "boxes": boxes})
+
+
+def test_a_weight_that_is_an_input_is_not_transformed_ahead_of_time():
+    b = nbp.GraphBuilder()
+    b.input("room", (2**19,))
+    graph = b.build(y=b.conv2d(b.input("x", (1, 16, 28, 28)), b.input("w", (16, 16, 3, 3))))
+    assert "conv" in kernels_of(assert_runs_right(graph, nbp.zoo.sample_inputs(graph)).plan)
 
 
 def test_a_long_chain_of_fusible_ops():

@@ -106,7 +106,9 @@ def _is_safe(copy: Step, position: dict[Step, int], users: dict[Buffer, dict[Ste
 
 
 def _needs_dense(step: Step) -> bool:
-    return step.kernel is Kernel.REGIONS or bool(step.attrs.get("dense"))
+    return step.kernel is Kernel.REGIONS or bool(
+        step.attrs.get("dense") or step.attrs.get("dense_weight")
+    )
 
 
 def _moved(tensor: Tensor, source: Tensor, target: Tensor) -> _Layout | None:

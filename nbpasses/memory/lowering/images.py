@@ -52,8 +52,6 @@ def _kernel_for(weight: Tensor, groups: int) -> Kernel:
 
 def lower_conv(state: Lowering, node: Node) -> bool:
     attrs, weight = attrs_of(node), state.tensor(node.inputs[1])
-    if not weight.is_constant:
-        return False
     rows, columns = windows(node.inputs[0].dims, weight.shape[2:], **attrs)
     attrs = {"rows": rows, "columns": columns, "groups": attrs["groups"]}
     kernel, tall = _kernel_for(weight, attrs["groups"]), rows.taps > MAX_TAPS
@@ -64,12 +62,13 @@ def lower_conv(state: Lowering, node: Node) -> bool:
         if not plain or attrs["groups"] > 1 or (tall and columns.size > 1):
             return False
         attrs["dense"] = True
+    if not weight.is_constant:
+        weight, attrs["dense_weight"] = state.laid_out(node, weight, (2, 3, 1, 0)), True
     step = _image_step(state, node, kernel, [weight], attrs)
     if tall and kernel is Kernel.CONV:
         step.reaches = []  # A frame cannot wrap round a ring.
-    if node.hints.get(WINOGRAD) and (
-        patches := choose_patches(node, state.scratch_limit, state.threads)
-    ):
+    may_transform = node.hints.get(WINOGRAD) and weight.is_constant
+    if may_transform and (patches := choose_patches(node, state.scratch_limit, state.threads)):
         step.kernel, step.granule = Kernel.WINOGRAD, patches.size
         step.attrs = attrs | {"block": patches.block}
         step.scratch = Buffer(

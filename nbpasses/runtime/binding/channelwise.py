@@ -22,6 +22,7 @@ from nbpasses.runtime.kernels.pointwise import (
 )
 from nbpasses.runtime.kernels.records import Operand, Slide
 from nbpasses.runtime.kernels.reductions import AccumulateArgs, Reduction, accumulate
+from nbpasses.runtime.kernels.runs import WIDEST, RunArgs, runs
 from nbpasses.runtime.kernels.target import TARGET
 
 
@@ -34,46 +35,42 @@ def slide(window: Window) -> Slide:
 
 
 def strip_call(
-    binder: Binder,
-    step: Step,
-    variant: Variant,
-    args: tuple[object, ...],
-    shape: Sequence[int],
-    wide: int = 1,
+    binder: Binder, step: Step, variant: Variant, args: tuple[object, ...], shape: Sequence[int]
 ) -> Call:
-    rows, columns, slabs = shape[1], shape[2], vector_count(shape[3]) // wide
-    split = binder.sharing.split(step, rows, columns, slabs)
-    return Call(variant, args, rows, columns, slabs, split)
+    rows, columns, vectors = shape[1], shape[2], vector_count(shape[3])
+    split = binder.sharing.split(step, rows, columns, vectors)
+    return Call(variant, args, rows, columns, vectors, split)
 
 
-def as_runs(views: list[Tensor]) -> Iterator[tuple[int, list[Tensor]]]:
-    """Long rows of channels go in slabs of many vectors, and what is left of them in strips.
-
-    Gives the width of the slabs, and the views for it.
-    """
-    channels, wide = views[0].shape[3], TARGET.registers // 2
-    bulk = channels - channels % (wide * TARGET.lanes)
-    if bulk:
-        yield wide, [view.sliced(3, slice(bulk)) for view in views]
-    if bulk < channels:
-        yield 1, [view.sliced(3, slice(bulk, None)) for view in views]
-
-
-def is_tall(y: Tensor) -> bool:
-    return y.shape[2] == 1 < y.shape[1]
+def _joined(views: Sequence[Tensor]) -> list[Tensor] | None:
+    """The views, if in each of them the rows are one run of memory, or are all one number."""
+    _, rows, columns, channels = views[0].shape
+    steps = [view.strides[3 if channels > 1 else 1] for view in views]
+    pairs = list(zip(views, steps, strict=True))
+    if rows == 1 or columns > 1 or not all(step in (0, 1) for step in steps):
+        return None
+    if any(view.strides[1] != step * channels for view, step in pairs):
+        return None
+    return [view.view(view.shape, (*view.strides[:3], step)) for view, step in pairs]
 
 
 def bind_elementwise(binder: Binder, step: Step) -> Iterator[Call]:
     ends = (step.inputs[0], step.inputs[-1], step.output)
     source, operands, results = (element_code(tensor.dtype) for tensor in ends)
     for views in folded([step.output, *step.inputs], binder.sharing.window_axis(step)):
-        for wide, (y, *inputs) in as_runs(views):
-            chain = bind_chain(binder, step.chain, inputs, binder.operand)
-            args = PointwiseArgs(
-                binder.operand(inputs[0]), binder.operand(y), chain, y.shape[0], y.shape[3]
-            )
-            variant = (elementwise, wide == 1 and is_tall(y), wide, source, operands, results)
-            yield strip_call(binder, step, variant, args, y.shape, wide)
+        joined = _joined(views)
+        y, *inputs = joined or views
+        items, rows, columns, channels = y.shape
+        chain = bind_chain(binder, step.chain, inputs, binder.operand)
+        args = PointwiseArgs(binder.operand(inputs[0]), binder.operand(y), chain, items, channels)
+        variant: Variant = (runs, source, operands, results)
+        if joined and binder.sharing.band(step) >= 4 * binder.sharing.parts(step):
+            yield Call(variant, RunArgs(*args, joined=True), rows, 1, 1)
+        elif channels >= WIDEST * TARGET.lanes or rows * columns == 1:
+            yield strip_call(binder, step, variant, RunArgs(*args, joined=False), y.shape)
+        else:
+            variant = (elementwise, columns == 1, source, operands, results)
+            yield strip_call(binder, step, variant, args, y.shape)
 
 
 def image(binder: Binder, tensor: Tensor) -> Operand:

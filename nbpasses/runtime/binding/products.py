@@ -52,7 +52,10 @@ def _arrange_conv(weight: Array, groups: int) -> Array:
 
 def bind_conv(binder: Binder, step: Step) -> Iterator[Call]:
     (x, weight), attrs = step.inputs[:2], step.attrs
-    bias, links = split_bias(step, 1)
+    bias, links = split_bias(step, 1) if weight.is_constant else ([], step.chain)
+    matrix: Matrix | Operand = Matrix([weight, *bias], _arrange_conv, (attrs["groups"],))
+    if not weight.is_constant:  # It is dense as [tap, channel, filter].
+        matrix = binder.operand(weight)._replace(item=0, row=0, column=4 * weight.shape[0])
     for seen in _images(step):
 
         def locate(tensor: Tensor, seen: _Seen = seen) -> Operand:
@@ -61,7 +64,7 @@ def bind_conv(binder: Binder, step: Step) -> Iterator[Call]:
         product = Product(
             locate(x),
             locate(step.output),
-            Matrix([weight, *bias], _arrange_conv, (attrs["groups"],)),
+            matrix,
             bind_chain(binder, links, step.inputs, locate),
             seen(step.output).transposed(CHANNELS_LAST).shape,
             weight.shape[1],

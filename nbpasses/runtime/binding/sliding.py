@@ -54,8 +54,10 @@ class Sliding:
         return one_column and self.shape[1] > 1 and self.layers == Slide()
 
     def convolve(
-        self, binder: Binder, step: Step, weight: Matrix, depth: int, filters: int
+        self, binder: Binder, step: Step, weight: Matrix | Operand, depth: int, filters: int
     ) -> Call:
+        if isinstance(weight, Operand):
+            return self.call(binder, step, Mode.WEIGHTED, depth, filters, given=weight)
         address = binder.packed(_pack, weight.tensors, self.tall, weight.arrange, *weight.options)
         return self.call(binder, step, Mode.WEIGHTED, depth, filters, weight=address)
 
@@ -71,7 +73,8 @@ class Sliding:
                 length = min(STRIP, 7, key=lambda own: -(-count // own) * (own + 1))
             elif along.taps >= 8 and depth == 1:
                 taps, stride = MANY, along.stride
-        form = Form(mode, taps, stride, length, self.tall, self.layers != Slide(), depth, filters)
+        walk = (length, self.tall, self.layers != Slide())
+        form = Form(mode, taps, stride, *walk, depth, filters, "given" in tables)
         padding = binder.filled(NEUTRAL[mode], TARGET.lanes)
         windows, sizes = (self.layers, rows, along), (self.shape[0], self.shape[3])
         args = SlidingArgs(self.x, self.y, *windows, self.chain, *sizes, padding, **tables)

@@ -107,8 +107,8 @@ class Product:
     def window_calls(self, binder: Binder, step: Step, links: Sequence[Link]) -> Iterator[Call]:
         """`calls`, for a convolution: its taps may first be regrouped."""
         filters = self.shape[3] // self.groups
-        if slides_by_group(self.groups, self.depth, filters):
-            assert isinstance(self.weight, Matrix)
+        packed = isinstance(self.weight, Matrix)
+        if slides_by_group(self.groups, self.depth, filters) and (packed or self.depth == 1):
             windows = self.rows, self.columns, self.layers
             sliding = Sliding(self.x, self.y, self.chain, self.shape, *windows)
             yield sliding.convolve(binder, step, self.weight, self.depth, filters)
@@ -119,7 +119,7 @@ class Product:
             and self.columns.taps
             and (self.columns.dilation == 1 or self.columns.taps == 1)
         ):
-            widened = self._widened() if may_cut else [self]
+            widened = self._widened() if may_cut and packed else [self]
             products = [part for product in widened for part in product._joined(may_cut)]
         for product in products:
             if product.shape[2]:

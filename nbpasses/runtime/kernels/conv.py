@@ -159,7 +159,7 @@ class Conv:
         channel, left = group * args.filters + first_filter, args.filters - first_filter
         lanes = Lanes(left - (width - TARGET.lanes))
         panel_bytes = (self.taps * args.depth + 1) * (4 * width)
-        start = weight + (panel * panel_bytes if self.packed else first_filter * 4)
+        start = weight + (panel * panel_bytes if self.packed else channel * 4)
         ahead = Prefetcher(start + panel_bytes, 4 * width, count.divided_up(self.height))
         for first, height in even_tiles(count, self.height):
             tile = new_tile(self.height, self.vectors)

@@ -13,6 +13,9 @@ from nbpasses.runtime.kernels.values import I32, VECTOR, Int, Vector, builder, s
 _ROUNDER = 1.5 * 2**23 + 126
 _BITS_OF_ROOT_HALF = 0x3F3504F3
 _LN2_HIGH = 0.693359375  # few enough bits that its product with n is exact
+# A minimax fit of tanh(x) / x in x^2 up to x = 9, within 3e-8. By x = 10 it has passed 1.
+_TANH_NUMERATOR = (1.34198259e-08, 2.06612653e-05, 0.00349899624, 0.133839804, 1.0)
+_TANH_DENOMINATOR = (7.80473096e-07, 0.000329103864, 0.025890207, 0.467173019, 1.0)
 
 
 def polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
@@ -94,12 +97,11 @@ def silu(x: Vector) -> Vector:
     return x / (1 + exp(-x))
 
 
-def _odd_series_near_zero(x: Vector, series: Sequence[float], elsewhere: Vector) -> Vector:
-    return select(abs(x) < 0.15, x * polynomial(x * x, series), elsewhere)
-
-
 def tanh(x: Vector) -> Vector:
-    return _odd_series_near_zero(x, (-17 / 315, 2 / 15, -1 / 3, 1), 1 - 2 / (1 + exp(x + x)))
+    x = x.at_least(-10).at_most(10)
+    square = x * x
+    ratio = x * polynomial(square, _TANH_NUMERATOR) / polynomial(square, _TANH_DENOMINATOR)
+    return ratio.at_least(-1).at_most(1)
 
 
 def _erfc_of_magnitude(x: Vector) -> Vector:
@@ -109,7 +111,8 @@ def _erfc_of_magnitude(x: Vector) -> Vector:
 
 def erf(x: Vector) -> Vector:
     series = [2 / math.sqrt(math.pi) * term for term in (-1 / 42, 1 / 10, -1 / 3, 1)]
-    return _odd_series_near_zero(x, series, (1 - _erfc_of_magnitude(x)).call("copysign", x))
+    elsewhere = (1 - _erfc_of_magnitude(x)).call("copysign", x)
+    return select(abs(x) < 0.15, x * polynomial(x * x, series), elsewhere)
 
 
 def gelu(x: Vector) -> Vector:

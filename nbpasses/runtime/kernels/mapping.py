@@ -25,6 +25,8 @@ _BINARY: dict[str, Callable[[Vector, Vector], Vector]] = {
     "minimum": functions.minimum,
     "prelu": lambda x, y: select(x < 0, x * y, x),
     "elu": functions.elu,
+    "fmod": precise.fmod,
+    "remainder": precise.remainder,
     "pow": precise.power,
     "equal": lambda x, y: _truth(x.equals(y)),
     "not_equal": lambda x, y: _truth(~x.equals(y)),

@@ -8,12 +8,9 @@ from nbpasses.runtime.kernels.chain import Chain
 from nbpasses.runtime.kernels.control import either
 from nbpasses.runtime.kernels.elements import Element
 from nbpasses.runtime.kernels.records import Box, Operand, Word, read
+from nbpasses.runtime.kernels.runs import READ_AHEAD
 from nbpasses.runtime.kernels.strips import STRIP, Strips
-from nbpasses.runtime.kernels.target import TARGET
 from nbpasses.runtime.kernels.values import Int, Vector
-
-# A long chain fills the core's window, so it would not reach the next loads early by itself.
-_READ_AHEAD = 4096
 
 
 class PointwiseArgs(NamedTuple):
@@ -24,36 +21,23 @@ class PointwiseArgs(NamedTuple):
     channels: Word
 
 
-def elementwise(
-    args_address: Int,
-    box_address: Int,
-    tall: int,
-    wide: int,
-    source: int,
-    operands: int,
-    results: int,
-) -> None:
-    """The last three are the codes of the `Element`s that it reads and writes."""
+def elementwise(args_address: Int, box_address: Int, tall: int, *codes: int) -> None:
+    """`runs`, for pixels of few channels."""
     args, box = read(PointwiseArgs, args_address), read(Box, box_address)
-    element, others = Element(source), (Element(operands), Element(results))
-    length = STRIP if wide == 1 else 1
-    strips = Strips(box, args.y, args.chain, args.channels, length, bool(tall), wide, *others)
+    source, operands, results = map(Element, codes)
+    strips = Strips(box, args.y, args.chain, args.channels, STRIP, bool(tall), operands, results)
     for _ in strips.rows(args.items):
         sources = strips.follow(args.x)
         for strip in strips.along_row():
             pixels = sources(strip)
             for slab in strips.slabs(strip):
                 for same in either(args.x.channel.equals(0)):
-                    for index, cell in enumerate(slab.cells):
-                        pixel, first = (
-                            pixels[index // wide],
-                            slab.channel + index % wide * TARGET.lanes,
-                        )
+                    for cell, pixel in zip(slab.cells, pixels, strict=True):
                         if same:
-                            cell.value = element.splat(pixel)
+                            cell.value = source.splat(pixel)
                         else:
-                            cell.value = element.load(pixel, first, slab.lanes)
-                            prefetch(pixel + first * element.size + _READ_AHEAD)
+                            cell.value = source.load(pixel, slab.channel, slab.lanes)
+                            prefetch(pixel + slab.channel * source.size + READ_AHEAD)
 
 
 class Sources(NamedTuple):

@@ -56,6 +56,21 @@ def cos(x: Vector) -> Vector:
     return _wave(x, "cos", 0.5)
 
 
+def fmod(x: Vector, y: Vector) -> Vector:
+    """Exact in float64 while the quotient is small. The others are left to the C library."""
+    quotient = (_wide(x) / _wide(y)).call("trunc")
+    result = Variable(_narrow(_wide(x) - quotient * _wide(y)))
+    with when(any_lane(~((abs(quotient) < 2**28) & (abs(y) < math.inf)))):
+        result.value = Vector(builder().frem(x.raw, y.raw))
+    return result.value
+
+
+def remainder(x: Vector, y: Vector) -> Vector:
+    """With the sign of `y`."""
+    rest = fmod(x, y)
+    return select(((rest < 0) & (y > 0)) | ((rest > 0) & (y < 0)), rest + y, rest)
+
+
 def _log2(x: Vector) -> Vector:
     """From `x = m * 2^n`, with m between 0.7 and 1.4."""
     bits = _bits(x)

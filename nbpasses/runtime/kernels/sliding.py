@@ -39,6 +39,7 @@ class Form(NamedTuple):
     deep: int  # The window slides over items too.
     depth: int  # the input channels of a group,
     filters: int  # and its filters
+    given: int  # The weight is made at run time: `given` has it as [tap, channel], with no bias.
 
 
 class SlidingArgs(NamedTuple):
@@ -54,6 +55,19 @@ class SlidingArgs(NamedTuple):
     weight: Word = 0  # for each vector of channels: biases, then [line of taps, depth, tap]
     row_shares: Word = 0  # an average's factor for each row,
     column_shares: Word = 0  # and for each column
+    given: Operand = Operand()
+
+
+class _Weights(NamedTuple):
+    address: Int
+    pitch: Index
+    lanes: Lanes | None = None
+
+    def after(self, taps: Index) -> "_Weights":
+        return self._replace(address=self.address + taps * self.pitch)
+
+    def load(self, tap: Index) -> Vector:
+        return load(self.address, tap * self.pitch, self.lanes)
 
 
 def sliding(args_address: Int, box_address: Int, *constants: int) -> None:
@@ -61,7 +75,6 @@ def sliding(args_address: Int, box_address: Int, *constants: int) -> None:
     strips = Strips(box, args.y, args.chain, args.channels, form.length, bool(form.tall))
     columns, weighted = args.columns, form.mode == Mode.WEIGHTED
     line_count = args.rows.taps * (args.layers.taps if form.deep else 1)
-    line_bytes = columns.taps * (form.depth * TARGET.vector_bytes)
     reach = columns.stride * (form.length - 1) + columns.dilation * (columns.taps - 1)
     for item, row in strips.rows(args.items):
         lines = _lines_met(args, box, form, item, row)
@@ -72,14 +85,20 @@ def sliding(args_address: Int, box_address: Int, *constants: int) -> None:
             if form.tall:
                 within &= slot + reach < args.x.ring
             for slab in strips.slabs(strip):
-                vectors = line_count * columns.taps * form.depth + 1
-                weights = args.weight + slab.channel * 4 * vectors
+                if form.given:
+                    start = args.given.start(box.bases, 0) + slab.channel * 4
+                    weights, first = _Weights(start, args.channels * 4, slab.lanes), vector(0)
+                else:
+                    vectors = line_count * columns.taps * form.depth + 1
+                    packed = _Weights(args.weight + slab.channel * 4 * vectors, TARGET.vector_bytes)
+                    weights = packed.after(1)
+                    first = packed.load(0) if weighted else vector(NEUTRAL[form.mode])
                 for cell in slab.cells:
-                    cell.value = load(weights) if weighted else vector(NEUTRAL[form.mode])
+                    cell.value = first
                 for inside in either(within & slab.lanes.full):
                     for number, address in lines():
                         source = _Line(args, form, slab, address, left, slot, inside)
-                        _add_line(source, weights + number * line_bytes + TARGET.vector_bytes)
+                        _add_line(source, weights.after(number * columns.taps * form.depth))
                 if form.mode == Mode.AVERAGE:
                     share = load_splat(args.row_shares, 0 if form.tall else row * 4)
                     for cell, place in zip(slab.cells, strip.places, strict=True):
@@ -152,27 +171,27 @@ class _Line(NamedTuple):
             address, place, slot = address + stride * step, place + step, slot + step
 
 
-def _add_line(line: _Line, weights: Int) -> None:
-    form, taps, size = line.form, line.args.columns.taps, TARGET.vector_bytes
+def _add_line(line: _Line, weights: _Weights) -> None:
+    form, taps = line.form, line.args.columns.taps
     for channel in range(form.depth):
 
         def spread(value: Vector, channel: int = channel) -> Vector:
             """To each filter, this channel of its group."""
             return value.shuffled(lambda lane: lane // form.filters * form.depth + channel)
 
-        own = weights + taps * (channel * size)
+        own = weights.after(taps * channel)
         if form.taps not in (ANY, MANY):
             _add_neighbours(line, spread, own, 0, form.taps)
             continue
         bulk = taps // _CHUNK * _CHUNK if form.taps == MANY else integer(0)
         for tap in loop(0, bulk, _CHUNK) if form.taps == MANY else ():
-            _add_neighbours(line, spread, own + tap * size, tap, _CHUNK)
+            _add_neighbours(line, spread, own.after(tap), tap, _CHUNK)
         for tap in loop(bulk, taps):
             _add_tap(line, spread, own, tap)
 
 
 def _add_neighbours(
-    line: _Line, spread: Callable[[Vector], Vector], weights: Int, first: Index, taps: int
+    line: _Line, spread: Callable[[Vector], Vector], weights: _Weights, first: Index, taps: int
 ) -> None:
     cells, stride, mode = line.slab.cells, line.form.stride, line.form.mode
     factors = [_factor(mode, weights, tap) for tap in range(taps)]
@@ -183,7 +202,7 @@ def _add_neighbours(
                 cell.value = _combined(mode, cell.value, value, factors[tap])
 
 
-def _add_tap(line: _Line, spread: Callable[[Vector], Vector], weights: Int, tap: Int) -> None:
+def _add_tap(line: _Line, spread: Callable[[Vector], Vector], weights: _Weights, tap: Int) -> None:
     columns, cells, mode = line.args.columns, line.slab.cells, line.form.mode
     values = line.vectors(tap * columns.dilation, columns.stride, len(cells))
     factor = _factor(mode, weights, tap)
@@ -191,8 +210,8 @@ def _add_tap(line: _Line, spread: Callable[[Vector], Vector], weights: Int, tap:
         cell.value = _combined(mode, cell.value, value, factor)
 
 
-def _factor(mode: int, weights: Int, tap: Index) -> Vector:
-    return load(weights, tap * TARGET.vector_bytes) if mode == Mode.WEIGHTED else vector(1)
+def _factor(mode: int, weights: _Weights, tap: Index) -> Vector:
+    return weights.load(tap) if mode == Mode.WEIGHTED else vector(1)
 
 
 def _combined(mode: int, total: Vector, value: Vector, factor: Vector) -> Vector:

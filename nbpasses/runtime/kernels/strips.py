@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from nbpasses.runtime.kernels.access import Lanes, load_int, store
-from nbpasses.runtime.kernels.chain import MAX_LINKS, Chain, LinkArgs, apply_chain, cells, new_tile
+from nbpasses.runtime.kernels.chain import MAX_LINKS, Chain, LinkArgs, apply_chain, new_tile
 from nbpasses.runtime.kernels.control import Variable, either, loop, stack, when
 from nbpasses.runtime.kernels.elements import FLOAT, Element
 from nbpasses.runtime.kernels.records import Box, Operand
@@ -24,7 +24,7 @@ class Strip:
 
 @dataclass(frozen=True)
 class Slab:
-    """A vector or more of a strip's channels. The caller fills `cells`, pixel by pixel."""
+    """One vector of a strip's channels. The caller fills `cells`, one for each pixel."""
 
     channel: Int
     lanes: Lanes
@@ -33,10 +33,7 @@ class Slab:
 
 @dataclass
 class Strips:
-    """Channels of the box count slabs, which must all be full if they are several vectors `wide`.
-
-    A `tall` box has one column, and strips run down it.
-    """
+    """Channels of the box count vectors. A `tall` box has one column, and strips run down it."""
 
     box: Box
     y: Operand
@@ -44,7 +41,6 @@ class Strips:
     channels: Int
     length: int = STRIP
     tall: bool = False
-    wide: int = 1
     operands: Element = FLOAT
     results: Element = FLOAT
 
@@ -100,16 +96,17 @@ class Strips:
             line = load_int(self._listed, index * 8)
             return line + strip.places[pixel] * integer(link.operand.column)
 
-        span = self.wide * TARGET.lanes
-        for channel in loop(box.front * span, box.back * span, span):
-            tile = new_tile(self.length, self.wide)
-            left = self.channels - channel if self.wide == 1 else integer(span)
-            slab = Slab(channel, Lanes(left), [cell for line in tile for cell in line])
+        for channel in loop(box.front * TARGET.lanes, box.back * TARGET.lanes, TARGET.lanes):
+            tile, left = new_tile(self.length), self.channels - channel
+            slab = Slab(channel, Lanes(left), [line[0] for line in tile])
             yield slab
             apply_chain(self.chain, tile, locate, channel, left, self.operands)
             for full in either(slab.lanes.full):
+                pairs, lanes = (
+                    list(zip(slab.cells, targets, strict=True)),
+                    None if full else slab.lanes,
+                )
                 # Backwards at the end of a row, so that a real pixel is stored after its stand-ins.
                 for whole in either(strip.is_full) if full else [False]:
-                    for pixel, column, cell in list(cells(tile))[:: 1 if whole else -1]:
-                        first, lanes = channel + column * TARGET.lanes, None if full else slab.lanes
-                        self.results.store(cell.value, targets[pixel], first, lanes)
+                    for cell, target in pairs if whole else reversed(pairs):
+                        self.results.store(cell.value, target, channel, lanes)
