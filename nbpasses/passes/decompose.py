@@ -2,6 +2,8 @@
 
 lrn(x)                     =  x * exp(-beta * log(bias + alpha * average of x^2 along the channels))
 matmul(x, vector)          =  squeeze(matmul(x, column))           and likewise on the left
+matmul(x, y.T)             =  matmul(y, x.T).T                     for few rows of x
+tril(x)                    =  where(column <= row, x, 0)           and likewise triu and one_hot
 conv(x, padding)           =  conv(pad(x))                         for a frame of very many taps
 conv_transpose(x, stride)  =  reshape(conv(x)), a filter for each phase   for a thin signal
 """
@@ -12,14 +14,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from nbpasses.ir import Array, DerivedWeight, Graph, Node, Value
+from nbpasses.ir import Array, ArrayWeight, DerivedWeight, Graph, Node, Value
 from nbpasses.memory.lowering.filters import FEW
 from nbpasses.memory.lowering.images import MAX_TAPS
 from nbpasses.ops import OPS, attrs_of, emit
 from nbpasses.ops.registry import is_builtin
 from nbpasses.ops.windows import windows
 from nbpasses.rewrite import NodePass, Record, register_pass, replace
+
+_EXACT = 2**24  # float32 holds every integer up to this
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,10 @@ class _Writer:
     def __call__(self, op: str, *operands: Value, **attrs: Any) -> Value:
         name = f"{self.node.name}.{op}"
         return emit(self.graph, op, operands, attrs, name=name, before=self.node).output
+
+    def constant(self, numbers: ArrayLike) -> Value:
+        weight = ArrayWeight(np.asarray(numbers, np.float32))
+        return self.graph.add_weight(f"{self.node.name}.constant", weight)
 
 
 def _lrn(
@@ -50,13 +59,40 @@ def _matmul(
     op: _Writer, x: Value, y: Value, *, transpose_x: bool, transpose_y: bool
 ) -> Value | None:
     if min(len(x.dims), len(y.dims)) > 1:
-        return None
+        return None if transpose_x or not transpose_y else _swapped_product(op, x, y)
     if len(x.dims) == 1:
         x, transpose_x = op("reshape", x, shape=(1, -1)), False
     if len(y.dims) == 1:
         y, transpose_y = op("reshape", y, shape=(-1, 1)), False
     product = op("matmul", x, y, transpose_x=transpose_x, transpose_y=transpose_y)
     return op("reshape", product, shape=op.node.output.dims)
+
+
+def _swapped_product(op: _Writer, x: Value, y: Value) -> Value | None:
+    """A few queries against many keys: transposing the keys would cost more than the product."""
+    queries, keys, rank = x.dims[-2], y.dims[-2], len(op.node.output.dims)
+    if y.weight or queries > 2 * FEW or keys < 32 * queries:
+        return None
+    product = op("matmul", y, x, transpose_y=True)
+    return op("transpose", product, perm=(*range(rank - 2), rank - 1, rank - 2))
+
+
+def _triangle(op: _Writer, x: Value, *, diagonal: int) -> Value | None:
+    rows, columns = x.dims[-2:]
+    if rows + columns > _EXACT:
+        return None
+    edge = op.constant(np.arange(rows)[:, None] + max(-rows, min(diagonal, columns)))
+    test = "less_equal" if op.node.op == "tril" else "greater_equal"
+    return op("where", op(test, op.constant(np.arange(columns)), edge), x, op.constant(0))
+
+
+def _one_hot(op: _Writer, indices: Value, *, depth: int) -> Value | None:
+    if depth >= _EXACT:
+        return None
+    numbers = op("reshape", op("cast", indices, dtype="float32"), shape=(*indices.dims, 1))
+    from_end = op("less_than", numbers, op.constant(0))
+    places = op("where", from_end, op("scale", numbers, bias=depth), numbers)
+    return op("equal", places, op.constant(np.arange(depth)))
 
 
 def _conv(op: _Writer, x: Value, weight: Value, *bias: Value, **attrs: Any) -> Value | None:
@@ -105,6 +141,9 @@ def _conv_transpose(
 
 _RULES: dict[str, Callable[..., Value | None]] = {
     "lrn": _lrn,
+    "tril": _triangle,
+    "triu": _triangle,
+    "one_hot": _one_hot,
     "matmul": _matmul,
     "conv2d": _conv,
     "conv2d_transpose": _conv_transpose,
@@ -119,9 +158,9 @@ class DecomposePass(NodePass):
     def run_node(self, node: Node, graph: Graph, record: Record) -> None:
         if node.op not in _RULES or node.post or node.late or not is_builtin(OPS[node.op]):
             return
-        if not all(
-            v.is_static and v.size and v.dtype == "float32" for v in node.inputs + node.outputs
-        ):
+        if not all(value.is_static and value.size for value in node.inputs + node.outputs):
+            return
+        if node.inputs[0].dtype != "float32" and node.op != "one_hot":
             return
         result = _RULES[node.op](_Writer(graph, node), *node.operands, **attrs_of(node))
         if result is not None:

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import nbpasses as nbp
@@ -31,6 +32,24 @@ def test_a_thin_signal_is_made_by_a_plain_convolution(taps, padding, extra):
         return b.conv2d_transpose(x, random_array(5, 2, taps, 1), random_array(2), **geometry)
 
     assert "conv2d_transpose" not in decomposed((2, 5, 6, 1), write)
+
+
+@pytest.mark.parametrize("op", ["tril", "triu"])
+@pytest.mark.parametrize("diagonal", [0, -2, 3, 2**40, -(2**40)])
+def test_a_triangle_is_a_choice(op, diagonal):
+    assert decomposed((2, 5, 7), lambda b, x: b.op(op, x, diagonal=diagonal))[-1] == "where"
+
+
+def test_one_hot_is_a_comparison():
+    b = nbp.GraphBuilder()
+    graph = b.build(y=b.one_hot(b.input("x", (2, 3), "int64"), depth=5))
+    feeds = {"x": np.array([[0, 4, 5], [-1, 2**32 + 1, -6]])}
+    assert labels(run_checked(graph, "decompose_pass", feeds=feeds).graph)[-1] == "equal"
+
+
+def test_many_keys_are_not_transposed_for_a_few_queries():
+    ops = decomposed((3, 70, 5), lambda b, x: b.matmul(random_array(2, 5), x, transpose_y=True))
+    assert ops == ["matmul", "transpose"]
 
 
 def test_a_long_frame_is_padded_first():
