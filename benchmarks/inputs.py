@@ -15,6 +15,7 @@ _USUAL_SHAPES = {
     "rec": (6, 3, 48, 320),
     "cls": (6, 3, 48, 192),
     "inception_v3": (1, 3, 299, 299),
+    "segformer": (1, 3, 512, 512),
     "minilm": (8, 256),
     "distilgpt2": (1, 64),
 }
@@ -38,7 +39,7 @@ def make(name: str, shape: Shape | None = None, seed: int = 0) -> Feed:
             return {**feed, "token_type_ids": np.zeros(shape, np.int64)}
         case "distilgpt2":
             return tokens(shape, rng)
-        case "vit":
+        case "vit" | "swin" | "segformer":
             return {"pixel_values": photos(shape, rng)}
         case _:
             return {"x": photos(shape, rng)}

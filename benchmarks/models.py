@@ -18,14 +18,15 @@ VISION = (
     "shufflenet_v2",
     "squeezenet",
 )
-PYTORCH = ("vit", "distilgpt2")
+PYTORCH = ("vit", "distilgpt2", "swin", "segformer")
 
 # Each model's own format comes first. PyTorch has two exporters, which write different graphs.
 FORMATS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(OCR, ("pdmodel", "onnx")),
     **dict.fromkeys(VISION, ("pdmodel", "pir", "onnx")),
     "minilm": ("onnx",),
-    **dict.fromkeys(PYTORCH, ("onnx", "onnx-dynamo")),
+    **dict.fromkeys(("vit", "distilgpt2"), ("onnx", "onnx-dynamo")),
+    **dict.fromkeys(("swin", "segformer"), ("onnx",)),
 }
 
 _OCR_FILES = {

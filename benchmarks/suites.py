@@ -42,6 +42,8 @@ SUITES = {
         Case("minilm", (3, 512)),
         Case("vit", _IMAGE),
         Case("distilgpt2", (1, 64)),
+        Case("swin", _IMAGE),
+        Case("segformer", (1, 3, 512, 512)),
     ],
     # Measured with an empty kernel cache.
     "cold": [Case("det", (1, 3, 960, 960)), Case("minilm", (8, 256))],

@@ -1,4 +1,4 @@
-"""NAME FORMAT TARGET.onnx: export a Hugging Face model with dynamic axes, as its users would."""
+"""NAME FORMAT TARGET.onnx: export a Hugging Face model as its users would."""
 
 import sys
 from typing import Any
@@ -27,6 +27,14 @@ def export(name: str, format: str, target: str) -> None:
             "google/vit-base-patch16-224"
         )
         feed, axes = inputs.make(name, (2, 3, 224, 224)), {0: "batch"}
+    elif name in ("swin", "segformer"):  # With random weights, at one size.
+        torch.manual_seed(0)
+        if name == "swin":
+            config = transformers.SwinConfig(depths=[2, 2, 2, 2], num_labels=100)
+            model = transformers.SwinForImageClassification(config)
+        else:
+            model = transformers.SegformerForSemanticSegmentation(transformers.SegformerConfig())
+        feed, axes = inputs.make(name), {}
     else:
         model = transformers.GPT2LMHeadModel.from_pretrained(
             "distilbert/distilgpt2", use_cache=False

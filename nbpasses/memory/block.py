@@ -16,6 +16,7 @@ from nbpasses.memory.plan import Plan
 from nbpasses.memory.pricing import Prices
 from nbpasses.memory.search import Choice, search
 from nbpasses.memory.steps import Kernel
+from nbpasses.memory.takeover import Takeovers
 from nbpasses.memory.tensors import Buffer
 
 
@@ -55,14 +56,15 @@ class Block:
             live[index] += slices * max(child.whole_bound for child in children)
         return int(live.max(initial=0))
 
-    def choices(self, bold: bool) -> list[Choice]:
-        """In a `bold` search, a loop's result may also take over an input that is smaller."""
-        inner = {index: list(self._inner(index, bold)) for index in self.children}
-        return search(self.prices, inner, bold)
+    def choices(self, takeovers: Takeovers) -> list[Choice]:
+        inner = {index: list(self._inner(index, takeovers)) for index in self.children}
+        return search(self.prices, inner, takeovers)
 
-    def _inner(self, index: int, bold: bool) -> Iterator[tuple[Choice, tuple[Choice, ...]]]:
+    def _inner(
+        self, index: int, takeovers: Takeovers
+    ) -> Iterator[tuple[Choice, tuple[Choice, ...]]]:
         """For each size of a step's nested arena, the fastest choice for each of its regions."""
-        frontiers = [child.choices(bold) for child in self.children[index]]
+        frontiers = [child.choices(takeovers) for child in self.children[index]]
         least = max(frontier[0].arena_bytes for frontier in frontiers)
         repeats = self.flow.steps[index].node.attrs.get("slices", 1)
         for size in sorted({max(least, c.arena_bytes) for frontier in frontiers for c in frontier}):

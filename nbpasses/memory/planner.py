@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,23 +15,27 @@ from nbpasses.memory.placement import PACK_OFFSETS
 from nbpasses.memory.plan import Plan
 from nbpasses.memory.search import Choice
 from nbpasses.memory.slicing import SLICE, independence, sliced
+from nbpasses.memory.takeover import Takeovers
 from nbpasses.units import format_bytes
 
 # With no budget: the smallest arena whose estimated time is within this share of the fastest.
 TIME_ALLOWANCE = 0.08
 # Estimates are rough, so this many of the smallest choices are built to find the true least.
 _SMALLEST = 4
+_ESTIMATE_ERROR = 1.02
 # Planning keeps a few numbers for each row of each image.
 MAX_SIDE = 2**24
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Candidate:
     """A choice for the graph as run on `items` of its batch at a time; None is all of them."""
 
     block: Block
     choice: Choice
     items: int | None
+    #: The best estimate so far.
+    arena_bytes: float = 0
 
 
 @dataclass(frozen=True)
@@ -79,25 +84,23 @@ class Planner:
     @cached_property
     def candidates(self) -> list[Candidate]:
         """The frontier as estimated: each is larger and faster than the one before."""
-        frontiers = [self._frontier(bold=True)]
-        usual = self._usual(frontiers[0])
-        # Results that take over smaller inputs can pack badly, which the search does not see.
-        if self._plan(usual).arena_bytes > 1.05 * usual.choice.arena_bytes:
-            frontiers.append(self._frontier(bold=False))
-        return min(frontiers, key=lambda own: self._plan(self._usual(own)).arena_bytes)
-
-    def _frontier(self, bold: bool) -> list[Candidate]:
-        found = [
-            Candidate(block, choice, items)
-            for block, items in self._blocks
-            for choice in block.choices(bold)
-        ]
-        found.sort(key=lambda candidate: (candidate.choice.arena_bytes, candidate.choice.seconds))
-        frontier = found[:1]
-        for candidate in found:
-            if candidate.choice.seconds < frontier[-1].choice.seconds:
-                frontier.append(candidate)
-        return frontier
+        found: list[Candidate] = []
+        # Takeovers can pack badly, which the search does not see. It then tries again with fewer.
+        for takeovers in Takeovers:
+            frontier = _frontier(
+                Candidate(block, choice, items, choice.arena_bytes)
+                for block, items in self._blocks
+                for choice in block.choices(takeovers)
+            )
+            found += frontier
+            samples = frontier[0], self._usual(frontier)
+            error = max(self._plan(own).arena_bytes / max(1, own.arena_bytes) for own in samples)
+            if error <= _ESTIMATE_ERROR or takeovers is Takeovers.NONE:
+                break
+            for own in frontier:
+                built = self._plans.get(own)
+                own.arena_bytes = built.arena_bytes if built else own.arena_bytes * error
+        return _frontier(found)
 
     def build(self, candidate: Candidate) -> Plan:
         """The plan, not yet checked."""
@@ -117,7 +120,7 @@ class Planner:
         best, *others = [own for own in frontier if own.choice.seconds <= allowed][:_SMALLEST]
         for other in others:
             least = self._plan(best).arena_bytes
-            if other.choice.arena_bytes < 0.97 * least and self._plan(other).arena_bytes <= least:
+            if other.arena_bytes < 0.97 * least and self._plan(other).arena_bytes <= least:
                 best = other
         return best
 
@@ -130,7 +133,7 @@ class Planner:
             hopeful = (
                 index < _SMALLEST
                 or candidates[index] in self._plans
-                or candidates[index].choice.arena_bytes <= 1.15 * budget
+                or candidates[index].arena_bytes <= 1.15 * budget
             )
             if hopeful and self.plan_at(index).arena_bytes <= budget:
                 return index
@@ -157,6 +160,14 @@ class Planner:
             return None
         choice = block.adapted(learnt.choice, learnt.outline)
         return self.build(Candidate(block, choice, learnt.items))
+
+
+def _frontier(candidates: Iterable[Candidate]) -> list[Candidate]:
+    frontier: list[Candidate] = []
+    for own in sorted(candidates, key=lambda own: (own.arena_bytes, own.choice.seconds)):
+        if not frontier or own.choice.seconds < frontier[-1].choice.seconds:
+            frontier.append(own)
+    return frontier
 
 
 def check_plannable(graph: Graph) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from nbpasses.ir import Array
 from nbpasses.memory import cost
 from nbpasses.memory.flow import Flow, Read
-from nbpasses.memory.takeover import Tally, may_take_over
+from nbpasses.memory.takeover import Takeovers, Tally, may_take_over
 from nbpasses.memory.tensors import Buffer, Home
 
 LONGEST_LOOP = 64
@@ -90,8 +90,8 @@ class _Totals(NamedTuple):
     unsaved_bytes: float
 
 
-def loops_ending_at(prices: Prices, last: int, bold: bool) -> Loops | None:
-    loop, found, barrier = _GrowingLoop(prices, last, Tally(prices.flow, last, bold)), [], -1
+def loops_ending_at(prices: Prices, last: int, takeovers: Takeovers) -> Loops | None:
+    loop, found, barrier = _GrowingLoop(prices, last, Tally(prices.flow, last, takeovers)), [], -1
     for index in range(last, max(-1, last - LONGEST_LOOP), -1):
         passage = prices.flow.passages[index]
         barrier = max(barrier, passage.barrier)
@@ -105,7 +105,8 @@ def loops_ending_at(prices: Prices, last: int, bold: bool) -> Loops | None:
     columns = np.array(found).T[:, :, None]
     first, whole, kept, banded, weights, seconds, traffic, units, saved, unsaved = columns
     first, rows = first.astype(np.int64), prices.flow.steps[last].rows
-    bands = np.minimum(units.astype(np.int64) * _BANDS[: np.searchsorted(_BANDS, rows)], rows)
+    units = units.astype(np.int64)
+    bands = units * np.minimum(_BANDS[: np.searchsorted(_BANDS, rows)], (rows - 1) // units)
     rings = kept + banded * (bands / rows)
     far_byte = cost.far_byte(rings + weights)
     each_turn = (

@@ -12,6 +12,7 @@ import numpy as np
 from nbpasses.ir import Array
 from nbpasses.memory.bands import Region
 from nbpasses.memory.pricing import Prices, loops_ending_at
+from nbpasses.memory.takeover import Takeovers
 
 # The frontier is sampled at this many limits, most of them near the least.
 _LIMITS = 48
@@ -44,12 +45,14 @@ class _Options:
     seconds: Array
 
 
-def search(prices: Prices, nested: Mapping[int, Inner], bold: bool) -> list[Choice]:
+def search(prices: Prices, nested: Mapping[int, Inner], takeovers: Takeovers) -> list[Choice]:
     """The frontier, smallest arena first."""
     flow = prices.flow
     if not flow.steps:
         return [Choice(0, 0)]
-    options = [_options(prices, index, nested.get(index), bold) for index in range(len(flow.steps))]
+    options = [
+        _options(prices, index, nested.get(index), takeovers) for index in range(len(flow.steps))
+    ]
     least = np.zeros(len(options) + 1)
     for index, ways in enumerate(options):
         least[index + 1] = np.maximum(least[ways.first], ways.memory).min()
@@ -89,7 +92,7 @@ def _trace(
     return Choice(memory, seconds, tuple(reversed(regions)), inner)
 
 
-def _options(prices: Prices, last: int, nested: Inner | None, bold: bool) -> _Options:
+def _options(prices: Prices, last: int, nested: Inner | None, takeovers: Takeovers) -> _Options:
     if nested:
         return _Options(
             np.full(len(nested), last),
@@ -98,5 +101,5 @@ def _options(prices: Prices, last: int, nested: Inner | None, bold: bool) -> _Op
             prices.seconds[last] + np.array([choice.seconds for choice, _ in nested]),
         )
     alone = (last, 0, prices.live[last], prices.seconds[last])
-    loops = loops_ending_at(prices, last, bold) or [np.zeros(0, np.int64)] * 4
+    loops = loops_ending_at(prices, last, takeovers) or [np.zeros(0, np.int64)] * 4
     return _Options(*(np.append(one, many) for one, many in zip(alone, loops, strict=True)))

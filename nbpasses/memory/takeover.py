@@ -7,6 +7,7 @@ just far enough below the input that its rows never reach one that is still to b
 import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
 
 import numpy as np
 
@@ -18,6 +19,14 @@ TAKE_OVER = "take_over"  # the hint on a node whose result may do so
 # Along a network the shifts add up, so the search counts each several times.
 _DRIFT = 4
 _size = operator.attrgetter("nbytes")
+
+
+class Takeovers(Enum):
+    """The takeovers that a search counts on, from the boldest down."""
+
+    ANY = auto()
+    OF_LARGER = auto()
+    NONE = auto()
 
 
 @dataclass(frozen=True)
@@ -79,8 +88,8 @@ def _shift(flow: Flow, loop: Loop, old: Buffer, new: Buffer) -> int:
 class Tally:
     """What a takeover would save a loop that grows backwards from its last step, as estimated."""
 
-    def __init__(self, flow: Flow, last: int, bold: bool) -> None:
-        self._flow, self._last, self._bold = flow, last, bold
+    def __init__(self, flow: Flow, last: int, takeovers: Takeovers) -> None:
+        self._flow, self._last, self._takeovers = flow, last, takeovers
         self._used_up: dict[Buffer, float] = {}  # with the lead of the oldest row still to be read
         self._unswept: set[Buffer] = set()
         self._left: Buffer | None = None
@@ -96,7 +105,8 @@ class Tally:
         for buffer in (*born, *unswept):
             self._used_up.pop(buffer, None)
         made = self._flow.steps[index].output.buffer
-        if takes_over and self._flow.spans[made][1] > self._last and made not in self._unswept:
+        allowed = takes_over and self._takeovers is not Takeovers.NONE
+        if allowed and self._flow.spans[made][1] > self._last and made not in self._unswept:
             self._left = max(made, self._left or made, key=_size)
 
     def saving(self, leads: Mapping[Buffer, float]) -> tuple[float, float]:
@@ -104,7 +114,7 @@ class Tally:
         if self._left is None or not self._used_up:
             return 0.0, 0.0
         old, new, spans = max(self._used_up, key=_size), self._left, self._flow.spans
-        if new.nbytes > old.nbytes and not self._bold:
+        if new.nbytes > old.nbytes and self._takeovers is Takeovers.OF_LARGER:
             return 0.0, 0.0
         shared = min(old.nbytes, new.nbytes)
         lag = max(0.0, leads[new] - self._used_up[old])

@@ -1,6 +1,7 @@
 """The arena as address against time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from markupsafe import Markup
 
@@ -76,6 +77,7 @@ def pool_picture(
     )
     x = Scale(start, stop, 62, width - 10)
     y = Scale(0, max(top, highest, 1), height - key.height - 22, 18 + _LOOP_ROW * loop_rows)
+    heirs = {buffer.takes_over: buffer for buffer in buffers}
     # The widget reads the time axis from this rectangle.
     plot = rectangle(x.start, y.stop, x.stop - x.start, y.start - y.stop, class_="plot")
     parts = [
@@ -86,7 +88,7 @@ def pool_picture(
         [_loop(loop, row, x, y, tips) for loop, row in loops],
         [_buffer(pool, buffer, x, y, tips) for buffer in sorted(shown, key=lambda b: b.index)],
         _overlay(plan, x, y),
-        [_caption(buffer, x, y) for buffer in shown],
+        [_caption(_clear_part(pool, buffer, heirs), x, y) for buffer in shown],
         tag("g", key.body, transform=f"translate(52 {height - key.height})"),
     ]
     return Picture(width, height, join(parts), f"An arena of {format_bytes(plan.arena_bytes)}")
@@ -152,6 +154,18 @@ def _buffer(pool: PoolMap, buffer: MapBuffer, x: Scale, y: Scale, tips: bool) ->
         data_buffer=buffer.index if tips else None,
         data_op=clip(writer_of(pool, buffer).name) if tips else None,
     )
+
+
+def _clear_part(
+    pool: PoolMap, buffer: MapBuffer, heirs: Mapping[int | None, MapBuffer]
+) -> MapBuffer:
+    """Without the half of each slope in which another buffer lies across its middle."""
+    first, last, heir = buffer.first, buffer.last, heirs.get(buffer.index)
+    if buffer.takes_over is not None:
+        first = (first + pool.buffers[buffer.takes_over].last + 1) // 2
+    if heir is not None and 2 * heir.shared > buffer.size:
+        last = (heir.first + last + 1) // 2 - 1
+    return replace(buffer, first=first, last=last)
 
 
 def _caption(buffer: MapBuffer, x: Scale, y: Scale) -> Markup | None:

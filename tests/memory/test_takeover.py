@@ -91,3 +91,11 @@ def test_a_chain_of_whole_tensors_needs_room_for_little_more_than_one():
     plan = model.plan
     assert whole < plan.bound_bytes <= plan.arena_bytes
     assert "as that is used up" in repr(plan.explain_peak())
+
+
+@pytest.mark.parametrize("make", [nbp.zoo.mobilenet_v2, nbp.zoo.resnet, nbp.zoo.teaching])
+def test_takeovers_never_raise_the_least_arena(make):
+    graph = make()
+    feeds = nbp.zoo.sample_inputs(graph)
+    least, without = (least_arena(graph, feeds, passes=own, threads=1) for own in (None, WITHOUT))
+    assert least <= without

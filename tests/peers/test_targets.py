@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 import nbpasses as nbp
-from benchmarks import accuracy, engines, inputs, models
+from benchmarks import accuracy, engines, inputs, models, survey
 
 MIB = 2**20
 IMAGE = (1, 3, 224, 224)
@@ -73,3 +73,12 @@ def test_the_bound_of_networks_that_can_be_worked_out_by_hand():
 def test_other_networks_need_half_their_bound(network):
     graph = network()
     assert nbp.compile(graph, threads=1).plan.arena_bytes <= live_bound(graph) / 2
+
+
+@pytest.mark.parametrize("name", ["swin", "segformer"])
+def test_networks_that_pass_between_images_and_tokens_do_too(name):
+    feed, path = inputs.make(name), models.path(name)
+    graph = nbp.load(path)
+    model = nbp.compile(graph, threads=1)
+    assert model.plan.arena_bytes <= survey.live_bound(graph) / 2
+    assert accuracy.error(model.run(feed), engines.oracle(path)(feed)) < accuracy.LIMIT
