@@ -15,6 +15,7 @@ import onnx
 
 import nbpasses as nbp
 from benchmarks import accuracy, engines
+from benchmarks.inputs import Feed
 from benchmarks.op_cases import CASES
 from benchmarks.op_graphs import Writer
 
@@ -55,7 +56,11 @@ def measure(name: str, folder: Path, seconds: float) -> Row:
     writer, path = Writer(), folder / f"{name}.onnx"
     results = CASES[name](writer)
     onnx.save(writer.model(*([results] if isinstance(results, str) else results)), path)
-    model, feeds = nbp.compile(nbp.load(path), threads=1), writer.feeds
+    return compare(path, nbp.compile(nbp.load(path), threads=1), writer.feeds, seconds)
+
+
+def compare(path: Path, model: nbp.Model, feeds: Feed, seconds: float) -> Row:
+    """Time a model of an ONNX file beside the peers, for about `seconds` each."""
     error = accuracy.error(model.run(feeds), engines.oracle(path)(feeds))
     runs = [
         partial(run, feeds)
@@ -63,7 +68,7 @@ def measure(name: str, folder: Path, seconds: float) -> Row:
     ]
     rounds = [[best_time(run, seconds / _ROUNDS) for run in runs] for _ in range(_ROUNDS)]
     on_numpy = {step.node.op for step in model.plan.steps if step.kernel == "reference"}
-    return Row(name, list(map(min, zip(*rounds, strict=True))), error, sorted(on_numpy))
+    return Row(path.stem, list(map(min, zip(*rounds, strict=True))), error, sorted(on_numpy))
 
 
 def main() -> int:
