@@ -52,11 +52,17 @@ def best_time(run: Callable[[], object], seconds: float) -> float:
     return min(times)
 
 
-def measure(name: str, folder: Path, seconds: float) -> Row:
+def write_case(name: str, folder: Path) -> tuple[Path, Feed]:
+    """The case's file, and its inputs."""
     writer, path = Writer(), folder / f"{name}.onnx"
     results = CASES[name](writer)
     onnx.save(writer.model(*([results] if isinstance(results, str) else results)), path)
-    return compare(path, nbp.compile(nbp.load(path), threads=1), writer.feeds, seconds)
+    return path, writer.feeds
+
+
+def measure(name: str, folder: Path, seconds: float) -> Row:
+    path, feeds = write_case(name, folder)
+    return compare(path, nbp.compile(nbp.load(path), threads=1), feeds, seconds)
 
 
 def compare(path: Path, model: nbp.Model, feeds: Feed, seconds: float) -> Row:

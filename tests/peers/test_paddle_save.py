@@ -8,7 +8,17 @@ from benchmarks import accuracy, engines
 from nbpasses.passes import DEFAULT_PIPELINE
 from tests.formats.paddle.graphs import control_feeds, control_graph
 
+
+def rewritten_ops():
+    """What the default passes put together or take apart."""
+    b, weight = nbp.GraphBuilder(), np.linspace(0.5, 2, 6, dtype=np.float32)
+    x = b.input("x", (2, 4, 6, 6))
+    normed = x / b.sqrt(b.mean(x * x, axes=(-1,), keepdim=True) + 0.1) * weight
+    return b.build(y=b.matmul(b.tril(b.sin(normed)), weight))
+
+
 NETWORKS = {
+    "rewritten": rewritten_ops,
     "teaching": nbp.zoo.teaching,
     "unet": lambda: nbp.zoo.unet(32),
     "transformer": lambda: nbp.zoo.transformer(12, layers=2),

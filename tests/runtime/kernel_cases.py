@@ -1,12 +1,30 @@
 """Graphs that are just large enough to reach each path of each kernel."""
 
-import math
 from functools import cache, partial
 
 import numpy as np
 
 import nbpasses as nbp
 from tests.memory.plans import banded_plan
+from tests.runtime.kernel_graphs import (
+    attention,
+    best,
+    binary,
+    boxes,
+    choice,
+    conv,
+    conv_transpose,
+    given_weight,
+    layer_norm,
+    linear,
+    norm,
+    recurrent,
+    signal,
+    through_bytes,
+    unary,
+    volume,
+    warp,
+)
 from tests.support.checks import assert_close, random_array
 
 # Each name starts with the kernel that must run it.
@@ -17,141 +35,6 @@ def add(kernel, write, /, *arguments, **options):
     named = [write.__name__] * (write.__name__ not in (kernel, "conv", "unary", "binary", "linear"))
     words = [kernel, *named, *arguments, *(f"{key}={value}" for key, value in options.items())]
     CASES["-".join(map(str, words)).replace(" ", "")] = partial(write, *arguments, **options)
-
-
-def weights(*shape, fan_in=None):
-    return random_array(*shape) / math.sqrt(fan_in or math.prod(shape[1:]))
-
-
-def tail(b, y, fused):
-    """What a kernel may be given to do before it stores its result."""
-    if fused == "residual":
-        return b.relu(y + b.input("skip", y.shape))
-    if fused == "gate":
-        return b.tanh(b.input("gate", (*y.shape[:2], 1, 1)) - y)
-    return b.hardswish(y) if fused else y
-
-
-def conv(shape, filters, taps, *, b, groups=1, fused=None, room=0, **attrs):
-    taps = (taps, taps) if isinstance(taps, int) else taps
-    if room:  # Winograd's scratch is held to an eighth of the largest value.
-        b.input("room", (2 * room,))
-    kernel = weights(filters, shape[1] // groups, *taps)
-    y = b.conv2d(b.input("x", shape), kernel, random_array(filters), groups=groups, **attrs)
-    return tail(b, y, fused)
-
-
-def given_weight(shape, filters, taps, *, b, groups=1, **attrs):
-    kernel = b.tanh(b.input("w", (filters, shape[1] // groups, *taps))) * 0.2
-    y = b.conv2d(b.input("x", shape), kernel, random_array(filters), groups=groups, **attrs)
-    return b.hardswish(y)
-
-
-def conv_transpose(shape, filters, taps, *, b, groups=1, fused=None, **attrs):
-    taps = (taps, taps) if isinstance(taps, int) else taps
-    kernel, x = weights(shape[1], filters // groups, *taps), b.input("x", shape)
-    y = b.conv2d_transpose(x, kernel, random_array(filters), groups=groups, **attrs)
-    return tail(b, y, fused)
-
-
-def source(b, shape, layout):
-    """`last` is channels last. `ring` is too, and is made by a step that can share a loop."""
-    if layout is None:
-        return b.input("x", shape)
-    rank = len(shape)
-    x = b.input("x", (shape[0], *shape[2:], shape[1]))
-    x = b.tanh(x) if layout == "ring" else x
-    return b.transpose(x, perm=(0, rank - 1, *range(1, rank - 1)))
-
-
-def unary(op, shape, *, b, fused=None, layout=None, **attrs):
-    return tail(b, b.op(op, source(b, shape, layout), **attrs), fused)
-
-
-def signal(op, channels, filters, taps, *, b, groups=1, **attrs):
-    """One column, between convolutions: in bands, it reads one ring and writes another."""
-    x = b.tanh(b.conv2d(b.input("x", (2, 4, 61, 1)), weights(channels, 4, 1, 1)))
-    if not taps:
-        y = b.op(op, x)
-    elif op == "pool2d":
-        y = b.pool2d(x, kernel=(taps, 1), **attrs)
-    else:
-        shape = (filters, channels // groups) if op == "conv2d" else (channels, filters // groups)
-        y = b.op(op, x, weights(*shape, taps, 1), random_array(filters), groups=groups, **attrs)
-    y = b.tanh(y + x) if y.shape == x.shape else y
-    return b.conv2d(y, weights(5, filters, 3, 1))
-
-
-def volume(op, shape, filters, taps, *, b, groups=1, fused=None, **attrs):
-    sizes = (filters, shape[1] // groups) if op == "conv_nd" else (shape[1], filters // groups)
-    attrs = {"stride": (1, 1, 1), "dilation": (1, 1, 1), **attrs}
-    y = b.op(op, source(b, shape, "ring"), weights(*sizes, *taps), groups=groups, **attrs)
-    return tail(b, y + random_array(filters, 1, 1, 1), fused)
-
-
-def norm(op, shape, layout, *, b):
-    """Over the channels."""
-    x = b.transpose(source(b, shape, layout), perm=(0, 2, 3, 1))
-    affine = [random_array(shape[1], seed=seed) for seed in range(1 + (op == "layer_norm"))]
-    return b.op(op, x, *affine)
-
-
-def best(shape, count, axis, largest, *, b):
-    """Rounding makes ties."""
-    values, places = b.topk(b.round(b.input("x", shape) * 9), k=count, axis=axis, largest=largest)
-    return values * 0.01 + b.cast(places, dtype="float32")
-
-
-def warp(shape, *, b, **attrs):
-    return b.grid_sample(b.input("x", shape), b.input("grid", (shape[0], 11, 13, 2)) * 0.7, **attrs)
-
-
-def boxes(shape, *, b, **attrs):
-    """Some reach outside the image, and some have their corners swapped."""
-    corners = b.input("corners", (9, 4)) * 8.0 + np.float32([2, 2, 18, 18])
-    return b.roi_align(b.input("x", shape), corners, np.arange(9) % shape[0], **attrs)
-
-
-def binary(op, left, right, *, b, **attrs):
-    return b.op(op, b.input("x", left), b.input("z", right), **attrs)
-
-
-def choice(shape, mask, *, b):
-    x, gate = b.input("x", shape), b.input("gate", mask)
-    inside = b.logical_and(gate > -0.5, b.logical_not(gate > 1.0))
-    return b.tanh(b.where(inside, x, b.input("z", shape[-1:]))) + b.where(x > 0, 2.0, x)
-
-
-def through_bytes(shape, *, b):
-    levels = b.cast(b.clip(b.input("x", shape) * 64.0 + 128.0, min=0, max=255), dtype="uint8")
-    return b.sin(b.cast(levels, dtype="float32") * b.input("z", shape[-1:]))
-
-
-def linear(shape, filters, *, b, fused=None):
-    y = b.matmul(b.input("x", shape), weights(shape[-1], filters, fan_in=shape[-1]))
-    return tail(b, y + random_array(filters), fused)
-
-
-def layer_norm(shape, axis, operands, *, b):
-    affine = [random_array(*shape[axis:], seed=seed) for seed in range(operands)]
-    return b.layer_norm(b.input("x", shape), *affine, axis=axis)
-
-
-def attention(heads, queries, keys, depth, width, mask, *, b):
-    sizes = {"q": (queries, depth), "k": (keys, depth), "v": (keys, width)}
-    operands = [b.input(name, (2, heads, *size)) for name, size in sizes.items()]
-    if mask:
-        operands.append(b.input("mask", mask))
-    return b.attention(*operands, scale=depth**-0.5)
-
-
-def recurrent(op, steps, items, width, *, b, reverse=False):
-    gates = {"lstm": 4, "gru": 3}[op]
-    x, matrix = b.input("x", (steps, items, gates * width)), weights(gates * width, width)
-    states = [b.input(name, (items, width)) for name in ("hidden", "cell")[: gates - 2]]
-    extra = np.zeros(3 * width, np.float32) if op == "lstm" else random_array(3 * width)
-    every, *last = b.op(op, x, matrix, extra, *states, reverse=reverse)
-    return every + last[0] * last[-1]
 
 
 for count in (1, 2, 5, 15, 16, 17, 33, 48, 63, 65, 80, 97, 130, 200):
