@@ -41,6 +41,11 @@ def _taps(indices: Array, weights: Array, largest: bool = False) -> Taps:
     return Taps(indices, None if largest else np.where(sharing, share, weights))
 
 
+def _is_worth(node: Node, entries: int) -> bool:
+    """Tables lie outside the arena. For one long signal, they would outweigh the signal."""
+    return entries <= max(2**15, (node.inputs[0].size + node.output.size) // 16)
+
+
 def _changes_nothing(taps: Taps, size: int) -> bool:
     same = np.array_equal(taps.indices, np.arange(size)[:, None])
     return same and (taps.weights is None or bool((taps.weights == 1).all()))
@@ -85,6 +90,8 @@ def _lower_taps(state: Lowering, node: Node, tables: Mapping[int, Taps]) -> bool
 def filter_windows(
     state: Lowering, node: Node, windows: Sequence[Window], attrs: Mapping[str, Any]
 ) -> bool:
+    if not _is_worth(node, sum(window.count * window.taps for window in windows)):
+        return False
     tables = {}
     for axis, window in enumerate(windows, 2):
         met = window.positions
@@ -122,7 +129,7 @@ def filter_interpolation(state: Lowering, node: Node) -> bool:
 def filter_sources(state: Lowering, node: Node, taken: Mapping[int, Array]) -> bool:
     """Each position along these axes repeats the input's position that `taken` gives."""
     tables = {axis: Taps(own[:, None], np.ones((len(own), 1))) for axis, own in taken.items()}
-    return _lower_taps(state, node, tables)
+    return _is_worth(node, sum(map(len, taken.values()))) and _lower_taps(state, node, tables)
 
 
 def _lower_resample(state: Lowering, node: Node) -> bool:

@@ -138,7 +138,7 @@ def lower_adaptive_pool(state: Lowering, node: Node) -> bool:
 
 def lower_resize(state: Lowering, node: Node) -> bool:
     attrs, old = attrs_of(node), node.inputs[0].dims
-    if len(old) != 4 or not _fills_lanes(state, node):
+    if len(old) != 4 or node.output.dims[3] == 1 or not _fills_lanes(state, node):
         return filters.filter_interpolation(state, node)
     for axis in (0, CHANNELS):
         own = (reach(node, axis) or [None])[0]
@@ -158,7 +158,8 @@ def lower_repeating_pad(state: Lowering, node: Node) -> bool:
         return False
     sides = zip(old, pads, pads[len(old) :], strict=False)
     taken = [pad_sources(*own, attrs["mode"]) for own in sides]
-    if len(old) != 4 or any(pads[:2] + pads[4:6]) or not _fills_lanes(state, node):
+    is_image = len(old) == 4 and not any(pads[:2] + pads[4:6])
+    if not is_image or node.output.dims[3] == 1 or not _fills_lanes(state, node):
         return filters.filter_sources(state, node, dict(enumerate(taken)))
     tables = [(own, own, np.zeros(len(own))) for own in taken[2:]]
     state.add(_image_step(state, node, Kernel.RESIZE, [], {"sources": tables, "mode": "nearest"}))
