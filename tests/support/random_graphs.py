@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.support import growth, layers, windows
+from tests.support import growth, layers, rarer, windows
 from tests.support.growth import CONTROL, POINTWISE, VIEWS, Growth
 
 _JOINS = [growth.activation, growth.join, growth.join, growth.broadcast, growth.arithmetic]
@@ -13,6 +13,7 @@ FAMILIES = {
     "image": [*layers.IMAGE, *_JOINS],
     "token": [*layers.TOKEN, *_JOINS, growth.softmax],
     "windows": [*windows.STEPS, *_JOINS[:3], growth.concat, growth.cut],
+    "rarer": rarer.STEPS,
     "mixed": [*layers.IMAGE, *layers.TOKEN, layers.to_tokens, *POINTWISE, *VIEWS, *CONTROL],
 }
 # Some kernels are only chosen for images that are slow to check, so these cases are fewer.
