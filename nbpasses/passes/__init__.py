@@ -37,6 +37,7 @@ from nbpasses.passes import (  # noqa: F401
     stream,
     take_over,
     views,
+    widen,
     winograd,
 )
 from nbpasses.rewrite.registry import DEFAULTS
@@ -47,6 +48,7 @@ DEFAULT_PIPELINE = (
     "dead_code_pass",
     "quantization_pass",
     "constant_folding_pass",
+    "widen_pass",
     "identity_pass",
     "common_subexpression_pass",
     # Recognising what exporters took apart.

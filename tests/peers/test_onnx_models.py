@@ -1,6 +1,8 @@
 """Real ONNX files against ONNX Runtime."""
 
+import onnx
 import pytest
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import nbpasses as nbp
 from benchmarks import accuracy, engines, inputs, models
@@ -51,3 +53,14 @@ def test_the_passes_leave_whole_layers_and_independent_items(name, form):
         if not follows_inputs.isdisjoint(node.inputs):
             follows_inputs.update(node.outputs)
     assert not [node for node in independence(graph).refusals if node.output in follows_inputs]
+
+
+@pytest.mark.parametrize("name", ["shufflenet_v2", "minilm"])
+def test_a_half_precision_copy_runs_on_kernels(name, tmp_path):
+    half = convert_float_to_float16(onnx.load(models.path(name, "onnx")), keep_io_types=True)
+    onnx.save(half, path := tmp_path / "half.onnx")
+    feed = inputs.make(name, (1, 24) if name == "minilm" else None)
+    model = nbp.compile(nbp.load(path), threads=1)
+    # ONNX Runtime rounds to half precision after a few ops; we do so after none.
+    assert accuracy.error(model.run(feed), engines.oracle(path)(feed)) < 5e-3
+    assert not any(step.allocates and step.flops > 1e5 for step in model.plan.map.steps)

@@ -60,7 +60,8 @@ def random_pipeline(chooser):
     return [(name, chooser.choice([{}, *OPTIONS.get(name, ())])) for name in names]
 
 
-def numbered_case(number, families=tuple(FAMILIES)):
+def numbered_case(number, families=tuple(name for name in FAMILIES if name != "rarer")):
+    """By default, of a family whose ops Paddle has too."""
     chooser = random.Random(number)
     family, steps = chooser.choice(families), chooser.randint(1, 12)
     budget = chooser.choice([None, 0, 0, chooser.random()])

@@ -1,0 +1,79 @@
+"""Half-precision networks on the float32 kernels: `f(x) = float16(f(float32(x)))`.
+
+Between two widened ops the casts cancel, so only the network's inputs and outputs stay narrow.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nbpasses.ir import Array, DerivedWeight, Graph, Node, Value
+from nbpasses.ops import OPS, attrs_of, emit, op_of
+from nbpasses.ops.registry import is_builtin
+from nbpasses.rewrite import Pass, Record, opaque_use, register_pass, remove_unused
+
+
+@register_pass
+@dataclass(frozen=True)
+class WidenPass(Pass):
+    """Compute a float16 network's layers in float32, for which there are kernels."""
+
+    before_shapes = True
+
+    def run(self, graph: Graph, record: Record) -> None:
+        narrow = [node for node in graph.nodes if _can_widen(node)]
+        # Casts and element-wise ops alone may be there for their rounding.
+        if not any(OPS[node.op].flops for node in narrow):
+            return
+        wide: dict[Value, Value] = {}
+        for node in narrow:
+            record.did(_widen(graph, node, wide), "computes in float32")
+        remove_unused(graph, wide)
+
+
+def _is_half(value: Value) -> bool:
+    return bool(value.dtype == np.float16)
+
+
+def _can_widen(node: Node) -> bool:
+    op = op_of(node)
+    if op is None or not is_builtin(op) or node.regions or node.post or opaque_use(*node.outputs):
+        return False
+    return any(map(_is_half, node.inputs + node.outputs))
+
+
+def _as_float32(array: Array) -> Array:
+    return array.astype(np.float32)
+
+
+def _widen(graph: Graph, node: Node, wide: dict[Value, Value]) -> Node:
+    def widened(value: Value) -> Value:
+        if not _is_half(value):
+            return value
+        if value not in wide and value.weight is not None:
+            weight = DerivedWeight(np.dtype(np.float32), value.dims, _as_float32, value.weight)
+            wide[value] = graph.add_weight(f"{value.name}.wide", weight)
+        elif value not in wide:
+            wide[value] = emit(graph, "cast", [value], {"dtype": "float32"}, before=node).output
+        return wide[value]
+
+    attrs = node.attrs | {name: widened(value) for name, value in node.late_values.items()}
+    if attrs_of(node).get("dtype") == "float16":
+        attrs["dtype"] = "float32"
+    names = [f"{value.name}.wide" if _is_half(value) else value.name for value in node.outputs]
+    operands = list(map(widened, node.operands))
+    twin = emit(graph, node.op, operands, attrs, name=node.name, results=names, before=node)
+    twin.hints.update(node.hints)
+    results = list(twin.outputs)
+    for index, (old, new) in enumerate(zip(node.outputs, twin.outputs, strict=True)):
+        maker = twin
+        if old.dtype == new.dtype:
+            results[index] = old
+        else:
+            wide[old] = new
+            maker = emit(graph, "cast", [new], {"dtype": "float16"}, before=node)
+            maker.outputs = (old,)
+        old.producer = maker
+    twin.outputs = tuple(results)
+    graph.remove(node)
+    return twin
