@@ -9,15 +9,20 @@ from typing import NamedTuple
 
 from nbpasses.ir import Graph
 from nbpasses.memory.bands import Region, Ring, build_loop
+from nbpasses.memory.cost import SHARED_STEP
 from nbpasses.memory.flow import Flow
 from nbpasses.memory.lowering import lower
 from nbpasses.memory.placement import place
 from nbpasses.memory.plan import Plan
 from nbpasses.memory.pricing import Prices
 from nbpasses.memory.search import Choice, search
-from nbpasses.memory.steps import Kernel
+from nbpasses.memory.steps import IN_PYTHON, Kernel, Step
 from nbpasses.memory.takeover import Takeovers
 from nbpasses.memory.tensors import Buffer
+from nbpasses.ops.control import FOR_EACH
+
+_SHORT_PART = 40e-6  # seconds
+_SHARED_CACHE = 32 * 2**20
 
 
 class Outline(NamedTuple):
@@ -30,14 +35,36 @@ class Outline(NamedTuple):
 
 
 class Block:
-    def __init__(self, graph: Graph, threads: int, packed: bool, frugal: bool) -> None:
-        self.lowered, self.packed, self.frugal = lower(graph, threads, frugal), packed, frugal
+    """`abreast` gives each thread its own slices of the batch, in place of a part of each step."""
+
+    def __init__(
+        self, graph: Graph, threads: int, packed: bool, frugal: bool, abreast: bool = False
+    ) -> None:
+        self.lowered, self.packed = lower(graph, threads, frugal), packed
+        self.frugal, self.abreast = frugal, abreast
         self.flow = Flow(self.lowered.steps)
         self.children = {
-            index: [Block(region, threads, packed, frugal) for region in step.node.regions]
+            index: self._regions_of(step)
             for index, step in enumerate(self.flow.steps)
             if step.kernel is Kernel.REGIONS
         }
+
+    def _regions_of(self, step: Step) -> list[Block]:
+        threads = self.lowered.threads
+        if self.abreast and step.node.op == FOR_EACH:
+            alone = Block(step.node.regions[0], 1, self.packed, self.frugal)
+            if not any(own.kernel in IN_PYTHON for own in alone.flow.steps):
+                step.lanes = min(threads, step.node.attrs["slices"])
+                return [alone]
+        return [Block(region, threads, self.packed, self.frugal) for region in step.node.regions]
+
+    @property
+    def suits_abreast(self) -> bool:
+        """Whether its slices' steps are short, and each thread can afford to read all weights."""
+        bodies = [child.prices for children in self.children.values() for child in children]
+        part = sum(body.seconds.sum() for body in bodies) / self.lowered.threads
+        is_short = part < _SHORT_PART * sum(len(body.seconds) for body in bodies)
+        return bool(is_short) and sum(sum(body.weights) for body in bodies) <= _SHARED_CACHE
 
     @property
     def uses_winograd(self) -> bool:
@@ -66,12 +93,17 @@ class Block:
         """For each size of a step's nested arena, the fastest choice for each of its regions."""
         frontiers = [child.choices(takeovers) for child in self.children[index]]
         least = max(frontier[0].arena_bytes for frontier in frontiers)
-        repeats = self.flow.steps[index].node.attrs.get("slices", 1)
+        step = self.flow.steps[index]
+        repeats = step.node.attrs.get("slices", 1)
+        if step.lanes > 1:  # A round takes the time of every thread, busy or not.
+            body = self.children[index][0].prices.seconds
+            unshared = body.sum() / max(body.sum() + SHARED_STEP * len(body), 1e-12)
+            repeats = math.ceil(repeats / step.lanes) * self.lowered.threads * float(unshared)
         for size in sorted({max(least, c.arena_bytes) for frontier in frontiers for c in frontier}):
             picks = tuple(
                 [c for c in frontier if c.arena_bytes <= size][-1] for frontier in frontiers
             )
-            yield Choice(size, repeats * max(pick.seconds for pick in picks)), picks
+            yield Choice(size * step.lanes, repeats * max(pick.seconds for pick in picks)), picks
 
     def build(self, choice: Choice) -> Plan:
         steps, loops = self.flow.steps, []
@@ -85,7 +117,7 @@ class Block:
             for index, children in self.children.items()
         }
         sizes = {
-            step.scratch: max(plan.arena_bytes for plan in plans)
+            step.scratch: step.lanes * max(plan.arena_bytes for plan in plans)
             for step, plans in nested.items()
             if step.scratch
         }

@@ -34,7 +34,7 @@ def check_plan(plan: Plan) -> None:
         for step, children in own.nested.items():
             plans.extend(children)
             room = own.placements[step.scratch].size if step.scratch else 0
-            if any(child.arena_bytes > room for child in children):
+            if any(child.arena_bytes * step.lanes > room for child in children):
                 raise PlanError(f"the regions of `{step.node.name}` overrun their arena")
 
 

@@ -6,13 +6,15 @@ Only ratios matter. The constants do not follow the host, so a graph gets one pl
 import numpy as np
 
 from nbpasses.ir import Array
-from nbpasses.memory.steps import Kernel, Step
+from nbpasses.memory.steps import IN_PYTHON, Kernel, Step
 from nbpasses.memory.tensors import Home
 from nbpasses.ops import flops
 
 CALL = 0.25e-6
 # With several threads each call ends in a wait for all of them, and a row passes between cores.
 SHARED_CALL, SEAM_BYTE = 1e-6, 0.1e-9
+# What threads lose on each step that they share. Plans differ little in it, unless they share none.
+SHARED_STEP = 8e-6
 PYTHON_CALL = 20e-6
 # Seconds for each byte: in the core's own cache, and the extra beyond it.
 NEAR_BYTE = 0.008e-9
@@ -86,7 +88,7 @@ def band_seconds(step: Step, threads: int) -> float:
 
 def whole_seconds(step: Step) -> float:
     """The step run in one piece, were all its tensors in cache."""
-    in_python = step.kernel in (Kernel.REFERENCE, Kernel.REGIONS)
+    in_python = step.kernel in IN_PYTHON
     if step.kernel is Kernel.REGIONS:
         return PYTHON_CALL
     if step.kernel is Kernel.GATHER:  # It reads only as much of its table as it takes.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from nbpasses.display import Displayed
 from nbpasses.memory.flow import STREAM, Flow
-from nbpasses.memory.poolmap import MapBuffer, MapStep, PoolMap
+from nbpasses.memory.poolmap import OTHER_LANES, MapBuffer, MapStep, PoolMap
 from nbpasses.units import format_bytes
 
 if TYPE_CHECKING:
@@ -52,6 +52,8 @@ def _users(flat: PoolMap, buffer: MapBuffer) -> list[MapStep]:
 def _reason(flat: PoolMap, buffer: MapBuffer) -> str:
     users = _users(flat, buffer)
     first, last = users[0], users[-1]
+    if buffer.name == OTHER_LANES:
+        return "as much again for each further slice that runs at once"
     if buffer.kind == "scratch":
         return f"the working space of `{first.name}`"
     if buffer.kind == "ring":
@@ -71,6 +73,8 @@ def _reason(flat: PoolMap, buffer: MapBuffer) -> str:
 def _blocker(plan: Plan, largest: MapBuffer) -> str:
     """Name the op that keeps the largest buffer at the peak from being smaller."""
     flat, name = plan.map, f"`{largest.name}`"
+    if largest.name == OTHER_LANES:
+        return "Each thread runs slices of its own, which is faster; a `budget` can prevent that."
     if largest.kind == "scratch":
         return f"{name} is the least that its kernel works in."
     if largest.kind == "ring":

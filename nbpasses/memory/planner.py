@@ -46,6 +46,7 @@ class Lesson:
     choice: Choice
     items: int | None
     frugal: bool
+    abreast: bool
 
 
 class Planner:
@@ -55,10 +56,12 @@ class Planner:
         self.graph, self.threads = graph, threads
         self._plans: dict[Candidate, Plan] = {}
 
-    def _block(self, items: int | None, frugal: bool = False) -> Block | None:
+    def _block(
+        self, items: int | None, frugal: bool = False, abreast: bool = False
+    ) -> Block | None:
         graph = self.graph if items is None else sliced(self.graph, items)
         packed = bool(self.graph.attrs.get(PACK_OFFSETS))
-        return None if graph is None else Block(graph, self.threads, packed, frugal)
+        return None if graph is None else Block(graph, self.threads, packed, frugal, abreast)
 
     @cached_property
     def _slice_sizes(self) -> list[int]:
@@ -79,6 +82,9 @@ class Planner:
         smallest, items = blocks[0]
         if smallest.uses_winograd and (frugal := self._block(items, frugal=True)):
             blocks.append((frugal, items))
+        suits = self.threads > 1 and items is not None and smallest.suits_abreast
+        if suits and (abreast := self._block(items, abreast=True)):
+            blocks.append((abreast, items))
         return blocks
 
     @cached_property
@@ -148,14 +154,15 @@ class Planner:
 
     def lesson(self, index: int) -> Lesson:
         chosen = self.candidates[index]
-        return Lesson(chosen.block.outline(), chosen.choice, chosen.items, chosen.block.frugal)
+        block = chosen.block
+        return Lesson(block.outline(), chosen.choice, chosen.items, block.frugal, block.abreast)
 
     def like(self, learnt: Lesson) -> Plan | None:
         """A plan with the loops found for other input shapes, if the steps are the same."""
         sizes = self._slice_sizes
         if learnt.items not in sizes and (sizes or learnt.items is not None):
             return None
-        block = self._block(learnt.items, learnt.frugal)
+        block = self._block(learnt.items, learnt.frugal, learnt.abreast)
         if block is None or not block.has_steps_of(learnt.outline):
             return None
         choice = block.adapted(learnt.choice, learnt.outline)

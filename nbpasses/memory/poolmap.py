@@ -7,12 +7,15 @@ from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from nbpasses.memory.cost import step_bytes, step_flops
+from nbpasses.memory.placement import Placement
 from nbpasses.memory.steps import Kernel, Step
 from nbpasses.memory.tensors import Buffer, Home, Tensor
 from nbpasses.ops.control import FOR_EACH
 
 if TYPE_CHECKING:
     from nbpasses.memory.plan import Plan
+
+OTHER_LANES = "other threads' slices"
 
 
 @dataclass(frozen=True)
@@ -150,7 +153,8 @@ def _lay(plan: Plan, flat: PoolMap, base: int, outer: dict[Buffer, int], repeats
 
 def _note(step: Step, region: int) -> str:
     if _is_slicing(step):
-        return f"{step.node.attrs['slices']} slices of the batch"
+        abreast = f", {step.lanes} at a time" if step.lanes > 1 else ""
+        return f"{step.node.attrs['slices']} slices of the batch{abreast}"
     part = "body" if step.node.op == "while" else ("then", "else")[region]
     return f"{part} of {step.node.name}"
 
@@ -163,9 +167,10 @@ def _lay_buffers(plan: Plan, flat: PoolMap, base: int, starts: list[int]) -> dic
         for tensor in step.outputs:
             if values.get(tensor.buffer) == []:
                 values[tensor.buffer].append(tensor.name)
-    arenas, index_of = {step.scratch for step in plan.nested}, {}
+    arenas, index_of = {step.scratch: step for step in plan.nested}, {}
     for buffer, place in plan.placements.items():
         if buffer in arenas:
+            flat.buffers += _other_lanes(arenas[buffer], place, len(flat.buffers), base, starts)
             continue
         ring, old, index_of[buffer] = place.ring, place.takes_over, len(flat.buffers)
         flat.buffers.append(
@@ -185,3 +190,14 @@ def _lay_buffers(plan: Plan, flat: PoolMap, base: int, starts: list[int]) -> dic
             )
         )
     return index_of
+
+
+def _other_lanes(
+    step: Step, place: Placement, index: int, base: int, starts: list[int]
+) -> list[MapBuffer]:
+    """The map shows the first thread's slice in full, and the others' arenas as one block."""
+    if step.lanes == 1 or not place.size:
+        return []
+    own, steps = place.size // step.lanes, (starts[place.first], starts[place.last + 1] - 1)
+    offset = base + place.offset + own
+    return [MapBuffer(index, OTHER_LANES, "scratch", offset, place.size - own, *steps, ())]

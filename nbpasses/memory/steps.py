@@ -43,6 +43,9 @@ class Kernel(StrEnum):
     REFERENCE = "reference"  # NumPy, which allocates outside the arena
 
 
+IN_PYTHON = (Kernel.REFERENCE, Kernel.REGIONS)
+
+
 @dataclass(frozen=True, slots=True)
 class Link:
     """An element-wise op applied to a kernel's result. `operand` indexes the step's inputs."""
@@ -71,6 +74,8 @@ class Step:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     scratch: Buffer | None = None
     granule: int = 1
+    #: How many slices of a batch run at once, each on one thread, with an arena of its own.
+    lanes: int = 1
 
     @property
     def output(self) -> Tensor:

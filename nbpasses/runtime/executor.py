@@ -6,6 +6,7 @@ import itertools
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from nbpasses.memory.bands import Loop
 from nbpasses.memory.steps import Kernel, Step
 from nbpasses.memory.tensors import Buffer, Home, Tensor
 from nbpasses.ops.control import FOR_EACH
+from nbpasses.runtime.abreast import Abreast
 from nbpasses.runtime.binding import BINDINGS, Binder, Call
 from nbpasses.runtime.binding.binder import Constants, aligned_empty
 from nbpasses.runtime.crew import Crew
@@ -87,6 +89,11 @@ class Executor:
         self._nested = {
             step: [Executor(child, constants) for child in children]
             for step, children in plan.nested.items()
+        }
+        self._abreast = {
+            step: Abreast(self.binder, cast("list[int]", body._program), step.lanes)
+            for step, (body, *_) in self._nested.items()
+            if step.lanes > 1
         }
         for step in plan.steps:
             for tensor in step.inputs:
@@ -176,13 +183,23 @@ class Executor:
                 self._run_calls(action, frame)
                 continue
             step, rows = action
-            if step.kernel is Kernel.REGIONS:
+            if step.lanes > 1:
+                self._run_abreast(step, frame)
+            elif step.kernel is Kernel.REGIONS:
                 for executor, inner, _ in self._regions(step, frame):
                     executor.run(inner)
             else:
                 run_in_python(step, frame, rows)
                 for buffer in self._last_needs.get(step, ()):
                     del frame.heap[buffer]
+
+    def _run_abreast(self, step: Step, frame: Frame) -> None:
+        slices = self._regions(step, frame)
+        while frames := [inner for _, inner, _ in itertools.islice(slices, step.lanes)]:
+            try:
+                self._lead(self._abreast[step].stretch(frames), frame.team_address)
+            finally:
+                frames[0].binder.raise_faults()
 
     def _run_calls(self, stretch: int, frame: Frame) -> None:
         try:
@@ -218,17 +235,20 @@ class Executor:
         return time.perf_counter() - start
 
     def _regions(self, step: Step, frame: Frame) -> Iterator[tuple[Executor, Frame, int | None]]:
-        """Each run of a nested plan that the step calls for; the caller runs it before the next."""
+        """Each run of a nested plan that the step calls for; each lane runs its own in turn."""
         assert step.scratch is not None
         place, executors = self.plan.placements[step.scratch], self._nested[step]
-        arena = frame.arena[place.offset : place.offset + place.size]
+        arenas = frame.arena[place.offset : place.offset + place.size].reshape(
+            step.lanes, place.size // step.lanes
+        )
+        crews = [Crew(1) for _ in arenas] if step.lanes > 1 else [frame.crew]
         inputs, outputs = ([frame.array(t) for t in own] for own in (step.inputs, step.outputs))
 
         def nested(
-            region: int, arguments: list[Array], results: list[Array]
+            region: int, arguments: list[Array], results: list[Array], lane: int = 0
         ) -> tuple[Executor, Frame]:
             executor = executors[region]
-            return executor, Frame(executor.binder, frame.crew, arena, arguments, results)
+            return executor, Frame(executor.binder, crews[lane], arenas[lane], arguments, results)
 
         if step.node.op == FOR_EACH:
             count, cut = step.node.attrs["slices"], step.node.attrs["cut"]
@@ -239,7 +259,8 @@ class Executor:
                         inputs + outputs, (*cut, *[True] * len(outputs)), strict=True
                     )
                 ]
-                yield *nested(0, parts[: len(inputs)], parts[len(inputs) :]), number
+                ends = parts[: len(inputs)], parts[len(inputs) :]
+                yield *nested(0, *ends, number % step.lanes), number
         elif step.node.op == "if":
             yield *nested(0 if inputs[0].item() else 1, inputs[1:], outputs), None
         else:

@@ -32,7 +32,7 @@ def tokens(batch=1):
 
 def cropped(batch=1):
     b, x = start(batch)
-    return last(b, b.atan(x[:, :, 2:-1]))
+    return last(b, b.asinh(x[:, :, 2:-1]))
 
 
 def strided(batch=1):

@@ -26,7 +26,7 @@ MIDDLES = {
     "larger": lambda b, x: conv(b, x, 12, 5, name="new"),
     "rows that read nothing": lambda b, x: b.pad(x, pads=(0, 0, 3, 0, 0, 0, 9, 0), value=1.0),
     "read twice": lambda b, x: b.concat(conv(b, x, 4), conv(b, x, 4, 5), axis=1),
-    "changed in place": lambda b, x: conv(b, b.atan(b.softmax(x, axis=1)), 8, name="new"),
+    "changed in place": lambda b, x: conv(b, b.asinh(b.softmax(x, axis=1)), 8, name="new"),
 }
 
 

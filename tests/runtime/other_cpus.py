@@ -52,11 +52,11 @@ def neon(everything):
 
 def variants(everything):
     from nbpasses.runtime.binding import BINDINGS, Binder
-    from nbpasses.runtime.kernels.dispatch import lead, serve
+    from nbpasses.runtime.kernels.dispatch import abreast, lead, serve
     from nbpasses.runtime.kernels.mapping import mapping_for
     from tests.runtime.kernel_cases import CASES, plan_of
 
-    found = {(lead,), (serve,), *map(mapping_for, ("tanh", "sin", "pow"))}
+    found = {(lead,), (serve,), (abreast,), *map(mapping_for, ("tanh", "sin", "pow"))}
     for name in CASES if everything else sample():
         plan = plan_of(name, 0, 1)
         binder = Binder(plan, {})

@@ -41,7 +41,7 @@ def token_layer(g, x):
 
 def _wave(g, x):
     """An op with no kernel."""
-    return g.b.atan(x)
+    return g.b.asinh(x)
 
 
 @step(4)

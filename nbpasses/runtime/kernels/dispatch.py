@@ -210,3 +210,19 @@ def serve(board: Int, thread: Int) -> None:
             _walk(stretch, team, thread, firings)
             _release(ticket, _mark(board, thread, _LEFT))
         _pause()
+
+
+class AbreastArgs(NamedTuple):
+    lead: Word
+    stretches: Word  # the address of their addresses
+    length: Word
+    teams: Word  # of one thread each: an address for each row
+
+
+def abreast(args_address: Int, box_address: Int) -> None:
+    """Each row is a whole run of a nested plan."""
+    args, box = read(AbreastArgs, args_address), read(Box, box_address)
+    for row in loop(box.top, box.bottom):
+        for index in loop(0, args.length):
+            stretch, team = load_int(args.stretches, index * 8), load_int(args.teams, row * 8)
+            control.call(args.lead, stretch, team)
