@@ -84,8 +84,8 @@ DEFAULT_PIPELINE = (
     "winograd_pass",
     "slice_batch_pass",
     "stream_pass",
-    "take_over_pass",
     "offset_packing_pass",
+    "take_over_pass",
 )
 DEFAULTS[:] = DEFAULT_PIPELINE
 

@@ -119,6 +119,8 @@ class Progress:
             return None
         axis, rows = found
         if place and place.ring:
+            if place.ring.length % rows.pitch:  # No step reads this view, and its rows wrap round.
+                return None
             newest = min(rows.span, max(self._reached(frame, step) for step, _ in writes))
             begin = max(begin, newest - place.ring.length)
             if not place.ring.carried and (latest := self._latest.get(writer)) and latest.rows:

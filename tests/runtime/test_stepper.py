@@ -148,3 +148,13 @@ def test_names_that_are_not_there():
         stepper.check("wide")
     with pytest.raises(nbp.Error, match="no step of the plan is named `nothing`"):
         stepper.run_to("nothing")
+
+
+def test_a_view_whose_rows_would_wrap_round_a_ring_is_not_shown():
+    b = nbp.GraphBuilder()
+    image = b.reshape(b.softmax(b.input("x", (1, 24, 4))), shape=(1, 4, 6, 4), name="image")
+    graph = b.build(y=b.softmax(image.reshape(1, 24, 4)))
+    plan = banded_plan(graph, 7, passes=["view_pass", "stream_pass"])
+    stepper = nbp.Model.from_plan(plan).stepper(nbp.zoo.sample_inputs(graph))
+    while not stepper.step().done:
+        assert stepper.tensor("image") is None
