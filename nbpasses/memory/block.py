@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from nbpasses.ir import Graph
 from nbpasses.memory.bands import Region, Ring, build_loop
-from nbpasses.memory.cost import SHARED_STEP
+from nbpasses.memory.cost import PYTHON_CALL, SHARED_STEP
 from nbpasses.memory.flow import Flow
 from nbpasses.memory.lowering import lower
 from nbpasses.memory.placement import place
@@ -94,16 +96,15 @@ class Block:
         frontiers = [child.choices(takeovers) for child in self.children[index]]
         least = max(frontier[0].arena_bytes for frontier in frontiers)
         step = self.flow.steps[index]
-        repeats = step.node.attrs.get("slices", 1)
-        if step.lanes > 1:  # A round takes the time of every thread, busy or not.
-            body = self.children[index][0].prices.seconds
-            unshared = body.sum() / max(body.sum() + SHARED_STEP * len(body), 1e-12)
-            repeats = math.ceil(repeats / step.lanes) * self.lowered.threads * float(unshared)
+        share, fixed = _repetition(step, self.children[index][0].prices, self.lowered.threads)
         for size in sorted({max(least, c.arena_bytes) for frontier in frontiers for c in frontier}):
             picks = tuple(
                 [c for c in frontier if c.arena_bytes <= size][-1] for frontier in frontiers
             )
-            yield Choice(size * step.lanes, repeats * max(pick.seconds for pick in picks)), picks
+            yield (
+                Choice(size * step.lanes, fixed + share * max(pick.seconds for pick in picks)),
+                picks,
+            )
 
     def build(self, choice: Choice) -> Plan:
         steps, loops = self.flow.steps, []
@@ -170,3 +171,14 @@ class Block:
         }
         scale = self.prices.seconds.sum() / max(learnt.seconds, 1e-12)
         return Choice(0, choice.seconds * float(scale), tuple(regions), nested)
+
+
+def _repetition(step: Step, body: Prices, threads: int) -> tuple[float, float]:
+    """The step's time, as a multiple of its body's and some seconds more."""
+    slices = step.node.attrs.get("slices", 1)
+    if step.lanes == 1:
+        return slices, PYTHON_CALL * slices / 2
+    # A round takes the time of every thread, busy or not; and they all wait while Python starts it.
+    rounds, work = math.ceil(slices / step.lanes), float(body.seconds.sum())
+    lost = float(np.minimum(body.seconds, SHARED_STEP).sum())
+    return rounds * threads * work / max(work + lost, 1e-12), PYTHON_CALL * slices * threads / 2
