@@ -13,7 +13,7 @@ from tests.support.checks import assert_close, assert_runs_right, least_arena, r
 def network(batch, activation="tanh"):
     b = nbp.GraphBuilder()
     x = b.input("x", (batch, 8, 30, 32))
-    for seed in range(12):
+    for seed in range(24):
         x = b.op(activation, b.conv2d(x, random_array(8, 8, 3, 3, seed=seed) / 8, padding=1))
     return b.build(y=x)
 
@@ -53,12 +53,20 @@ def test_the_checker_wants_an_arena_for_each_lane():
         check_plan(plan)
 
 
-def test_a_bad_index_in_any_slice_is_refused():
+def token_network(batch, tokens):
     b = nbp.GraphBuilder()
-    x = b.gather(random_array(5, 16), b.input("ids", (8, 200), np.int64))
+    x = b.gather(random_array(5, 16), b.input("ids", (batch, tokens), np.int64))
     for seed in range(12):
         x = b.softmax(x @ random_array(16, 16, seed=seed))
-    graph, ids = b.build(y=x), np.arange(1600).reshape(8, 200) % 5
+    return b.build(y=x)
+
+
+def test_slices_shorter_than_their_call_do_not_run_abreast():
+    assert lanes(nbp.compile(token_network(256, 8), threads=2).plan) == 1
+
+
+def test_a_bad_index_in_any_slice_is_refused():
+    graph, ids = token_network(8, 1000), np.arange(8000).reshape(8, 1000) % 5
     model = nbp.compile(graph, threads=2)
     assert lanes(model.plan) == 2
     with pytest.raises(nbp.InputError, match="the index 7"):
