@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from nbpasses.ir import Graph, Value
 from nbpasses.ops.reduction import reduced_axes
-from nbpasses.passes.polynomials import coefficients
+from nbpasses.passes.norm_patterns import epsilon_of, norm_detectors
 from nbpasses.rewrite import GraphPatternDetector, Match, Pass, Record, register_pass
 
 _MOMENTS = """
@@ -18,17 +18,7 @@ squared = (square | pow | multiply)(centred, ...)
 variance = mean(squared, keepdim=True)
 padded = (add | scale)(variance, ...)
 """
-_NORMS = [
-    GraphPatternDetector(
-        _MOMENTS + ending, name="layer_norm", where={"x": lambda x: x.dtype.kind == "f"}
-    )
-    for ending in (
-        "y = divide(centred, sqrt(padded))",
-        "y = multiply(centred, reciprocal(sqrt(padded)))",
-        "y = multiply(centred, divide(1, sqrt(padded)))",
-        "y = multiply(centred, pow(padded, -0.5))",
-    )
-]
+_NORMS = norm_detectors("layer_norm", _MOMENTS, "centred")
 _IS_WEIGHT = {"parameter": lambda value: value.weight}
 _AFFINE = [
     GraphPatternDetector(
@@ -55,10 +45,10 @@ class RecognizeLayerNormPass(Pass):
 
 
 def _norm(match: Match) -> Value | str:
-    padded = coefficients(match.padded, match.variance)
-    if coefficients(match.squared, match.centred) != [0, 0, 1] or not padded or padded[1:] != [1]:
+    epsilon = epsilon_of(match, match.centred, match.variance)
+    if epsilon is None:
         return f"`{match.padded.name}` is not a variance plus a number"
-    x, epsilon = match.x, padded[0]
+    x = match.x
     given = [match.attrs(role)["axes"] for role in ("average", "variance")]
     if given[0] == given[1] == (-1,):
         return match.emit("layer_norm", x, epsilon=epsilon)

@@ -7,7 +7,7 @@ rms_norm(x) * scale            =  rms_norm(x, scale)
 from dataclasses import dataclass
 
 from nbpasses.ir import Graph, Value
-from nbpasses.passes.polynomials import coefficients
+from nbpasses.passes.norm_patterns import epsilon_of, norm_detectors
 from nbpasses.rewrite import GraphPatternDetector, Match, Pass, Record, register_pass
 
 _MEAN_SQUARE = """
@@ -15,17 +15,7 @@ squared = (square | pow | multiply)(x, ...)
 average = mean(squared, keepdim=True)
 padded = (add | scale)(average, ...)
 """
-_NORMS = [
-    GraphPatternDetector(
-        _MEAN_SQUARE + ending, name="rms_norm", where={"x": lambda x: x.dtype.kind == "f"}
-    )
-    for ending in (
-        "y = divide(x, sqrt(padded))",
-        "y = multiply(x, reciprocal(sqrt(padded)))",
-        "y = multiply(x, divide(1, sqrt(padded)))",
-        "y = multiply(x, pow(padded, -0.5))",
-    )
-]
+_NORMS = norm_detectors("rms_norm", _MEAN_SQUARE, "x")
 _SCALE = GraphPatternDetector(
     "norm = rms_norm(x); y = multiply(norm, scale)",
     name="rms_scale",
@@ -47,13 +37,13 @@ class RecognizeRmsNormPass(Pass):
 
 
 def _norm(match: Match) -> Value | str:
-    padded = coefficients(match.padded, match.average)
-    if coefficients(match.squared, match.x) != [0, 0, 1] or not padded or padded[1:] != [1]:
+    epsilon = epsilon_of(match, match.x, match.average)
+    if epsilon is None:
         return f"`{match.padded.name}` is not a mean square plus a number"
     shape = match.x.shape
     if match.attrs("average")["axes"] not in ((-1,), (len(shape or ()) - 1,)):
         return "the mean is not over the last axis"
-    return match.emit("rms_norm", match.x, epsilon=padded[0])
+    return match.emit("rms_norm", match.x, epsilon=epsilon)
 
 
 def _scale(match: Match) -> Value | str:
