@@ -2,13 +2,11 @@
 
 import os
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import numpy as np
 
-from nbpasses.runtime.binding.binder import aligned_copy
+from nbpasses.runtime.binding.binder import address_of, aligned_copy
 from nbpasses.runtime.kernels.dispatch import LINE, LINES_A_THREAD, RUN, serve
 from nbpasses.runtime.kernels.jit import compiled
 
@@ -17,28 +15,26 @@ class Crew:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self._board = aligned_copy(np.zeros((LINES_A_THREAD * threads + 1) * LINE // 8, np.int64))
-        self.board_address = int(self._board.ctypes.data)
+        self.board_address = address_of(self._board)
         self._runs = 0
         self._process = os.getpid()
         self._pool: ThreadPoolExecutor | None = None
 
-    @contextmanager
-    def helping(self) -> Iterator[None]:
+    def start(self) -> None:
+        """Call `stop` after this, even if it was interrupted."""
         if self._process != os.getpid():  # A fork leaves no threads, and maybe half a run's marks.
             self._process, self._pool, self._board[:] = os.getpid(), None, 0
         if self.threads == 1:
-            yield
             return
         if self._pool is None:
             self._pool = ThreadPoolExecutor(self.threads - 1, "nbpasses")
         self._runs += 1
-        try:
-            self._board[RUN // 8] = self._runs
-            for thread in range(1, self.threads):
-                self._pool.submit(self._help, thread, self._runs)
-            yield
-        finally:
-            self._board[RUN // 8] = 0
+        self._board[RUN // 8] = self._runs
+        for thread in range(1, self.threads):
+            self._pool.submit(self._help, thread, self._runs)
+
+    def stop(self) -> None:
+        self._board[RUN // 8] = 0
 
     def _help(self, thread: int, run: int) -> None:
         take_parts = compiled((serve,)).ctypes

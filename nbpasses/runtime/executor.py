@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import operator
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -18,7 +20,7 @@ from nbpasses.memory.tensors import Buffer, Home, Tensor
 from nbpasses.ops.control import FOR_EACH
 from nbpasses.runtime.abreast import Abreast
 from nbpasses.runtime.binding import BINDINGS, Binder, Call
-from nbpasses.runtime.binding.binder import Constants, aligned_empty
+from nbpasses.runtime.binding.binder import Constants, address_of, aligned_empty
 from nbpasses.runtime.crew import Crew
 from nbpasses.runtime.frame import Frame
 from nbpasses.runtime.kernels.dispatch import CallArgs, Stretch, lead, serve
@@ -28,7 +30,9 @@ from nbpasses.runtime.python_steps import StagedFrame, run_in_python
 
 # Python looks for an interrupt after about this long.
 _STRETCH_SECONDS = 0.05
-# Stores that straddle cache lines are slow, but aligning an array takes a microsecond or two.
+# Waking another thread costs the caller about this long.
+_WAKING_SECONDS = 20e-6
+# Stores that straddle cache lines are slow, but aligning an array takes half a microsecond.
 _ALIGNED_BYTES = 32 * 1024
 # The address of a stretch of calls, or a step that runs in Python, with its rows if in a loop.
 _Action = int | tuple[Step, tuple[int, int] | None]
@@ -51,9 +55,11 @@ class Event:
         return self.executor.plan.steps[self.index]
 
 
-def _new_output(tensor: Tensor) -> Array:
+def _output_maker(tensor: Tensor) -> Callable[[], Array | None]:
+    if tensor.buffer.home is Home.HEAP:
+        return lambda: None
     empty = aligned_empty if tensor.buffer.nbytes >= _ALIGNED_BYTES else np.empty
-    return empty(tensor.shape, tensor.dtype)
+    return partial(empty, tensor.shape, tensor.dtype)
 
 
 def _last_needs(plan: Plan) -> dict[Step, list[Buffer]]:
@@ -85,6 +91,11 @@ class Executor:
             itertools.accumulate((len(own) * size for own in calls), initial=table)
         )
         self._program = list(self._stretches())
+        #: Whether a run would be over before another thread could help.
+        self.is_brief = all(calls) and sum(self._seconds) < _WAKING_SECONDS
+        self.has_later_stage = plan.has_later_stage
+        self._output_makers = [_output_maker(tensor) for tensor in plan.outputs]
+        self._output_places = list(enumerate(plan.graph.outputs, len(plan.inputs)))
         self._last_needs = _last_needs(plan)
         self._nested = {
             step: [Executor(child, constants) for child in children]
@@ -164,18 +175,17 @@ class Executor:
 
     def start(self, crew: Crew, arena: Array, inputs: Sequence[Array]) -> StagedFrame:
         """A frame with new arrays for the results."""
-        outputs = [
-            None if tensor.buffer.home is Home.HEAP else _new_output(tensor)
-            for tensor in self.plan.outputs
-        ]
-        return StagedFrame(self.binder, crew, arena, inputs, outputs)
+        ends = [*inputs, *map(operator.call, self._output_makers)]
+        return StagedFrame(self.binder, crew, arena, ends)
 
     def results(self, frame: Frame) -> dict[str, Array]:
-        own = zip(self.plan.outputs, frame.ends[len(self.plan.inputs) :], strict=True)
-        return {
-            name: np.array(frame.array(tensor), order="C") if array is None else array
-            for name, (tensor, array) in zip(self.plan.graph.outputs, own, strict=True)
-        }
+        results = {}
+        for place, name in self._output_places:
+            if (array := frame.ends[place]) is None:
+                tensor = self.plan.outputs[place - len(self.plan.inputs)]
+                array = np.array(frame.array(tensor), order="C")
+            results[name] = array
+        return results
 
     def run(self, frame: Frame) -> None:
         for action in self._program:
@@ -226,7 +236,7 @@ class Executor:
 
     def _fire(self, frame: Frame, index: int, turn: int) -> float:
         step, stretch = self.plan.steps[index], self._stretch(index, index, turn, turn + 1)
-        address, start = stretch.ctypes.data, time.perf_counter()
+        address, start = address_of(stretch), time.perf_counter()
         if step.kernel in BINDINGS:
             self._run_calls(address, frame)
         else:
@@ -248,7 +258,7 @@ class Executor:
             region: int, arguments: list[Array], results: list[Array], lane: int = 0
         ) -> tuple[Executor, Frame]:
             executor = executors[region]
-            return executor, Frame(executor.binder, crews[lane], arenas[lane], arguments, results)
+            return executor, Frame(executor.binder, crews[lane], arenas[lane], arguments + results)
 
         if step.node.op == FOR_EACH:
             count, cut = step.node.attrs["slices"], step.node.attrs["cut"]

@@ -15,11 +15,17 @@ Feeds = Mapping[str, ArrayLike]
 
 def checked_inputs(graph: Graph, feeds: Feeds) -> list[Array]:
     """The graph's inputs in order, as dense arrays of the right dtypes."""
-    if not isinstance(feeds, Mapping) or feeds.keys() != {value.name for value in graph.inputs}:
-        given = f"{list(feeds)}" if isinstance(feeds, Mapping) else f"a {type(feeds).__name__}"
-        expected = ", ".join(map(repr, graph.inputs))
-        raise InputError(f"expected a dict with the inputs {expected}; got {given}")
-    return [_checked(value, feeds[value.name]) for value in graph.inputs]
+    inputs, arrays = graph.inputs, []
+    # `dict` comes first because it is much quicker to ask about.
+    if isinstance(feeds, (dict, Mapping)) and len(feeds) == len(inputs):
+        for value in inputs:
+            if value.name in feeds:
+                arrays.append(_checked(value, feeds[value.name]))
+        if len(arrays) == len(inputs):
+            return arrays
+    given = f"{list(feeds)}" if isinstance(feeds, Mapping) else f"a {type(feeds).__name__}"
+    expected = ", ".join(map(repr, inputs))
+    raise InputError(f"expected a dict with the inputs {expected}; got {given}")
 
 
 def _checked(value: Value, given: ArrayLike) -> Array:
@@ -27,7 +33,7 @@ def _checked(value: Value, given: ArrayLike) -> Array:
         array = np.asarray(given)
     except ValueError as error:
         raise InputError(f"the input `{value.name}` is not an array: {error}") from None
-    if array.dtype != value.dtype:
+    if converts := array.dtype != value.dtype:
         _check_conversion(value, array)
     shape = value.shape
     if shape is not None and shape != array.shape:
@@ -37,7 +43,8 @@ def _checked(value: Value, given: ArrayLike) -> Array:
                 f"the input `{value.name}` must have shape {format_shape(shape)}, "
                 f"not {format_shape(array.shape)}"
             )
-    ready = array.dtype == value.dtype and array.flags.c_contiguous and array.flags.aligned
+    flags = array.flags
+    ready = not converts and flags.c_contiguous and flags.aligned
     return array if ready else np.array(array, value.dtype, order="C")
 
 

@@ -1,5 +1,6 @@
 """The memory of one run of one plan."""
 
+import array
 import mmap
 from collections.abc import Sequence
 
@@ -8,10 +9,12 @@ import numpy as np
 from nbpasses.errors import PlanError
 from nbpasses.ir import Array
 from nbpasses.memory.tensors import Buffer, Home, Tensor
-from nbpasses.runtime.binding.binder import ARENA, Binder
+from nbpasses.runtime.binding.binder import ARENA, Binder, address_of
 from nbpasses.runtime.crew import Crew
 from nbpasses.runtime.kernels.dispatch import Team
 from nbpasses.units import format_bytes
+
+_BASES, _TEAM_BYTES = Team._fields.index("bases"), 8 * len(Team._fields)
 
 
 def new_arena(nbytes: int) -> Array:
@@ -27,25 +30,20 @@ def new_arena(nbytes: int) -> Array:
 
 
 class Frame:
-    """`outputs` has a dense array for each result, or None where its shape is not yet known."""
+    """`ends` are the inputs, then a dense array for each result or None if its shape is unknown."""
 
     def __init__(
-        self,
-        binder: Binder,
-        crew: Crew,
-        arena: Array,
-        inputs: Sequence[Array],
-        outputs: Sequence[Array | None],
+        self, binder: Binder, crew: Crew, arena: Array, ends: Sequence[Array | None]
     ) -> None:
-        self.binder, self.crew, self.arena = binder, crew, arena
-        self.ends = [*inputs, *outputs]
+        self.binder, self.crew, self.arena, self.ends = binder, crew, arena, ends
         self.heap: dict[Buffer, Array] = {}
-        addresses = [0 if array is None else array.ctypes.data for array in (arena, *self.ends)]
-        self._words = np.array(
-            [*Team(crew.board_address, crew.threads, 0), 0, *addresses], np.int64
-        )
-        self.team_address = int(self._words.ctypes.data)
-        self._words[Team._fields.index("bases")] = self.team_address + 8 * len(Team._fields)
+        # A `Team`, and then the base addresses.
+        words = [crew.board_address, crew.threads, 0, 0, address_of(arena)]
+        for end in ends:
+            words.append(0 if end is None else address_of(end))
+        self._words = array.array("q", words)
+        self.team_address = self._words.buffer_info()[0]
+        self._words[_BASES] = self.team_address + _TEAM_BYTES
 
     def _slots(self, tensor: Tensor) -> tuple[Tensor, int]:
         if (ring := self.binder.ring_of(tensor)) is None:

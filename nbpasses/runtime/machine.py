@@ -25,7 +25,7 @@ def _release_freed_memory() -> None:
 
 class Machine:
     def __init__(self, threads: int) -> None:
-        self.crew = Crew(threads)
+        self.crew, self.alone = Crew(threads), Crew(1)
         self._constants: Constants = WeakValueDictionary()
         self._arena = new_arena(0)
 
@@ -38,9 +38,9 @@ class Machine:
         if len(self._arena) > nbytes:
             self._arena = new_arena(0)
 
-    def start(self, executor: Executor, inputs: Sequence[Array]) -> StagedFrame:
+    def start(self, executor: Executor, inputs: Sequence[Array], crew: Crew) -> StagedFrame:
         """The arena grows to the largest plan that has run."""
-        needed = executor.plan.arena_bytes
-        if len(self._arena) < needed:
-            self._arena = new_arena(needed + _SLACK)[:needed]
-        return executor.start(self.crew, self._arena[:needed], inputs)
+        arena, needed = self._arena, executor.plan.arena_bytes
+        if len(arena) < needed:
+            arena = self._arena = new_arena(needed + _SLACK)[:needed]
+        return executor.start(crew, arena if len(arena) == needed else arena[:needed], inputs)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import os
 import threading
 import weakref
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from nbpasses.display import Displayed
 from nbpasses.errors import InputError, UnsupportedError
@@ -23,15 +26,16 @@ from nbpasses.runtime.stages import Rest
 from nbpasses.runtime.stepper import Stepper
 
 if TYPE_CHECKING:
+    from nbpasses.runtime.crew import Crew
     from nbpasses.runtime.executor import Executor
-    from nbpasses.runtime.frame import Frame
     from nbpasses.runtime.machine import Machine
-    from nbpasses.runtime.python_steps import Later
 
 _MODELS: weakref.WeakSet[Model] = weakref.WeakSet()
+_shape = operator.attrgetter("shape")
 
 
-class _Visit(NamedTuple):
+@dataclass(slots=True)
+class _Visit:
     """One stage of one run."""
 
     executor: Executor
@@ -113,8 +117,10 @@ class Model(Displayed):
         return cache.executor(self._machine)
 
     def _prepare(self, feeds: Feeds) -> _Visit:
-        inputs = checked_inputs(self.graph, feeds)
-        key = tuple(array.shape for array in inputs)
+        inputs = checked_inputs(self._compiler.graph, feeds)
+        key = tuple(map(_shape, inputs))
+        if executor := self._first.loaded(key):
+            return _Visit(executor, inputs)
         if not self._first.recall(key):
             names = [value.name for value in self.graph.inputs]
             self.plan_for(dict(zip(names, key, strict=True)))
@@ -132,47 +138,48 @@ class Model(Displayed):
             cache.add(key, plan)
         return _Visit(self._load(cache), inputs)
 
-    def _start(self, visit: _Visit, later: Later) -> Frame:
+    def _run(self, visits: list[_Visit], crew: Crew, poison: bool) -> dict[str, Array]:
+        """The last of `visits`, and the stages after it, which are added to them."""
         assert self._machine is not None
-        frame = self._machine.start(*visit)
-        frame.later = later
-        return frame
-
-    def _helping(self) -> contextlib.AbstractContextManager[None]:
-        assert self._machine is not None
-        return self._machine.crew.helping()
-
-    def _run(self, visit: _Visit, poison: bool, visits: list[_Visit]) -> dict[str, Array]:
-        """This stage and those after it, which are added to `visits`."""
-
-        def later(rest: Rest, inputs: list[Array]) -> list[Array]:
-            visits.append(self._prepare_later(rest, inputs))
-            return list(self._run(visits[-1], poison, visits).values())
-
-        frame = self._start(visit, later)
+        executor = visits[-1].executor
+        frame = self._machine.start(executor, visits[-1].inputs, crew)
+        if executor.has_later_stage:
+            frame.later = partial(self._run_later, visits, crew, poison)
         if poison:
-            poisoned_run(visit.executor, frame)
+            poisoned_run(executor, frame)
         else:
-            visit.executor.run(frame)
-        return visit.executor.results(frame)
+            executor.run(frame)
+        return executor.results(frame)
 
-    def _run_all(self, first: _Visit, poison: bool) -> tuple[dict[str, Array], list[_Visit]]:
-        visits = [first]
+    def _run_later(
+        self, visits: list[_Visit], crew: Crew, poison: bool, rest: Rest, inputs: list[Array]
+    ) -> list[Array]:
+        visits.append(self._prepare_later(rest, inputs))
+        self._later_plans.append(visits[-1].executor.plan)
+        return list(self._run(visits, crew, poison).values())
+
+    def _run_all(self, visits: list[_Visit], poison: bool) -> dict[str, Array]:
+        assert self._machine is not None
+        alone = visits[0].executor.is_brief and not poison
+        crew = self._machine.alone if alone else self._machine.crew
         self._later_plans = []
-        with self._helping():
-            results = self._run(first, poison, visits)
-        self._later_plans = [visit.executor.plan for visit in visits[1:]]
-        return results, visits
+        try:
+            crew.start()
+            return self._run(visits, crew, poison)
+        finally:
+            crew.stop()
 
     def _visits(self, feeds: Feeds) -> list[_Visit]:
         """Each stage with its inputs, which only a run can tell."""
-        first = self._prepare(feeds)
-        return self._run_all(first, False)[1] if first.executor.plan.has_later_stage else [first]
+        visits = [self._prepare(feeds)]
+        if visits[0].executor.has_later_stage:
+            self._run_all(visits, False)
+        return visits
 
     def run(self, feeds: Feeds, *, poison: bool = False) -> dict[str, Array]:
         """New arrays, by output name. `poison` fills dead bytes with NaN after each step."""
         with self._lock:
-            return self._run_all(self._prepare(feeds), poison)[0]
+            return self._run_all([self._prepare(feeds)], poison)
 
     def stepper(self, feeds: Feeds, stage: int = 0) -> Stepper:
         """Run one step at a time, in an arena of its own. Stages before `stage` are run first."""
@@ -180,7 +187,7 @@ class Model(Displayed):
             visits = self._visits(feeds) if stage else [self._prepare(feeds)]
             if stage not in range(len(visits)):
                 raise InputError(f"the last stage of this run is {len(visits) - 1}, not {stage!r}")
-            return Stepper(*visits[stage])
+            return Stepper(visits[stage].executor, visits[stage].inputs)
 
     def profile(self, feeds: Feeds, runs: int = 3) -> Profile:
         """The time of each step, of later stages too: the least over `runs` runs."""
@@ -188,12 +195,18 @@ class Model(Displayed):
             visits = self._visits(feeds)
             rows: list[Row] = []
             results: list[Array] = []
-            with self._helping():
+            assert self._machine is not None
+            crew = self._machine.crew
+            try:
+                crew.start()
                 # Last first: each stage is handed the next one's results, and timed without it.
                 for visit in reversed(visits):
-                    frame = self._start(visit, lambda rest, inputs: results)
+                    frame = self._machine.start(visit.executor, visit.inputs, crew)
+                    frame.later = lambda rest, inputs: results
                     rows[:0] = profile_rows(visit.executor, frame, runs)
                     results[:] = visit.executor.results(frame).values()
+            finally:
+                crew.stop()
             return Profile(visits[0].executor.plan, rows)
 
     def __reduce__(self) -> tuple[type[Model], tuple[Any, ...]]:

@@ -45,6 +45,13 @@ class PlanCache:
             self._entries.move_to_end(key)
         return key in self._entries
 
+    def loaded(self, key: Hashable) -> Executor | None:
+        """`recall` and `executor` in one, for a plan that has run before."""
+        if (entry := self._entries.get(key)) is None:
+            return None
+        self._entries.move_to_end(key)
+        return entry.executor
+
     def add(self, key: Hashable, plan: Plan) -> Plan:
         """A plan that is already there stays."""
         if not self.recall(key):

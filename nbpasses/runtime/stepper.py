@@ -36,7 +36,7 @@ class Stepper(Displayed):
         self.reset()
 
     def reset(self) -> Self:
-        self._frame = self._machine.start(self._executor, self._inputs)
+        self._frame = self._machine.start(self._executor, self._inputs, self._machine.alone)
         self.arena = self._frame.arena
         self.arena[:] = 0
         self._events = self._executor.walk(self._frame)

@@ -9,6 +9,7 @@ import pytest
 
 import nbpasses as nbp
 from nbpasses.ops import OPS
+from nbpasses.runtime.binding.binder import address_of
 from nbpasses.runtime.plan_cache import PLANS_KEPT
 from tests.memory.plans import kernels_of, loops_of
 from tests.support.checks import assert_close, assert_runs_right, random_array
@@ -269,3 +270,19 @@ def test_more_shapes_do_not_pack_the_weights_again():
     model.run(image(64, 64))
     kept, most = traced(lambda: [model.run(image(40 + 9 * n, 50)) for n in range(2)])
     assert kept <= most < weights / 8
+
+
+def test_the_quick_address_of_an_array_is_numpys():
+    whole = random_array(5, 7)
+    frozen = np.frombuffer(whole.tobytes(), np.float32)
+    for array in (whole, whole[2:, ::-1], whole[3, 4, ...], whole[:0], frozen):
+        assert address_of(array) == array.ctypes.data
+
+
+@pytest.mark.parametrize(("length", "wakes"), [(100, False), (10**6, True)])
+def test_only_a_run_that_is_long_enough_wakes_other_threads(length, wakes):
+    b = nbp.GraphBuilder()
+    model = nbp.compile(b.build(y=b.relu(b.input("x", (length,)))), threads=2)
+    x = random_array(length)
+    np.testing.assert_array_equal(model.run({"x": x})["y"], np.maximum(x, 0))
+    assert (model._machine.crew._pool is not None) == wakes

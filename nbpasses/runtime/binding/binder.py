@@ -1,5 +1,6 @@
 """What all bindings share: addresses of tensors, and constants that outlive one plan."""
 
+import ctypes
 import math
 from collections.abc import Callable, Hashable, MutableMapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from nbpasses.runtime.kernels.records import Operand
 
 Constants = MutableMapping[Hashable, Array]
 ABSOLUTE, ARENA = 0, 1  # the first base addresses; inputs and outputs follow
+_BYTE = np.dtype(np.uint8)
+_OBJECT_HEADER, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
 
 
 @dataclass(slots=True)
@@ -39,10 +42,14 @@ class Call:
     first_row: int = 0
 
 
+def address_of(array: Array) -> int:
+    """`array.ctypes.data` in an eighth of the time: NumPy's C ABI puts it first in the object."""
+    return _word_at(id(array) + _OBJECT_HEADER).value
+
+
 def aligned_empty(shape: Sequence[int], dtype: DType | type) -> Array:
-    nbytes = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(nbytes + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)
+    raw = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + ALIGNMENT, _BYTE)
+    return np.ndarray(shape, dtype, raw, -address_of(raw) % ALIGNMENT)
 
 
 def aligned_copy(array: Array) -> Array:
@@ -65,12 +72,12 @@ class Binder:
 
     def hold(self, array: Array) -> int:
         self.held.append(array)
-        return int(array.ctypes.data)
+        return address_of(array)
 
     def fault_cell(self, refusal: Callable[[int], Error]) -> int:
         """The address at which a kernel leaves a number that it cannot take. That is never 0."""
         self._faults.append((cell := np.zeros(1, np.int64), refusal))
-        return int(cell.ctypes.data)
+        return address_of(cell)
 
     def raise_faults(self) -> None:
         for cell, refusal in self._faults:
@@ -90,7 +97,7 @@ class Binder:
         """The address of at least `count` floats."""
         count = 1 << max(6, count.bit_length())
         array = self.shared((value, count), lambda: aligned_copy(np.full(count, value, np.float32)))
-        return int(array.ctypes.data)
+        return address_of(array)
 
     def constant(self, buffer: Buffer) -> Array:
         if buffer not in self._weights:
@@ -108,9 +115,7 @@ class Binder:
         """The address of `pack(*arrays, *options)`; only that result stays in memory."""
         weights = [as_weight(tensor) for tensor in tensors]
         key = (pack, *(weight.key for weight in weights), options)
-        return int(
-            self.shared(key, lambda: pack([w.array() for w in weights], *options)).ctypes.data
-        )
+        return address_of(self.shared(key, lambda: pack([w.array() for w in weights], *options)))
 
     def scratch(self, step: Step) -> Operand:
         """An item for each thread."""
@@ -131,7 +136,7 @@ class Binder:
         """`axes` are those of the tensor that serve as item, row, column and channel."""
         buffer, itemsize, first = tensor.buffer, tensor.dtype.itemsize, 0
         if buffer.home is Home.WEIGHT:
-            base, start = ABSOLUTE, int(self.constant(buffer).ctypes.data)
+            base, start = ABSOLUTE, address_of(self.constant(buffer))
         elif buffer.home is not Home.ARENA:
             base, start = self.base_of[buffer], 0
         else:
