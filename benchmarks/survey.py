@@ -18,6 +18,7 @@ _BELOW_THE_BOUND = {
     "slice_heads_pass",
     "slice_hidden_pass",
     "slice_first_pass",
+    "turn_images_pass",
     "reorder_pass",
     "concat_in_place_pass",
     "winograd_pass",

@@ -36,6 +36,7 @@ from nbpasses.passes import (  # noqa: F401
     slice_hidden,
     stream,
     take_over,
+    turn_images,
     views,
     widen,
     winograd,
@@ -73,6 +74,7 @@ DEFAULT_PIPELINE = (
     "slice_heads_pass",
     "slice_hidden_pass",
     "slice_first_pass",
+    "turn_images_pass",
     "reorder_pass",
     # Storage.
     "view_pass",

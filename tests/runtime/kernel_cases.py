@@ -68,6 +68,10 @@ add("conv", conv, (1, 3, 45, 61), 20, 14, stride=14)
 
 for taps, stride, width in ((3, 2, 31), (5, 1, 14), (5, 2, 40), (7, 1, 9), (9, 3, 29), (2, 1, 2)):
     add("depthwise", conv, (1, 40, 15, width), 40, taps, groups=40, stride=stride, padding=1)
+for width, taps, stride, padding in ((2, 5, 1, 2), (6, 3, 2, (1, 0, 1, 2)), (12, 5, (1, 2), 2)):
+    window = {"stride": stride, "padding": padding, "fused": "residual"}
+    add("depthwise", conv, (2, 21, 40, width), 21, taps, groups=21, **window)
+    add("conv", conv, (2, 5, 40, width), 21, taps, **window)
 add("depthwise", conv, (1, 24, 12, 37), 24, 3, groups=24, dilation=2, fused="residual")
 add("depthwise", conv, (1, 24, 12, 37), 24, 5, groups=24, stride=(2, 1), padding=(0, 4, 3, 1))
 

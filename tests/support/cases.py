@@ -9,7 +9,7 @@ from nbpasses.rewrite import PASSES
 from nbpasses.rewrite.fingerprint import graph_print
 from tests.memory.plans import banded_plan
 from tests.support.checks import assert_close, assert_runs_right, least_arena
-from tests.support.random_graphs import FAMILIES, random_graph
+from tests.support.random_graphs import random_graph
 
 TOLERANCE = 1e-3
 BUILT_IN = [name for name, kind in PASSES.items() if kind.__module__.startswith("nbpasses.")]
@@ -22,6 +22,7 @@ OPTIONS = {
     "recompute_pass": [{"extra_work": 10.0}] * 3,
     "concat_last_pass": [{"least_bytes": 0}] * 3,
     "slice_hidden_pass": [{"least_bytes": 0, "cached_bytes": 0}] * 3,
+    "turn_images_pass": [{"aspect": 0}] * 3,
     "slice_heads_pass": [{"least_bytes": 0}] * 3,
 }
 
@@ -60,7 +61,7 @@ def random_pipeline(chooser):
     return [(name, chooser.choice([{}, *OPTIONS.get(name, ())])) for name in names]
 
 
-def numbered_case(number, families=tuple(name for name in FAMILIES if name != "rarer")):
+def numbered_case(number, families=("hazard", "image", "token", "windows", "mixed")):
     """By default, of a family whose ops Paddle has too."""
     chooser = random.Random(number)
     family, steps = chooser.choice(families), chooser.randint(1, 12)

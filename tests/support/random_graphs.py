@@ -14,6 +14,7 @@ FAMILIES = {
     "token": [*layers.TOKEN, *_JOINS, growth.softmax],
     "windows": [*windows.STEPS, *_JOINS[:3], growth.concat, growth.cut],
     "rarer": rarer.STEPS,
+    "wide": [*layers.IMAGE, *_JOINS[:5]],
     "mixed": [*layers.IMAGE, *layers.TOKEN, layers.to_tokens, *POINTWISE, *VIEWS, *CONTROL],
 }
 # Some kernels are only chosen for images that are slow to check, so these cases are fewer.
@@ -36,6 +37,8 @@ def _input_shape(g, family):
             g.random.randint(30, 70),
         )
     height, width = g.choice(1, 2, 5, 8, 13, 16, 23, 32, 41), g.choice(1, 3, 6, 7, 8, 15, 19)
+    if family == "wide":
+        height, width = g.choice(1, 4, 5, 8, 12, 17), g.choice(36, 41, 55, 64)
     return batch, g.choice(1, 3, 3, 4, 8, 17), height, width
 
 

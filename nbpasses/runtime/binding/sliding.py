@@ -1,7 +1,7 @@
 """Bind pools, and the convolutions whose groups are narrower than a vector."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,10 +13,13 @@ from nbpasses.runtime.binding.binder import Binder, Call, aligned_copy
 from nbpasses.runtime.binding.channelwise import image, slide, strip_call, vector_count
 from nbpasses.runtime.binding.panels import Matrix
 from nbpasses.runtime.kernels.chain import Chain
+from nbpasses.runtime.kernels.dispatch import Split
 from nbpasses.runtime.kernels.records import Operand, Slide, Word
 from nbpasses.runtime.kernels.sliding import ANY, MANY, NEUTRAL, Form, Mode, SlidingArgs, sliding
 from nbpasses.runtime.kernels.strips import STRIP
 from nbpasses.runtime.kernels.target import TARGET
+
+_WIDEST_ROW = 14 if TARGET.registers == 32 else STRIP
 
 
 def slides_by_group(groups: int, depth: int, filters: int) -> bool:
@@ -66,19 +69,28 @@ class Sliding:
     ) -> Call:
         rows, along = (Slide(), self.rows) if self.tall else (self.rows, self.columns)
         taps, stride, length = ANY, 0, STRIP
+        whole_row: tuple[int, ...] = ()
         if along.stride <= 2 and along.dilation == 1:
             if along.taps == 3 or (along.taps in (5, 7) and depth == 1):
                 taps, stride, count = along.taps, along.stride, self.shape[1 if self.tall else 2]
                 # A strip of 7 wastes less on narrow images whose width it divides.
                 length = min(STRIP, 7, key=lambda own: -(-count // own) * (own + 1))
+                # Each width is a variant to compile, which only a long, narrow image repays.
+                if not self.tall and count <= _WIDEST_ROW and self.shape[1] >= 3 * count:
+                    length, whole_row = count, (along.size, along.before)
             elif along.taps >= 8 and depth == 1:
                 taps, stride = MANY, along.stride
         walk = (length, self.tall, self.layers != Slide())
-        form = Form(mode, taps, stride, *walk, depth, filters, "given" in tables)
+        form = Form(mode, taps, stride, *walk, depth, filters, "given" in tables, *whole_row)
         padding = binder.filled(NEUTRAL[mode], TARGET.lanes)
         windows, sizes = (self.layers, rows, along), (self.shape[0], self.shape[3])
         args = SlidingArgs(self.x, self.y, *windows, self.chain, *sizes, padding, **tables)
-        return strip_call(binder, step, (sliding, *form), args, self.shape)
+        call = strip_call(binder, step, (sliding, *form), args, self.shape)
+        return (
+            replace(call, split=Split.CHANNELS)
+            if whole_row and call.split is Split.COLUMNS
+            else call
+        )
 
 
 def bind_pool(binder: Binder, step: Step) -> Iterator[Call]:

@@ -20,6 +20,8 @@ from nbpasses.runtime.kernels.values import Flag, Index, Int, Vector, integer, s
 TABLE_WORDS = 4096
 # Addresses are written this many at a time, so each line of the table has that much slack.
 BURST = 8
+# Up to this many columns, the pixels are listed down each column: runs along a row would be short.
+_NARROW = 4
 
 
 class ConvArgs(NamedTuple):
@@ -82,21 +84,23 @@ class Conv:
         block = total.divided_up(total.divided_up(self.args.block))
         block = block.divided_up(self.height) * self.height
         item, row, column = Variable(first_item), Variable(top), Variable(box.left)
+        width = box.right - box.left
+        goes_down = (width <= _NARROW) & (bottom - top >= width)
         for done in loop(0, total, block):
             count, filled = (total - done).at_most(block), Variable(integer(0))
             with repeat(lambda: filled.value < count):  # noqa: B023
-                run = Variable(count - filled.value)
-                for tall in either((box.right - box.left).equals(1)):
-                    along, stop = (row, bottom) if tall else (column, box.right)
-                    run.value = (stop - along.value).at_most(run.value)
+                for tall in either(goes_down):
+                    axes = (row, top, bottom), (column, box.left, box.right)
+                    (along, start, stop), (across, first, last) = axes[:: 1 if tall else -1]
+                    run = (stop - along.value).at_most(count - filled.value)
                     pixel = _Pixel(item.value, row.value, column.value)
-                    self._list_addresses(pixel, tall, run.value, filled.value * 8)
-                    along.value += run.value
-                filled.value += run.value
-                with when(column.value.equals(box.right)):
-                    column.value, row.value = box.left, row.value + 1
-                with when(row.value.equals(bottom)):
-                    row.value, item.value = top, item.value + 1
+                    self._list_addresses(pixel, tall, run, filled.value * 8)
+                    along.value += run
+                    filled.value += run
+                    with when(along.value.equals(stop)):
+                        along.value, across.value = start, across.value + 1
+                    with when(across.value.equals(last)):
+                        across.value, item.value = first, item.value + 1
             for panel in loop(box.front, box.back):
                 self._run_panel(panel, count, weight)
 

@@ -53,21 +53,29 @@ def transpose_rows(args_address: Int, box_address: Int, from_planes: int) -> Non
     """Between planes that are contiguous along the rows, and pixels, which may lie in a ring."""
     args, box = read(PointwiseArgs, args_address), read(Box, box_address)
     planes, pixels = (args.x, args.y) if from_planes else (args.y, args.x)
-    lanes = range(TARGET.lanes)
+    lanes, channels = range(TARGET.lanes), box.back - box.front
+    # Pixels with no gaps between them are one line, which fills the lanes however few its channels.
+    together = select(pixels.column.equals(channels * 4), box.right - box.left, 1)
+    count, to_next_pixel = together * channels, planes.column - (channels - 1) * planes.channel
     for item in loop(0, args.items):
-        for column in loop(box.left, box.right):
-            for row in loop(box.top, box.bottom, TARGET.lanes):
-                start = planes.at(box.bases, item, row, column)
-                rows = [(row + lane).at_most(box.bottom - 1) for lane in lanes]
-                starts = [pixels.at(box.bases, item, own, column) for own in rows]
-                for channel in loop(box.front, box.back, TARGET.lanes):
-                    channels = [(channel + lane).at_most(box.back - 1) for lane in lanes]
+        for row in loop(box.top, box.bottom, TARGET.lanes):
+            rows = [(row + lane).at_most(box.bottom - 1) for lane in lanes]
+            starts = [pixels.at(box.bases, item, own) + box.front * 4 for own in rows]
+            corner = planes.at(box.bases, item, row) + box.front * planes.channel
+            for column in loop(box.left, box.right, together):
+                plane, left = Variable(corner + column * planes.column), Variable(channels)
+                for done in loop(0, count, TARGET.lanes):
+                    lines = []
+                    for lane in lanes:
+                        lines.append(plane.value)
+                        wraps = left.value.equals(1)
+                        stride = select(wraps, to_next_pixel, planes.channel)
+                        plane.value += select(done + lane + 1 < count, stride, 0)
+                        left.value = select(wraps, channels, left.value - 1)
+                    offset = column * pixels.column + done * 4
                     sides: list[Square] = [
-                        (
-                            [start + own * planes.channel for own in channels],
-                            Lanes(box.bottom - row),
-                        ),
-                        ([own + channel * 4 for own in starts], Lanes(box.back - channel)),
+                        (lines, Lanes(box.bottom - row)),
+                        ([own + offset for own in starts], Lanes(count - done)),
                     ]
                     transpose_square(*sides[:: 1 if from_planes else -1])
 

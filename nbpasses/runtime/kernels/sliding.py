@@ -40,6 +40,10 @@ class Form(NamedTuple):
     depth: int  # the input channels of a group,
     filters: int  # and its filters
     given: int  # The weight is made at run time: `given` has it as [tap, channel], with no bias.
+    # If a strip is a whole row: the input's columns and the padding before them. Taps that meet
+    # padding are then left out of the code.
+    width: int = 0
+    before: int = 0
 
 
 class SlidingArgs(NamedTuple):
@@ -79,7 +83,7 @@ def sliding(args_address: Int, box_address: Int, *constants: int) -> None:
     for item, row in strips.rows(args.items):
         lines = _lines_met(args, box, form, item, row)
         for strip in strips.along_row():
-            left = strip.places[0] * columns.stride - columns.before
+            left = integer(0) if form.width else strip.places[0] * columns.stride - columns.before
             within = (left >= 0) & (left + reach < columns.size)
             slot = args.x.slot(left.at_least(0)) if form.tall else left.at_least(0)
             if form.tall:
@@ -95,7 +99,7 @@ def sliding(args_address: Int, box_address: Int, *constants: int) -> None:
                     first = packed.load(0) if weighted else vector(NEUTRAL[form.mode])
                 for cell in slab.cells:
                     cell.value = first
-                for inside in either(within & slab.lanes.full):
+                for inside in either(slab.lanes.full if form.width else within & slab.lanes.full):
                     for number, address in lines():
                         source = _Line(args, form, slab, address, left, slot, inside)
                         _add_line(source, weights.after(number * columns.taps * form.depth))
@@ -159,7 +163,7 @@ class _Line(NamedTuple):
         channel = slab.channel // form.filters * form.depth
         address = self.address + channel * 4 + slot * stride
         for _ in range(count):
-            if self.inside:
+            if self.inside or form.width:
                 yield load(address, 0, lanes)
             else:
                 real = place.within(self.args.columns.size)
@@ -195,8 +199,8 @@ def _add_neighbours(
 ) -> None:
     cells, stride, mode = line.slab.cells, line.form.stride, line.form.mode
     factors = [_factor(mode, weights, tap) for tap in range(taps)]
-    values = line.vectors(first, 1, stride * (len(cells) - 1) + taps)
-    for position, value in enumerate(map(spread, values)):
+    values = line.vectors(first, 1, line.form.width or stride * (len(cells) - 1) + taps)
+    for position, value in enumerate(map(spread, values), line.form.before):
         for index, cell in enumerate(cells):
             if 0 <= (tap := position - index * stride) < taps:
                 cell.value = _combined(mode, cell.value, value, factors[tap])
