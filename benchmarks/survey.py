@@ -11,6 +11,7 @@ from nbpasses.memory import make_plan
 # These change what must be live. The others clean up, fuse, and work in place, as any runtime does.
 _BELOW_THE_BOUND = {
     "recognize_attention_pass",
+    "position_bias_pass",
     "group_norm_pass",
     "concat_last_pass",
     "pool_first_pass",

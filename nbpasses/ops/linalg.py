@@ -49,7 +49,12 @@ def matmul(x: Array, y: Array, *, transpose_x: bool = False, transpose_y: bool =
 
 
 def _attention_shape(
-    query: Value, key: Value, value: Value, mask: Value | None = None, **attrs: Any
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None = None,
+    by_distance: Value | None = None,
+    **attrs: Any,
 ) -> Shape:
     q, k, v = shape_of(query, 4), shape_of(key, 4), shape_of(value, 4)
     same(q[3], k[3], "the widths of queries and keys")
@@ -58,16 +63,29 @@ def _attention_shape(
     if mask is not None:
         outer = broadcast([outer, shape_of(mask)[-4:-2]])
         check_broadcasts_to(mask, (*outer, q[2], keys))
+    if by_distance is not None:
+        heads, entries = shape_of(by_distance, 2)
+        same(heads, outer[1], "the heads of the scores and of their bias")
+        if isinstance(q[2], int) and isinstance(keys, int):
+            same(entries, q[2] + keys - 1, "the distances between tokens and their biases")
     return (*outer, q[2], v[3])
 
 
 def _attention_reach(node: Node, axis: int) -> Reaches | None:
     if axis == 3:
         return None
-    reaches = broadcast_reach(node.operands, node.output, axis)
+    reaches = broadcast_reach(node.operands[:4], node.output, axis)
     if axis == 2:
         reaches[1:3] = None, None
+    if node.operands[4:]:
+        queries, keys = np.arange(node.output.dims[2]), node.inputs[1].dims[2]
+        reaches.append([None, Reach(0), Reach(1, queries, queries + keys)][axis])
     return reaches
+
+
+def distances(queries: int, keys: int) -> Array:
+    """For each score, its entry in a bias by distance."""
+    return np.subtract.outer(np.arange(queries), np.arange(keys)) + (keys - 1)
 
 
 def _attention_flops(node: Node) -> int:
@@ -88,15 +106,19 @@ def attention(
     key: Array,
     value: Array,
     mask: Array | None = None,
+    by_distance: Array | None = None,
     *,
     scale: float = 1.0,
     zero_masked_rows: bool = False,
 ) -> Array:
     """`softmax(query @ key.T * scale + mask) @ value`, on [batch, heads, tokens, width].
 
+    `by_distance` is a bias: head h adds entry [h, q - k + keys - 1] for query q and key k.
     A query whose scores are all minus infinity gives NaN, or zeros with `zero_masked_rows`.
     """
     scores = query @ key.swapaxes(-1, -2) * scale
+    if by_distance is not None:
+        scores = scores + by_distance[:, distances(*scores.shape[-2:])]
     shares = softmax(scores if mask is None else scores + mask)
     if zero_masked_rows:
         shares[np.isnan(shares)] = 0

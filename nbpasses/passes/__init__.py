@@ -19,6 +19,7 @@ from nbpasses.passes import (  # noqa: F401
     mkldnn_placement,
     offset_packing,
     pool_first,
+    position_bias,
     quantization,
     recognize_activations,
     recognize_attention,
@@ -63,6 +64,7 @@ DEFAULT_PIPELINE = (
     "simplify_indexing_pass",
     "simplify_layout_pass",
     "simplify_pass",
+    "position_bias_pass",
     "fold_affine_pass",
     "fold_affine_forward_pass",
     # Fusion and order.

@@ -9,7 +9,7 @@ from nbpasses.ops import OPS
 from nbpasses.passes.polynomials import linear_step, number_beside, plain_producer
 
 # Added to a score, a number this low leaves none of the score's digits.
-_ABSORBING = -1e30
+ABSORBING = -1e30
 # A score this low has no share of a softmax, unless the whole row is as low.
 _NEGLIGIBLE = -1e4
 _MAX_STEPS = 8
@@ -70,10 +70,10 @@ def _read_choice(node: Node, steps: int) -> Scores | None:
         source, filler = options[::order]
         fill = number_beside(filler, source)
         # Straight before the softmax, all that matters of a low filler is that it is one number.
-        if fill is None or not fill <= (_NEGLIGIBLE if steps == _MAX_STEPS else _ABSORBING):
+        if fill is None or not fill <= (_NEGLIGIBLE if steps == _MAX_STEPS else ABSORBING):
             continue
         if _may_hold(source, condition) and (found := read_scores(source, steps - 1)):
-            fill = fill if fill <= _ABSORBING else float(np.finfo(np.float32).min) / 2
+            fill = fill if fill <= ABSORBING else float(np.finfo(np.float32).min) / 2
             choice = (0.0, fill) if order == 1 else (fill, 0.0)
             found.masks.append(Mask(condition, 1.0, source.shape, choice))
             return found

@@ -17,6 +17,7 @@ _SAME_ATTRS = (
     "concat",
     "conv2d",
     "slice",
+    "take_along_axis",
 )
 Post = list[tuple[Fused, Value | None]]
 

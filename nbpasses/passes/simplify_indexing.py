@@ -1,6 +1,7 @@
 """Indexing and masking that turn out, once shapes are known, to do nothing.
 
 gather(x, 0, 1, 2, ...)                    =  reshape(x), and likewise gather_nd
+logical_and(all true, x)                   =  expand(x)
 attention(q, k, v, expand(mask))           =  attention(q, k, v, mask)
 attention(q, k, v, zeros)                  =  attention(q, k, v)
 interpolate(x, size=(n, c, height, width)) =  interpolate(x, size=(height, width))
@@ -12,15 +13,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nbpasses.errors import Error
-from nbpasses.ir import Array, Graph, Node, Value
-from nbpasses.ops import OPS, evaluate_graph, op_of
+from nbpasses.ir import Graph, Node, Value
+from nbpasses.ops import OPS
+from nbpasses.passes.constant_values import MAX_ELEMENTS, computed
 from nbpasses.passes.polynomials import plain_producer
 from nbpasses.rewrite import GraphPatternDetector, Match, Pass, Record, register_pass
-
-# Bounds on the work of finding out what a constant holds.
-_MAX_NODES = 96
-_MAX_ELEMENTS = 2**22
 
 
 def _keeps_size(node: Node) -> bool:
@@ -33,35 +30,13 @@ def _lists_unchanged_axes(node: Node) -> bool:
     return len(size) == len(shape) > 2 and size[:2] == shape[:2]
 
 
-def _contents(graph: Graph, value: Value) -> Array | None:
-    """What `value` holds, if it follows from weights alone."""
-    nodes: dict[Node, None] = {}
-    pending = [(value, False)]
-    while pending:
-        current, ready = pending.pop()
-        node = current.producer
-        if not current.is_static or current.size > _MAX_ELEMENTS:
-            return None
-        if current.weight is not None or node in nodes:
-            continue
-        if node is None or op_of(node) is None or node.regions:
-            return None
-        if ready:
-            nodes[node] = None
-        elif len(nodes) + len(pending) > _MAX_NODES:
-            return None
-        else:
-            pending += [(current, True), *((given, False) for given in node.inputs)]
-    try:
-        if value.weight is not None:
-            return value.weight.array()
-        return evaluate_graph(graph.extract(list(nodes), [], [value]), [])[0]
-    except Error:
-        return None
-
-
 _GATHER = GraphPatternDetector(
     "y = (gather | gather_nd)(x, indices)", name="gather_in_order", where_op={"y": _keeps_size}
+)
+_BOTH = GraphPatternDetector(
+    "y = logical_and(fixed, x)",
+    name="always_true",
+    where={"fixed": lambda fixed: fixed.weight, "y": lambda y: y.is_static},
 )
 _MASK = GraphPatternDetector(
     "y = attention(_, _, _, mask)",
@@ -82,13 +57,14 @@ class SimplifyIndexingPass(Pass):
 
     def run(self, graph: Graph, record: Record) -> None:
         _GATHER.apply(graph, _gather, record)
+        _BOTH.apply(graph, _both, record)
         _MASK.apply(graph, _mask, record)
         _RESIZE.apply(graph, _resize, record)
 
 
 def _gather(match: Match) -> Value | str:
-    indices = _contents(match.graph, match.indices)
-    if indices is None or match.x.size > _MAX_ELEMENTS:
+    indices = computed(match.graph, match.indices)
+    if indices is None or match.x.size > MAX_ELEMENTS:
         return f"`{match.indices.name}` is not a constant, or is too large to check"
     positions = np.arange(match.x.size).reshape(match.x.dims)
     try:
@@ -100,10 +76,17 @@ def _gather(match: Match) -> Value | str:
     return match.emit("reshape", match.x, shape=match.y.dims)
 
 
+def _both(match: Match) -> Value | str:
+    fixed = computed(match.graph, match.fixed)
+    if fixed is None or not fixed.all() or match.x.dtype != match.y.dtype:
+        return f"`{match.fixed.name}` may hide something"
+    return match.emit("expand", match.x, shape=match.y.dims)
+
+
 def _mask(match: Match) -> Value | str:
     expand = plain_producer(match.mask, "expand")
     mask = expand.inputs[0] if expand else match.mask
-    contents = _contents(match.graph, mask)
+    contents = computed(match.graph, mask)
     masks = [mask] if contents is None or contents.any() else []
     if masks == [match.mask]:
         return f"`{mask.name}` may hide something"

@@ -179,6 +179,7 @@ add("matmul", binary, "matmul", (20, 9), (2, 3, 20, 35), transpose_x=True)
 
 for mask in (None, (2, 1, 1, 45), (2, 1, 70, 45), (70, 45), (1, 3, 70, 45), (45,), (70, 1)):
     add("attention", attention, 3, 70, 45, 20, 28, mask)
+    add("attention", attention, 3, 70, 45, 20, 28, mask or (1,), biased=True)
 add("attention", attention, 2, 33, 130, 64, 64, (2, 1, 1, 130))
 add("attention", attention, 7, 1, 9, 5, 3, (1, 9))
 

@@ -125,11 +125,13 @@ def layer_norm(shape, axis, operands, *, b):
     return b.layer_norm(b.input("x", shape), *affine, axis=axis)
 
 
-def attention(heads, queries, keys, depth, width, mask, *, b):
+def attention(heads, queries, keys, depth, width, mask, *, b, biased=False):
     sizes = {"q": (queries, depth), "k": (keys, depth), "v": (keys, width)}
     operands = [b.input(name, (2, heads, *size)) for name, size in sizes.items()]
     if mask:
         operands.append(b.input("mask", mask))
+    if biased:
+        operands.append(b.input("bias", (heads, queries + keys - 1)))
     return b.attention(*operands, scale=depth**-0.5)
 
 

@@ -252,6 +252,10 @@ def attention(g, x):
     query, key, value = (strided(g, y) if g.chance(0.1) else y for y in (query, key, value))
     causal = np.triu(np.full((tokens, tokens), -1e4, np.float32), 1)
     masks = g.choice([], [causal], [g.weight(batch, 1, 1, tokens)], [g.b.tanh(x[:, None, :, :1])])
+    if g.chance(0.3):
+        buckets = np.subtract.outer(np.arange(tokens), np.arange(tokens)).clip(-3, 4) + 3
+        bias = g.b.transpose(g.b.gather(g.array(8, heads), buckets), perm=(2, 0, 1))
+        masks = [bias + masks[0] if masks else bias]
     if g.chance(0.5):
         mixed = g.b.attention(query, key, value, *masks, scale=0.25)
     else:

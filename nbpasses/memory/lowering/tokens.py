@@ -44,7 +44,7 @@ def lower_attention(state: Lowering, node: Node) -> bool:
     )
     inputs, reaches = [query, key, value], [following(query, QUERIES), None, None]
     turns_mask = False
-    for mask in node.operands[3:]:
+    for mask in node.operands[3:4]:
         scores = (*query.shape[:3], key.shape[2])
         given = state.tensor(mask).broadcast(scores)
         # The kernel wants queries innermost. A copy that several steps share is the faster way.
@@ -54,6 +54,8 @@ def lower_attention(state: Lowering, node: Node) -> bool:
             given if turns_mask else state.operand(node, state.tensor(mask), scores, QUERIES)
         )
         reaches.append(Reach(QUERIES) if turns_mask else None)
+    for bias in node.operands[4:]:
+        inputs.append(state.with_inner(node, state.tensor(bias), [1]))
     # Tokens outermost, so that merging the heads afterwards is a view.
     result = state.result(node, (0, 2, 1, 3))
     floats = QUERY_BLOCK * (max(query.shape[3], value.shape[3]) + key.shape[2] * (1 + turns_mask))

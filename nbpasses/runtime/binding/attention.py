@@ -15,14 +15,20 @@ def bind_attention(binder: Binder, step: Step) -> Iterator[Call]:
     window = binder.sharing.window_axis(step)
     by_queries = window is None or window == QUERIES
     axes = (0, QUERIES, 1, 3) if window is None or by_queries else (QUERIES, window, 1 - window, 3)
-    query, key, value, *mask = (binder.operand(tensor, axes) for tensor in step.inputs)
+    query, key, value, *mask = (binder.operand(tensor, axes) for tensor in step.inputs[:4])
     items, rows, columns, width = (step.output.shape[axis] for axis in axes)
     keys, depth = step.inputs[1].shape[2:]
+    # As [item, head, query, key], the scores of one distance share an entry.
+    biases = [
+        own.view((*step.output.shape[:3], keys), (0, own.strides[0], 1, -1), keys - 1)
+        for own in step.inputs[4:]
+    ]
     args = AttentionArgs(
         query,
         key,
         value,
         mask[0] if mask else Operand(offset=binder.filled(0, 1)),
+        binder.operand(biases[0], axes) if biases else Operand(),
         binder.operand(step.output, axes),
         binder.scratch(step),
         items,
@@ -38,6 +44,5 @@ def bind_attention(binder: Binder, step: Step) -> Iterator[Call]:
         split, unit = Split.COLUMNS, 1
     else:
         split, unit = Split.ROWS, TARGET.lanes
-    yield Call(
-        (attention, by_queries, step.attrs["turns_mask"]), args, rows, columns, 1, split, unit
-    )
+    variant = (attention, by_queries, step.attrs["turns_mask"], len(biases))
+    yield Call(variant, args, rows, columns, 1, split, unit)

@@ -23,7 +23,7 @@ _HEIGHT = 8 if TARGET.registers == 32 else 6
 
 
 class AttentionArgs(NamedTuple):
-    """Operands are [item, token, head, feature]; the mask is [item, query, head, key].
+    """Operands are [item, token, head, feature]; the mask and bias are [item, query, head, key].
 
     Unless bands go `by_queries`, the first two axes change places.
     """
@@ -32,6 +32,7 @@ class AttentionArgs(NamedTuple):
     key: Operand
     value: Operand
     mask: Operand
+    bias: Operand  # contiguous along the queries
     y: Operand
     scratch: Operand  # an item for each thread
     items: Word
@@ -42,7 +43,9 @@ class AttentionArgs(NamedTuple):
     zero_masked_rows: Word
 
 
-def attention(args_address: Int, box_address: Int, by_queries: int, turns_mask: int) -> None:
+def attention(
+    args_address: Int, box_address: Int, by_queries: int, turns_mask: int, biased: int
+) -> None:
     args, box = read(AttentionArgs, args_address), read(Box, box_address)
     ranges = (integer(0), args.items), (box.top, box.bottom)
     items, (top, bottom) = ranges if by_queries else ranges[::-1]
@@ -53,7 +56,8 @@ def attention(args_address: Int, box_address: Int, by_queries: int, turns_mask: 
             for first in loop(top, bottom, 2 * TARGET.lanes):
                 count = (bottom - first).at_most(2 * TARGET.lanes)
                 for vectors in cases(count.divided_up(TARGET.lanes), (1, 2)):
-                    _Block(own, box, (item, head, first), count, vectors).run(bool(turns_mask))
+                    block = _Block(own, box, (item, head, first), count, vectors)
+                    block.run(bool(turns_mask), bool(biased))
 
 
 def _of_one_item(args: AttentionArgs, box: Box, item: Int) -> AttentionArgs:
@@ -63,7 +67,7 @@ def _of_one_item(args: AttentionArgs, box: Box, item: Int) -> AttentionArgs:
             operand.base, offset, 0, operand.item, operand.column, operand.channel, ENDLESS
         )
 
-    return AttentionArgs._make((*map(turned, args[:5]), *args[5:]))
+    return AttentionArgs._make((*map(turned, args[:6]), *args[6:]))
 
 
 class _Block:
@@ -81,7 +85,7 @@ class _Block:
     def _token(self, operand: Operand, token: Index) -> Int:
         return operand.at(self.bases, self.item, token, self.head)
 
-    def run(self, turns_mask: bool) -> None:
+    def run(self, turns_mask: bool, biased: bool) -> None:
         args = self.args
         self._turn(args.query, args.depth, self.turned, inward=True)
         mask, key_stride = self._token(args.mask, self.first), args.mask.channel
@@ -91,7 +95,7 @@ class _Block:
                 integer(self.pitch),
             )
             self._turn(args.mask, args.keys, mask, inward=True)
-        self._mix(self._exponentiate(self._score(mask, key_stride, turns_mask)))
+        self._mix(self._exponentiate(self._score(mask, key_stride, turns_mask, biased)))
         self._turn(args.y, args.width, self.turned, inward=False)
 
     def _list_tokens(self, operand: Operand) -> Int:
@@ -138,11 +142,12 @@ class _Block:
             for number, line in zip(numbers, tile, strict=True):
                 yield number, [line]
 
-    def _score(self, mask: Int, key_stride: Int, turned: bool) -> list[Vector]:
+    def _score(self, mask: Int, key_stride: Int, turned: bool, biased: bool) -> list[Vector]:
         """Store the masked scores, and give each query's largest."""
         args, scale = self.args, word_vector(self.args.scale)
         largest = [Variable(vector(-math.inf)) for _ in self.offsets]
         keys = self._token(args.key, 0)
+        bias = self._token(args.bias, self.first) if biased else None
         lanes = [Lanes(self.count - offset // 4) for offset in self.offsets]
         for shared in [False] if turned else either(args.mask.row.equals(0)):
             products = self._products(
@@ -151,9 +156,10 @@ class _Block:
             for key, (line,) in products:
                 entry = mask + key * key_stride
                 for cell, offset, top, own in zip(line, self.offsets, largest, lanes, strict=True):
-                    score = cell.value.fma(
-                        scale, load_splat(entry) if shared else load(entry, offset, own)
-                    )
+                    added = load_splat(entry) if shared else load(entry, offset, own)
+                    if bias is not None:
+                        added += load(bias + key * args.bias.channel, offset, own)
+                    score = cell.value.fma(scale, added)
                     store(score, self.scores, key * self.pitch + offset)
                     top.value = top.value.at_least(score)
         return [top.value.at_least(_LOWEST) for top in largest]

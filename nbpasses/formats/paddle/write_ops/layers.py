@@ -9,6 +9,7 @@ from nbpasses.formats.paddle.lowering import Lowering, writes
 from nbpasses.formats.paddle.read_ops.layers import CELLS, GATE_ORDER
 from nbpasses.ir import Value
 from nbpasses.ops import OPS, constant
+from nbpasses.ops.linalg import distances
 
 _LARGEST_EPSILON = float(np.float32(0.001))
 
@@ -73,11 +74,15 @@ def attention(
     key: Value,
     value: Value,
     mask: Value | None = None,
+    by_distance: Value | None = None,
     *,
     scale: Number,
     zero_masked_rows: bool,
 ) -> Value:
     scores = out("scale", out("matmul", query, key, transpose_y=True), scale=scale)
+    if by_distance is not None:
+        entries = out.constant(distances(size_of(query, 2), size_of(key, 2)))
+        scores = out("add", scores, out("gather", by_distance, entries, axis=1))
     scores = scores if mask is None else out("add", scores, mask)
     shares = out("softmax", scores)
     if zero_masked_rows:
