@@ -11,8 +11,11 @@ from nbpasses.ops import Reach
 
 # Kernels have room for a chain of this many fused ops.
 MAX_FUSED = 10
-# The element-wise kernel computes in float32, and can read and write these.
-CONVERTIBLE = ("float32", "float64", "bool", "uint8", "int8", "uint16", "int16", "int32", "int64")
+# The element-wise kernels can read and write these.
+CONVERTIBLE = (
+    *("float32", "float64", "float16", "bool"),
+    *("uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"),
+)
 
 
 class Kernel(StrEnum):
@@ -39,6 +42,7 @@ class Kernel(StrEnum):
     ATTENTION = "attention"
     RECURRENT = "recurrent"
     GATHER = "gather"
+    SCATTER = "scatter"  # a copy, of which some entries or a slice are then replaced
     REGIONS = "regions"  # runs nested plans
     REFERENCE = "reference"  # NumPy, which allocates outside the arena
 

@@ -102,7 +102,7 @@ def _scattered(x: Array, index: tuple[Array, ...], updates: Array, reduce: str |
     return result
 
 
-@register_op(shape=_scatter_shape, keeps_rank=True)
+@register_op(shape=_scatter_shape, keeps_rank=True, in_place=(0,))
 def put_along_axis(
     x: Array, indices: Array, updates: Array, *, axis: int = 0, reduce: str | None = None
 ) -> Array:
@@ -120,7 +120,7 @@ def put_along_axis(
     return _scattered(x, _along_axis(indices, axis), updates, reduce)
 
 
-@register_op(shape=_scatter_shape, keeps_rank=True)
+@register_op(shape=_scatter_shape, keeps_rank=True, in_place=(0,))
 def scatter_nd(x: Array, indices: Array, updates: Array, *, reduce: str | None = None) -> Array:
     """A copy of `x` with `updates` written where `gather_nd` would read."""
     return _scattered(x, tuple(np.moveaxis(indices, -1, 0)), updates, reduce)

@@ -13,7 +13,7 @@ def _shape(x: Value, value: Value, **attrs: Any) -> Shape:
     return shape_of(x)
 
 
-@register_op(shape=_shape, dtype=common_dtype, symbolic=("starts", "ends", "steps"))
+@register_op(shape=_shape, dtype=common_dtype, symbolic=("starts", "ends", "steps"), in_place=(0,))
 def set_value(
     x: Array,
     value: Array,

@@ -21,7 +21,7 @@ def test_only_the_ends_stay_narrow():
     narrow = {value for value in result.values if value.dtype == np.float16}
     assert narrow == {*result.inputs, *result.outputs.values()}
     plan = assert_runs_right(graph, nbp.zoo.sample_inputs(graph), HALF).plan
-    assert {step.node.op for step in plan.steps if step.kernel == "reference"} == {"cast"}
+    assert all(step.kernel != "reference" for step in plan.steps)
 
 
 def test_a_branch_gets_the_type_that_it_declares():

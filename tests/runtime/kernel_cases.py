@@ -7,6 +7,7 @@ import numpy as np
 import nbpasses as nbp
 from tests.memory.plans import banded_plan
 from tests.runtime.kernel_graphs import (
+    assignment,
     attention,
     best,
     binary,
@@ -14,13 +15,18 @@ from tests.runtime.kernel_graphs import (
     choice,
     conv,
     conv_transpose,
+    entries,
     given_weight,
+    integers,
     layer_norm,
     linear,
     norm,
+    put,
     recurrent,
+    scatter,
     signal,
     through_bytes,
+    through_halves,
     unary,
     volume,
     warp,
@@ -243,6 +249,20 @@ for count in (5, 16, 64, 83, 1000):
 for shape, mask in (((2, 19, 21), (19, 21)), ((23, 150), (23, 1)), ((3, 11, 600), (600,))):
     add("elementwise", choice, shape, mask)
     add("elementwise", through_bytes, shape)
+    add("elementwise", through_halves, shape)
+    add("elementwise", integers, shape, mask, "int32" if len(mask) == 1 else "int64")
+for listed, depth, batch_dims in (((19,), 1, 0), ((3, 11), 3, 0), ((3, 17), 1, 1), ((), 2, 0)):
+    add("gather", entries, (3, 9, 21), listed, depth, batch_dims=batch_dims)
+for listed, depth in (((19,), 1), ((3, 11), 3), ((7, 2, 9), 2), ((), 1)):
+    add("scatter", scatter, (5, 9, 21), listed, depth)
+for reduce in (None, "add", "mul", "max", "min"):
+    add("scatter", put, (2, 9, 37), (2, 14, 37), (1, 14, 1), 1, reduce=reduce)
+    add("scatter", put, (2, 5, 9, 7), (2, 4, 9, 9), (2, 4, 9, 9), -1, reduce=reduce, layout="ring")
+for layout in (None, "ring"):
+    bounds = {"starts": (1, -2), "ends": (4, 0), "axes": (1, 3), "layout": layout}
+    add("scatter", assignment, (2, 5, 9, 21), (3, 1, 10), steps=(1, -2), **bounds)
+    bounds |= {"starts": (1, 2), "ends": (2, 21)}
+    add("scatter", assignment, (2, 5, 9, 21), (2, 9, 19), decrease_axes=(1,), **bounds)
 for layout in (None, "ring"):
     for count in (2, 21, 70):
         image = (2, count, 9, 19)

@@ -115,6 +115,46 @@ def through_bytes(shape, *, b):
     return b.sin(b.cast(levels, dtype="float32") * b.input("z", shape[-1:]))
 
 
+def whole_numbers(b, name, shape, below, dtype="int64"):
+    """From `-below` to `below - 1`."""
+    return b.cast(b.floor(b.tanh(b.input(name, shape)) * (below - 0.01)), dtype=dtype)
+
+
+def integers(shape, other, dtype, *, b):
+    x, z = whole_numbers(b, "x", shape, 100, dtype), whole_numbers(b, "z", other, 5, dtype)
+    y = b.where(x > z, b.remainder(x * 3, z), b.clip(b.divide(x, z) - z, min=-9))
+    return b.cast(y, dtype="float32")
+
+
+def through_halves(shape, *, b):
+    """The second cast rounds what the first makes denormal."""
+    x = b.input("x", shape)
+    small, large = (b.cast(x * factor, dtype="float16") for factor in (2.0**-15, 64.0))
+    return b.cast(small, dtype="float32") * 2.0**15 + b.cast(b.abs(large), dtype="float32")
+
+
+def entries(shape, listed, depth, *, b, batch_dims=0):
+    indices = whole_numbers(b, "i", (*listed, depth), min(shape[batch_dims:][:depth]))
+    return b.tanh(b.gather_nd(b.tanh(b.input("x", shape)), indices, batch_dims=batch_dims))
+
+
+def scatter(shape, listed, depth, *, b, **attrs):
+    """Some entries are named twice."""
+    indices = whole_numbers(b, "i", (*listed, depth), min(shape[:depth]))
+    updates = b.input("z", (*listed, *shape[depth:]))
+    return b.tanh(b.scatter_nd(b.tanh(b.input("x", shape)), indices, updates, **attrs))
+
+
+def put(shape, listed, given, axis, *, b, layout=None, **attrs):
+    indices = b.expand(whole_numbers(b, "i", given, shape[axis], "int32"), shape=listed)
+    x, updates = source(b, shape, layout), b.input("z", listed)
+    return b.put_along_axis(x, indices, updates, axis=axis, **attrs)
+
+
+def assignment(shape, given, *, b, layout=None, **attrs):
+    return b.tanh(b.set_value(source(b, shape, layout), b.input("z", given), **attrs))
+
+
 def linear(shape, filters, *, b, fused=None):
     y = b.matmul(b.input("x", shape), weights(shape[-1], filters, fan_in=shape[-1]))
     return tail(b, y + random_array(filters), fused)

@@ -20,6 +20,9 @@ def sample():
         "rowwise-softmax-(2,21,9,19)-axis=1-layout=ring",
         "filter-pool2d-(2,3,15,22)-kernel=3-stride=2",
         "elementwise-through_bytes-(2,19,21)",
+        "elementwise-through_halves-(23,150)",
+        "elementwise-integers-(2,19,21)",
+        "scatter-put-(2,9,37)-(2,14,37)-(1,14,1)-1-reduce=add",
         "top_k-best-(2,9,333)-7",
         "accumulate-mean-(2,9,7,83)",
     )
@@ -29,10 +32,12 @@ def sample():
 def run(everything):
     from nbpasses.runtime.kernels.target import TARGET
     from tests.runtime.kernel_cases import CASES, check_case
+    from tests.runtime.test_dtypes import check_every_half
 
     for name in CASES if everything else sample():
         check_case(name, 0, 1)
         check_case(name, 5, 3)
+    check_every_half()
     return f"{TARGET.lanes} lanes"
 
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import nbpasses as nbp
-from nbpasses.memory.steps import CONVERTIBLE
 from nbpasses.ops import OPS
 from tests.memory.plans import kernels_of
 from tests.runtime.kernel_cases import CASES, check_case
@@ -89,42 +88,6 @@ def test_whole_powers_are_exact():
     graph = b.build(y=b.pow(b.input("x", x.shape), b.input("z", z.shape)))
     actual, _ = run_both(graph, {"x": x, "z": z}, "elementwise")
     np.testing.assert_array_equal(actual, x.astype(int) ** z.astype(int))
-
-
-def check_cast(old, new):
-    numbers = np.linspace(-120 if np.dtype(old).kind in "if" else 0, 120, 3 * 139).reshape(3, -1)
-    if np.dtype(new).kind == "u" and np.dtype(old).kind == "f":
-        numbers = abs(numbers)  # What becomes of the others is left open.
-    b = nbp.GraphBuilder()
-    graph = b.build(y=b.cast(b.input("x", numbers.shape, old), dtype=new))
-    actual, expected = run_both(graph, {"x": numbers.astype(old)}, "elementwise")
-    np.testing.assert_array_equal(actual, expected, strict=True)
-
-
-@pytest.mark.parametrize("dtype", CONVERTIBLE[1:])
-def test_casts_to_and_from_float32(dtype):
-    check_cast(dtype, "float32")
-    check_cast("float32", dtype)
-
-
-@pytest.mark.parametrize(
-    "write",
-    [
-        lambda b, x: b.cast(x, dtype="int32"),
-        lambda b, x: b.cast(x, dtype="float64"),
-        lambda b, x: b.cast(x, dtype="bool"),
-        lambda b, x: b.equal(x, 2**24),
-        lambda b, x: b.greater_than(x, 2**24 - 1),
-        lambda b, x: b.less_than(x, x[::-1]),
-        lambda b, x: b.where(x > 0, x, x[::-1]),
-    ],
-)
-def test_large_integers_lose_no_digits(write):
-    x = np.array([2**24 + 1, 2**30 + 1, 0, 2**24 - 1, -(2**24) - 1, 2**30, 2**24])
-    b = nbp.GraphBuilder()
-    graph = b.build(y=write(b, b.input("x", x.shape, "int64")))
-    actual = nbp.compile(graph).run({"x": x})["y"]
-    np.testing.assert_array_equal(actual, nbp.interpret(graph, {"x": x})["y"], strict=True)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])

@@ -3,8 +3,8 @@
 from nbpasses.ir import Graph, Node
 from nbpasses.memory.lowering import (
     filters,
-    gathers,
     images,
+    indexed,
     pointwise,
     quantized,
     recurrent,
@@ -16,6 +16,7 @@ from nbpasses.memory.lowering import (
 from nbpasses.memory.lowering.aliasing import remove_copies
 from nbpasses.memory.lowering.alignment import align_rows
 from nbpasses.memory.lowering.hoisting import hoist_small_steps
+from nbpasses.memory.lowering.lone import lower_lone
 from nbpasses.memory.lowering.reference import lower_to_reference
 from nbpasses.memory.lowering.state import Lowering, Rule
 from nbpasses.memory.steps import MAX_FUSED, Kernel, Step
@@ -24,7 +25,7 @@ from nbpasses.ops import constant, op_of
 from nbpasses.ops.registry import is_builtin
 
 # A rule returns False, having added no step, where its kernel cannot run the node.
-_ANY_DTYPE: dict[str, Rule] = views.RULES | gathers.RULES
+_ANY_DTYPE: dict[str, Rule] = views.RULES | indexed.RULES
 # These check the dtypes themselves.
 _CONVERTING: dict[str, Rule] = (
     pointwise.CONVERTING | rowwise.CONVERTING | sampling.CONVERTING | quantized.RULES
@@ -72,13 +73,18 @@ def _lower_to_kernel(state: Lowering, node: Node) -> bool:
         return False
     if node.op in _ANY_DTYPE and not node.post and _ANY_DTYPE[node.op](state, node):
         return True
+    if op.elementwise and not node.post and lower_lone(state, node):
+        return True
     fits = op.hosts and len(node.post) <= MAX_FUSED
     if node.post and not (fits and all(map(pointwise.is_fusible, node.post))):
         return False
     if node.op in _CONVERTING:
         return _CONVERTING[node.op](state, node)
     late = node.late_values.values()
-    if any(value.dtype != "float32" for value in values if value not in late):
+    dtypes = {value.dtype.name for value in values if value not in late}
+    if dtypes == {"float16"} and op.fusible and not node.post:  # Loads and stores convert.
+        return pointwise.lower_elementwise(state, node)
+    if dtypes != {"float32"}:
         return False
     rule = _FLOAT32.get(node.op, pointwise.lower_elementwise if op.fusible else None)
     return rule is not None and rule(state, node)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nbpasses.ir import ArrayWeight, DerivedWeight, Fused, Node, Value
+from nbpasses.ir import ArrayWeight, DerivedWeight, Fused, Node
 from nbpasses.memory.lowering.state import (
     Lowering,
     Rule,
@@ -16,7 +16,7 @@ from nbpasses.memory.lowering.state import (
 )
 from nbpasses.memory.steps import CONVERTIBLE, Kernel, Link, Step
 from nbpasses.memory.tensors import Home, Tensor, dense_strides
-from nbpasses.ops import OPS, Reach, attrs_of, scalar
+from nbpasses.ops import OPS, Reach, attrs_of
 from nbpasses.ops.normalization import batch_norm_factor, batch_norm_shift
 from nbpasses.ops.reduction import reduced_axes
 from nbpasses.ops.registry import is_builtin
@@ -35,8 +35,12 @@ def lower_chain(
     start: Tensor,
     links: Sequence[tuple[Link, Tensor | None]],
     like: Tensor | None = None,
+    lone: bool = False,
 ) -> bool:
-    """The result is laid out `like` this tensor, by default `start`, if that fills it."""
+    """The result is laid out `like` this tensor, by default `start`, if that fills it.
+
+    A `lone` step applies the node's op itself, and its links only bring the other operands.
+    """
     shape, like = node.output.dims, like or start
     filled = like.shape == shape and like.nbytes == like.size * like.dtype.itemsize
     wanted = state.wanted_order(node.output)
@@ -48,17 +52,18 @@ def lower_chain(
     axis = 2 if wanted and shape[2] > 1 and inner != 2 else row_axis(result)
     start = state.operand(node, start, shape, inner)
     step = Step(node, Kernel.ELEMENTWISE, [start], [result], axis, [following(start, axis)])
+    step.attrs = {"lone": lone}
     state.add_with_chain(step, inner, links)
     return True
 
 
-def _largest(tensors: Sequence[Tensor]) -> Tensor:
+def largest(tensors: Sequence[Tensor]) -> Tensor:
     return max(tensors, key=lambda tensor: (tensor.nbytes, tensor.buffer.home is Home.ARENA))
 
 
 def lower_elementwise(state: Lowering, node: Node) -> bool:
     operands = [state.tensor(value) for value in node.operands]
-    start = _largest(operands)
+    start = largest(operands)
     swapped = start is not operands[0]
     other = operands[0 if swapped else 1] if len(operands) == 2 else None
     return lower_chain(
@@ -66,34 +71,19 @@ def lower_elementwise(state: Lowering, node: Node) -> bool:
     )
 
 
-def _fits_float32(value: Value) -> bool:
-    return value.dtype.name in CONVERTIBLE and np.can_cast(value.dtype, np.float32)
-
-
 def lower_cast(state: Lowering, node: Node) -> bool:
-    """Where passing through float32 changes nothing."""
-    x, new = node.inputs[0], node.output.dtype
-    if x.dtype.name not in CONVERTIBLE or new.name not in CONVERTIBLE:
-        return False
-    exact = _fits_float32(x) or new == np.float32 or (x.dtype.kind, new.kind) == ("i", "b")
-    return exact and lower_elementwise(state, node)
-
-
-def lower_test(state: Lowering, node: Node) -> bool:
-    """Rounding a large integer to float32 does not carry it past a small one."""
-    numbers = map(scalar, node.operands)
-    small = any(number is not None and abs(number) < 2**24 for number in numbers)
-    x = node.inputs[0]
-    exact = _fits_float32(x) or (x.dtype.kind == "i" and small)
-    return exact and lower_elementwise(state, node)
+    """With fused ops, and so to float32."""
+    fits = node.inputs[0].dtype.name in CONVERTIBLE and node.output.dtype == np.float32
+    return fits and lower_elementwise(state, node)
 
 
 def lower_where(state: Lowering, node: Node) -> bool:
-    if node.inputs[0].dtype != bool or not _fits_float32(node.output):
+    """With fused ops."""
+    if node.inputs[0].dtype != bool or node.output.dtype != np.float32:
         return False
     condition, x, y = (state.tensor(value) for value in node.operands)
     links = [(Link("hold", {}), x), (Link("where", {}), y)]
-    return lower_chain(state, node, condition, links, _largest([x, y, condition]))
+    return lower_chain(state, node, condition, links, largest([x, y, condition]))
 
 
 def lower_tile(state: Lowering, node: Node) -> bool:
@@ -103,6 +93,16 @@ def lower_tile(state: Lowering, node: Node) -> bool:
     shape = [size for pair in pairs for size in pair]
     source = x.view(shape, [stride for own in x.strides for stride in (0, own)])
     result.writers = state.copy(node, source, result.view(shape, dense_strides(shape))).writers
+    return True
+
+
+def lower_full(state: Lowering, node: Node) -> bool:
+    number = np.asarray(attrs_of(node)["value"]).astype(node.output.dtype)
+    if number.size != 1:
+        return False
+    source = constant_tensor(node.name, ArrayWeight(number.reshape(())))
+    result = state.allocate(node.output, state.wanted_order(node.output))
+    state.copy(node, source.broadcast(result.shape), result)
     return True
 
 
@@ -176,15 +176,11 @@ def reduce_axes(state: Lowering, node: Node, axes: Sequence[int], mode: str) -> 
     return True
 
 
-_TESTS = (
-    *("equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal"),
-    *("logical_and", "logical_or", "logical_xor", "logical_not", "isnan", "isinf"),
-)
 CONVERTING: dict[str, Rule] = {
     "cast": lower_cast,
     "where": lower_where,
     "tile": lower_tile,
-    **dict.fromkeys(_TESTS, lower_test),
+    "full": lower_full,
 }
 RULES: dict[str, Rule] = {
     "batch_norm": lower_batch_norm,

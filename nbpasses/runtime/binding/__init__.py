@@ -7,7 +7,7 @@ from nbpasses.runtime.binding import (
     attention,
     channelwise,
     filters,
-    gathers,
+    indexed,
     moves,
     products,
     quantized,
@@ -23,7 +23,8 @@ from nbpasses.runtime.binding.binder import Binder, Call
 BINDINGS: dict[Kernel, Callable[[Binder, Step], Iterable[Call]]] = {
     Kernel.COPY: moves.bind_copy,
     Kernel.JOIN: moves.bind_join,
-    Kernel.GATHER: gathers.bind_gather,
+    Kernel.GATHER: indexed.bind_gather,
+    Kernel.SCATTER: indexed.bind_scatter,
     Kernel.PAD: moves.bind_pad,
     Kernel.ELEMENTWISE: channelwise.bind_elementwise,
     Kernel.DEPTHWISE: products.bind_conv,

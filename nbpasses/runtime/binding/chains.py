@@ -83,6 +83,16 @@ def _link_args(
     return _with_operand(link, locate(tensor))
 
 
+def _held(binder: Binder, links: Sequence[LinkArgs]) -> Chain:
+    table = [words(link) for link in links]
+    return Chain(binder.hold(np.array(table, np.int64)), len(table)) if table else Chain()
+
+
+def bind_operands(binder: Binder, tensors: Sequence[Tensor]) -> Chain:
+    """A chain that is not applied: its links only say where operands are."""
+    return _held(binder, [_link(Code.CALL, operand=binder.operand(own)) for own in tensors])
+
+
 def bind_chain(
     binder: Binder,
     links: Sequence[Link],
@@ -90,8 +100,7 @@ def bind_chain(
     locate: Callable[[Tensor], Operand],
 ) -> Chain:
     """`inputs` are the step's inputs as this call sees them."""
-    table = [words(args) for link in links for args in _link_args(link, inputs, locate)]
-    return Chain(binder.hold(np.array(table, np.int64)), len(table)) if table else Chain()
+    return _held(binder, [args for link in links for args in _link_args(link, inputs, locate)])
 
 
 def split_bias(step: Step, channel_axis: int) -> tuple[list[Tensor], Sequence[Link]]:

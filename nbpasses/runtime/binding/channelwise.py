@@ -8,11 +8,12 @@ from nbpasses.memory.steps import Step
 from nbpasses.memory.tensors import CHANNELS_LAST, Tensor
 from nbpasses.ops.windows import Window
 from nbpasses.runtime.binding.binder import Binder, Call
-from nbpasses.runtime.binding.chains import bind_chain
+from nbpasses.runtime.binding.chains import bind_chain, bind_operands
 from nbpasses.runtime.binding.folding import folded
 from nbpasses.runtime.kernels.dispatch import Split
 from nbpasses.runtime.kernels.elements import element_code
 from nbpasses.runtime.kernels.jit import Variant
+from nbpasses.runtime.kernels.lone import lone_for
 from nbpasses.runtime.kernels.pointwise import (
     PointwiseArgs,
     ResizeArgs,
@@ -57,16 +58,21 @@ def _joined(views: Sequence[Tensor]) -> list[Tensor] | None:
 def bind_elementwise(binder: Binder, step: Step) -> Iterator[Call]:
     ends = (step.inputs[0], step.inputs[-1], step.output)
     source, operands, results = (element_code(tensor.dtype) for tensor in ends)
+    is_lone = step.attrs["lone"]
     for views in folded([step.output, *step.inputs], binder.sharing.window_axis(step)):
         joined = _joined(views)
         y, *inputs = joined or views
         items, rows, columns, channels = y.shape
-        chain = bind_chain(binder, step.chain, inputs, binder.operand)
+        if is_lone:
+            chain = bind_operands(binder, inputs[1:])
+            variant = lone_for(step.node.op, *(view.dtype for view in views))
+        else:
+            chain = bind_chain(binder, step.chain, inputs, binder.operand)
+            variant = (runs, source, operands, results)
         args = PointwiseArgs(binder.operand(inputs[0]), binder.operand(y), chain, items, channels)
-        variant: Variant = (runs, source, operands, results)
         if joined and binder.sharing.band(step) >= 4 * binder.sharing.parts(step):
             yield Call(variant, RunArgs(*args, joined=True), rows, 1, 1)
-        elif channels >= WIDEST * TARGET.lanes or rows * columns == 1:
+        elif is_lone or channels >= WIDEST * TARGET.lanes or rows * columns == 1:
             yield strip_call(binder, step, variant, RunArgs(*args, joined=False), y.shape)
         else:
             variant = (elementwise, columns == 1, source, operands, results)

@@ -17,7 +17,7 @@ from nbpasses.runtime.kernels.jit import Variant
 from nbpasses.runtime.kernels.pointwise import PointwiseArgs
 
 
-def _copies(
+def copies(
     binder: Binder, step: Step, source: Tensor, target: Tensor, top: int = 0
 ) -> Iterator[Call]:
     """`target` starts at row `top` of the step's result, and is given as if it started at row 0."""
@@ -55,13 +55,13 @@ def _variant(x: Tensor, y: Tensor) -> Variant:
 
 
 def bind_copy(binder: Binder, step: Step) -> Iterator[Call]:
-    return _copies(binder, step, step.inputs[0], step.output)
+    return copies(binder, step, step.inputs[0], step.output)
 
 
 def _section(
     binder: Binder, step: Step, whole: Tensor, axis: int, cut: range, top: int = 0
 ) -> tuple[Tensor, int]:
-    """A part of the step's result, as `_copies` takes it."""
+    """A part of the step's result, as `copies` takes it."""
     if axis == binder.sharing.window_axis(step):
         return whole.sliced(axis, slice(len(cut))), cut.start
     return whole.sliced(axis, slice(cut.start, cut.stop)), top
@@ -72,7 +72,7 @@ def bind_join(binder: Binder, step: Step) -> Iterator[Call]:
     cut = range(0)
     for part in step.inputs:
         cut = range(cut.stop, cut.stop + part.shape[step.axis])
-        yield from _copies(binder, step, part, *_section(binder, step, step.output, step.axis, cut))
+        yield from copies(binder, step, part, *_section(binder, step, step.output, step.axis, cut))
 
 
 def bind_pad(binder: Binder, step: Step) -> Iterator[Call]:
@@ -83,6 +83,6 @@ def bind_pad(binder: Binder, step: Step) -> Iterator[Call]:
     for axis, (before, size) in enumerate(zip(step.attrs["pads"], source.shape, strict=False)):
         for cut in filter(None, (range(before), range(before + size, rest.shape[axis]))):
             border, row = _section(binder, step, rest, axis, cut, top)
-            yield from _copies(binder, step, filler.broadcast(border.shape), border, row)
+            yield from copies(binder, step, filler.broadcast(border.shape), border, row)
         rest, top = _section(binder, step, rest, axis, range(before, before + size), top)
-    yield from _copies(binder, step, source, rest, top)
+    yield from copies(binder, step, source, rest, top)

@@ -38,9 +38,14 @@ def load_int(address: Int, offset: Index = 0, nbytes: int = 8) -> Int:
     return Int(builder().sext(number, I64))
 
 
+def repeated(element: Any, address: Int, offset: Index = 0) -> Any:
+    """One element of any LLVM type, in every lane."""
+    return spread(builder().load(pointer(element, address, offset)), TARGET.lanes)
+
+
 def load_splat(address: Int, offset: Index = 0) -> Vector:
     """One float in every lane."""
-    return Vector(spread(builder().load(pointer(F32, address, offset)), TARGET.lanes))
+    return Vector(repeated(F32, address, offset))
 
 
 def counting(count: int) -> Int:

@@ -15,7 +15,7 @@ from nbpasses.runtime.kernels.control import Variable, call, cases, either, loop
 from nbpasses.runtime.kernels.elements import FLOAT, Element
 from nbpasses.runtime.kernels.records import Operand, Word, read, word_count, word_vector
 from nbpasses.runtime.kernels.target import TARGET
-from nbpasses.runtime.kernels.values import Int, Vector, integer, select, vector
+from nbpasses.runtime.kernels.values import Index, Int, Vector, integer, select, vector
 
 MAX_LINKS = 2 * (MAX_FUSED + 2)  # An op is up to two links, and the step's own op up to two ops.
 Tile = Sequence[Sequence[Variable[Vector]]]
@@ -49,9 +49,12 @@ class Chain(NamedTuple):
     address: Word = 0
     length: Word = 0
 
+    def link(self, index: Index) -> LinkArgs:
+        return read(LinkArgs, self.address + index * (8 * word_count(LinkArgs)))
+
     def links(self) -> Iterator[tuple[Int, LinkArgs]]:
         for index in loop(0, self.length):
-            yield index, read(LinkArgs, self.address + index * (8 * word_count(LinkArgs)))
+            yield index, self.link(index)
 
 
 _WITH_NUMBERS: dict[Code, Callable[[Vector, Vector, Vector], Vector]] = {

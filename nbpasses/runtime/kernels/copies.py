@@ -1,13 +1,21 @@
 """Copies between layouts."""
 
-from typing import NamedTuple
+from llvmlite import ir
 
-from nbpasses.runtime.kernels.access import Lanes, load, load_int, move, store
+from nbpasses.runtime.kernels.access import Lanes, load, load_raw, move, repeated, store
 from nbpasses.runtime.kernels.control import Variable, either, loop, when
 from nbpasses.runtime.kernels.pointwise import PointwiseArgs
-from nbpasses.runtime.kernels.records import Box, Operand, Word, read
+from nbpasses.runtime.kernels.records import Box, read
 from nbpasses.runtime.kernels.target import TARGET
-from nbpasses.runtime.kernels.values import Int, integer, interleaved, select, transposed
+from nbpasses.runtime.kernels.values import (
+    F32,
+    Emitted,
+    Int,
+    integer,
+    interleaved,
+    select,
+    transposed,
+)
 
 # The address of each line, where those past the last repeat it, and the lanes of a line.
 Square = tuple[list[Int], Lanes | None]
@@ -22,12 +30,13 @@ def copy(args_address: Int, box_address: Int, itemsize: int) -> None:
     for item in loop(0, args.items):
         for row in loop(box.top, box.bottom):
             source, target = x.at(box.bases, item, row), y.at(box.bases, item, row)
-            for dense in (
-                either(x.channel.equals(4) & y.channel.equals(4)) if itemsize == 4 else [False]
-            ):
+            contiguous = x.channel.equals(itemsize) | x.channel.equals(0)
+            for dense in either(contiguous & y.channel.equals(itemsize)):
                 if dense:
-                    for column in loop(box.left, box.right):
-                        _copy_floats(source + column * x.column, target + column * y.column, box)
+                    for fills in either(x.channel.equals(0)):
+                        for column in loop(box.left, box.right):
+                            ends = source + column * x.column, target + column * y.column
+                            copy_run(itemsize, *ends, box, fills)
                     continue
                 for left in loop(box.left, box.right, block):
                     for channel in loop(box.front, box.back):
@@ -36,10 +45,15 @@ def copy(args_address: Int, box_address: Int, itemsize: int) -> None:
                             move(itemsize, start + column * x.column, end + column * y.column)
 
 
-def _copy_floats(source: Int, target: Int, box: Box) -> None:
-    for channel in loop(box.front, box.back, TARGET.lanes):
-        lanes = Lanes(box.back - channel)
-        store(load(source, channel * 4, lanes), target, channel * 4, lanes)
+def copy_run(itemsize: int, source: Int, target: Int, box: Box, fills: bool = False) -> None:
+    """The box's channels, which are contiguous. If it `fills`, the source is one element."""
+    kind = F32 if itemsize == 4 else ir.IntType(8 * itemsize)
+    bulk = box.front + (box.back - box.front) // TARGET.lanes * TARGET.lanes
+    filler = repeated(kind, source) if fills else None
+    for start, stop, lanes in ((box.front, bulk, None), (bulk, box.back, Lanes(box.back - bulk))):
+        for offset in loop(start * itemsize, stop * itemsize, TARGET.lanes * itemsize):
+            moved = filler if fills else load_raw(kind, source, offset, lanes)
+            store(Emitted(moved), target, offset, lanes)
 
 
 def transpose_square(source: Square, target: Square) -> None:
@@ -118,46 +132,3 @@ def interleave(args_address: Int, box_address: Int, channels: int) -> None:
                     store(
                         pixels, target + column * (4 * channels), index * TARGET.vector_bytes, lanes
                     )
-
-
-class GatherArgs(NamedTuple):
-    """An element of `x` lies `stride` bytes further for each unit of its index."""
-
-    x: Operand
-    y: Operand
-    indices: Operand
-    stride: Word
-    entries: Word
-    fault: Word  # the address at which to leave an index that is out of range
-    items: Word
-
-
-def gather(args_address: Int, box_address: Int, itemsize: int, index_size: int) -> None:
-    args, box = read(GatherArgs, args_address), read(Box, box_address)
-    x, y, indices = args[:3]
-
-    def shift(entry: Int) -> Int:
-        given = load_int(entry, nbytes=index_size)
-        index = Variable(given)
-        with when(~given.within(args.entries)):
-            index.value += args.entries
-            with when(~index.value.within(args.entries)):
-                store(given, args.fault)
-                index.value = integer(0)
-        return index.value * integer(args.stride)
-
-    is_dense = x.channel.equals(4) & y.channel.equals(4) & indices.channel.equals(0)
-    for item in loop(0, args.items):
-        for row in loop(box.top, box.bottom):
-            lines = [operand.at(box.bases, item, row) for operand in (x, y, indices)]
-            for column in loop(box.left, box.right):
-                source, target, entry = (
-                    line + column * own.column for line, own in zip(lines, args[:3], strict=True)
-                )
-                for dense in either(is_dense) if itemsize == 4 else [False]:
-                    if dense:
-                        _copy_floats(source + shift(entry), target, box)
-                        continue
-                    for channel in loop(box.front, box.back):
-                        start = source + shift(entry + channel * indices.channel)
-                        move(itemsize, start + channel * x.channel, target + channel * y.channel)

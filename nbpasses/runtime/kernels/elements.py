@@ -1,4 +1,4 @@
-"""Loads and stores that convert between float32 lanes and the dtype in memory."""
+"""Loads and stores that convert between lanes of numbers and the dtype in memory."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,25 +8,52 @@ from llvmlite import ir
 
 from nbpasses.ir import DType
 from nbpasses.memory.steps import CONVERTIBLE
-from nbpasses.runtime.kernels.access import Lanes, load_raw, pointer, store
+from nbpasses.runtime.kernels.access import Lanes, load_raw, repeated, store
+from nbpasses.runtime.kernels.halves import from_half, to_half
 from nbpasses.runtime.kernels.target import TARGET
 from nbpasses.runtime.kernels.values import (
     F32,
-    I32,
-    VECTOR,
     Emitted,
+    Flag,
     Index,
     Int,
+    Unsigned,
     Vector,
     builder,
     integer,
-    spread,
 )
+
+Numbers = Int | Vector
 
 
 def element_code(dtype: DType) -> int:
     """What a kernel's variant calls the dtype."""
     return CONVERTIBLE.index(dtype.name)
+
+
+def _lanes_of(kind: Any) -> Any:
+    return ir.VectorType(kind, TARGET.lanes)
+
+
+def _as_floats(numbers: Numbers, kind: Any = F32) -> Vector:
+    emit = builder()
+    if isinstance(numbers, Vector):
+        convert = emit.fptrunc if kind == F32 else emit.fpext
+    else:
+        convert = emit.uitofp if isinstance(numbers, Unsigned) else emit.sitofp
+    return Vector(convert(numbers.raw, _lanes_of(kind)))
+
+
+def _as_integers(numbers: Numbers, dtype: DType) -> Any:
+    emit, bits = builder(), 8 * dtype.itemsize
+    if isinstance(numbers, Vector):
+        # By way of a signed integer that holds the dtype, so that it wraps as NumPy's does.
+        through = ir.IntType(32 if np.can_cast(dtype, np.int32) else 64)
+        convert = emit.fptoui if dtype == np.uint64 else emit.fptosi
+        numbers = Int(convert(numbers.raw, _lanes_of(through)))
+    widen = emit.zext if isinstance(numbers, Unsigned) else emit.sext
+    convert = widen if numbers.raw.type.element.width < bits else emit.trunc
+    return convert(numbers.raw, _lanes_of(ir.IntType(bits)))
 
 
 @dataclass(frozen=True)
@@ -45,34 +72,45 @@ class Element:
 
     @property
     def _kind(self) -> Any:
-        if self._dtype.kind == "f":
+        if self._dtype.kind == "f" and self.size > 2:
             return F32 if self.size == 4 else ir.DoubleType()
         return ir.IntType(8 * self.size)
 
-    def _widened(self, raw: Any) -> Vector:
+    def _decoded(self, raw: Any) -> Numbers:
+        if self._dtype.kind == "f":
+            return from_half(raw) if self.size == 2 else Vector(raw)
         if self._dtype.kind == "b":  # NumPy takes any byte but 0 as true.
-            raw = builder().icmp_unsigned("!=", raw, ir.Constant(raw.type, None))
-        convert = {"f": builder().fptrunc, "i": builder().sitofp}.get(self._dtype.kind)
-        return Vector((convert or builder().uitofp)(raw, VECTOR))
+            return Unsigned(builder().zext((~Int(raw).equals(0)).raw, raw.type))
+        return Int(raw) if self._dtype.kind == "i" else Unsigned(raw)
+
+    def _encoded(self, numbers: Numbers | Flag) -> Any:
+        if isinstance(numbers, Flag) or self._dtype.kind == "b":
+            truths = numbers if isinstance(numbers, Flag) else ~numbers.equals(0)
+            return builder().zext(truths.raw, _lanes_of(self._kind))
+        if self._dtype.kind != "f":
+            return _as_integers(numbers, self._dtype)
+        if self.size == 2:
+            return to_half(_as_floats(numbers))
+        return _as_floats(numbers, self._kind).raw
+
+    def repeated(self, address: Int) -> Emitted:
+        """The element at the address in every lane, as it is in memory."""
+        return Emitted(repeated(self._kind, address))
+
+    def load_exact(self, address: Int, offset: Index, lanes: Lanes | None) -> Numbers:
+        """In its own dtype, but float16 as float32. The offset counts bytes."""
+        return self._decoded(load_raw(self._kind, address, offset, lanes))
 
     def splat(self, address: Int) -> Vector:
-        return self._widened(spread(builder().load(pointer(self._kind, address)), TARGET.lanes))
+        return _as_floats(self._decoded(self.repeated(address).raw))
 
     def load(self, address: Int, position: Index, lanes: Lanes | None) -> Vector:
-        offset = integer(position) * self.size
-        return self._widened(load_raw(self._kind, address, offset, lanes))
+        return _as_floats(self.load_exact(address, integer(position) * self.size, lanes))
 
-    def store(self, value: Vector, address: Int, position: Index, lanes: Lanes | None) -> None:
-        emit, kind = builder(), ir.VectorType(self._kind, TARGET.lanes)
-        if self._dtype.kind == "f":
-            raw = emit.fpext(value.raw, kind)
-        elif self._dtype.kind == "b":
-            raw = emit.zext((~value.equals(0)).raw, kind)
-        elif self.size < 4:  # By way of int32, so that it wraps as NumPy's does.
-            raw = emit.trunc(emit.fptosi(value.raw, ir.VectorType(I32, TARGET.lanes)), kind)
-        else:
-            raw = emit.fptosi(value.raw, kind)
-        store(Emitted(raw), address, integer(position) * self.size, lanes)
+    def store(
+        self, numbers: Numbers | Flag, address: Int, position: Index, lanes: Lanes | None
+    ) -> None:
+        store(Emitted(self._encoded(numbers)), address, integer(position) * self.size, lanes)
 
 
 FLOAT = Element(element_code(np.dtype(np.float32)))

@@ -4,7 +4,6 @@ It is given a tile on the stack, which it overwrites. After the tile come its op
 one vector of its parameter, and then room for values that a later link reads.
 """
 
-import math
 from collections.abc import Callable
 
 from nbpasses.runtime.kernels import functions, precise
@@ -12,12 +11,7 @@ from nbpasses.runtime.kernels.access import load, store
 from nbpasses.runtime.kernels.control import loop
 from nbpasses.runtime.kernels.jit import Variant
 from nbpasses.runtime.kernels.target import TARGET
-from nbpasses.runtime.kernels.values import Flag, Int, Vector, select, vector
-
-
-def _truth(holds: Flag) -> Vector:
-    return select(holds, vector(1), 0)
-
+from nbpasses.runtime.kernels.values import Int, Vector, select, vector
 
 _BINARY: dict[str, Callable[[Vector, Vector], Vector]] = {
     "divide": Vector.__truediv__,
@@ -28,17 +22,8 @@ _BINARY: dict[str, Callable[[Vector, Vector], Vector]] = {
     "fmod": precise.fmod,
     "remainder": precise.remainder,
     "pow": precise.power,
-    "equal": lambda x, y: _truth(x.equals(y)),
-    "not_equal": lambda x, y: _truth(~x.equals(y)),
-    "less_than": lambda x, y: _truth(x < y),
-    "less_equal": lambda x, y: _truth(x <= y),
-    "greater_than": lambda x, y: _truth(x > y),
-    "greater_equal": lambda x, y: _truth(x >= y),
-    "logical_and": lambda x, y: _truth(~(x.equals(0) | y.equals(0))),
-    "logical_or": lambda x, y: _truth(~(x.equals(0) & y.equals(0))),
-    "logical_xor": lambda x, y: abs(_truth(x.equals(0)) - _truth(y.equals(0))),
 }
-_UNARY: dict[str, Callable[[Vector], Vector]] = {
+UNARY: dict[str, Callable[[Vector], Vector]] = {
     "abs": abs,
     "floor": lambda x: x.call("floor"),
     "ceil": lambda x: x.call("ceil"),
@@ -60,12 +45,9 @@ _UNARY: dict[str, Callable[[Vector], Vector]] = {
     "sin": precise.sin,
     "cos": precise.cos,
     "atan": functions.atan,
-    "logical_not": lambda x: _truth(x.equals(0)),
-    "isnan": lambda x: _truth(~x.equals(x)),
-    "isinf": lambda x: _truth(abs(x).equals(math.inf)),
 }
 # `where` needs three values: the tile is its condition, and `hold` has put one choice aside.
-_NAMES = [*_BINARY, *_UNARY, "hold", "where"]
+_NAMES = [*_BINARY, *UNARY, "hold", "where"]
 
 
 def mapping_for(name: str, swapped: bool = False, one_number: bool = False) -> Variant:
@@ -81,8 +63,8 @@ def mapping(tile: Int, nbytes: Int, number: int, swapped: int, one_number: int) 
             store(y, address, nbytes * 2)
         elif name == "where":
             store(select(x.equals(0), y, load(address, nbytes * 2)), address)
-        elif name in _UNARY:
-            store(_UNARY[name](x), address)
+        elif name in UNARY:
+            store(UNARY[name](x), address)
         else:
             function = _BINARY[name]
             store(function(y, x) if swapped else function(x, y), address)

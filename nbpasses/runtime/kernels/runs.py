@@ -1,9 +1,11 @@
 """Element-wise chains over long runs of memory."""
 
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from nbpasses.runtime.kernels.access import Lanes, load_int, prefetch, store
-from nbpasses.runtime.kernels.chain import MAX_LINKS, Chain, LinkArgs, apply_chain, new_tile
+from nbpasses.runtime.kernels.chain import MAX_LINKS, Chain, LinkArgs, Locate, apply_chain, new_tile
 from nbpasses.runtime.kernels.control import Variable, either, loop, repeat, stack, when
 from nbpasses.runtime.kernels.elements import Element
 from nbpasses.runtime.kernels.records import Box, Operand, Word, read
@@ -24,9 +26,17 @@ class RunArgs(NamedTuple):
     joined: Word  # whether each row's run goes on into the next, until a ring wraps
 
 
-def runs(args_address: Int, box_address: Int, *codes: int) -> None:
-    """`codes` are those of the `Element`s of the source, the chain's operands and the result."""
-    args, box = read(RunArgs, args_address), read(Box, box_address)
+class Run(NamedTuple):
+    """The elements from `start` to `stop`, counted from the addresses `x` and `y`."""
+
+    x: Int
+    y: Int
+    locate: Locate
+    start: Int
+    stop: Int
+
+
+def each_run(args: RunArgs, box: Box) -> Iterator[Run]:
     lines = stack(8 * MAX_LINKS)
     for item in loop(0, args.items):
         top = Variable(box.top)
@@ -44,23 +54,25 @@ def runs(args_address: Int, box_address: Int, *codes: int) -> None:
             stop = select(args.joined > 0, count.value * args.channels, last)
             for column in loop(box.left, box.right):
                 ends = x + column * args.x.column, y + column * args.y.column
-                _run(args, ends, lines, column, (box.front * TARGET.lanes, stop), codes)
+                yield Run(*ends, partial(_locate, lines, column), box.front * TARGET.lanes, stop)
             top.value = row + count.value
 
 
-def _run(
-    args: RunArgs,
-    ends: tuple[Int, Int],
-    lines: Int,
-    column: Int,
-    limits: tuple[Int, Int],
-    codes: tuple[int, ...],
+def _locate(lines: Int, column: Int, index: Int, link: LinkArgs, row: int) -> Int:
+    return load_int(lines, index * 8) + column * integer(link.operand.column)
+
+
+def runs(args_address: Int, box_address: Int, *codes: int) -> None:
+    """`codes` are those of the `Element`s of the source, the chain's operands and the result."""
+    args = read(RunArgs, args_address)
+    for run in each_run(args, read(Box, box_address)):
+        _apply_along(run, args, *map(Element, codes))
+
+
+def _apply_along(
+    run: Run, args: RunArgs, source: Element, operands: Element, results: Element
 ) -> None:
-    (x, y), (start, end), (source, operands, results) = ends, limits, map(Element, codes)
-
-    def locate(index: Int, link: LinkArgs, row: int) -> Int:
-        return load_int(lines, index * 8) + column * integer(link.operand.column)
-
+    x, y, locate, start, end = run
     for width in (WIDEST, 4, 1):
         span = width * TARGET.lanes
         stop = start + (end - start) // span * span if width > 1 else end

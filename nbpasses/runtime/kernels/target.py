@@ -17,6 +17,7 @@ class Target:
     registers: int
     cheap_masks: bool = False
     x86: bool = True
+    converts_halves: bool = True
 
     @property
     def vector_bytes(self) -> int:
@@ -34,7 +35,8 @@ def _detect() -> Target:
     # A feature implies the older ones, which need not be listed.
     if any(feature.startswith("+avx512") for feature in FEATURES):
         return Target(lanes=16, registers=32, cheap_masks=True)
-    return Target(lanes=8 if {"+avx", "+avx2"} & {*FEATURES} else 4, registers=16)
+    lanes = 8 if {"+avx", "+avx2"} & {*FEATURES} else 4
+    return Target(lanes, registers=16, converts_halves="+f16c" in FEATURES)
 
 
 TARGET = _detect()

@@ -58,16 +58,16 @@ class Emitted:
             return ir.Constant(kind, [other] * kind.count if hasattr(kind, "count") else other)
         return other.raw if other.raw.type == kind else spread(other.raw, kind.count)
 
-    def _apply(self, instruction: str, other: Any) -> Self:
+    def apply(self, instruction: str, other: Any) -> Self:
         return type(self)(getattr(builder(), instruction)(self.raw, self.like(other)))
 
 
 class Flag(Emitted):
     def __and__(self, other: Flag) -> Flag:
-        return self._apply("and_", other)
+        return self.apply("and_", other)
 
     def __or__(self, other: Flag) -> Flag:
-        return self._apply("or_", other)
+        return self.apply("or_", other)
 
     def __invert__(self) -> Flag:
         return Flag(builder().not_(self.raw))
@@ -77,19 +77,19 @@ class Int(Emitted):
     """A 64-bit integer or address, or a vector of them. Division takes no negative numbers."""
 
     def __add__(self, other: Index) -> Int:
-        return self._apply("add", other)
+        return self.apply("add", other)
 
     def __sub__(self, other: Index) -> Int:
-        return self._apply("sub", other)
+        return self.apply("sub", other)
 
     def __mul__(self, other: Index) -> Int:
-        return self._apply("mul", other)
+        return self.apply("mul", other)
 
     def __floordiv__(self, other: Index) -> Int:
-        return self._apply("udiv", other)
+        return self.apply("udiv", other)
 
     def __mod__(self, other: Index) -> Int:
-        return self._apply("urem", other)
+        return self.apply("urem", other)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -125,6 +125,14 @@ class Int(Emitted):
         return Vector(spread(builder().sitofp(self.raw, F32), TARGET.lanes))
 
 
+class Unsigned(Int):
+    def __lt__(self, other: Index) -> Flag:
+        return self.within(other)
+
+    def __gt__(self, other: Index) -> Flag:
+        return Flag(builder().icmp_unsigned(">", self.raw, self.like(other)))
+
+
 Index = Int | int
 
 
@@ -136,16 +144,16 @@ class Vector(Emitted):
     """One register of float32, or as many lanes of float64."""
 
     def __add__(self, other: Number) -> Vector:
-        return self._apply("fadd", other)
+        return self.apply("fadd", other)
 
     def __sub__(self, other: Number) -> Vector:
-        return self._apply("fsub", other)
+        return self.apply("fsub", other)
 
     def __mul__(self, other: Number) -> Vector:
-        return self._apply("fmul", other)
+        return self.apply("fmul", other)
 
     def __truediv__(self, other: Number) -> Vector:
-        return self._apply("fdiv", other)
+        return self.apply("fdiv", other)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -190,9 +198,12 @@ class Vector(Emitted):
     def at_most(self, other: Number) -> Vector:
         return select(self > other, Vector(self.like(other)), self)
 
+    def first(self) -> Emitted:
+        return Emitted(builder().extract_element(self.raw, I32(0)))
+
     def to_integer(self) -> Int:
         """Of the first lane."""
-        return Int(builder().fptosi(builder().extract_element(self.raw, I32(0)), I64))
+        return Int(builder().fptosi(self.first().raw, I64))
 
     def rotated(self, distance: int) -> Vector:
         return self.shuffled(lambda lane: (lane + distance) % TARGET.lanes)
