@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from nbpasses.errors import BudgetError, PlanError
 from nbpasses.formats.limits import MAX_TENSOR_BYTES
@@ -13,6 +15,7 @@ from nbpasses.memory.block import Block, Outline
 from nbpasses.memory.checker import check_plan
 from nbpasses.memory.placement import PACK_OFFSETS
 from nbpasses.memory.plan import Plan
+from nbpasses.memory.recomputing import MAY_RECOMPUTE, recomputed
 from nbpasses.memory.search import Choice
 from nbpasses.memory.slicing import SLICE, independence, sliced
 from nbpasses.memory.takeover import Takeovers
@@ -23,17 +26,26 @@ TIME_ALLOWANCE = 0.08
 # Estimates are rough, so this many of the smallest choices are built to find the true least.
 _SMALLEST = 4
 _ESTIMATE_ERROR = 1.02
+_RECOMPUTED_SIZES = (1, 2, 3)
 # Planning keeps a few numbers for each row of each image.
 MAX_SIDE = 2**24
 
 
+class Approach(NamedTuple):
+    """How the graph is changed and lowered before the search."""
+
+    #: The items of the batch that run at a time; None is all of them.
+    items: int | None
+    frugal: bool = False
+    abreast: bool = False
+    #: For how many sizes the tensors that would wait are made again.
+    recomputed: int = 0
+
+
 @dataclass(eq=False)
 class Candidate:
-    """A choice for the graph as run on `items` of its batch at a time; None is all of them."""
-
-    block: Block
+    approach: Approach
     choice: Choice
-    items: int | None
     #: The best estimate so far.
     arena_bytes: float = 0
 
@@ -44,9 +56,7 @@ class Lesson:
 
     outline: Outline
     choice: Choice
-    items: int | None
-    frugal: bool
-    abreast: bool
+    approach: Approach
 
 
 class Planner:
@@ -54,14 +64,27 @@ class Planner:
 
     def __init__(self, graph: Graph, threads: int = 1) -> None:
         self.graph, self.threads = graph, threads
+        self._graphs: dict[int, Graph | None] = {0: graph}
+        self._blocks: dict[Approach, Block | None] = {}
         self._plans: dict[Candidate, Plan] = {}
 
-    def _block(
-        self, items: int | None, frugal: bool = False, abreast: bool = False
-    ) -> Block | None:
-        graph = self.graph if items is None else sliced(self.graph, items)
-        packed = bool(self.graph.attrs.get(PACK_OFFSETS))
-        return None if graph is None else Block(graph, self.threads, packed, frugal, abreast)
+    def _lowered(self, approach: Approach) -> Block | None:
+        items, frugal, abreast, sizes = approach
+        if approach not in self._blocks:
+            if sizes not in self._graphs:
+                allowed = self.graph.attrs.get(MAY_RECOMPUTE)
+                self._graphs[sizes] = recomputed(self.graph, sizes) if allowed else None
+            graph = self._graphs[sizes]
+            graph = sliced(graph, items) if graph and items else graph
+            packed = bool(self.graph.attrs.get(PACK_OFFSETS))
+            block = Block(graph, self.threads, packed, frugal, abreast) if graph else None
+            self._blocks[approach] = block
+        return self._blocks[approach]
+
+    def _block(self, approach: Approach) -> Block:
+        block = self._lowered(approach)
+        assert block is not None
+        return block
 
     @cached_property
     def _slice_sizes(self) -> list[int]:
@@ -75,32 +98,49 @@ class Planner:
         return sizes if batch > 1 else []
 
     @cached_property
-    def _blocks(self) -> list[tuple[Block, int | None]]:
-        blocks = [
-            (block, items) for items in (*self._slice_sizes, None) if (block := self._block(items))
-        ]
-        smallest, items = blocks[0]
-        if smallest.uses_winograd and (frugal := self._block(items, frugal=True)):
-            blocks.append((frugal, items))
-        suits = self.threads > 1 and items is not None and smallest.suits_abreast
-        if suits and (abreast := self._block(items, abreast=True)):
-            blocks.append((abreast, items))
-        return blocks
+    def _cheap_approaches(self) -> list[Approach]:
+        """The first takes the fewest items."""
+        found = list(filter(self._lowered, map(Approach, (*self._slice_sizes, None))))
+        items, smallest = found[0].items, self._block(found[0])
+        if smallest.uses_winograd:
+            found.append(Approach(items, frugal=True))
+        if self.threads > 1 and items is not None and smallest.suits_abreast:
+            found.append(Approach(items, abreast=True))
+        return found
+
+    @cached_property
+    def _cheap_candidates(self) -> list[Candidate]:
+        return self._search(self._cheap_approaches)
 
     @cached_property
     def candidates(self) -> list[Candidate]:
-        """The frontier as estimated: each is larger and faster than the one before."""
+        """The frontier as estimated, smallest first.
+
+        Below the default it has plans that recompute more, which only a budget takes.
+        """
+        cheap, items = self._cheap_candidates, self._cheap_approaches[0].items
+        costly = (Approach(items, recomputed=sizes) for sizes in _RECOMPUTED_SIZES)
+        if not (approaches := list(itertools.takewhile(self._lowered, costly))):
+            return cheap
+        if self._block(approaches[-1]).uses_winograd:
+            approaches.append(approaches[-1]._replace(frugal=True))
+        smaller = self.plan(self._default).arena_bytes
+        found = [own for own in self._search(approaches) if own.arena_bytes < smaller]
+        at = cheap.index(self._default)
+        return _frontier(cheap[:at] + found) + cheap[at:]
+
+    def _search(self, approaches: list[Approach]) -> list[Candidate]:
         found: list[Candidate] = []
         # Takeovers can pack badly, which the search does not see. It then tries again with fewer.
         for takeovers in Takeovers:
             frontier = _frontier(
-                Candidate(block, choice, items, choice.arena_bytes)
-                for block, items in self._blocks
-                for choice in block.choices(takeovers)
+                Candidate(approach, choice, choice.arena_bytes)
+                for approach in approaches
+                for choice in self._block(approach).choices(takeovers)
             )
             found += frontier
             samples = frontier[0], self._usual(frontier)
-            error = max(self._plan(own).arena_bytes / max(1, own.arena_bytes) for own in samples)
+            error = max(self.plan(own).arena_bytes / max(1, own.arena_bytes) for own in samples)
             if error <= _ESTIMATE_ERROR or takeovers is Takeovers.NONE:
                 break
             for own in frontier:
@@ -108,41 +148,38 @@ class Planner:
                 own.arena_bytes = built.arena_bytes if built else own.arena_bytes * error
         return _frontier(found)
 
-    def build(self, candidate: Candidate) -> Plan:
+    def plan(self, candidate: Candidate) -> Plan:
         """The plan, not yet checked."""
-        return replace(candidate.block.build(candidate.choice), graph=self.graph)
-
-    def _plan(self, candidate: Candidate) -> Plan:
         if candidate not in self._plans:
-            self._plans[candidate] = self.build(candidate)
+            plan = self._block(candidate.approach).build(candidate.choice)
+            graph = self._graphs[candidate.approach.recomputed]
+            assert graph is not None
+            self._plans[candidate] = replace(plan, graph=graph)
         return self._plans[candidate]
-
-    def plan_at(self, index: int) -> Plan:
-        return self._plan(self.candidates[index])
 
     def _usual(self, frontier: list[Candidate]) -> Candidate:
         """The smallest that costs little time."""
         allowed = frontier[-1].choice.seconds * (1 + TIME_ALLOWANCE)
         best, *others = [own for own in frontier if own.choice.seconds <= allowed][:_SMALLEST]
         for other in others:
-            least = self._plan(best).arena_bytes
-            if other.arena_bytes < 0.97 * least and self._plan(other).arena_bytes <= least:
+            least = self.plan(best).arena_bytes
+            if other.arena_bytes < 0.97 * least and self.plan(other).arena_bytes <= least:
                 best = other
         return best
 
-    def choose(self, budget: int | None) -> int:
-        """The index of the candidate to run."""
-        candidates = self.candidates
+    @cached_property
+    def _default(self) -> Candidate:
+        return self._usual(self._cheap_candidates)
+
+    def choose(self, budget: int | None) -> Candidate:
         if budget is None:
-            return candidates.index(self._usual(candidates))
-        for index in reversed(range(len(candidates))):
-            hopeful = (
-                index < _SMALLEST
-                or candidates[index] in self._plans
-                or candidates[index].arena_bytes <= 1.15 * budget
-            )
-            if hopeful and self.plan_at(index).arena_bytes <= budget:
-                return index
+            return self._default
+        is_tight = budget < self.plan(self._default).arena_bytes
+        candidates = self.candidates if is_tight else self._cheap_candidates
+        for index, own in reversed(list(enumerate(candidates))):
+            hopeful = index < _SMALLEST or own in self._plans or own.arena_bytes <= 1.4 * budget
+            if hopeful and self.plan(own).arena_bytes <= budget:
+                return own
         built = (self._plans[own] for own in candidates if own in self._plans)
         smallest = min(built, key=lambda plan: plan.arena_bytes)
         raise BudgetError(
@@ -152,21 +189,18 @@ class Planner:
             smallest.arena_bytes,
         )
 
-    def lesson(self, index: int) -> Lesson:
-        chosen = self.candidates[index]
-        block = chosen.block
-        return Lesson(block.outline(), chosen.choice, chosen.items, block.frugal, block.abreast)
+    def lesson(self, chosen: Candidate) -> Lesson:
+        return Lesson(self._block(chosen.approach).outline(), chosen.choice, chosen.approach)
 
     def like(self, learnt: Lesson) -> Plan | None:
         """A plan with the loops found for other input shapes, if the steps are the same."""
-        sizes = self._slice_sizes
-        if learnt.items not in sizes and (sizes or learnt.items is not None):
+        sizes, items = self._slice_sizes, learnt.approach.items
+        if items not in sizes and (sizes or items is not None):
             return None
-        block = self._block(learnt.items, learnt.frugal, learnt.abreast)
+        block = self._lowered(learnt.approach)
         if block is None or not block.has_steps_of(learnt.outline):
             return None
-        choice = block.adapted(learnt.choice, learnt.outline)
-        return self.build(Candidate(block, choice, learnt.items))
+        return self.plan(Candidate(learnt.approach, block.adapted(learnt.choice, learnt.outline)))
 
 
 def _frontier(candidates: Iterable[Candidate]) -> list[Candidate]:
@@ -197,6 +231,6 @@ def make_plan(graph: Graph, budget: int | None = None, threads: int = 1) -> Plan
     """The checked plan for a graph whose passes have been applied."""
     check_plannable(graph)
     planner = Planner(graph, threads)
-    plan = planner.plan_at(planner.choose(budget))
+    plan = planner.plan(planner.choose(budget))
     check_plan(plan)
     return plan

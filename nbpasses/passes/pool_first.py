@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from nbpasses.ir import Graph, Node
+from nbpasses.memory.recomputing import pools_globally
 from nbpasses.ops import attrs_of, emit
 from nbpasses.rewrite import NodePass, Record, other_use, register_pass, replace
 
@@ -37,10 +38,6 @@ class PoolFirstPass(NodePass):
             )
             record.did(node, f"averages `{x.name}` before `{conv.name}`")
             replace(graph, node, moved.output)
-
-
-def pools_globally(node: Node) -> bool:
-    return node.op == "adaptive_pool2d" and not node.late and attrs_of(node)["size"] == (1, 1)
 
 
 def _is_pointwise(node: Node) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 from nbpasses.errors import BudgetError, InputError, UnsupportedError
 from nbpasses.ir import Array, Graph, Node
 from nbpasses.memory import Plan, check_plan
-from nbpasses.memory.planner import Lesson, Planner, check_plannable
+from nbpasses.memory.planner import Candidate, Lesson, Planner, check_plannable
 from nbpasses.ops import Shapes, verify, with_shapes
 from nbpasses.rewrite import DfgPassManager, PassLike
 from nbpasses.runtime import stages
@@ -123,11 +123,11 @@ class Compiler:
         limited = self.budget is not None or any(_covers(own, dims) for own in self._largest)
         plan = self._recalled(planner, size) if limited else None
         if plan is None:
-            index = planner.choose(self.budget)
-            if limited and planner.plan_at(index).arena_bytes > self.ceiling:
-                index = _nearest_fit(planner, self.ceiling)
-            plan = planner.plan_at(index)
-            self._learnt = [*self._learnt[-15:], (size, planner.lesson(index))]
+            chosen = planner.choose(self.budget)
+            if limited and planner.plan(chosen).arena_bytes > self.ceiling:
+                chosen = _nearest_fit(planner, self.ceiling)
+            plan = planner.plan(chosen)
+            self._learnt = [*self._learnt[-15:], (size, planner.lesson(chosen))]
         check_plan(plan)
         if not limited or plan.arena_bytes > self.ceiling:
             others = {own: arena for own, arena in self._largest.items() if not _covers(dims, own)}
@@ -160,7 +160,7 @@ def _covers(large: tuple[float, ...], small: tuple[float, ...]) -> bool:
     return len(large) == len(small) and all(map(operator.ge, large, small))
 
 
-def _nearest_fit(planner: Planner, nbytes: int) -> int:
+def _nearest_fit(planner: Planner, nbytes: int) -> Candidate:
     try:
         return planner.choose(nbytes)
     except BudgetError as error:

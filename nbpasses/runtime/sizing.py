@@ -39,8 +39,8 @@ class Frontier(Displayed):
 def frontier(graph: Graph, passes: Passes = None, threads: int | None = None) -> Frontier:
     """The plans that no other beats in both memory and estimated time, and the default one."""
     planner = Compiler(graph, passes, None, threads).planner()
-    plans = [planner.plan_at(index) for index in range(len(planner.candidates))]
-    default = plans[planner.choose(None)]
+    plans = list(map(planner.plan, planner.candidates))
+    default = planner.plan(planner.choose(None))
     kept = [
         plan
         for index, plan in enumerate(plans)

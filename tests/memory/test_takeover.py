@@ -85,8 +85,9 @@ def gated_blocks():
 def test_a_chain_of_whole_tensors_needs_room_for_little_more_than_one():
     graph, whole = gated_blocks(), 16 * 96 * 96 * 4
     feeds = nbp.zoo.sample_inputs(graph)
-    assert least_arena(graph, feeds, passes=WITHOUT, threads=1) >= 2 * whole
-    model = nbp.compile(graph, budget=1.25 * whole, threads=1)
+    passes = [name for name in WITHOUT if name != "recompute_pass"]
+    assert least_arena(graph, feeds, passes=passes, threads=1) >= 2 * whole
+    model = nbp.compile(graph, [*passes, "take_over_pass"], budget=1.25 * whole, threads=1)
     assert_close(model.run(feeds, poison=True), nbp.interpret(graph, feeds))
     plan = model.plan
     assert whole < plan.bound_bytes <= plan.arena_bytes

@@ -52,13 +52,15 @@ def test_nothing_is_recomputed_where_it_would_not_pay():
     assert not run_checked(squeeze_excite(also_returned=True), LAVISH).changed
     assert not run_checked(nbp.zoo.teaching(), LAVISH).changed
     dear = run_checked(squeeze_excite(), ("recompute_pass", {"extra_work": 0.01}))
-    assert not dear.changed and "too much work" in refusals(dear)
+    assert len(dear.graph) == len(squeeze_excite()) and "too much work" in refusals(dear)
 
 
 def test_a_tensor_with_no_narrow_source_is_kept():
     b = nbp.GraphBuilder()
     x = b.input("x", (1, 8, 9, 9))
-    wide = b.tanh(x) + b.exp(x)
+    wide = x
+    for _ in range(9):
+        wide = b.tanh(wide)
     result = run_checked(b.build(y=wide * b.adaptive_pool2d(wide)), LAVISH)
     assert not result.changed and "half its size" in refusals(result)
 
@@ -67,6 +69,32 @@ def test_recomputing_after_storage_was_shared_keeps_the_numbers():
     graph = squeeze_excite()
     passes = ["mkldnn_placement_pass", "mkldnn_inplace_pass", "memory_optimize_pass", LAVISH]
     assert_runs_right(graph, nbp.zoo.sample_inputs(graph), passes=passes)
+
+
+def selective_kernels():
+    """Two costly branches wait for their gates, beside the residual that they are made from."""
+    b = nbp.GraphBuilder()
+    x = b.relu(b.conv2d(b.input("x", (1, 3, 60, 20)), random_array(8, 3, 1, 1)))
+    branches = [
+        b.relu(b.conv2d(x, random_array(8, 8, 3, 3, seed=gap) / 8, padding=gap, dilation=gap))
+        for gap in (1, 2)
+    ]
+    both = b.concat(*(branch[:, None] for branch in branches), axis=1)
+    gates = b.conv2d(b.adaptive_pool2d(b.sum(both, axes=(1,))), random_array(16, 8, 1, 1))
+    mixed = b.sum(both * b.softmax(b.reshape(gates, shape=(1, 2, 8, 1, 1)), axis=1), axes=(1,))
+    return b.build(y=b.adaptive_pool2d(b.tanh(mixed + x)))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_budget_buys_recomputation_that_is_too_dear_by_default(threads):
+    graph, one_map = selective_kernels(), 8 * 60 * 20 * 4
+    feeds = nbp.zoo.sample_inputs(graph)
+    assert nbp.compile(graph, threads=threads).plan.arena_bytes > 2.9 * one_map
+    model = assert_runs_right(graph, feeds, budget=1.5 * one_map, threads=threads)
+    assert any(node.name.endswith(".again") for node in model.plan.graph.nodes)
+    assert nbp.frontier(graph, threads=threads).points[0].arena_bytes <= model.plan.arena_bytes
+    others = [name for name in nbp.passes.DEFAULT_PIPELINE if name != "recompute_pass"]
+    assert least_arena(graph, feeds, passes=others, threads=threads) > 2.9 * one_map
 
 
 def conv_then_pool(filters=12, taps=1, conv=(), also_returned=False, **pool):
