@@ -123,7 +123,9 @@ class Flow:
         }
         rows = None
         if reach and _moves_forward(reach):
+            # Rows that do not follow the writer's wait for all of it, but can still be taken over.
             rows = tensor.rows_along(reach.axis, spans.get(max(writers)))
+            rows = rows or tensor.rows_along(reach.axis)
         self._use(tensor, rows, passage)
         followed = [w for w in writers if rows and spans.get(w) == rows.span]
         passage.barrier = max([passage.barrier, *set(writers).difference(followed)])

@@ -12,6 +12,7 @@ _LEAST_PATCHES = 36
 _MOST_IN_A_BLOCK = {4: 16, 2: 25}
 _LEAST_IN_A_BLOCK = 6
 _WIDEST_PANEL = 64
+_CACHED_BYTES = 2**20
 
 
 class Patches(NamedTuple):
@@ -43,9 +44,13 @@ def choose_patches(node: Node, scratch_limit: int, threads: int) -> Patches | No
     if unfit(node):
         return None
     _, filters, rows, columns = node.output.dims
-    floats = row_floats(node.inputs[0].dims[1]) + min(_WIDEST_PANEL, -(-filters // 16) * 16)
-    for size, most in _MOST_IN_A_BLOCK.items():
+    depth = node.inputs[0].dims[1]
+    floats = row_floats(depth) + min(_WIDEST_PANEL, -(-filters // 16) * 16)
+    for size, usual in _MOST_IN_A_BLOCK.items():
         patches, each = -(-rows // size) * -(-columns // size), 4 * floats * (size + 2) ** 2
+        # A larger block only saves reading the weights again, which costs nothing from the cache.
+        is_cached = 4 * filters * depth * (size + 2) ** 2 <= _CACHED_BYTES
+        most = usual * 3 // 4 if is_cached else usual
         block = min(most, scratch_limit // each)
         wasteful = patches * size * size > 1.5 * rows * columns
         if patches >= _LEAST_PATCHES and block >= _LEAST_IN_A_BLOCK and not wasteful:
