@@ -29,12 +29,12 @@ class PositionBiasPass(Pass):
         for node in graph.nodes:
             if node.op != "attention" or len(node.inputs) != 4 or node.late or node.post:
                 continue
-            if not all(value.is_static for value in node.inputs):
+            if not all(value.is_static for value in (*node.inputs, node.output)):
                 continue
             if node.inputs[0].dims[:2] != node.output.dims[:2]:  # The mask may set its shape.
                 continue
             mask, scores = node.inputs[3], (*node.output.dims[1:3], node.inputs[1].dims[2])
-            for term in _terms(mask):
+            for term in (own for own in _terms(mask) if own.is_static):
                 if term.dims[-3:] != scores or (gather := _lookup_of(term)) is None:
                     continue
                 if term not in biases:
@@ -73,7 +73,8 @@ def _lookup_of(bias: Value) -> Node | None:
     """The gather from a table of [bucket, head] of which the bias is a view, item for item."""
     value, axes = bias, list(range(len(bias.dims)))[-3:]
     while (node := value.producer) and is_view(node) and len(node.outputs) == 1:
-        whole = node.inputs[0]
+        if not (whole := node.inputs[0]).is_static:
+            return None
         for index, axis in enumerate(axes):
             own = (reach(node, axis) or [None])[0]
             if own is None or whole.dims[own.axis] != value.dims[axis]:
@@ -86,7 +87,7 @@ def _lookup_of(bias: Value) -> Node | None:
     if gather is None or attrs_of(gather)["axis"] != 0 or axes != [rank - 1, rank - 3, rank - 2]:
         return None
     table = gather.inputs[0]
-    is_table = table.weight is not None and len(table.dims) == 2
+    is_table = table.weight is not None and len(table.dims) == 2 and gather.inputs[1].is_static
     return gather if is_table and value.size == np.prod(bias.dims[-3:]) > 0 else None
 
 

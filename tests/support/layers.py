@@ -235,6 +235,23 @@ def similarity(g, x):
 
 
 @step(3)
+def across_channels(g, x):
+    heads, depth = g.choice(1, 2, 3), g.choice(1, 3, 20)
+    batch, tokens, width = x.shape
+    query, key, value = (
+        g.b.transpose(g.b.reshape(part, shape=(batch, tokens, heads, depth)), perm=(0, 2, 3, 1))
+        for part in g.b.split(_dense(g, x, 3 * heads * depth), axis=2, parts=3)
+    )
+    query, key = (
+        y / (g.b.sum(g.b.abs(y), axes=(3,), keepdim=True) + 1) if g.chance(0.7) else g.b.tanh(y)
+        for y in (query, strided(g, key) if g.chance(0.2) else key)
+    )
+    mixed = g.b.softmax(g.b.matmul(query, key, transpose_y=True)) @ value
+    merged = g.b.reshape(g.b.transpose(mixed, perm=(0, 3, 1, 2)), shape=(batch, tokens, -1))
+    return _dense(g, merged, width) if g.chance(0.8) else mixed
+
+
+@step(3)
 def attention(g, x):
     batch, tokens, width = x.shape
     heads, depth = g.choice(1, 2, 3), g.choice(1, 4, 5, 16)
@@ -269,4 +286,4 @@ IMAGE = [conv, conv, conv, conv, pointwise, pointwise, residual, residual, affin
 IMAGE += [concat_then_sum, transposed, pool, pool, global_pool, squeeze_excite, resize, pyramid]
 IMAGE += [shuffle_channels, wide_block]
 TOKEN = [dense, dense, feed_forward, feed_forward, layer_norm, layer_norm, similarity]
-TOKEN += [attention, attention]
+TOKEN += [attention, attention, across_channels]

@@ -146,7 +146,7 @@ def recurrence(g, x):
     given = steps @ g.weight(x.shape[1], gates * units, spread=0.5)
     weight, first = g.weight(gates * units, units, spread=0.3), g.weight(units)
     if gates == 3:
-        y, last = g.b.gru(given, weight, g.weight(3 * units), first, reverse=g.chance(0.2))
+        y, last = g.b.gru(given, weight, g.weight(3 * units), first, reverse=g.chance(0.5))
     else:
         y, _, last = g.b.lstm(given, weight, np.zeros(3 * units, np.float32), first, first)
     return g.choice(lambda: layers.dense(g, y), lambda: y + last, lambda: g.b.tanh(last))()

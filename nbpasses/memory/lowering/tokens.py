@@ -5,12 +5,13 @@ import math
 from nbpasses.ir import Node
 from nbpasses.memory.lowering.state import Lowering, Rule, following, row_axis
 from nbpasses.memory.steps import Kernel, Step
-from nbpasses.memory.tensors import Buffer, Home, Tensor
+from nbpasses.memory.tensors import Buffer, Home, Tensor, innermost
 from nbpasses.ops import Reach, attrs_of
 
 # Attention works on this many queries of one head at a time.
 QUERY_BLOCK = 32
 QUERIES = 2
+_NARROW = 64
 
 
 def _matrix(tensor: Tensor, transpose: bool) -> Tensor:
@@ -23,17 +24,30 @@ def lower_matmul(state: Lowering, node: Node) -> bool:
     if min(len(x.shape), len(y.shape)) < 2:
         return False
     x, y = _matrix(x, attrs["transpose_x"]), _matrix(y, attrs["transpose_y"])
-    shape, last = node.output.dims, len(node.output.dims) - 1
-    x = state.with_inner(node, x, [len(x.shape) - 1]).broadcast((*shape[:-1], x.shape[-1]))
+    last = len(node.output.dims) - 1
+    lies_turned = y.shape[-1] > 1 and y.strides[-2] == 1 != y.strides[-1] and not y.is_constant
+    if lies_turned and y.size >= 4 * x.size and len(y.shape) == last + 1 and not node.post:
+        # Tokens that are the columns of `y` are the rows of `(x @ y).T = y.T @ x.T`.
+        result = state.allocate(node.output, innermost(y.order, [last - 1]))
+        step = _product(state, node, _matrix(y, True), _matrix(x, True), _matrix(result, True))
+        result.writers = (state.add(step),)
+    else:
+        state.add_with_chain(_product(state, node, x, y, state.result(node, None, [last])), last)
+    return True
+
+
+def _product(state: Lowering, node: Node, x: Tensor, y: Tensor, result: Tensor) -> Step:
+    shape, last = result.shape, len(result.shape) - 1
     packed = y.is_constant and math.prod(y.shape[:-2]) == 1
+    # A narrow result reads `x` just once, so a copy would gain nothing.
+    if packed or shape[-1] > _NARROW:
+        x = state.with_inner(node, x, [len(x.shape) - 1])
+    x = x.broadcast((*shape[:-1], x.shape[-1]))
     if not packed:
         y = state.with_inner(node, y, [len(y.shape) - 1]).broadcast((*shape[:-2], *y.shape[-2:]))
-    result = state.result(node, None, [last])
     axis = row_axis(result, last)
     reaches = [following(x, axis), None if packed or axis == last - 1 else following(y, axis)]
-    step = Step(node, Kernel.MATMUL, [x, y], [result], axis, reaches, attrs={"packed": packed})
-    state.add_with_chain(step, last)
-    return True
+    return Step(node, Kernel.MATMUL, [x, y], [result], axis, reaches, attrs={"packed": packed})
 
 
 def lower_attention(state: Lowering, node: Node) -> bool:

@@ -40,7 +40,7 @@ class Product:
     def _is_dot(self) -> bool:
         """Where the pixels of a row can fill the lanes, that is better for shallow inputs."""
         if isinstance(self.weight, Operand):
-            return self.shape[3] == 1 and self.weight.column == 4
+            return self.shape[3] == 1 and self.weight.column == 4 == self.x.channel
         return self.shape[3] == 1 and self.depth >= (4 if self.shape[2] == 1 else 32)
 
     def _cut(self, start: int, stop: int) -> "Product":
@@ -76,6 +76,10 @@ class Product:
         )
         yield self._cut(count - count % pixels, count)
 
+    def _deepened(self, taps: int) -> "Product":
+        """The channels of this many neighbouring pixels count as those of one."""
+        return replace(self, x=self.x._replace(channel=4), depth=self.depth * taps)
+
     def _joined(self, may_cut: bool) -> Iterator["Product"]:
         """Away from the padding, a row of taps is one run of memory, which needs one address."""
         count, columns = self.shape[2], self.columns
@@ -87,9 +91,7 @@ class Product:
             yield self
             return
         inner = self._cut(start, stop)
-        yield replace(
-            inner, depth=self.depth * columns.taps, columns=inner.columns._replace(taps=1)
-        )
+        yield replace(inner._deepened(columns.taps), columns=inner.columns._replace(taps=1))
         yield from (self._cut(0, start), self._cut(stop, count))
 
     def _joined_rows(self) -> "Product":
@@ -102,7 +104,7 @@ class Product:
         plain = (columns.size, columns.taps, columns.before, self.shape[2]) == (1, 1, 0, 1)
         if not (whole and inside and plain and rows.taps > rows.dilation == self.groups == 1):
             return self
-        return replace(self, depth=self.depth * rows.taps, rows=rows._replace(taps=1))
+        return replace(self._deepened(rows.taps), rows=rows._replace(taps=1))
 
     def window_calls(self, binder: Binder, step: Step, links: Sequence[Link]) -> Iterator[Call]:
         """`calls`, for a convolution: its taps may first be regrouped."""

@@ -182,7 +182,9 @@ class Conv:
         for line in loop(self.table + entry, self.results, self.pitch):
             rows = [load_int(line, 8 * row) for row in range(len(tile))]
             if not self.packed:
-                multiply_into(tile, rows, offsets, weight, args.weight.column, lanes)
+                channels = (group * args.depth, (group + 1) * args.depth, 1)
+                stride = args.weight.column
+                multiply_into(tile, rows, channels, weight, stride, lanes, spacing=args.x.channel)
                 continue
             # Dilated taps often meet only padding. The result is the same without them.
             padding = Variable(rows[0].equals(args.zeros))

@@ -1,0 +1,48 @@
+"""A backward LSTM or GRU is a forward one on flipped time: `back(f(x)) = flip(forth(f(flip(x))))`.
+
+Bands only go forward, so a backward layer would wait for all of its gates, which are three or four
+times as large as its result. The flips are views.
+"""
+
+from dataclasses import dataclass
+
+from nbpasses.ir import Graph, Node, Value
+from nbpasses.ops import emit, reach
+from nbpasses.rewrite import NodePass, Record, opaque_use, other_use, register_pass, remove_unused
+
+
+@register_pass
+@dataclass(frozen=True)
+class ForwardRecurrencePass(NodePass):
+    """Run a backward LSTM or GRU forward on flipped inputs, so that its gates are made in bands."""
+
+    def run_node(self, node: Node, graph: Graph, record: Record) -> None:
+        if node.op not in ("lstm", "gru") or not node.attrs.get("reverse"):
+            return
+        gates, every = node.inputs[0], node.output
+        maker = gates.producer
+        reaches = reach(maker, 0) if maker and maker.op == "matmul" else None
+        if maker is None or reaches is None or node.inputs.count(gates) > 1:
+            record.refused(node, "its gates are not a product with a row for each time step")
+            return
+        if why := other_use(graph, gates, node) or opaque_use(every):
+            record.refused(node, why)
+            return
+        pairs = zip(maker.inputs, reaches, strict=True)
+        graph.set_inputs(
+            maker, [_flipped(graph, x, own.axis, maker) if own else x for x, own in pairs]
+        )
+        graph.rename(gates, f"{gates.name}.flipped")
+        flipped = graph.new_value(f"{every.name}.flipped", every.dtype, every.shape)
+        node.attrs["reverse"], flipped.producer = False, node
+        node.outputs = (flipped, *node.outputs[1:])
+        back = _flipped(graph, flipped, 0, graph.after(node)).producer
+        assert back is not None
+        back.outputs, every.producer, back.scope = (every,), back, node.scope
+        remove_unused(graph, [every])
+        record.did(node, "runs forward, on flipped time steps")
+
+
+def _flipped(graph: Graph, value: Value, axis: int, before: Node | None) -> Value:
+    attrs = {"starts": (-1,), "ends": (-value.dims[axis] - 1,), "axes": (axis,), "steps": (-1,)}
+    return emit(graph, "slice", [value], attrs, name=f"{value.name}.flip", before=before).output
