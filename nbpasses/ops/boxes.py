@@ -1,11 +1,14 @@
 """Selecting among a detector's boxes."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from nbpasses.ir import UNKNOWN, Array, Shape, Value
 from nbpasses.ops.dims import same, shape_of
+from nbpasses.ops.ordering import best_first
 from nbpasses.ops.registry import register_op
 
 _BLOCK = 64
@@ -30,12 +33,11 @@ def _overlapping(these: Array, those: Array, overlap: float) -> Array:
     return np.asarray(shared / (first[4] + second[4] - shared) > overlap)
 
 
-def _survivors(low: Array, high: Array, limit: int, overlap: float) -> list[int]:
+def survivors(boxes: Array, limit: int, overlap: float) -> Array:
     """The best boxes come first. Each block is settled within itself, and then thins the rest."""
-    order = np.arange(len(low))
-    boxes = np.ascontiguousarray(np.vstack([low.T, high.T, (high - low).prod(axis=1)]))
-    survivors: list[int] = []
-    while len(order) and len(survivors) < limit:
+    order = np.arange(boxes.shape[1])
+    found: list[int] = []
+    while len(order) and len(found) < limit:
         best, order = order[:_BLOCK], order[_BLOCK:]
         block = boxes.take(best, axis=1)
         rows = np.packbits(_overlapping(block, block, overlap), axis=1, bitorder="little")
@@ -44,11 +46,15 @@ def _survivors(low: Array, high: Array, limit: int, overlap: float) -> list[int]
             if not beaten >> place & 1:
                 kept.append(place)
                 beaten |= int.from_bytes(row, "little")
-        survivors += best[kept].tolist()
-        if len(order) and len(survivors) < limit:
+        found += best[kept].tolist()
+        if len(order) and len(found) < limit:
             winners, others = block.take(kept, axis=1), boxes.take(order, axis=1)
             order = order[~_overlapping(winners, others, overlap).any(axis=0)]
-    return survivors[: max(0, limit)]
+    return np.array(found[: max(0, limit)], np.int64)
+
+
+#: While the executor runs, this is its kernel.
+SURVIVORS: ContextVar[Callable[[Array, int, float], Array]] = ContextVar("survivors")
 
 
 @register_op(
@@ -70,15 +76,17 @@ def nms(
     `boxes` is [batch, boxes, 4], as two corners or, if `centred`, a centre and a size; `scores` is
     [batch, classes, boxes].
     """
-    first, second = boxes[..., :2], boxes[..., 2:]
+    first, second = np.ascontiguousarray(boxes.transpose(2, 0, 1)).reshape(2, 2, *boxes.shape[:2])
     if centred:
         first, second = first - second / 2, first + second / 2
     low, high = np.minimum(first, second), np.maximum(first, second)
-    rows = []
-    for item, kind in np.ndindex(scores.shape[:2]):
-        own = scores[item, kind]
-        passed = np.arange(len(own)) if threshold is None else np.flatnonzero(own > threshold)
-        order = passed[np.argsort(-own[passed], kind="stable")]
-        kept = _survivors(low[item, order], high[item, order], limit, overlap)
-        rows += [(item, kind, box) for box in order[kept].tolist()]
-    return np.array(rows, np.int64).reshape(-1, 3)
+    lines = np.concatenate([low, high, (high - low).prod(axis=0, keepdims=True)])
+    passes = np.ones(scores.shape, bool) if threshold is None else scores > threshold
+    rows = [np.empty((0, 3), np.int64)]
+    for item, kind in np.argwhere(passes.any(axis=2)).tolist():
+        (passed,) = passes[item, kind].nonzero()
+        order = passed[best_first(scores[item, kind, passed], len(passed))]
+        kept = order[SURVIVORS.get(survivors)(lines[:, item].take(order, axis=1), limit, overlap)]
+        rows.append(np.empty((len(kept), 3), np.int64))
+        rows[-1][:, 0], rows[-1][:, 1], rows[-1][:, 2] = item, kind, kept
+    return np.concatenate(rows)

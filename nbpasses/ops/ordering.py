@@ -11,6 +11,8 @@ from nbpasses.ops.dims import axis_in, shape_of, with_dim
 from nbpasses.ops.facts import attrs_of
 from nbpasses.ops.registry import Reach, Reaches, register_op
 
+_LONG_LINE, _BITS_OF_NAN = 256, 0x7F800001
+
 
 def _same_shape(x: Value, *, axis: int, **attrs: Any) -> Shape:
     axis_in(axis, len(shape_of(x)))
@@ -73,6 +75,17 @@ def _check_count(k: Dim, length: Dim) -> None:
         raise ShapeError(f"cannot take {k} of {length} elements")
 
 
+def best_first(x: Array, count: int, largest: bool = True) -> Array:
+    """The places of the `count` best along the last axis. Ties keep their order; NaN is worst."""
+    keys = x if not largest else -x if x.dtype.kind == "f" else ~x
+    if x.dtype != np.float32 or not _LONG_LINE <= x.shape[-1] < 2**32:
+        return np.argsort(keys, kind="stable")[..., :count]
+    # Sorting integers is ten times as fast, so each holds a key's rank and then its place.
+    bits = np.abs(keys).view(np.int32).astype(np.int64)
+    ranks = np.where(keys < 0, -bits, np.minimum(bits, _BITS_OF_NAN))
+    return np.asarray(np.sort(ranks << 32 | np.arange(x.shape[-1]))[..., :count] & (2**32 - 1))
+
+
 def _topk_shape(x: Value, *, k: Dim, axis: int, largest: bool) -> list[Shape]:
     shape = shape_of(x)
     axis = axis_in(axis, len(shape))
@@ -90,8 +103,7 @@ def _topk_shape(x: Value, *, k: Dim, axis: int, largest: bool) -> list[Shape]:
 def topk(x: Array, *, k: int, axis: int = -1, largest: bool = True) -> list[Array]:
     """The sorted values and their indices. Equal values keep their order."""
     _check_count(k, x.shape[axis])
-    keys = x if not largest else -x if x.dtype.kind == "f" else ~x
-    indices = np.argsort(keys, axis, kind="stable").take(np.arange(k), axis)
+    indices = best_first(x.swapaxes(axis, -1), k, largest).swapaxes(axis, -1)
     return [np.take_along_axis(x, indices, axis), indices]
 
 

@@ -2,7 +2,10 @@
 
 lrn(x)                     =  x * exp(-beta * log(bias + alpha * average of x^2 along the channels))
 matmul(x, vector)          =  squeeze(matmul(x, column))           and likewise on the left
-matmul(x, y.T)             =  matmul(y, x.T).T                     for few rows of x
+attention(q, k, v)         =  softmax(q @ k.T) @ v                 for very few queries
+cumsum(x, reverse)         =  flip(cumsum(flip(x)))                and by a shift if exclusive
+pad(x, reflect)            =  concat(flip(start), x, flip(end))    for one long axis
+concat(x, empty, y)        =  concat(x, y)
 tril(x)                    =  where(column <= row, x, 0)           and likewise triu and one_hot
 conv(x, padding)           =  conv(pad(x))                         for a frame of very many taps
 conv_transpose(x, stride)  =  reshape(conv(x)), a filter for each phase   for a thin signal
@@ -25,6 +28,7 @@ from nbpasses.ops.windows import windows
 from nbpasses.rewrite import NodePass, Record, register_pass, replace
 
 _EXACT = 2**24  # float32 holds every integer up to this
+_FEW_QUERIES, _LONG_SIGNAL = 8, 2**14
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,11 @@ class _Writer:
     def __call__(self, op: str, *operands: Value, **attrs: Any) -> Value:
         name = f"{self.node.name}.{op}"
         return emit(self.graph, op, operands, attrs, name=name, before=self.node).output
+
+    def part(self, x: Value, axis: int, cut: slice) -> Value:
+        start, end, step = cut.indices(x.dims[axis])
+        end = end if end >= 0 else -x.dims[axis] - 1
+        return self("slice", x, starts=(start,), ends=(end,), axes=(axis,), steps=(step,))
 
     def constant(self, numbers: ArrayLike) -> Value:
         weight = ArrayWeight(np.asarray(numbers, np.float32))
@@ -59,7 +68,7 @@ def _matmul(
     op: _Writer, x: Value, y: Value, *, transpose_x: bool, transpose_y: bool
 ) -> Value | None:
     if min(len(x.dims), len(y.dims)) > 1:
-        return None if transpose_x or not transpose_y else _swapped_product(op, x, y)
+        return None
     if len(x.dims) == 1:
         x, transpose_x = op("reshape", x, shape=(1, -1)), False
     if len(y.dims) == 1:
@@ -68,13 +77,48 @@ def _matmul(
     return op("reshape", product, shape=op.node.output.dims)
 
 
-def _swapped_product(op: _Writer, x: Value, y: Value) -> Value | None:
-    """A few queries against many keys: transposing the keys would cost more than the product."""
-    queries, keys, rank = x.dims[-2], y.dims[-2], len(op.node.output.dims)
-    if y.weight or queries > 2 * FEW or keys < 32 * queries:
+def _attention(
+    op: _Writer, query: Value, key: Value, value: Value, *masks: Value, **attrs: Any
+) -> Value | None:
+    """The attention kernel has its queries along the lanes, and a decoder asks one at a time."""
+    if query.dims[2] > _FEW_QUERIES or key.dims[2] < 2 * FEW or masks[1:]:
         return None
-    product = op("matmul", y, x, transpose_y=True)
-    return op("transpose", product, perm=(*range(rank - 2), rank - 1, rank - 2))
+    scores = op("scale", op("matmul", query, key, transpose_y=True), scale=attrs["scale"])
+    shares = op("softmax", op("add", scores, *masks) if masks else scores, axis=-1)
+    if attrs["zero_masked_rows"]:
+        shares = op("where", op("isnan", shares), op.constant(0), shares)
+    return op("matmul", shares, value)
+
+
+def _cumsum(op: _Writer, x: Value, *, axis: int, exclusive: bool, reverse: bool) -> Value | None:
+    if not (exclusive or reverse) or x.dims[axis] == 1:
+        return None
+    x = op.part(x, axis, slice(None, None, -1)) if reverse else x
+    if exclusive:
+        pads = [int(index == axis % len(x.dims)) for index in range(2 * len(x.dims))]
+        x = op("pad", op.part(x, axis, slice(-1)), pads=pads)
+    totals = op("cumsum", x, axis=axis)
+    return op.part(totals, axis, slice(None, None, -1)) if reverse else totals
+
+
+def _pad(op: _Writer, x: Value, *, pads: tuple[int, ...], mode: str, value: float) -> Value | None:
+    """Shorter axes are padded from a table of sources, which here would outweigh the signal."""
+    rank = len(x.dims)
+    axes = [axis for axis in range(rank) if any(pads[axis::rank])]
+    if mode != "reflect" or len(axes) != 1:
+        return None
+    (axis,), (before, after) = axes, pads[axes[0] :: rank]
+    if min(before, after) < 0 or x.dims[axis] <= max(before, after, _LONG_SIGNAL):
+        return None
+    start = [op.part(x, axis, slice(before, 0, -1))] if before else []
+    end = [op.part(x, axis, slice(-2, -2 - after, -1))] if after else []
+    return op("concat", *start, x, *end, axis=axis)
+
+
+def _concat(op: _Writer, *parts: Value, axis: int) -> Value | None:
+    """As with a decoder's cache before its first token."""
+    filled = [part for part in parts if part.size]
+    return op("concat", *filled, axis=axis) if len(filled) < len(parts) else None
 
 
 def _triangle(op: _Writer, x: Value, *, diagonal: int) -> Value | None:
@@ -145,6 +189,10 @@ _RULES: dict[str, Callable[..., Value | None]] = {
     "triu": _triangle,
     "one_hot": _one_hot,
     "matmul": _matmul,
+    "attention": _attention,
+    "cumsum": _cumsum,
+    "pad": _pad,
+    "concat": _concat,
     "conv2d": _conv,
     "conv2d_transpose": _conv_transpose,
 }
@@ -158,9 +206,11 @@ class DecomposePass(NodePass):
     def run_node(self, node: Node, graph: Graph, record: Record) -> None:
         if node.op not in _RULES or node.post or node.late or not is_builtin(OPS[node.op]):
             return
-        if not all(value.is_static and value.size for value in node.inputs + node.outputs):
+        values = node.inputs + node.outputs
+        sized = node.outputs if node.op == "concat" else values
+        if not all(value.is_static for value in values) or not all(own.size for own in sized):
             return
-        if node.inputs[0].dtype != "float32" and node.op != "one_hot":
+        if node.inputs[0].dtype != "float32" and node.op not in ("one_hot", "concat"):
             return
         result = _RULES[node.op](_Writer(graph, node), *node.operands, **attrs_of(node))
         if result is not None:

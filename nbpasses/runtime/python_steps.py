@@ -11,9 +11,11 @@ from nbpasses.memory.plan import STAGE
 from nbpasses.memory.steps import Step
 from nbpasses.memory.tensors import Home
 from nbpasses.ops import OPS, evaluate
+from nbpasses.ops.boxes import SURVIVORS
 from nbpasses.ops.registry import is_builtin
 from nbpasses.runtime.frame import Frame
 from nbpasses.runtime.stages import Rest
+from nbpasses.runtime.suppression import survivors
 
 Later = Callable[[Rest, list[Array]], list[Array]]
 
@@ -35,7 +37,11 @@ def run_in_python(step: Step, frame: Frame, rows: tuple[int, int] | None = None)
 def _evaluate(step: Step, inputs: list[Array]) -> list[Array]:
     for array in inputs:
         array.flags.writeable = False
-    return evaluate(step.node, inputs)
+    token = SURVIVORS.set(survivors)
+    try:
+        return evaluate(step.node, inputs)
+    finally:
+        SURVIVORS.reset(token)
 
 
 def _store(step: Step, target: Array, result: Array) -> None:

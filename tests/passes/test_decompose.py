@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import nbpasses as nbp
-from tests.support.checks import labels, random_array, run_checked
+from tests.memory.plans import kernels_of
+from tests.support.checks import assert_runs_right, labels, random_array, run_checked
 
 
 def decomposed(shape, write):
@@ -47,9 +48,35 @@ def test_one_hot_is_a_comparison():
     assert labels(run_checked(graph, "decompose_pass", feeds=feeds).graph)[-1] == "equal"
 
 
-def test_many_keys_are_not_transposed_for_a_few_queries():
-    ops = decomposed((3, 70, 5), lambda b, x: b.matmul(random_array(2, 5), x, transpose_y=True))
-    assert ops == ["matmul", "transpose"]
+@pytest.mark.parametrize("zero_masked_rows", [False, True])
+@pytest.mark.parametrize("masked", [False, True])
+def test_attention_for_a_few_queries_is_two_products(masked, zero_masked_rows):
+    mask = random_array(2, 1, 3, 20)
+    mask[0, 0, 1, : 20 if zero_masked_rows else 19] = -np.inf
+    operands = [random_array(1, 4, 20, 8), random_array(2, 1, 20, 5), *[mask] * masked]
+    options = {"scale": 0.3, "zero_masked_rows": zero_masked_rows}
+    ops = decomposed((1, 4, 3, 8), lambda b, x: b.attention(x, *operands, **options))
+    assert ops.count("matmul") == 2
+
+
+@pytest.mark.parametrize(("exclusive", "reverse"), [(True, False), (False, True), (True, True)])
+@pytest.mark.parametrize("axis", [0, -1])
+def test_every_running_sum_is_a_plain_one(axis, exclusive, reverse):
+    options = {"axis": axis, "exclusive": exclusive, "reverse": reverse}
+    assert decomposed((2, 3, 7), lambda b, x: b.cumsum(x, **options))[0] == "slice"
+
+
+@pytest.mark.parametrize("pads", [(0, 200, 0, 3), (0, 0, 0, 19_999), (0, 19_999, 0, 0)])
+def test_a_long_signal_is_reflected_by_copies(pads):
+    assert decomposed((2, 20_000), lambda b, x: b.pad(x, pads=pads, mode="reflect"))[-1] == "concat"
+
+
+def test_empty_parts_leave_nothing_to_numpy():
+    b = nbp.GraphBuilder()
+    x, rest = b.split(b.input("x", (3, 8)), sections=(8, 0), axis=1)
+    graph = b.build(y=b.concat([b.input("past", (3, 0)), b.tanh(x), rest], axis=1))
+    feeds = {"x": random_array(3, 8), "past": random_array(3, 0)}
+    assert "reference" not in kernels_of(assert_runs_right(graph, feeds).plan)
 
 
 def test_a_long_frame_is_padded_first():

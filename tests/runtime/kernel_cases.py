@@ -13,6 +13,7 @@ from tests.runtime.kernel_graphs import (
     binary,
     boxes,
     choice,
+    colours,
     conv,
     conv_transpose,
     entries,
@@ -24,12 +25,14 @@ from tests.runtime.kernel_graphs import (
     put,
     recurrent,
     scatter,
+    scores,
     signal,
     through_bytes,
     through_halves,
     unary,
     volume,
     warp,
+    woven,
 )
 from tests.support.checks import assert_close, random_array
 
@@ -178,6 +181,13 @@ for left, right in (((3, 19, 45), (45,)), ((45,), (3, 45, 19)), ((3, 19, 45), (3
 for count in (1, 7, 16, 50, 64, 100, 333):
     add("matmul", linear, (2, 37, 45), count, fused="residual")
     add("matmul", binary, "matmul", (3, 19, 33), (3, 33, count))
+for queries, keys in (
+    ((2, 9, 1, 37), (2, 9, 45, 37)),
+    ((2, 9, 7, 16), (2, 1, 32, 16)),
+    ((11, 200), (3, 9, 200)),
+    ((19, 240), (70, 240)),
+):
+    add("matmul", scores, queries, keys)
 add("matmul", linear, (1, 900), 1000)
 add("matmul", linear, (300, 24), 40, fused="hardswish")
 add("matmul", binary, "matmul", (2, 3, 20, 9), (3, 35, 9), transpose_y=True)
@@ -285,6 +295,11 @@ for options in ({}, {"align_corners": True, "padding": "border"}, {"mode": "near
     add("sample", warp, (2, 21, 9, 14), **options)
 add("sample", boxes, (2, 21, 19, 23), size=(3, 4))
 add("sample", boxes, (1, 3, 9, 14), size=(2, 2), scale=0.5, samples=2, aligned=False)
+for count, dtype in ((2, "float32"), (3, "int8"), (3, "float32"), (4, "int64")):
+    add("copy", woven, (2, 7, 301, count), dtype)
+add("copy", binary, "concat", (9, 301, 1), (9, 301, 2), axis=-1)
+for shape in ((2, 9, 37, 3), (1, 700, 2), (2, 19, 256, 15)):
+    add("elementwise", colours, shape)
 add("copy", unary, "tile", (2, 9, 21), repeats=(2, 1, 3))
 for op in ("lstm", "gru"):
     add("recurrent", recurrent, op, 9, 1, 48)

@@ -155,6 +155,27 @@ def assignment(shape, given, *, b, layout=None, **attrs):
     return b.tanh(b.set_value(source(b, shape, layout), b.input("z", given), **attrs))
 
 
+def scores(queries, keys, *, b):
+    """Both sides are made by steps that can share a loop with the product."""
+    x, z = b.tanh(b.input("x", queries)), b.tanh(b.input("z", keys))
+    y = b.matmul(x, z, transpose_y=True)
+    return b.tanh(y * 0.2 + b.input("mask", y.shape[-2:]))
+
+
+def woven(shape, dtype, *, b):
+    """Pixels to planes, a flip, every other element, and planes to pixels again."""
+    pixels = whole_numbers(b, "x", shape, 50, dtype)
+    planes = [b.abs(pixels[..., index : index + 1]) for index in range(shape[-1])]
+    turned = b.transpose(b.concat(planes[::-1], axis=-1), perm=(0, 3, 1, 2))
+    mixed = b.concat([turned[..., ::-1], turned[..., 1::2]], axis=-1).reshape(-1, 1)
+    return b.concat([mixed, mixed + 1, mixed[::-1]], axis=-1)
+
+
+def colours(shape, *, b):
+    x = b.tanh(b.input("x", shape))
+    return (x - random_array(shape[-1])) * b.input("z", shape) * random_array(shape[-1], seed=1)
+
+
 def linear(shape, filters, *, b, fused=None):
     y = b.matmul(b.input("x", shape), weights(shape[-1], filters, fan_in=shape[-1]))
     return tail(b, y + random_array(filters), fused)

@@ -6,6 +6,7 @@ import pytest
 import nbpasses as nbp
 from nbpasses.memory.steps import CONVERTIBLE
 from tests.memory.plans import kernels_of
+from tests.support.checks import assert_runs_right, random_array
 
 TESTS = ("equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal")
 ARITHMETIC = ("add", "subtract", "multiply", "divide", "maximum", "minimum")
@@ -30,7 +31,7 @@ def telling_numbers(dtype):
         large = np.finfo(dtype).max / 64  # Kernels flush a denormal quotient to zero.
         return np.array([0, 1, -1, 0.1, 1 / 3, -7.5, large, -large, np.inf, -np.inf, np.nan], dtype)
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    small = [0, 1, 2, 3, 7, 8, 31, 32, 63, 64, -1, -2, -7, 2**24 + 1, 2**53 + 1, -(2**53) - 1]
+    small = [0, 1, 2, 3, 7, 8, 31, 32, 63, 64, -1, -2, -7, 2**24 + 1, 2**50 - 1, -(2**53) - 1]
     ends = [low, low + 1, high - 1, high]
     return np.array([number for number in small if low <= number <= high] + ends, dtype)
 
@@ -47,6 +48,16 @@ def test_division_and_shifts_in_other_widths(dtype):
     numbers = telling_numbers(dtype)
     ops = ("divide", "remainder", "bitwise_right_shift", "less_than")
     check(lambda b, x, z: [b.op(op, x, z) for op in ops], x=numbers, z=numbers[:, None])
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+@pytest.mark.parametrize("bits", [20, 50, 53, 62])
+def test_a_quotient_just_short_of_a_whole_number(dtype, bits):
+    random = np.random.default_rng(bits)
+    z = random.integers(2, 2 ** (bits // 2), 400)
+    x = random.integers(2 ** (bits - 1), 2**bits, 400) // z * z - random.integers(0, 2, 400)
+    x = x * random.choice([1, -1], 400) if dtype == "int64" else x
+    check(lambda b, x, z: [b.divide(x, z), b.remainder(x, z)], x=x.astype(dtype), z=z.astype(dtype))
 
 
 @pytest.mark.parametrize("dtype", ["int64", "uint8", "float64"])
@@ -85,6 +96,16 @@ def test_casts(dtype, other):
         else:
             x = np.array([True, False]) if old == "bool" else telling_numbers(old)
         check(lambda b, x, new=new: [b.cast(x, dtype=new)], x=x)
+
+
+@pytest.mark.parametrize("read_again", [False, True])
+def test_a_chain_casts_as_it_stores_unless_its_result_is_needed(read_again):
+    b = nbp.GraphBuilder()
+    levels = b.clip(b.input("x", (3, 70)) * 255.0, min=0, max=255)
+    others = {"z": b.sqrt(levels)} if read_again else {}
+    graph = b.build(y=b.cast(levels, dtype="uint8"), **others)
+    model = assert_runs_right(graph, {"x": random_array(3, 70)}, threads=1)
+    assert len(model.plan.steps) == (3 if read_again else 1)
 
 
 def check_every_half():

@@ -47,6 +47,7 @@ CONVOLUTIONS = [
     ((1, 15, 8, 9), (54, 5, 3, 3), {"groups": 3, "auto_pad": "same_upper"}),
     ((1, 130, 3, 3), (1, 130, 2, 2), {}),
     ((2, 3, 40, 45), (20, 3, 14, 15), {"stride": (14, 15), "padding": (1, 0, 2, 0)}),
+    ((2, 3, 9, 71), (20, 3, 7, 7), {"stride": (2, 2), "padding": (3, 3, 3, 3)}),
 ]
 
 
@@ -74,6 +75,14 @@ def test_sums_past_what_float32_or_int16_holds_are_exact():
     feeds = {"x": feeds["x"] | 0xFC, "zero": np.uint8(0)}
     assert np.abs(nbp.interpret(b.build(y=y), feeds)["y"]).min() > 2**26
     check(b.build(y=y), feeds, "integer_matmul")
+
+
+def test_a_stem_takes_its_own_columns_of_a_fused_operand():
+    b = nbp.GraphBuilder()
+    options = {"padding": (1, 1, 1, 1), "dtype": "float32"}
+    weight = integers(np.int8, 20, 3, 3, 3)
+    y, feeds = product(b, "integer_conv2d", (1, 3, 5, 40), weight, "each", **options)
+    check(b.build(y=y * random_array(20, 5, 40)), feeds, "integer_conv", 1e-6)
 
 
 ENDINGS = {

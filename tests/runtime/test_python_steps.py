@@ -18,7 +18,7 @@ MIDDLES = {
     "tan": lambda b, x: b.tan(b.tanh(x)),
     "where": lambda b, x: b.where(x > 0, x, b.asinh(x)),
     "cumprod": lambda b, x: b.cumprod(b.tanh(x), axis=1),
-    "cumsum": lambda b, x: b.cumsum(x, axis=3, reverse=True),
+    "reversed": lambda b, x: b.cumprod(x, axis=3, reverse=True),
 }
 
 

@@ -1,6 +1,6 @@
 """From a graph to steps: choose each value's layout and each op's kernel."""
 
-from nbpasses.ir import Graph, Node
+from nbpasses.ir import Graph, Node, Value
 from nbpasses.memory.lowering import (
     filters,
     images,
@@ -23,6 +23,7 @@ from nbpasses.memory.steps import MAX_FUSED, Kernel, Step
 from nbpasses.memory.tensors import Buffer, Home, Tensor
 from nbpasses.ops import constant, op_of
 from nbpasses.ops.registry import is_builtin
+from nbpasses.ops.storage import aliases_base
 
 # A rule returns False, having added no step, where its kernel cannot run the node.
 _ANY_DTYPE: dict[str, Rule] = views.RULES | indexed.RULES
@@ -67,7 +68,8 @@ def _lower_to_kernel(state: Lowering, node: Node) -> bool:
         return False
     if node.regions:
         return _lower_regions(state, node)
-    if any(value.size == 0 or value.dtype.itemsize > 8 for value in values):
+    needed = [value for value in values if not _is_idle_view(state, node, value)]
+    if any(value.size == 0 or value.dtype.itemsize > 8 for value in needed):
         return False
     if any(constant(value) is None for value in node.late_values.values()):
         return False
@@ -88,6 +90,11 @@ def _lower_to_kernel(state: Lowering, node: Node) -> bool:
         return False
     rule = _FLOAT32.get(node.op, pointwise.lower_elementwise if op.fusible else None)
     return rule is not None and rule(state, node)
+
+
+def _is_idle_view(state: Lowering, node: Node, value: Value) -> bool:
+    """Such as the empty rest that a rotary embedding splits off."""
+    return not value.readers and not state.graph.is_output(value) and aliases_base(node, value)
 
 
 def _lower_regions(state: Lowering, node: Node) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nbpasses.ir import ArrayWeight, DType, Node
-from nbpasses.memory.lowering.pointwise import largest, lower_chain
+from nbpasses.memory.lowering.pointwise import cast_while_storing, largest, lower_chain
 from nbpasses.memory.lowering.state import Lowering, constant_tensor
 from nbpasses.memory.steps import CONVERTIBLE, Link
 from nbpasses.ops import attrs_of
@@ -59,6 +59,8 @@ def lower_lone(state: Lowering, node: Node) -> bool:
         return False
     if not _has_kernel(node, dtype) or (numbers := _parameters(node, dtype)) is None:
         return False
+    if node.op == "cast" and cast_while_storing(state, node):
+        return True
     tensors = [state.tensor(value) for value in node.operands]
     tensors += [constant_tensor(node.op, ArrayWeight(np.array(own, dtype))) for own in numbers]
     links = [(Link("operand", {}), tensor) for tensor in tensors[1:]]

@@ -71,6 +71,20 @@ def lower_elementwise(state: Lowering, node: Node) -> bool:
     )
 
 
+def cast_while_storing(state: Lowering, node: Node) -> bool:
+    """Have the chain that has just made the operand, for this cast alone, store the result."""
+    value, last = node.inputs[0], state.steps[-1] if state.steps else None
+    if last is None or last.kernel is not Kernel.ELEMENTWISE or last.attrs["lone"]:
+        return False
+    if last.output is not state.tensors.get(value) or value.dtype != np.float32:
+        return False
+    if len(value.readers) > 1 or state.graph.is_output(value):
+        return False
+    last.outputs = [state.allocate(node.output, state.tensors.pop(value).order)]
+    last.output.writers = (last,)
+    return True
+
+
 def lower_cast(state: Lowering, node: Node) -> bool:
     """With fused ops, and so to float32."""
     fits = node.inputs[0].dtype.name in CONVERTIBLE and node.output.dtype == np.float32

@@ -19,6 +19,13 @@ def _matrix(tensor: Tensor, transpose: bool) -> Tensor:
     return tensor.transposed([*range(rank - 2), rank - 1, rank - 2]) if transpose else tensor
 
 
+def _takes_dots(x: Tensor, y: Tensor) -> bool:
+    """Whether `y` lies transposed, and `x` has too few rows to repay a copy of it."""
+    depth, keys = y.shape[-2:]
+    few = x.shape[-2] <= max(12, depth // 12)
+    return few and y.strides[-2] == 1 and min(depth, keys) >= 8 and not y.is_constant
+
+
 def lower_matmul(state: Lowering, node: Node) -> bool:
     attrs, (x, y) = attrs_of(node), (state.tensor(value) for value in node.operands)
     if min(len(x.shape), len(y.shape)) < 2:
@@ -26,7 +33,10 @@ def lower_matmul(state: Lowering, node: Node) -> bool:
     x, y = _matrix(x, attrs["transpose_x"]), _matrix(y, attrs["transpose_y"])
     last = len(node.output.dims) - 1
     lies_turned = y.shape[-1] > 1 and y.strides[-2] == 1 != y.strides[-1] and not y.is_constant
-    if lies_turned and y.size >= 4 * x.size and len(y.shape) == last + 1 and not node.post:
+    # Dots read all the keys of a matrix at once, so one that is being made could not be a ring.
+    may_stream = y.buffer.home is Home.ARENA and math.prod(y.shape[:-2]) == 1
+    turns = lies_turned and (may_stream or not _takes_dots(x, y))
+    if turns and y.size >= 4 * x.size and len(y.shape) == last + 1 and not node.post:
         # Tokens that are the columns of `y` are the rows of `(x @ y).T = y.T @ x.T`.
         result = state.allocate(node.output, innermost(y.order, [last - 1]))
         step = _product(state, node, _matrix(y, True), _matrix(x, True), _matrix(result, True))
@@ -39,15 +49,18 @@ def lower_matmul(state: Lowering, node: Node) -> bool:
 def _product(state: Lowering, node: Node, x: Tensor, y: Tensor, result: Tensor) -> Step:
     shape, last = result.shape, len(result.shape) - 1
     packed = y.is_constant and math.prod(y.shape[:-2]) == 1
+    dots = _takes_dots(x, y)
     # A narrow result reads `x` just once, so a copy would gain nothing.
-    if packed or shape[-1] > _NARROW:
+    if packed or dots or shape[-1] > _NARROW:
         x = state.with_inner(node, x, [len(x.shape) - 1])
     x = x.broadcast((*shape[:-1], x.shape[-1]))
     if not packed:
-        y = state.with_inner(node, y, [len(y.shape) - 1]).broadcast((*shape[:-2], *y.shape[-2:]))
+        y = y if dots else state.with_inner(node, y, [len(y.shape) - 1])
+        y = y.broadcast((*shape[:-2], *y.shape[-2:]))
     axis = row_axis(result, last)
     reaches = [following(x, axis), None if packed or axis == last - 1 else following(y, axis)]
-    return Step(node, Kernel.MATMUL, [x, y], [result], axis, reaches, attrs={"packed": packed})
+    attrs = {"packed": packed, "dots": dots}
+    return Step(node, Kernel.MATMUL, [x, y], [result], axis, reaches, attrs=attrs)
 
 
 def lower_attention(state: Lowering, node: Node) -> bool:

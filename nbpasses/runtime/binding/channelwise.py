@@ -1,5 +1,6 @@
 """Bind the kernels that treat each channel apart."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ from nbpasses.memory.tensors import CHANNELS_LAST, Tensor
 from nbpasses.ops.windows import Window
 from nbpasses.runtime.binding.binder import Binder, Call
 from nbpasses.runtime.binding.chains import bind_chain, bind_operands
-from nbpasses.runtime.binding.folding import folded
+from nbpasses.runtime.binding.folding import folded, with_long_pixels
 from nbpasses.runtime.kernels.dispatch import Split
 from nbpasses.runtime.kernels.elements import element_code
 from nbpasses.runtime.kernels.jit import Variant
@@ -59,7 +60,8 @@ def bind_elementwise(binder: Binder, step: Step) -> Iterator[Call]:
     ends = (step.inputs[0], step.inputs[-1], step.output)
     source, operands, results = (element_code(tensor.dtype) for tensor in ends)
     is_lone = step.attrs["lone"]
-    for views in folded([step.output, *step.inputs], binder.sharing.window_axis(step)):
+    boxes = folded([step.output, *step.inputs], binder.sharing.window_axis(step))
+    for views in itertools.chain.from_iterable(map(with_long_pixels, boxes)):
         joined = _joined(views)
         y, *inputs = joined or views
         items, rows, columns, channels = y.shape

@@ -1,11 +1,14 @@
 """Fold tensors of any rank into the four axes that kernels walk."""
 
 import itertools
+import operator
 from collections.abc import Iterator, Sequence
 
+from nbpasses.memory.lowering.state import as_weight, constant_tensor
 from nbpasses.memory.tensors import Tensor
 
 _Axis = tuple[int, tuple[int, ...]]  # a size, and each tensor's stride
+_FEW_CHANNELS, _LONG_PIXEL = 16, 256
 
 
 def folded(
@@ -53,6 +56,35 @@ def folded(
             )
             views.append(tensor.view(shape, [strides[number] for _, strides in axes], shift))
         yield views
+
+
+def with_long_pixels(views: list[Tensor]) -> Iterator[list[Tensor]]:
+    """Pixels of few channels, many taken as one, if only constants for each channel part them."""
+    items, rows, columns, channels = views[0].shape
+    repeats = [own.is_constant and own.strides == (0, 0, 0, 1) for own in views]
+    runs_on = [own.strides[2] == channels * own.strides[3] for own in views]
+    if not 1 < channels < _FEW_CHANNELS <= columns or not all(map(operator.or_, repeats, runs_on)):
+        yield views
+        return
+    count = min(columns, _LONG_PIXEL)
+    whole, rest = divmod(columns, count)
+    for start, pixels, length in ((0, whole, count), (whole * count, 1, rest))[: 1 + bool(rest)]:
+        shape = (items, rows, pixels, length * channels)
+        yield [
+            _tiled(own, count).view(shape, own.strides)
+            if tiles
+            else own.view(
+                shape,
+                (*own.strides[:2], own.strides[2] * count, own.strides[3]),
+                start * own.strides[2],
+            )
+            for own, tiles in zip(views, repeats, strict=True)
+        ]
+
+
+def _tiled(view: Tensor, count: int) -> Tensor:
+    pixels = as_weight(view.view((count, view.shape[3]), (0, 1)))
+    return constant_tensor(view.name, pixels)
 
 
 def _merged(axes: list[_Axis]) -> list[_Axis]:

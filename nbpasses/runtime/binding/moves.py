@@ -15,6 +15,10 @@ from nbpasses.runtime.kernels.copies import copy, interleave, transpose, transpo
 from nbpasses.runtime.kernels.dispatch import Split
 from nbpasses.runtime.kernels.jit import Variant
 from nbpasses.runtime.kernels.pointwise import PointwiseArgs
+from nbpasses.runtime.kernels.spacing import WIDEST_SPACING, respace
+
+# Each pair of spacings is compiled apart. Fewer elements than this are quick to move one by one.
+_WORTH_A_KERNEL = 2048
 
 
 def copies(
@@ -31,6 +35,8 @@ def copies(
     tensors = [source, target] if turns and ends[0] is target else [target, source]
     for views in folded(tensors, axis, column_axis=along):
         y, x = views[:: 1 if tensors[0] is target else -1]
+        is_turned = turns and views[0].strides[3] == 1 and y.shape[3] > 2
+        variant, x, y = ((transpose_rows, ends[0] is source), x, y) if is_turned else _kernel(x, y)
         items, rows, columns, channels = y.shape
         result = binder.operand(y)
         if top:
@@ -39,19 +45,24 @@ def copies(
         args = PointwiseArgs(binder.operand(x), result, Chain(), items, channels)
         split = binder.sharing.split(step, rows, columns, max(1, channels // 16))
         unit = 16 if split is Split.CHANNELS else 1
-        is_turned = turns and views[0].strides[3] == 1 and channels > 2
-        variant = (transpose_rows, ends[0] is source) if is_turned else _variant(x, y)
         yield Call(variant, args, rows, columns, channels, split, unit, first_row=top)
 
 
-def _variant(x: Tensor, y: Tensor) -> Variant:
-    *_, columns, channels = y.shape
-    if (x.strides[2], y.strides[3], y.dtype.itemsize) == (1, 1, 4) and x.strides[3] != 1:
+def _kernel(x: Tensor, y: Tensor) -> tuple[Variant, Tensor, Tensor]:
+    """The kernel, and the two sides as it sees them."""
+    (*_, columns, channels), itemsize = y.shape, y.dtype.itemsize
+    if (x.strides[2], y.strides[3], itemsize) == (1, 1, 4) and x.strides[3] != 1:
         if 2 <= channels <= 4 and y.strides[2] == channels:
-            return interleave, channels
+            return (interleave, channels), x, y
         if min(columns, channels) >= 8:
-            return (transpose,)
-    return copy, y.dtype.itemsize
+            return (transpose,), x, y
+    order = (0, 1, 3, 2) if channels <= WIDEST_SPACING else (0, 1, 2, 3)
+    source, target = x.transposed(order), y.transposed(order)
+    reads, writes = source.strides[3], target.strides[3]
+    close = (reads == -1 or 0 < reads <= WIDEST_SPACING) and 0 < writes <= WIDEST_SPACING
+    if close and (reads, writes) != (1, 1) and target.shape[3] > 16 and y.size >= _WORTH_A_KERNEL:
+        return (respace, itemsize, reads, writes), source, target
+    return (copy, itemsize), x, y
 
 
 def bind_copy(binder: Binder, step: Step) -> Iterator[Call]:

@@ -12,10 +12,11 @@ from nbpasses.memory.steps import Step
 from nbpasses.memory.tensors import CHANNELS_LAST, Tensor
 from nbpasses.runtime.binding.binder import Binder, Call
 from nbpasses.runtime.binding.chains import bind_chain, split_bias
-from nbpasses.runtime.binding.channelwise import image, slide
+from nbpasses.runtime.binding.channelwise import image, slide, strip_call
 from nbpasses.runtime.binding.folding import folded
 from nbpasses.runtime.binding.panels import Matrix
 from nbpasses.runtime.binding.tiling import Product
+from nbpasses.runtime.kernels.dots import MOST_QUERIES, DotArgs, dots
 from nbpasses.runtime.kernels.records import Operand, Slide
 
 # A volume is a stack of images, whose items are the volume's height and whose rows are its depth.
@@ -165,7 +166,23 @@ def _arrange_matrix(weight: Array) -> Array:
     return weight.reshape(1, *weight.shape[-2:])
 
 
+def _bind_dots(binder: Binder, step: Step) -> Iterator[Call]:
+    (x, right, *others), last = step.inputs, len(step.output.shape) - 1
+    keys = right.view(step.output.shape, (*right.strides[:-2], 0, right.strides[-1]))
+    axis = binder.sharing.window_axis(step)
+    for y, *inputs in folded([step.output, x, keys, *others], axis, True, last - 1):
+        chain = bind_chain(binder, step.chain, inputs, binder.operand)
+        operands = map(binder.operand, (inputs[0], y, inputs[1]))
+        args = DotArgs._make((*operands, chain, y.shape[0], y.shape[3], x.shape[-1]))
+        queries = MOST_QUERIES if y.shape[2] > 1 and not inputs[1].strides[2] else 1
+        yield strip_call(binder, step, (dots, queries), args, y.shape)
+
+
 def bind_matmul(binder: Binder, step: Step) -> Iterator[Call]:
+    return (_bind_dots if step.attrs.get("dots") else _bind_tiles)(binder, step)
+
+
+def _bind_tiles(binder: Binder, step: Step) -> Iterator[Call]:
     x, right, *others = step.inputs
     packed, last = step.attrs["packed"], len(step.output.shape) - 1
     bias, links = split_bias(step, last) if packed else ([], step.chain)

@@ -15,6 +15,7 @@ from nbpasses.runtime.binding.chains import bind_chain
 from nbpasses.runtime.binding.channelwise import slide, vector_count
 from nbpasses.runtime.binding.folding import folded
 from nbpasses.runtime.binding.panels import panels_for
+from nbpasses.runtime.binding.tiling import is_stem
 from nbpasses.runtime.kernels import quantization
 from nbpasses.runtime.kernels.conv import BURST, TABLE_WORDS, ConvArgs
 from nbpasses.runtime.kernels.elements import element_code
@@ -106,13 +107,17 @@ def _calls(
     inputs: Sequence[Tensor],
     axes: Sequence[int],
     slides: tuple[Slide, Slide] = _ONE_TAP,
+    joined: bool = False,
 ) -> Iterator[Call]:
-    """`y` and `inputs` have four axes, of which `axes` are item, row, column and channel."""
+    """`y` and `inputs` have four axes, of which `axes` are item, row, column and channel.
+
+    If `joined`, each row of taps is read as one pixel.
+    """
     locate = partial(binder.operand, axes=axes)
     _, weight, x_zero, weight_zero, *bias = step.inputs[: len(step.node.operands)]
     items, rows, columns, filters = (y.shape[axis] for axis in axes)
     groups, channels = step.attrs.get("groups", 1), inputs[0].shape[axes[3]]
-    if joined := bool(step.attrs.get("dense")):
+    if joined:
         channels, slides = channels * slides[1].taps, (slides[0], slides[1]._replace(taps=1))
     depth, taps = channels // groups, slides[0].taps * slides[1].taps
     factor, shift, links = _leading_affine(binder, step.chain, inputs, axes)
@@ -150,8 +155,19 @@ def _calls(
 
 
 def bind_conv(binder: Binder, step: Step) -> Iterator[Call]:
-    slides = slide(step.attrs["rows"]), slide(step.attrs["columns"])
-    return _calls(binder, step, step.output, step.inputs, CHANNELS_LAST, slides)
+    rows, columns = slide(step.attrs["rows"]), slide(step.attrs["columns"])
+    x, count, own = step.inputs[0], step.output.shape[3], len(step.node.operands)
+    inside, parts = columns.unpadded(count), {range(count): step.attrs["dense"]}
+    adjacent = x.strides[3] == x.shape[1] and columns.dilation == step.attrs["groups"] == 1
+    if adjacent and columns.taps > 1 and is_stem(x.shape[1], inside):
+        parts = {inside: True, range(inside.start): False, range(inside.stop, count): False}
+    for cut in filter(None, parts):
+        y, *fused = (
+            tensor.sliced(3, slice(cut.start, cut.stop))
+            for tensor in (step.output, *step.inputs[own:])
+        )
+        inputs, slides = [*step.inputs[:own], *fused], (rows, columns.from_window(cut.start))
+        yield from _calls(binder, step, y, inputs, CHANNELS_LAST, slides, parts[cut])
 
 
 def bind_matmul(binder: Binder, step: Step) -> Iterator[Call]:

@@ -17,6 +17,11 @@ from nbpasses.runtime.kernels.target import TARGET
 _BLOCK_BYTES = 192 * 1024
 
 
+def is_stem(depth: int, inside: range) -> bool:
+    """Whether joining a row of taps saves more than separate calls for the borders cost."""
+    return depth < 8 and len(inside) >= 32
+
+
 @dataclass(frozen=True)
 class Product:
     """`shape` is the result's [item, row, column, filter]."""
@@ -49,7 +54,7 @@ class Product:
             self,
             y=self.y._replace(offset=self.y.offset + start * self.y.column),
             shape=(*self.shape[:2], stop - start, self.shape[3]),
-            columns=self.columns._replace(before=self.columns.before - start * self.columns.stride),
+            columns=self.columns.from_window(start),
         )
 
     def _widened(self) -> Iterator["Product"]:
@@ -83,9 +88,8 @@ class Product:
     def _joined(self, may_cut: bool) -> Iterator["Product"]:
         """Away from the padding, a row of taps is one run of memory, which needs one address."""
         count, columns = self.shape[2], self.columns
-        start = min(count, max(0, -(-columns.before // columns.stride)))
-        stop = min(count, (columns.size + columns.before - columns.taps) // columns.stride + 1)
-        worth_cutting = may_cut and self.depth < 8 and stop - start >= 32  # as in a stem
+        start, stop = (inside := columns.unpadded(count)).start, inside.stop
+        worth_cutting = may_cut and is_stem(self.depth, inside)
         adjacent = self.x.column == 4 * self.depth or columns.size == 1
         if not adjacent or not (stop - start == count or worth_cutting):
             yield self

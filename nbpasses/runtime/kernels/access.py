@@ -28,6 +28,11 @@ from nbpasses.runtime.kernels.values import (
 _BYTE = ir.IntType(8)
 
 
+def of_size(itemsize: int) -> Any:
+    """The LLVM type in which elements are moved."""
+    return F32 if itemsize == 4 else ir.IntType(8 * itemsize)
+
+
 def pointer(kind: Any, address: Int, offset: Index = 0) -> Any:
     start = builder().inttoptr(address.raw, _BYTE.as_pointer())
     return builder().bitcast(builder().gep(start, [integer(offset).raw]), kind.as_pointer())
@@ -123,16 +128,20 @@ def load_raw(element: Any, address: Int, offset: Index, lanes: Lanes | None) -> 
 
 
 def store(value: Emitted, address: Int, offset: Index = 0, lanes: Lanes | None = None) -> None:
-    target = pointer(value.raw.type, address, offset)
     if lanes is None:
-        builder().store(value.raw, target, align=1)
+        builder().store(value.raw, pointer(value.raw.type, address, offset), align=1)
         return
     for full in (False,) if TARGET.cheap_masks else either(lanes.full):
         if full:
             store(value, address, offset)
         else:
-            name = f"masked.store.{type_name(value.raw.type)}.p0"
-            intrinsic(name, ir.VoidType(), value.raw, target, I32(1), lanes.mask.raw)
+            store_masked(value, address, offset, lanes.mask.raw)
+
+
+def store_masked(value: Emitted, address: Int, offset: Index, mask: Any) -> None:
+    kind = value.raw.type
+    name, target = f"masked.store.{type_name(kind)}.p0", pointer(kind, address, offset)
+    intrinsic(name, ir.VoidType(), value.raw, target, I32(1), mask)
 
 
 def move(nbytes: int, source: Int, target: Int) -> None:

@@ -76,8 +76,8 @@ def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Int]:
 
 
 @contextmanager
-def when(condition: Flag) -> Iterator[None]:
-    with builder().if_then(condition.raw):
+def when(condition: Flag, likely: bool | None = None) -> Iterator[None]:
+    with builder().if_then(condition.raw, likely):
         yield
 
 

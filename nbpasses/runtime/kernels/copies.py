@@ -1,14 +1,20 @@
 """Copies between layouts."""
 
-from llvmlite import ir
-
-from nbpasses.runtime.kernels.access import Lanes, load, load_raw, move, repeated, store
+from nbpasses.runtime.kernels.access import (
+    Lanes,
+    load,
+    load_raw,
+    move,
+    of_size,
+    prefetch,
+    repeated,
+    store,
+)
 from nbpasses.runtime.kernels.control import Variable, either, loop, when
 from nbpasses.runtime.kernels.pointwise import PointwiseArgs
 from nbpasses.runtime.kernels.records import Box, read
 from nbpasses.runtime.kernels.target import TARGET
 from nbpasses.runtime.kernels.values import (
-    F32,
     Emitted,
     Int,
     integer,
@@ -47,7 +53,7 @@ def copy(args_address: Int, box_address: Int, itemsize: int) -> None:
 
 def copy_run(itemsize: int, source: Int, target: Int, box: Box, fills: bool = False) -> None:
     """The box's channels, which are contiguous. If it `fills`, the source is one element."""
-    kind = F32 if itemsize == 4 else ir.IntType(8 * itemsize)
+    kind = of_size(itemsize)
     bulk = box.front + (box.back - box.front) // TARGET.lanes * TARGET.lanes
     filler = repeated(kind, source) if fills else None
     for start, stop, lanes in ((box.front, bulk, None), (bulk, box.back, Lanes(box.back - bulk))):
@@ -82,6 +88,7 @@ def transpose_rows(args_address: Int, box_address: Int, from_planes: int) -> Non
                     lines = []
                     for lane in lanes:
                         lines.append(plane.value)
+                        prefetch(plane.value + 128)
                         wraps = left.value.equals(1)
                         stride = select(wraps, to_next_pixel, planes.channel)
                         plane.value += select(done + lane + 1 < count, stride, 0)

@@ -13,6 +13,7 @@ from nbpasses.runtime.kernels.halves import from_half, to_half
 from nbpasses.runtime.kernels.target import TARGET
 from nbpasses.runtime.kernels.values import (
     F32,
+    F64,
     Emitted,
     Flag,
     Index,
@@ -35,7 +36,7 @@ def _lanes_of(kind: Any) -> Any:
     return ir.VectorType(kind, TARGET.lanes)
 
 
-def _as_floats(numbers: Numbers, kind: Any = F32) -> Vector:
+def as_floats(numbers: Numbers, kind: Any = F32) -> Vector:
     emit = builder()
     if isinstance(numbers, Vector):
         convert = emit.fptrunc if kind == F32 else emit.fpext
@@ -44,7 +45,7 @@ def _as_floats(numbers: Numbers, kind: Any = F32) -> Vector:
     return Vector(convert(numbers.raw, _lanes_of(kind)))
 
 
-def _as_integers(numbers: Numbers, dtype: DType) -> Any:
+def as_integers(numbers: Numbers, dtype: DType) -> Any:
     emit, bits = builder(), 8 * dtype.itemsize
     if isinstance(numbers, Vector):
         # By way of a signed integer that holds the dtype, so that it wraps as NumPy's does.
@@ -73,7 +74,7 @@ class Element:
     @property
     def _kind(self) -> Any:
         if self._dtype.kind == "f" and self.size > 2:
-            return F32 if self.size == 4 else ir.DoubleType()
+            return F32 if self.size == 4 else F64
         return ir.IntType(8 * self.size)
 
     def _decoded(self, raw: Any) -> Numbers:
@@ -88,10 +89,10 @@ class Element:
             truths = numbers if isinstance(numbers, Flag) else ~numbers.equals(0)
             return builder().zext(truths.raw, _lanes_of(self._kind))
         if self._dtype.kind != "f":
-            return _as_integers(numbers, self._dtype)
+            return as_integers(numbers, self._dtype)
         if self.size == 2:
-            return to_half(_as_floats(numbers))
-        return _as_floats(numbers, self._kind).raw
+            return to_half(as_floats(numbers))
+        return as_floats(numbers, self._kind).raw
 
     def repeated(self, address: Int) -> Emitted:
         """The element at the address in every lane, as it is in memory."""
@@ -102,10 +103,10 @@ class Element:
         return self._decoded(load_raw(self._kind, address, offset, lanes))
 
     def splat(self, address: Int) -> Vector:
-        return _as_floats(self._decoded(self.repeated(address).raw))
+        return as_floats(self._decoded(self.repeated(address).raw))
 
     def load(self, address: Int, position: Index, lanes: Lanes | None) -> Vector:
-        return _as_floats(self.load_exact(address, integer(position) * self.size, lanes))
+        return as_floats(self.load_exact(address, integer(position) * self.size, lanes))
 
     def store(
         self, numbers: Numbers | Flag, address: Int, position: Index, lanes: Lanes | None

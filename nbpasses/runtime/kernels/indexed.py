@@ -80,7 +80,7 @@ def indexed(
 
 def _checked(given: Int, axis: IndexedAxis) -> Int:
     index = Variable(given)
-    with when(~given.within(axis.entries)):
+    with when(~given.within(axis.entries), likely=False):
         index.value += axis.entries
         with when(~index.value.within(axis.entries)):
             store(given, axis.fault)

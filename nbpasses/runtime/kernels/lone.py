@@ -8,17 +8,28 @@ import operator
 from collections.abc import Callable
 from typing import Any, cast
 
+import numpy as np
+
 from nbpasses.ir import DType
 from nbpasses.runtime.kernels import functions
-from nbpasses.runtime.kernels.access import Lanes, store
-from nbpasses.runtime.kernels.control import Variable, loop, stack, when
-from nbpasses.runtime.kernels.elements import Element, Numbers, element_code
+from nbpasses.runtime.kernels.access import Lanes, any_lane, store
+from nbpasses.runtime.kernels.control import Variable, either, loop, stack, when
+from nbpasses.runtime.kernels.elements import Element, Numbers, as_floats, as_integers, element_code
 from nbpasses.runtime.kernels.jit import Variant
 from nbpasses.runtime.kernels.mapping import UNARY
 from nbpasses.runtime.kernels.records import Box, read
 from nbpasses.runtime.kernels.runs import RunArgs, each_run
 from nbpasses.runtime.kernels.target import TARGET
-from nbpasses.runtime.kernels.values import Flag, Int, Unsigned, Vector, integer, select
+from nbpasses.runtime.kernels.values import (
+    F64,
+    Flag,
+    Int,
+    Unsigned,
+    Vector,
+    builder,
+    integer,
+    select,
+)
 
 
 def _maximum(x: Any, y: Any) -> Any:
@@ -29,25 +40,35 @@ def _minimum(x: Any, y: Any) -> Any:
     return functions.minimum(x, y) if isinstance(x, Vector) else x.at_most(y)
 
 
+def _is_large(x: Int) -> Flag:
+    """Or else its quotients in float64 are never rounded up to a whole number."""
+    return x >= 2**50 if isinstance(x, Unsigned) else ~(x + 2**50).within(2**51)
+
+
 def _quotient(x: Int, y: Int) -> Int:
-    """Towards zero. The processor must not meet the two divisors at which it could trap."""
-    if isinstance(x, Unsigned):
-        return select(y.equals(0), y, x // y.at_least(1))
-    is_small = (y + 1).within(3)  # Dividing by -1, 0 or 1 is multiplying by it.
-    return select(is_small, x * y, x.apply("sdiv", select(~is_small, y, 1)))
+    """Towards zero. Processors divide integers one at a time, but float64 a vector at a time."""
+    kind, is_signed = x.raw.type, not isinstance(x, Unsigned)
+    # Dividing by -1, 0 or 1 is multiplying by it, and at two of them a division could trap.
+    is_trivial = (y + 1).within(3) if is_signed else y < 2
+    divisor, quotient = select(~is_trivial, y, 1), Variable(x)
+    wide = kind.element.width == 64
+    for slow in either(any_lane(_is_large(x) | _is_large(y))) if wide else [False]:
+        if slow:
+            quotient.value = x.apply("sdiv" if is_signed else "udiv", divisor)
+        else:
+            ratio = as_floats(x, F64) / as_floats(divisor, F64)
+            quotient.value = type(x)(builder().trunc(as_integers(ratio, np.dtype(np.int64)), kind))
+    return select(is_trivial, x * y, quotient.value)
 
 
-def _fmod(x: Int, y: Int) -> Int:
-    return select(y.equals(0), y, x - _quotient(x, y) * y)
-
-
-def _was_rounded_up(x: Int, y: Int) -> Flag:
-    rest = _fmod(x, y)
-    return ~rest.equals(0) & (rest.apply("xor", y) < 0)
-
-
-def _floor_divide(x: Int, y: Int) -> Int:
-    return select(_was_rounded_up(x, y), _quotient(x, y) - 1, _quotient(x, y))
+def _divided(x: Int, y: Int, floors: bool) -> tuple[Int, Int]:
+    """The quotient and the rest."""
+    quotient = _quotient(x, y)
+    rest = select(y.equals(0), y, x - quotient * y)
+    if not floors:
+        return quotient, rest
+    too_high = ~rest.equals(0) & (rest.apply("xor", y) < 0)
+    return select(too_high, quotient - 1, quotient), select(too_high, rest + y, rest)
 
 
 def _shifted(x: Int, count: Int, instruction: str) -> Int:
@@ -86,9 +107,9 @@ _FUNCTIONS: dict[str, Callable[..., Numbers | Flag]] = {
     "relu": lambda x: x.at_least(0),
     "abs": lambda x: abs(x) if isinstance(x, Vector) else select(x < 0, x * -1, x),
     "sign": lambda x: select(x < 0, x * 0 - 1, x.at_most(1)),
-    "floor_divide": _floor_divide,
-    "fmod": _fmod,
-    "remainder": lambda x, y: _fmod(x, y) + select(_was_rounded_up(x, y), y, 0),
+    "floor_divide": lambda x, y: _divided(x, y, floors=True)[0],
+    "remainder": lambda x, y: _divided(x, y, floors=True)[1],
+    "fmod": lambda x, y: _divided(x, y, floors=False)[1],
     "bitwise_and": lambda x, y: x.apply("and_", y),
     "bitwise_or": lambda x, y: x.apply("or_", y),
     "bitwise_xor": lambda x, y: x.apply("xor", y),

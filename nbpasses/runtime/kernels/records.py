@@ -65,6 +65,14 @@ class Slide(NamedTuple):
     dilation: Word = 1
     before: Word = 0
 
+    def unpadded(self, count: int) -> range:
+        """Those of `count` undilated windows that meet no padding."""
+        start = min(count, max(0, -(-self.before // self.stride)))
+        return range(start, min(count, (self.size + self.before - self.taps) // self.stride + 1))
+
+    def from_window(self, start: int) -> "Slide":
+        return self._replace(before=self.before - start * self.stride)
+
 
 def words(record: tuple[Any, ...]) -> list[int]:
     flat: list[int] = []

@@ -6,7 +6,7 @@ Python loops unroll and lists of vectors become registers.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 
@@ -14,7 +14,7 @@ from llvmlite import ir
 
 from nbpasses.runtime.kernels.target import TARGET
 
-I32, I64, F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
+I32, I64, F32, F64 = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.DoubleType()
 VECTOR = ir.VectorType(F32, TARGET.lanes)
 BUILDER: ContextVar[Any] = ContextVar("builder")
 T = TypeVar("T", bound="Emitted")
@@ -42,6 +42,13 @@ def spread(scalar: Any, count: int) -> Any:
     blank = ir.Constant(ir.VectorType(scalar.type, count), ir.Undefined)
     first = builder().insert_element(blank, scalar, I32(0))
     return builder().shuffle_vector(first, blank, ir.Constant(ir.VectorType(I32, count), None))
+
+
+def shuffle(first: Any, second: Any, order: Iterable[int]) -> Any:
+    """The lanes that `order` names, counting through `first` and then `second`."""
+    places = list(order)
+    mask = ir.Constant(ir.VectorType(I32, len(places)), places)
+    return builder().shuffle_vector(first, second, mask)
 
 
 class Emitted:
@@ -210,8 +217,7 @@ class Vector(Emitted):
 
     def shuffled(self, source: Callable[[int], int]) -> Vector:
         """Each lane takes the lane that `source` names for it."""
-        mask = ir.Constant(ir.VectorType(I32, TARGET.lanes), [*map(source, range(TARGET.lanes))])
-        return Vector(builder().shuffle_vector(self.raw, self.raw, mask))
+        return Vector(shuffle(self.raw, self.raw, map(source, range(TARGET.lanes))))
 
 
 Number = Vector | float
@@ -225,18 +231,12 @@ def vector(number: Number) -> Vector:
 
 def interleaved(vectors: Sequence[Vector]) -> list[Vector]:
     """The first lane of each of up to four vectors, then the second of each, and so on."""
-    lanes, count, emit = TARGET.lanes, len(vectors), builder()
-
-    def shuffled(first: Any, second: Any, order: Sequence[int]) -> Any:
-        return emit.shuffle_vector(
-            first, second, ir.Constant(ir.VectorType(I32, len(order)), list(order))
-        )
-
+    lanes, count = TARGET.lanes, len(vectors)
     raw = [vectors[min(index, count - 1)].raw for index in range(4)]
-    low, high = (shuffled(raw[index], raw[index + 1], range(2 * lanes)) for index in (0, 2))
+    low, high = (shuffle(raw[index], raw[index + 1], range(2 * lanes)) for index in (0, 2))
     order = [index % count * lanes + index // count for index in range(count * lanes)]
     return [
-        Vector(shuffled(low, high, order[start : start + lanes]))
+        Vector(shuffle(low, high, order[start : start + lanes]))
         for start in range(0, len(order), lanes)
     ]
 
