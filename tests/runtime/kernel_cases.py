@@ -188,6 +188,10 @@ for queries, keys in (
     ((19, 240), (70, 240)),
 ):
     add("matmul", scores, queries, keys)
+for count in (2, 7):
+    add("matmul", linear, (3, 190, 46), count, fused="residual")
+    add("conv", conv, (2, 6, 300, 1), count, (5, 1), dilation=(3, 1), padding=(6, 0, 6, 0))
+    add("conv", conv, (1, 10, 23, 27), count, 3, padding=1, fused="gate")
 add("matmul", linear, (1, 900), 1000)
 add("matmul", linear, (300, 24), 40, fused="hardswish")
 add("matmul", binary, "matmul", (2, 3, 20, 9), (3, 35, 9), transpose_y=True)
@@ -291,6 +295,8 @@ for op in ("min", "prod"):
     add("accumulate", unary, op, (2, 3, 2, 21), axes=(1, 2))
 for count, axis in ((1, -1), (7, 1), (40, -1), (333, -1)):
     add("top_k", best, (2, 9, 333), count, axis, count != 40)
+for count, length in ((1, 2), (2, 8), (16, 37)):
+    add("top_k", best, (3, 19, length), count, -1, count != 2)
 for options in ({}, {"align_corners": True, "padding": "border"}, {"mode": "nearest"}):
     add("sample", warp, (2, 21, 9, 14), **options)
 add("sample", boxes, (2, 21, 19, 23), size=(3, 4))

@@ -109,6 +109,9 @@ def test_whole_powers_are_exact():
         ("rowwise", lambda b, x: b.argmin(b.round(x).reshape(10, -1), last=True)),
         ("rowwise", lambda b, x: b.argmax(b.round(x), last=True)),
         ("top_k", lambda b, x: b.topk(x, k=24)[1]),
+        ("top_k", lambda b, x: b.topk(x.reshape(-1, 240), k=240)[1]),
+        ("top_k", lambda b, x: b.topk(x.reshape(-1, 4), k=4)[1]),
+        ("top_k", lambda b, x: b.topk(x.reshape(4, -1), k=3)[0]),
         ("top_k", lambda b, x: b.topk(x, k=3, largest=False)[0]),
         (
             "sample",

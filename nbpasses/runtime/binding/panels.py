@@ -7,8 +7,9 @@ import numpy as np
 
 from nbpasses.ir import Array
 from nbpasses.memory.tensors import Tensor
-from nbpasses.runtime.binding.binder import Binder, aligned_empty
+from nbpasses.runtime.binding.binder import Binder, aligned_copy, aligned_empty
 from nbpasses.runtime.binding.channelwise import vector_count
+from nbpasses.runtime.kernels.conv import DOT, PAIRED
 from nbpasses.runtime.kernels.target import TARGET
 
 
@@ -65,6 +66,16 @@ def _pack_filter(arrays: list[Array], arrange: Callable[..., Array], *options: H
     return np.concatenate([bias, arrange(arrays[0], *options).ravel()], dtype=np.float32)
 
 
+def _pack_pairs(arrays: list[Array], arrange: Callable[..., Array], *options: Hashable) -> Array:
+    """A row has, for each filter, its weights for two channels; the first has its bias and 0."""
+    matrix = arrange(arrays[0], *options)
+    pairs = matrix.reshape(-1, 2, filters := matrix.shape[-1]).swapaxes(1, 2)
+    packed = np.zeros((1 + len(pairs), TARGET.lanes // 2, 2), np.float32)
+    packed[0, :filters, 0] = np.resize(arrays[1] if arrays[1:] else 0, filters)
+    packed[1:, :filters] = pairs
+    return aligned_copy(packed)
+
+
 def _side_by_side(
     weight: Array, pixels: int, stride: int, arrange: Callable[..., Array], *options: Hashable
 ) -> Array:
@@ -83,8 +94,9 @@ class Matrix:
     arrange: Callable[..., Array]
     options: tuple[Hashable, ...] = ()
 
-    def address(self, binder: Binder, one_filter: bool = False) -> int:
-        pack = _pack_filter if one_filter else pack_panels
+    def address(self, binder: Binder, special: int | None = None) -> int:
+        """`special` is `DOT` or `PAIRED`, for those forms of the kernel."""
+        pack = {None: pack_panels, DOT: _pack_filter, PAIRED: _pack_pairs}[special]
         return binder.packed(pack, self.tensors, self.arrange, *self.options)
 
     def side_by_side(self, pixels: int, stride: int) -> "Matrix":

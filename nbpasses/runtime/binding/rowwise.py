@@ -10,8 +10,10 @@ from nbpasses.runtime.kernels.dispatch import Split
 from nbpasses.runtime.kernels.records import Operand, float_word
 from nbpasses.runtime.kernels.reductions import Reduction
 from nbpasses.runtime.kernels.rowwise import MOST_TURNED, RowwiseArgs, Walk, rowwise
-from nbpasses.runtime.kernels.selection import SelectionArgs, top_k
+from nbpasses.runtime.kernels.selection import MOST_ACROSS, SelectionArgs, top_k
 from nbpasses.runtime.kernels.target import TARGET
+
+_SHORT_LINE = 128  # elements, for each one that is kept
 
 
 def _walk(x: Tensor, y: Tensor, parameters: Sequence[Tensor]) -> Walk:
@@ -44,4 +46,7 @@ def bind_top_k(binder: Binder, step: Step) -> Iterator[Call]:
         items, rows, columns, channels = views[0].shape
         sizes = items, channels, views[1].shape[3], step.attrs["largest"]
         args = SelectionArgs._make((*map(binder.operand, views), *sizes))
-        yield Call((top_k,), args, rows, columns, 1, binder.sharing.split(step, rows, columns, 1))
+        is_short = channels <= _SHORT_LINE * args.count and args.count <= MOST_ACROSS
+        across = is_short and columns >= TARGET.lanes
+        split = binder.sharing.split(step, rows, columns, 1)
+        yield Call((top_k, across), args, rows, columns, 1, split)

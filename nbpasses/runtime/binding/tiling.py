@@ -1,5 +1,6 @@
 """Turn one convolution or matrix product into calls that fill the kernel's tiles."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,12 +10,13 @@ from nbpasses.runtime.binding.binder import Binder, Call
 from nbpasses.runtime.binding.panels import Matrix, panels_for
 from nbpasses.runtime.binding.sliding import Sliding, slides_by_group
 from nbpasses.runtime.kernels.chain import Chain
-from nbpasses.runtime.kernels.conv import BURST, TABLE_WORDS, ConvArgs, conv
+from nbpasses.runtime.kernels.conv import BURST, DOT, PAIRED, TABLE_WORDS, ConvArgs, conv
 from nbpasses.runtime.kernels.records import Operand, Slide
 from nbpasses.runtime.kernels.target import TARGET
 
 # A block of pixels reads about this many bytes of input, so that they stay in the cache.
 _BLOCK_BYTES = 192 * 1024
+_MANY_PIXELS = 512
 
 
 def is_stem(depth: int, inside: range) -> bool:
@@ -81,6 +83,13 @@ class Product:
         )
         yield self._cut(count - count % pixels, count)
 
+    @property
+    def _is_paired(self) -> bool:
+        """A small product would not repay compiling another kernel."""
+        few = 1 < self.shape[3] <= TARGET.lanes // 2 and self.groups == 1
+        large = math.prod(self.shape[:3]) >= _MANY_PIXELS
+        return few and large and self.depth % 2 == 0 and isinstance(self.weight, Matrix)
+
     def _deepened(self, taps: int) -> "Product":
         """The channels of this many neighbouring pixels count as those of one."""
         return replace(self, x=self.x._replace(channel=4), depth=self.depth * taps)
@@ -134,10 +143,10 @@ class Product:
     def calls(self, binder: Binder, step: Step) -> Iterator[Call]:
         items, rows, columns, filters = self.shape
         filters //= self.groups
-        taps, dot = self._line_count * self.columns.taps, self._is_dot
-        weight = (
-            self.weight.address(binder, dot) if isinstance(self.weight, Matrix) else self.weight
-        )
+        taps = self._line_count * self.columns.taps
+        special = DOT if self._is_dot else PAIRED if self._is_paired else None
+        given = self.weight
+        weight = given.address(binder, special) if isinstance(given, Matrix) else given
         zeros = binder.filled(0, self.depth * self.groups if taps > 1 or self._pads() else 1)
         for panels in panels_for(filters):
             height, count = TARGET.tile_rows[panels.vectors], panels.count * self.groups
@@ -151,7 +160,7 @@ class Product:
                 self.columns,
                 self.chain,
                 items,
-                self.depth,
+                self.depth // 2 if special == PAIRED else self.depth,
                 filters,
                 panels.first,
                 panels.count,
@@ -160,7 +169,8 @@ class Product:
                 self.layers,
             )
             split = binder.sharing.split(step, rows, columns, count)
-            variant = (conv, 0 if dot else panels.vectors, isinstance(weight, int))
+            vectors = panels.vectors if special is None else special
+            variant = (conv, vectors, isinstance(weight, int))
             yield Call(variant, args, rows, columns, count, split)
             if isinstance(weight, int):
                 weight += count * (taps * self.depth + 1) * panels.vectors * TARGET.vector_bytes

@@ -9,6 +9,7 @@ from nbpasses.runtime.kernels.control import Variable, either
 from nbpasses.runtime.kernels.target import TARGET
 from nbpasses.runtime.kernels.values import (
     F32,
+    F64,
     I32,
     I64,
     VECTOR,
@@ -53,6 +54,12 @@ def load_splat(address: Int, offset: Index = 0) -> Vector:
     return Vector(repeated(F32, address, offset))
 
 
+def load_pair(address: Int, offset: Index = 0) -> Vector:
+    """Two floats, by turns in every lane."""
+    pair = builder().load(pointer(F64, address, offset), align=4)
+    return Vector(builder().bitcast(spread(pair, TARGET.lanes // 2), VECTOR))
+
+
 def counting(count: int) -> Int:
     """The vector 0, 1, 2 and so on."""
     return Int(ir.Constant(ir.VectorType(I64, count), list(range(count))))
@@ -80,11 +87,11 @@ def any_lane(flags: Flag) -> Flag:
     return lane_bits(flags) > 0
 
 
-def _assembled(lanes: Iterable[Any]) -> Vector:
-    result = ir.Constant(VECTOR, ir.Undefined)
+def assembled(lanes: Iterable[Any], element: Any = F32) -> Any:
+    result = ir.Constant(ir.VectorType(element, TARGET.lanes), ir.Undefined)
     for lane, number in enumerate(lanes):
         result = builder().insert_element(result, number, I32(lane))
-    return Vector(result)
+    return result
 
 
 def gather(address: Int, positions: Int) -> Vector:
@@ -92,7 +99,7 @@ def gather(address: Int, positions: Int) -> Vector:
     emit = builder()
     listed = (emit.load(pointer(I32, positions, 4 * lane)) for lane in range(TARGET.lanes))
     offsets = (Int(emit.zext(position, I64)) * 4 for position in listed)
-    return _assembled(emit.load(pointer(F32, address, offset)) for offset in offsets)
+    return Vector(assembled(emit.load(pointer(F32, address, offset)) for offset in offsets))
 
 
 def permuted(vectors: Sequence[Vector], positions: Int) -> Vector:
@@ -103,7 +110,7 @@ def permuted(vectors: Sequence[Vector], positions: Int) -> Vector:
         return Vector(intrinsic("x86.avx512.vpermi2var.ps.512", VECTOR, first, listed.raw, second))
     within = (listed % TARGET.lanes).raw
     places = [emit.extract_element(within, I32(lane)) for lane in range(TARGET.lanes)]
-    own = [_assembled(emit.extract_element(each.raw, at) for at in places) for each in vectors]
+    own = [Vector(assembled(emit.extract_element(one.raw, at) for at in places)) for one in vectors]
     return select(listed < TARGET.lanes, own[0], own[1]) if own[1:] else own[0]
 
 

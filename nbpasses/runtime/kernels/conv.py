@@ -8,10 +8,18 @@ rings and narrow images all take the same path.
 from functools import reduce
 from typing import NamedTuple
 
-from nbpasses.runtime.kernels.access import Lanes, counting, load, load_int, store
+from nbpasses.runtime.kernels.access import (
+    Lanes,
+    counting,
+    load,
+    load_int,
+    load_pair,
+    load_splat,
+    store,
+)
 from nbpasses.runtime.kernels.chain import Chain, LinkArgs, Tile, apply_chain, cells, new_tile
 from nbpasses.runtime.kernels.control import Variable, cases, either, loop, repeat, stack, when
-from nbpasses.runtime.kernels.functions import across_lanes
+from nbpasses.runtime.kernels.functions import across_lanes, pair_sums
 from nbpasses.runtime.kernels.product import Prefetcher, even_tiles, multiply_into
 from nbpasses.runtime.kernels.records import Box, Operand, Slide, Word, read
 from nbpasses.runtime.kernels.target import TARGET
@@ -20,6 +28,7 @@ from nbpasses.runtime.kernels.values import Flag, Index, Int, Vector, integer, s
 TABLE_WORDS = 4096
 # Addresses are written this many at a time, so each line of the table has that much slack.
 BURST = 8
+DOT, PAIRED = 0, -1
 # Up to this many columns, the pixels are listed down each column: runs along a row would be short.
 _NARROW = 4
 
@@ -46,9 +55,9 @@ class ConvArgs(NamedTuple):
 
 
 def conv(args_address: Int, box_address: Int, vectors: int, packed: int) -> None:
-    """`vectors` is 0 for a single filter."""
+    """`vectors` is the width of a tile, or `DOT` or `PAIRED`."""
     args, box = read(ConvArgs, args_address), read(Box, box_address)
-    kernel = Conv(args, box, vectors, bool(packed)) if vectors else Dot(args, box, 1, bool(packed))
+    kernel = {DOT: Dot, PAIRED: Paired}.get(vectors, Conv)(args, box, max(1, vectors), bool(packed))
     if packed:
         kernel.run(integer(0), args.items, box.top, box.bottom, args.weight.start(box.bases, 0))
         return
@@ -70,6 +79,9 @@ def _met(slide: Slide, position: Int, tap: Int) -> Int:
 
 
 class Conv:
+    #: The bytes of the input that one row of the weight multiplies, and what loads them.
+    unit, splat = 4, staticmethod(load_splat)
+
     def __init__(self, args: ConvArgs, box: Box, vectors: int, packed: bool) -> None:
         self.args, self.box, self.vectors, self.packed = args, box, vectors, packed
         self.height = TARGET.tile_rows[vectors]
@@ -178,7 +190,7 @@ class Conv:
         weight = Variable(panel + row_bytes if self.packed else panel)
         for _, column, cell in cells(tile):
             cell.value = load(panel, column * TARGET.vector_bytes) if self.packed else vector(0)
-        offsets = (group * args.depth * 4, (group + 1) * args.depth * 4, 4)
+        offsets = (group * args.depth * self.unit, (group + 1) * args.depth * self.unit, self.unit)
         for line in loop(self.table + entry, self.results, self.pitch):
             rows = [load_int(line, 8 * row) for row in range(len(tile))]
             if not self.packed:
@@ -194,7 +206,9 @@ class Conv:
                 if skipped:
                     weight.value += args.depth * row_bytes
                 else:
-                    multiply_into(tile, rows, offsets, weight, row_bytes, ahead=ahead)
+                    multiply_into(
+                        tile, rows, offsets, weight, row_bytes, None, ahead, 1, self.splat
+                    )
 
     def _finish(
         self, tile: Tile, entry: Int, height: Int, channel: Int, left: Int, lanes: Lanes
@@ -213,6 +227,22 @@ class Conv:
             for column, cell in enumerate(tile[row]):
                 last = column == self.vectors - 1
                 store(cell.value, target, column * TARGET.vector_bytes, lanes if last else None)
+
+
+class Paired(Conv):
+    """Few filters would leave half of the lanes empty, so each takes two channels at a time.
+
+    The weight is packed, and `depth` counts pairs.
+    """
+
+    unit, splat = 8, staticmethod(load_pair)
+
+    def _finish(
+        self, tile: Tile, entry: Int, height: Int, channel: Int, left: Int, lanes: Lanes
+    ) -> None:
+        for (cell,) in tile:
+            cell.value = pair_sums(cell.value, cell.value)
+        super()._finish(tile, entry, height, channel, left, lanes)
 
 
 class Dot(Conv):

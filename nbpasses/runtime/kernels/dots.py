@@ -9,9 +9,10 @@ from typing import NamedTuple
 from nbpasses.runtime.kernels.access import Lanes, load, store
 from nbpasses.runtime.kernels.chain import Chain, LinkArgs, apply_chain, cells, new_tile
 from nbpasses.runtime.kernels.control import loop
+from nbpasses.runtime.kernels.functions import pair_sums
 from nbpasses.runtime.kernels.records import Box, Operand, Word, read
 from nbpasses.runtime.kernels.target import TARGET
-from nbpasses.runtime.kernels.values import Int, Vector, shuffle
+from nbpasses.runtime.kernels.values import Int, Vector
 
 MOST_QUERIES = TARGET.registers // 8
 
@@ -78,9 +79,5 @@ def _products(queries: list[Int], keys: list[Int], depth: Int) -> list[Vector]:
 def _packed_sums(vectors: list[Vector]) -> Vector:
     """Each round adds neighbouring lanes, and so packs two vectors into one."""
     while len(vectors) > 1:
-        vectors = [
-            Vector(shuffle(a.raw, b.raw, range(0, 2 * TARGET.lanes, 2)))
-            + Vector(shuffle(a.raw, b.raw, range(1, 2 * TARGET.lanes, 2)))
-            for a, b in zip(vectors[::2], vectors[1::2], strict=True)
-        ]
+        vectors = list(map(pair_sums, vectors[::2], vectors[1::2]))
     return vectors[0]

@@ -7,7 +7,16 @@ from llvmlite import ir
 
 from nbpasses.ops.elementwise import ERF_P, ERF_POLYNOMIAL
 from nbpasses.runtime.kernels.target import TARGET
-from nbpasses.runtime.kernels.values import I32, VECTOR, Int, Vector, builder, select, vector
+from nbpasses.runtime.kernels.values import (
+    I32,
+    VECTOR,
+    Int,
+    Vector,
+    builder,
+    select,
+    shuffle,
+    vector,
+)
 
 # Adding this rounds to a whole number n and leaves n + 126 in the low bits.
 _ROUNDER = 1.5 * 2**23 + 126
@@ -131,6 +140,13 @@ def across_lanes(x: Vector, combine: Callable[[Vector, Vector], Vector]) -> Vect
     while distance := distance // 2:
         x = combine(x, x.rotated(distance))
     return x
+
+
+def pair_sums(first: Vector, second: Vector) -> Vector:
+    """The sum of each two neighbouring lanes: those of `first`, then those of `second`."""
+    places = (range(side, 2 * TARGET.lanes, 2) for side in (0, 1))
+    even, odd = (Vector(shuffle(first.raw, second.raw, own)) for own in places)
+    return even + odd
 
 
 def maximum(first: Vector, second: Vector) -> Vector:

@@ -1,12 +1,12 @@
 """The register tile of a matrix product, for any vector width."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from nbpasses.runtime.kernels.access import Lanes, load, load_splat, prefetch
 from nbpasses.runtime.kernels.chain import Tile
 from nbpasses.runtime.kernels.control import Variable, loop
 from nbpasses.runtime.kernels.target import TARGET
-from nbpasses.runtime.kernels.values import Index, Int, integer, select
+from nbpasses.runtime.kernels.values import Index, Int, Vector, integer, select
 
 _CACHE_LINE = 64
 
@@ -43,6 +43,7 @@ def multiply_into(
     lanes: Lanes | None = None,
     ahead: Prefetcher | None = None,
     spacing: Index = 1,
+    splat: Callable[[Int, Int], Vector] = load_splat,
 ) -> None:
     """Add `left @ right` to the tile, and leave `right` after the rows that were used.
 
@@ -58,7 +59,7 @@ def multiply_into(
         if ahead is not None and last:  # A tile one vector wide has no load to spare.
             ahead.advance()
         for start, line in zip(rows, tile, strict=False):
-            factor = load_splat(start, offset * spacing)
+            factor = splat(start, offset * spacing)
             for cell, other in zip(line, vectors, strict=True):
                 cell.value = factor.fma(other, cell.value)
         right.value += right_stride
