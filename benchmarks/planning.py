@@ -4,10 +4,14 @@ Times are of the CPU, with the kernel cache warm. Each figure of memory comes fr
 """
 
 import argparse
+import gc
 import math
 import multiprocessing
 import statistics
+import time
+import timeit
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +44,7 @@ def row(*cells: object) -> None:
 
 
 def new_sizes(count: int = 30) -> None:
-    """What the first run at a size takes beyond the second."""
+    """What the first run at a size takes beyond the second, with the collector on."""
     table("ms more for a new size", "median", "mean", "most")
     for name in ("det", "rec", "minilm"):
         model = nbp.compile(nbp.load(models.path(name)), threads=1)
@@ -48,7 +52,10 @@ def new_sizes(count: int = 30) -> None:
         rng, extra = np.random.default_rng(0), []
         for shape in dict.fromkeys(random_shape(name, rng) for _ in range(count)):
             feed = inputs.make(name, shape)
-            extra.append(1000 * (cpu_seconds(model.run, feed) - cpu_seconds(model.run, feed)))
+            first, second = timeit.repeat(
+                partial(model.run, feed), gc.enable, time.process_time, repeat=2, number=1
+            )
+            extra.append(1000 * (first - second))
         row(name, *(f"{f(extra):.0f}" for f in (statistics.median, statistics.mean, max)))
 
 

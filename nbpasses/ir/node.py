@@ -52,7 +52,7 @@ class Value:
     @property
     def size(self) -> int:
         """Elements, counting each unknown dimension as 1."""
-        return math.prod(dim for dim in self.shape or () if isinstance(dim, int))
+        return math.prod([dim for dim in self.shape or () if isinstance(dim, int)])
 
     @property
     def nbytes(self) -> int:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from nbpasses.collector import collector_paused
 from nbpasses.errors import BudgetError, PlanError
 from nbpasses.formats.limits import MAX_TENSOR_BYTES
 from nbpasses.ir import Graph, format_shape
@@ -227,6 +228,7 @@ def check_plannable(graph: Graph) -> None:
             )
 
 
+@collector_paused()
 def make_plan(graph: Graph, budget: int | None = None, threads: int = 1) -> Plan:
     """The checked plan for a graph whose passes have been applied."""
     check_plannable(graph)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -80,7 +81,7 @@ class Tensor:
     @property
     def nbytes(self) -> int:
         """The bytes that it touches: a broadcast axis counts once."""
-        return math.prod(size for size, stride in self.extents if stride) * self.dtype.itemsize
+        return math.prod(itertools.compress(self.shape, self.strides)) * self.dtype.itemsize
 
     @property
     def extents(self) -> list[tuple[int, int]]:

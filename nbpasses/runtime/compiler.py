@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from nbpasses.collector import collector_paused
 from nbpasses.errors import BudgetError, InputError, UnsupportedError
 from nbpasses.ir import Array, Graph, Node
 from nbpasses.memory import Plan, check_plan
@@ -109,9 +110,11 @@ class Compiler:
         """The budget, or else the arena of the largest inputs, which smaller ones keep within."""
         return max(self._largest.values(), default=0) if self.budget is None else self.budget
 
+    @collector_paused()
     def plan(self, shapes: Shapes | None = None) -> Plan:
         return self._plan(self.planner(shapes))
 
+    @collector_paused()
     def plan_stage(self, inputs: Sequence[Array], constants: dict[int, Array]) -> Plan:
         """The plan of a later stage for what has arrived."""
         planner = self._planner(stages.specialised(self.graph, inputs, constants))

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
+from nbpasses.collector import collector_paused
 from nbpasses.ir import Array
 from nbpasses.memory import Plan
 from nbpasses.runtime.binding.binder import Constants
@@ -29,6 +30,7 @@ class Machine:
         self._constants: Constants = WeakValueDictionary()
         self._arena = new_arena(0)
 
+    @collector_paused()
     def load(self, plan: Plan) -> Executor:
         executor = Executor(plan, self._constants)
         _release_freed_memory()

@@ -4,11 +4,13 @@ Where two threads' parts meet, each one's prefetcher takes cache lines from the 
 if the cores are on different dies. So parts are whole rows where they can be: that has one seam.
 """
 
+from collections import defaultdict
+
 import numpy as np
 
 from nbpasses.memory import Plan
 from nbpasses.memory.cost import weight_bytes, whole_seconds
-from nbpasses.memory.steps import Step
+from nbpasses.memory.steps import Kernel, Step
 from nbpasses.runtime.kernels.dispatch import Split
 
 _LEAST_PART_SECONDS = 1.5e-6
@@ -18,6 +20,12 @@ class Sharing:
     def __init__(self, plan: Plan) -> None:
         #: The cost model's time for each step.
         self.seconds = [whole_seconds(step) for step in plan.steps]
+        self.total_seconds = sum(self.seconds)
+        #: By the shape of their results.
+        self.depthwise_seconds: dict[tuple[int, ...], float] = defaultdict(float)
+        for step, own in zip(plan.steps, self.seconds, strict=True):
+            if step.kernel is Kernel.DEPTHWISE:
+                self.depthwise_seconds[step.output.shape] += own
         self._threads = plan.threads
         self._call_seconds = dict(zip(plan.steps, self.seconds, strict=True))
         self._bands: dict[Step, int] = {}

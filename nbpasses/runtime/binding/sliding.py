@@ -27,6 +27,16 @@ def slides_by_group(groups: int, depth: int, filters: int) -> bool:
     return groups > 1 and depth <= filters < TARGET.lanes and TARGET.lanes % filters == 0
 
 
+def _repays_whole_rows(binder: Binder) -> bool:
+    """Each width is a variant to compile, which only a network of long, narrow images repays."""
+    narrow = (
+        seconds
+        for (*_, rows, columns), seconds in binder.sharing.depthwise_seconds.items()
+        if 1 < columns <= _WIDEST_ROW and rows >= 3 * columns
+    )
+    return sum(narrow) > 0.08 * binder.sharing.total_seconds
+
+
 def _pack(
     arrays: list[Array], tall: bool, arrange: Callable[..., Array], *options: Hashable
 ) -> Array:
@@ -75,8 +85,7 @@ class Sliding:
                 taps, stride, count = along.taps, along.stride, self.shape[1 if self.tall else 2]
                 # A strip of 7 wastes less on narrow images whose width it divides.
                 length = min(STRIP, 7, key=lambda own: -(-count // own) * (own + 1))
-                # Each width is a variant to compile, which only a long, narrow image repays.
-                if not self.tall and count <= _WIDEST_ROW and self.shape[1] >= 3 * count:
+                if not self.tall and count <= _WIDEST_ROW and _repays_whole_rows(binder):
                     length, whole_row = count, (along.size, along.before)
             elif along.taps >= 8 and depth == 1:
                 taps, stride = MANY, along.stride
