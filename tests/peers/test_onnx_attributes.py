@@ -103,7 +103,7 @@ def recurrent(rng):
 def einsum(rng):
     sizes = dict(zip("abcde", rng.sample(range(1, 6), 5), strict=True))
     terms = [
-        "".join(rng.sample("abcde", rng.randint(1, 4))) for _ in range(rng.choice([1, 2, 2, 2]))
+        "".join(rng.sample("abcde", rng.randint(1, 4))) for _ in range(rng.choice([1, 2, 2, 3]))
     ]
     letters = sorted(set("".join(terms)))
     result = "".join(rng.sample(letters, rng.randint(max(0, len(letters) - 2), len(letters))))

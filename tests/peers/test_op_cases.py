@@ -8,7 +8,10 @@ from benchmarks.op_cases import CASES
 from benchmarks.ops import write_case
 from tests.memory.plans import kernels_of
 
-ON_NUMPY = ("add_integers", "stft")
+ON_NUMPY = (
+    *("tan", "stft", "dft", "nms", "compress", "max_pool_indices"),
+    *("any_mask", "argmax_ids", "cumsum_mask"),
+)
 
 
 @pytest.mark.parametrize("name", CASES)

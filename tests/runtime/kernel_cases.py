@@ -307,10 +307,13 @@ add("copy", binary, "concat", (9, 301, 1), (9, 301, 2), axis=-1)
 for shape in ((2, 9, 37, 3), (1, 700, 2), (2, 19, 256, 15)):
     add("elementwise", colours, shape)
 add("copy", unary, "tile", (2, 9, 21), repeats=(2, 1, 3))
-for op in ("lstm", "gru"):
-    add("recurrent", recurrent, op, 9, 1, 48)
-    add("recurrent", recurrent, op, 5, 7, 21, reverse=True)
-    add("recurrent", recurrent, op, 1, 13, 130)
+for op, options in (
+    *((op, {}) for op in ("lstm", "gru", "simple_rnn")),
+    ("gru", {"linear_before_reset": False}),
+):
+    add("recurrent", recurrent, op, 9, 1, 48, **options)
+    add("recurrent", recurrent, op, 5, 7, 21, reverse=True, **options)
+    add("recurrent", recurrent, op, 1, 13, 130, **options)
 add("rowwise", unary, "softmax", (2, 21, 9, 10), axis=1)
 add("rowwise", layer_norm, (2, 5, 9, 10), 2, 2)
 

@@ -196,10 +196,10 @@ def attention(heads, queries, keys, depth, width, mask, *, b, biased=False):
     return b.attention(*operands, scale=depth**-0.5)
 
 
-def recurrent(op, steps, items, width, *, b, reverse=False):
-    gates = {"lstm": 4, "gru": 3}[op]
+def recurrent(op, steps, items, width, *, b, **attrs):
+    gates = {"lstm": 4, "gru": 3, "simple_rnn": 1}[op]
     x, matrix = b.input("x", (steps, items, gates * width)), weights(gates * width, width)
-    states = [b.input(name, (items, width)) for name in ("hidden", "cell")[: gates - 2]]
-    extra = np.zeros(3 * width, np.float32) if op == "lstm" else random_array(3 * width)
-    every, *last = b.op(op, x, matrix, extra, *states, reverse=reverse)
+    states = [b.input(name, (items, width)) for name in ("hidden", "cell")[: 1 + (op == "lstm")]]
+    extra = {"lstm": [np.zeros(3 * width, np.float32)], "gru": [random_array(3 * width)]}
+    every, *last = b.op(op, x, matrix, *extra.get(op, []), *states, **attrs)
     return every + last[0] * last[-1]

@@ -122,6 +122,23 @@ def test_conversions_round_halves_to_even_and_saturate(shape, dtype):
         assert_close(model.run({"x": x}, poison=True), nbp.interpret(graph, {"x": x}), 0)
 
 
+@pytest.mark.parametrize(
+    ("shape", "scales", "zeros"),
+    [
+        ((2, 19, 7, 21), (19, 1, 1), (19, 1, 1)),
+        ((2, 9, 37), (37,), (37,)),
+        ((9, 37), (9, 1), (37,)),
+        ((1, 1), (37, 1), ()),
+    ],
+)
+def test_conversions_with_a_scale_for_each_channel(shape, scales, zeros):
+    b = nbp.GraphBuilder()
+    numbers = b.input("scale", scales), b.weight(integers(np.int8, *zeros) // 4)
+    whole = b.quantize(b.input("x", shape), *numbers)
+    feeds = {"x": random_array(*shape), "scale": abs(random_array(*scales, seed=1)) / 30}
+    check(b.build(y=b.dequantize(whole, *numbers)), feeds, "quantize")
+
+
 @pytest.mark.parametrize("length", [1, 70, 1000])
 @pytest.mark.parametrize("spoil", [lambda x: x, np.abs, lambda x: -np.abs(x), np.zeros_like])
 def test_the_chosen_range_covers_every_element_and_zero(length, spoil):

@@ -21,18 +21,20 @@ def _number(state: Lowering, value: Value, like: Value) -> Tensor:
 def lower_conversion(state: Lowering, node: Node) -> bool:
     (source, scale, zero), shape = node.operands, node.output.dims
     whole = node.output if node.op == "quantize" else source
-    if whole.dtype != zero.dtype or whole.dtype.itemsize > 2 or scale.size * zero.size != 1:
+    if whole.dtype != zero.dtype or whole.dtype.itemsize > 2:
         return False
     x = state.tensor(source).broadcast(shape)
     order = x.order if x.nbytes == x.size * x.dtype.itemsize else None
-    if shape and not x.is_contiguous_along(len(shape) - 1 if order is None else order[-1]):
-        x = state.laid_out(node, x, order)
     result = state.allocate(node.output, order)
+    inner = result.order[-1] if shape else 0
+    if shape and not x.is_contiguous_along(inner):
+        x = state.laid_out(node, x, order)
     # Planes on their way to a convolution go by image rows, as it will.
     planes = state.wanted_order(node.output) and shape[HEIGHT] > 1 and result.order[-1] != HEIGHT
     axis = HEIGHT if planes else row_axis(result)
-    inputs = [x, _number(state, scale, node.output), _number(state, zero, node.output)]
-    state.add(Step(node, Kernel.QUANTIZE, inputs, [result], axis, [following(x, axis)]))
+    inputs = [x, *(state.operand(node, state.tensor(own), shape, inner) for own in (scale, zero))]
+    reaches = [following(tensor, axis) for tensor in inputs]
+    state.add(Step(node, Kernel.QUANTIZE, inputs, [result], axis, reaches))
     return True
 
 

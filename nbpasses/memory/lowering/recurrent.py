@@ -1,16 +1,20 @@
-"""LSTMs and GRUs with their usual options. The others run on their references."""
+"""Recurrent layers with their usual options. The others run on their references."""
 
 from collections.abc import Sequence
 
 from nbpasses.ir import Node, Value
 from nbpasses.memory.lowering.state import Lowering, Rule, as_weight, following
 from nbpasses.memory.steps import Kernel, Step
+from nbpasses.memory.tensors import Buffer, Home
 from nbpasses.ops import OPS, attrs_of
+
+_ANY_VALUE = {"reverse", "linear_before_reset"}
 
 
 def _lower(state: Lowering, node: Node, weights: Sequence[Value], first: Sequence[Value]) -> bool:
     attrs, constants = attrs_of(node), [state.tensor(value) for value in weights]
-    usual = {**attrs, "reverse": False} == OPS[node.op].defaults
+    defaults = OPS[node.op].defaults
+    usual = all(attrs[name] == defaults[name] for name in attrs.keys() - _ANY_VALUE)
     if (
         not usual
         or len(node.outputs) != 1 + len(first)
@@ -22,10 +26,17 @@ def _lower(state: Lowering, node: Node, weights: Sequence[Value], first: Sequenc
     inputs += [state.with_inner(node, tensor, [1]) for tensor in starts]
     outputs = [state.allocate(value) for value in node.outputs]
     step = Step(node, Kernel.RECURRENT, inputs + constants, outputs, attrs=attrs)
+    if not attrs.get("linear_before_reset", True):
+        step.scratch = Buffer(f"reset state of {node.name}", Home.ARENA, outputs[1].nbytes)
     if not attrs["reverse"]:  # The last states carry it from one band of time steps to the next.
         step.axis, step.reaches = 0, [following(inputs[0], 0)]
     state.add(step)
     return True
+
+
+def lower_simple_rnn(state: Lowering, node: Node) -> bool:
+    _, weight, *first = node.operands
+    return len(first) == 1 and _lower(state, node, [weight], first)
 
 
 def lower_gru(state: Lowering, node: Node) -> bool:
@@ -44,4 +55,4 @@ def lower_lstm(state: Lowering, node: Node) -> bool:
     return len(first) == 2 and blind and _lower(state, node, [weight], first)
 
 
-RULES: dict[str, Rule] = {"gru": lower_gru, "lstm": lower_lstm}
+RULES: dict[str, Rule] = {"simple_rnn": lower_simple_rnn, "gru": lower_gru, "lstm": lower_lstm}

@@ -20,6 +20,7 @@ from nbpasses.runtime.kernels import quantization
 from nbpasses.runtime.kernels.conv import BURST, TABLE_WORDS, ConvArgs
 from nbpasses.runtime.kernels.elements import element_code
 from nbpasses.runtime.kernels.integers import HEADER_ROWS, MAX_BLOCK, IntegerArgs, integer_conv
+from nbpasses.runtime.kernels.jit import Variant
 from nbpasses.runtime.kernels.records import Operand, Slide
 from nbpasses.runtime.kernels.target import TARGET
 
@@ -31,14 +32,14 @@ def _number(binder: Binder, tensor: Tensor) -> Operand:
 
 
 def bind_conversion(binder: Binder, step: Step) -> Iterator[Call]:
-    source, scale, zero = step.inputs
-    variant = quantization.convert, element_code(zero.dtype), step.node.op == "quantize"
-    numbers = _number(binder, scale), _number(binder, zero)
-    for y, x in folded([step.output, source], binder.sharing.window_axis(step)):
+    code, to_integers = element_code(step.inputs[2].dtype), step.node.op == "quantize"
+    for y, x, scale, zero in folded([step.output, *step.inputs], binder.sharing.window_axis(step)):
         items, rows, columns, channels = y.shape
-        args = quantization.ConversionArgs(
-            binder.operand(x), binder.operand(y), *numbers, items, channels
-        )
+        operands = map(binder.operand, (x, y, scale, zero))
+        args = quantization.ConversionArgs._make((*operands, items, channels))
+        variant: Variant = quantization.convert, code, to_integers
+        if any(scale.strides + zero.strides):
+            variant = quantization.convert, code, to_integers, scale.strides[3], zero.strides[3]
         box = rows, columns, vector_count(channels)
         yield Call(variant, args, *box, binder.sharing.split(step, *box))
 

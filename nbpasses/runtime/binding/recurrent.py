@@ -1,4 +1,4 @@
-"""Bind LSTMs and GRUs."""
+"""Bind recurrent layers."""
 
 from collections.abc import Iterator
 
@@ -11,11 +11,11 @@ from nbpasses.runtime.binding.binder import Binder, Call, aligned_copy
 from nbpasses.runtime.binding.channelwise import vector_count
 from nbpasses.runtime.kernels.dispatch import Split
 from nbpasses.runtime.kernels.records import Operand
-from nbpasses.runtime.kernels.recurrent import RecurrentArgs, recurrent
+from nbpasses.runtime.kernels.recurrent import GATES, Cell, RecurrentArgs, recurrent
 from nbpasses.runtime.kernels.target import TARGET
 
 
-def _pack(arrays: list[Array]) -> Array:
+def _pack(arrays: list[Array], first: int, gates: int) -> Array:
     """As [vector of units, bias and then each hidden unit, gate, lane]."""
     weight, *bias = arrays
     units = weight.shape[1]
@@ -24,7 +24,8 @@ def _pack(arrays: list[Array]) -> Array:
     )
     rows[:, :units, 0] = bias[0].reshape(-1, units) if bias else 0
     rows[:, :units, 1:] = weight.reshape(-1, units, units)
-    return aligned_copy(rows.reshape(len(rows), -1, TARGET.lanes, 1 + units).transpose(1, 3, 0, 2))
+    taken = rows[first : first + gates].reshape(gates, -1, TARGET.lanes, 1 + units)
+    return aligned_copy(taken.transpose(1, 3, 0, 2))
 
 
 def bind_recurrent(binder: Binder, step: Step) -> Iterator[Call]:
@@ -38,7 +39,11 @@ def bind_recurrent(binder: Binder, step: Step) -> Iterator[Call]:
             tensor.sliced(1, slice(None, None, -1 if step.attrs["reverse"] else 1))
         )
 
-    ends = (x, y, first[0], last[0], first[-1], last[-1])
-    weight = binder.packed(_pack, step.inputs[1 + len(last) :])
-    args = RecurrentArgs._make((*map(operand, ends), weight, units))
-    yield Call((recurrent, x.shape[2] // units), args, steps, items, 1, Split.COLUMNS)
+    ends = list(map(operand, (x, y, first[0], last[0], first[-1], last[-1])))
+    cell = Cell[step.node.op.upper()]
+    if step.scratch is not None:
+        cell, ends[-1] = Cell.RESET_FIRST, binder.scratch(step)._replace(column=4 * units)
+    gates, constants = GATES[cell], step.inputs[1 + len(last) :]
+    weights = [binder.packed(_pack, constants, sum(gates[:i]), own) for i, own in enumerate(gates)]
+    args = RecurrentArgs._make((*ends, units, weights[0], weights[-1]))
+    yield Call((recurrent, cell), args, steps, items, 1, Split.COLUMNS)

@@ -87,11 +87,17 @@ def any_lane(flags: Flag) -> Flag:
     return lane_bits(flags) > 0
 
 
-def assembled(lanes: Iterable[Any], element: Any = F32) -> Any:
-    result = ir.Constant(ir.VectorType(element, TARGET.lanes), ir.Undefined)
+def _assembled(lanes: Iterable[Any]) -> Vector:
+    result = ir.Constant(VECTOR, ir.Undefined)
     for lane, number in enumerate(lanes):
         result = builder().insert_element(result, number, I32(lane))
-    return result
+    return Vector(result)
+
+
+def load_spaced(address: Int, stride: Int, count: Int) -> Vector:
+    """Floats that lie `stride` bytes apart. Lanes past `count` repeat the last."""
+    offsets = ((count - 1).at_most(lane) * stride for lane in range(TARGET.lanes))
+    return _assembled(builder().load(pointer(F32, address, own)) for own in offsets)
 
 
 def gather(address: Int, positions: Int) -> Vector:
@@ -99,7 +105,7 @@ def gather(address: Int, positions: Int) -> Vector:
     emit = builder()
     listed = (emit.load(pointer(I32, positions, 4 * lane)) for lane in range(TARGET.lanes))
     offsets = (Int(emit.zext(position, I64)) * 4 for position in listed)
-    return Vector(assembled(emit.load(pointer(F32, address, offset)) for offset in offsets))
+    return _assembled(emit.load(pointer(F32, address, offset)) for offset in offsets)
 
 
 def permuted(vectors: Sequence[Vector], positions: Int) -> Vector:
@@ -110,7 +116,7 @@ def permuted(vectors: Sequence[Vector], positions: Int) -> Vector:
         return Vector(intrinsic("x86.avx512.vpermi2var.ps.512", VECTOR, first, listed.raw, second))
     within = (listed % TARGET.lanes).raw
     places = [emit.extract_element(within, I32(lane)) for lane in range(TARGET.lanes)]
-    own = [Vector(assembled(emit.extract_element(one.raw, at) for at in places)) for one in vectors]
+    own = [_assembled(emit.extract_element(each.raw, at) for at in places) for each in vectors]
     return select(listed < TARGET.lanes, own[0], own[1]) if own[1:] else own[0]
 
 

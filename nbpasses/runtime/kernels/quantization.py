@@ -1,6 +1,6 @@
 """From floats to bytes and back, and the search for a tensor's range."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 from nbpasses.memory.steps import CONVERTIBLE
 from nbpasses.runtime.kernels.access import Lanes, load, load_splat, store
 from nbpasses.runtime.kernels.control import Variable, loop, when
-from nbpasses.runtime.kernels.elements import Element, element_code
+from nbpasses.runtime.kernels.elements import FLOAT, Element, element_code
 from nbpasses.runtime.kernels.functions import across_lanes
 from nbpasses.runtime.kernels.records import Box, Operand, Word, read
 from nbpasses.runtime.kernels.target import TARGET
@@ -33,30 +33,43 @@ def _quantized(x: Vector, scale: Vector, zero: Vector, element: Element) -> Vect
     return select(steps > float(limits.min), steps, float(limits.min)).at_most(float(limits.max))
 
 
-def _vectors(args: ConversionArgs, box: Box) -> Iterator[tuple[Int, Int, Lanes | None]]:
-    """The addresses in `x` and `y` of each vector of the box."""
+def _vectors(
+    operands: Sequence[Operand], args: ConversionArgs, box: Box
+) -> Iterator[tuple[list[Int], Lanes | None]]:
+    """For each vector of the box, its address in each operand."""
     stop = (box.back * TARGET.lanes).at_most(args.channels)
     whole = stop - stop % TARGET.lanes
+
+    def at(lines: list[Int], column: Int, channel: Int) -> list[Int]:
+        pairs = zip(lines, operands, strict=True)
+        return [line + column * own.column + channel * own.channel for line, own in pairs]
+
     for item in loop(0, args.items):
         for row in loop(box.top, box.bottom):
-            source, target = (own.at(box.bases, item, row) for own in (args.x, args.y))
+            lines = [own.at(box.bases, item, row) for own in operands]
             for column in loop(box.left, box.right):
-                x, y = source + column * args.x.column, target + column * args.y.column
                 for channel in loop(box.front * TARGET.lanes, whole, TARGET.lanes):
-                    yield x + channel * args.x.channel, y + channel * args.y.channel, None
+                    yield at(lines, column, channel), None
                 with when(whole < stop):
-                    yield (
-                        x + whole * args.x.channel,
-                        y + whole * args.y.channel,
-                        Lanes(stop - whole),
-                    )
+                    yield at(lines, column, whole), Lanes(stop - whole)
 
 
-def convert(args_address: Int, box_address: Int, code: int, to_integers: int) -> None:
+def convert(
+    args_address: Int, box_address: Int, code: int, to_integers: int, *varying: int
+) -> None:
+    """Unless the whole tensor has one scale and one zero point, `varying` says of each whether it
+    differs between channels.
+    """
     args, box, whole = read(ConversionArgs, args_address), read(Box, box_address), Element(code)
     scale = load_splat(args.scale.start(box.bases, 0))
     zero = whole.splat(args.zero.start(box.bases, 0))
-    for source, target, lanes in _vectors(args, box):
+    operands = [args.x, args.y, args.scale, args.zero][: 2 + len(varying)]
+    for (source, target, *numbers), lanes in _vectors(operands, args, box):
+        if varying:
+            scale, zero = (
+                element.load(address, 0, lanes) if varies else element.splat(address)
+                for element, address, varies in zip((FLOAT, whole), numbers, varying, strict=True)
+            )
         if to_integers:
             whole.store(_quantized(load(source, 0, lanes), scale, zero, whole), target, 0, lanes)
         else:

@@ -3,13 +3,16 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-from nbpasses.runtime.kernels.access import Lanes, load, load_int, load_splat, store
-from nbpasses.runtime.kernels.control import loop
+import numpy as np
+
+from nbpasses.runtime.kernels.access import Lanes, load, load_int, load_spaced, load_splat, store
+from nbpasses.runtime.kernels.control import loop, stack
+from nbpasses.runtime.kernels.elements import as_integers
 from nbpasses.runtime.kernels.records import Box, Operand, Word, read, word_vector
 from nbpasses.runtime.kernels.target import TARGET
 from nbpasses.runtime.kernels.values import Int, Vector, select, vector
 
-# A byte offset and a weight. Every lane of a position or a weight holds the same number.
+# A byte offset, and its weight in every lane.
 _Tap = tuple[Int, Vector]
 
 
@@ -33,33 +36,32 @@ class SampleArgs(NamedTuple):
     scale: Word = 0
 
 
-def _neighbours(position: Vector, size: Int, stride: Int, nearest: bool = False) -> list[_Tap]:
-    """What lies outside weighs nothing."""
+def _neighbours(position: Vector, size: Int, nearest: bool = False) -> list[tuple[Vector, Vector]]:
+    """The index and weight of each. What lies outside is at index 0, and weighs nothing."""
     low = position.call("rint" if nearest else "floor")
     share = position - low
     taps = []
     for index, weight in [(low, vector(1))] if nearest else [(low, 1 - share), (low + 1, share)]:
         inside = (index >= 0) & (index < size.to_vector())
-        offset = select(inside, index, 0).to_integer() * stride
-        taps.append((offset, weight * select(inside, vector(1), 0)))
+        taps.append((select(inside, index, 0), weight * select(inside, vector(1), 0)))
     return taps
 
 
-def _blend(
-    x: Int, y: Int, rows: list[_Tap], columns: list[_Tap], channels: Int, adds: bool
-) -> None:
-    corners = [
-        (x + row + column, down * across) for row, down in rows for column, across in columns
-    ]
+def _corners(rows: list[_Tap], columns: list[_Tap]) -> list[_Tap]:
+    return [(row + column, down * across) for row, down in rows for column, across in columns]
+
+
+def _blend(x: Int, y: Int, corners: list[_Tap], channels: Int, adds: bool) -> None:
     for channel in loop(0, channels, TARGET.lanes):
         lanes = Lanes(channels - channel)
         total = load(y, channel * 4, lanes) if adds else vector(0)
-        for address, weight in corners:
-            total = load(address, channel * 4, lanes).fma(weight, total)
+        for offset, weight in corners:
+            total = load(x + offset, channel * 4, lanes).fma(weight, total)
         store(total, y, channel * 4, lanes)
 
 
 def grid_sample(args_address: Int, box_address: Int, nearest: int, padding: int) -> None:
+    """The corners are worked out for a vector of pixels at a time, and wait on the stack."""
     args, box = read(SampleArgs, args_address), read(Box, box_address)
 
     def taps(unit: Vector, size: Int, stride: Int) -> list[_Tap]:
@@ -68,17 +70,28 @@ def grid_sample(args_address: Int, box_address: Int, nearest: int, padding: int)
         position = select(args.aligned > 0, *ends)
         if padding == Padding.BORDER:
             position = position.at_least(0).at_most(count - 1)
-        return _neighbours(position, size, stride, bool(nearest))
+        return [
+            (Int(as_integers(index, np.dtype(np.int64))) * stride, weight)
+            for index, weight in _neighbours(position, size, bool(nearest))
+        ]
 
+    slots = [(stack(8 * TARGET.lanes), stack(4 * TARGET.lanes)) for _ in range(1 if nearest else 4)]
     for item in loop(0, args.items):
         x = args.x.start(box.bases, item)
         for row in loop(box.top, box.bottom):
             y, grid = args.y.at(box.bases, item, row), args.places.at(box.bases, item, row)
-            for column in loop(box.left, box.right):
-                pair = grid + column * args.places.column
-                columns = taps(load_splat(pair), args.width, args.x.column)
-                rows = taps(load_splat(pair, args.places.channel), args.height, args.x.row)
-                _blend(x, y + column * args.y.column, rows, columns, args.channels, False)
+            for first in loop(box.left, box.right, TARGET.lanes):
+                count = (box.right - first).at_most(TARGET.lanes)
+                pair, step = grid + first * args.places.column, args.places.column
+                columns = taps(load_spaced(pair, step, count), args.width, args.x.column)
+                below = load_spaced(pair + args.places.channel, step, count)
+                corners = _corners(taps(below, args.height, args.x.row), columns)
+                for (offset, weight), (offsets, weights) in zip(corners, slots, strict=True):
+                    store(offset, offsets)
+                    store(weight, weights)
+                for lane in loop(0, count):
+                    own = [(load_int(at, lane * 8), load_splat(by, lane * 4)) for at, by in slots]
+                    _blend(x, y + (first + lane) * args.y.column, own, args.channels, False)
 
 
 class _Side(NamedTuple):
@@ -104,8 +117,8 @@ class _Side(NamedTuple):
         place = number.to_vector() + (sample.to_vector() + 0.5) / self.samples
         position, size = place.fma(self.length, self.start), self.size.to_vector()
         share = select((position >= -1) & (position <= size), 1 / self.samples, 0)
-        taps = _neighbours(position.at_least(0).at_most(size - 1), self.size, self.stride)
-        return [(offset, weight * share) for offset, weight in taps]
+        taps = _neighbours(position.at_least(0).at_most(size - 1), self.size)
+        return [(index.to_integer() * self.stride, weight * share) for index, weight in taps]
 
 
 def _side(args: SampleArgs, corner: Int, bins: Int, size: Int, stride: Int) -> _Side:
@@ -130,8 +143,9 @@ def roi_align(args_address: Int, box_address: Int) -> None:
         for row in loop(0, args.bins):
             for column in loop(0, args.items):
                 y = args.y.at(box.bases, row, number, column)
-                _blend(x, y, [], [], args.channels, False)
+                _blend(x, y, [], args.channels, False)
                 for row_sample in loop(*down.sample_range(row, adaptive)):
                     rows = down.taps(row, row_sample)
                     for sample in loop(*across.sample_range(column, adaptive)):
-                        _blend(x, y, rows, across.taps(column, sample), args.channels, True)
+                        corners = _corners(rows, across.taps(column, sample))
+                        _blend(x, y, corners, args.channels, True)

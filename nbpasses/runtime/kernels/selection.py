@@ -11,11 +11,11 @@ from llvmlite import ir
 
 from nbpasses.runtime.kernels.access import (
     Lanes,
-    assembled,
     lane_bits,
     load,
     load_int,
     load_raw,
+    load_spaced,
     move,
     pointer,
     store,
@@ -117,9 +117,10 @@ def _select_across(starts: list[Int], lines: Int, args: SelectionArgs) -> None:
     end = best + args.count * size
     for slot in loop(best, end, size):
         store(Int(spread(I64(_NAN_RANK * _HALF), TARGET.lanes)), slot)
-    own = [starts[0] + (lines - 1).at_most(lane) * args.x.column for lane in range(TARGET.lanes)]
     for position in loop(0, args.channels):
-        bits = Int(assembled((_bits_at(line, position).raw for line in own), I64))
+        numbers = load_spaced(starts[0] + position * 4, args.x.column, lines)
+        words = builder().bitcast(numbers.raw, ir.VectorType(I32, TARGET.lanes))
+        bits = Int(builder().zext(words, ir.VectorType(I64, TARGET.lanes)))
         key = Variable(_key(bits, position, args.largest))
         for slot in loop(best, end, size):
             held = Int(load_raw(I64, slot, 0, None))

@@ -180,3 +180,19 @@ def test_the_light_networks(path):
 
 def test_there_are_nine_light_networks():
     assert len(LIGHT) == 9
+
+
+@pytest.mark.parametrize(
+    "equation",
+    ["i,j->ij", "bij->jb", "bi,bi->bi", "bij,k->kb", "bi,kij,bj->bk", "bi,jk,ij->kb", "i,i,i->"],
+)
+def test_an_einsum_without_a_diagonal_becomes_ops_that_have_kernels(equation, write):
+    sizes = {"b": 2, "i": 3, "j": 4, "k": 5}
+    terms = equation.partition("->")[0].split(",")
+    arrays = {f"x{i}": floats(*map(sizes.get, term), seed=i) for i, term in enumerate(terms)}
+    inputs = ", ".join(f"float{list(array.shape)} {name}" for name, array in arrays.items())
+    body = f'y = Einsum<equation="{equation}">({", ".join(arrays)})'
+    graph = nbp.load(write(f"g ({inputs}) => (float[] y) {{ {body} }}"))
+    assert "einsum" not in [node.op for node in graph.nodes]
+    expected = np.einsum(equation, *arrays.values())
+    np.testing.assert_allclose(nbp.interpret(graph, arrays)["y"], expected, 1e-5, 1e-6, strict=True)

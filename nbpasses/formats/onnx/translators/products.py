@@ -34,18 +34,38 @@ def gemm(
 @translates("Einsum")
 def einsum(b: Emitter, *operands: Value, equation: str) -> Value:
     terms, result = spelled_out(equation, [b.rank(value) for value in operands])
-    if len(operands) == 1 and sorted(terms[0]) == sorted(result):
-        return b("transpose", operands[0], perm=[terms[0].index(letter) for letter in result])
-    if len(operands) == 2 and _is_product(terms[0], terms[1], result):
-        return _as_matmul(b, operands, terms, result)
-    return b("einsum", *operands, equation=equation)
+    if any(len(set(term)) < len(term) for term in terms):  # It takes a diagonal.
+        return b("einsum", *operands, equation=equation)
+    pending = []
+    for index, (x, term) in enumerate(zip(operands, terms, strict=True)):
+        needed = result + "".join(terms[:index] + terms[index + 1 :])
+        alone = [axis for axis, letter in enumerate(term) if letter not in needed]
+        pending.append((b("sum", x, axes=alone) if alone else x, _among(term, needed)))
+    x, left = pending.pop(0)
+    while pending:
+        # The operand that brings the fewest new axes keeps the product small.
+        nearest = min(range(len(pending)), key=lambda i: len(set(pending[i][1]) - set(left)))
+        y, right = pending.pop(nearest)
+        letters = "".join(dict.fromkeys(left + right))
+        kept = _among(letters, result + "".join(term for _, term in pending)) if pending else result
+        pair = _as_matmul if len(kept) < len(letters) else _as_multiplication
+        x, left = pair(b, (x, y), [left, right], kept), kept
+    return b.transpose(x, [left.index(letter) for letter in result])
 
 
-def _is_product(left: str, right: str, result: str) -> bool:
-    """No diagonals, something to contract, and no axis that is summed in one operand alone."""
-    distinct = len(set(left)) == len(left) and len(set(right)) == len(right)
-    summed = set(left + right) - set(result)
-    return distinct and bool(summed) and summed <= set(left) & set(right)
+def _among(term: str, letters: str) -> str:
+    return "".join(letter for letter in term if letter in letters)
+
+
+def _as_multiplication(
+    b: Emitter, operands: tuple[Value, ...], terms: list[str], result: str
+) -> Value:
+    factors = []
+    for x, term in zip(operands, terms, strict=True):
+        ordered = b.transpose(x, [term.index(letter) for letter in _among(result, term)])
+        absent = [axis for axis, letter in enumerate(result) if letter not in term]
+        factors.append(b.unsqueeze(ordered, *absent) if absent else ordered)
+    return b("multiply", *factors)
 
 
 def _as_matmul(b: Emitter, operands: tuple[Value, ...], terms: list[str], result: str) -> Value:
