@@ -33,7 +33,11 @@ class Waits:
         waiting.sort(key=lambda value: -value.nbytes)
         return [list(own) for _, own in itertools.groupby(waiting, key=lambda value: value.nbytes)]
 
-    def remain(self) -> bool:
+    def may_remain(self) -> bool:
+        """Whether any could be made again, now or once the ops are in their last order."""
+        pooled = (node.inputs[0] for node in self._position if _reduces_pixels(node))
+        if any(len(value.readers) > 1 and not self._graph.is_output(value) for value in pooled):
+            return True
         return any(self.recipe(value) for group in self.by_size(0) for value in group)
 
     def later_sweeps(self, value: Value) -> list[list[Node]]:

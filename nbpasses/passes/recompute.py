@@ -40,7 +40,7 @@ class RecomputePass(Pass):
                         text = f"`{value.name}` is made again for `{reader.name}`"
                         record.did(value.producer, text)
             allowance -= price if price <= allowance else 0
-        if not graph.attrs.get(MAY_RECOMPUTE) and waits.remain():
+        if not graph.attrs.get(MAY_RECOMPUTE) and waits.may_remain():
             graph.attrs[MAY_RECOMPUTE] = True
             record.did(None, "to meet a budget, the planner may make other tensors again")
 

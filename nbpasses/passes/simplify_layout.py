@@ -26,7 +26,7 @@ def _pools_whole_image(node: Node) -> bool:
     if shape is None or len(shape) != 4 or node.output.dtype != np.float32:
         return False
     if node.op == "mean":
-        return attrs["keepdim"] and sorted(axis % 4 for axis in attrs["axes"] or ()) == [2, 3]
+        return sorted(axis % 4 for axis in attrs["axes"] or ()) == [2, 3]
     plain = not any(attrs["padding"]) and attrs["auto_pad"] is None and attrs["dilation"] == (1, 1)
     return plain and attrs["kernel"] == shape[2:]
 
@@ -96,7 +96,9 @@ def _merge_padding(match: Match) -> Value | str:
 
 
 def _global_pool(match: Match) -> Value:
-    return match.emit("adaptive_pool2d", match.x, mode=match.attrs("y").get("mode", "avg"))
+    attrs = match.attrs("y")
+    pooled = match.emit("adaptive_pool2d", match.x, mode=attrs.get("mode", "avg"))
+    return pooled if attrs.get("keepdim", True) else match.emit("squeeze", pooled, axes=(2, 3))
 
 
 def _is_broadcast(value: Value) -> bool:

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
-from nbpasses.ir import Graph, Node
+from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import is_elementwise, is_view
 from nbpasses.passes.partial_sums import group_recipes, is_projection, sum_groups
 from nbpasses.passes.parts import cut_of, follow, replaces_whole, trace
 from nbpasses.rewrite import Pass, Record, register_pass, remove_unused
+
+_FURTHEST = 40
 
 
 @register_pass
@@ -51,17 +53,27 @@ def _projection_of(attention: Node) -> Node | None:
     return None
 
 
-def _passes_on(node: Node) -> bool:
-    return is_view(node) or (is_elementwise(node) and len(node.inputs) == 1)
+def _first_cut(value: Value) -> Value | None:
+    """The slice furthest back from which the value is made, as through a rotary embedding."""
+    found, pending = None, {value: None}
+    for _ in range(_FURTHEST):
+        if not pending:
+            break
+        value = next(iter(pending))
+        del pending[value]
+        node = value.producer
+        if node and (is_view(node) or is_elementwise(node) or node.op == "concat"):
+            found = value if cut_of(value) else found
+            pending |= dict.fromkeys(own for own in node.inputs if own.size >= value.size / 2)
+    return found
 
 
 def _separate_projections(graph: Graph, attention: Node) -> bool:
     """Many networks cut queries, keys and values out of one wide product."""
     cuts = {}
-    for value in attention.operands[:3]:
-        while (part := cut_of(value)) is None and value.producer and _passes_on(value.producer):
-            value = value.producer.inputs[0]
-        if part is None or value.producer is None:
+    for operand in attention.operands[:3]:
+        value = _first_cut(operand)
+        if value is None or value.producer is None or (part := cut_of(value)) is None:
             return False
         cuts[value] = value.producer, trace(part)
     cutters = [node for node, _ in cuts.values()]

@@ -1,26 +1,28 @@
 """Swap the height and width of wide images: `conv(x, w) = conv(x.T, w.T).T`.
 
 Bands go down the height, and a ring keeps a few whole rows. On a line of text or a spectrogram,
-those few are most of the image. Turned, the image has many short rows.
+those few are most of the image. Turned, the image has many short rows. A clip of a few frames is
+the same, with time as its height.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
+from typing import TypeVar
 
 from nbpasses.ir import Array, DerivedWeight, Graph, Node, Value
 from nbpasses.ops import attrs_of, emit, is_elementwise, op_of
 from nbpasses.ops.registry import is_builtin
 from nbpasses.rewrite import Pass, Record, opaque_use, register_pass, remove_unused
 
-_TURN = (0, 1, 3, 2)
-_CONVOLUTIONS = ("conv2d", "conv2d_transpose")
-# The attributes of these ops hold pairs of a height and a width.
-_WINDOWED = (*_CONVOLUTIONS, "pool2d", "adaptive_pool2d", "interpolate")
+_CONVOLUTIONS = ("conv2d", "conv2d_transpose", "conv_nd", "conv_nd_transpose")
+# The tuples among these ops' attributes have an entry, or two, for each of the last axes.
+_WINDOWED = (*_CONVOLUTIONS, "pool2d", "pool_nd", "adaptive_pool2d", "interpolate")
 _ALONG_CHANNELS = ("concat", "split")
 # One column is a signal, for which the kernels have a walk of their own.
-_SLOW_HEIGHTS = (2, 3)
+_SLOW_HEIGHTS = ((2,), (3,))
+# By a value and the rank of its readers, to which it is broadcast.
+_Twins = dict[tuple[Value, int], Value]
+Entry = TypeVar("Entry")
 
 
 @register_pass
@@ -38,11 +40,11 @@ class TurnImagesPass(Pass):
         if nodes and (why := _drawback(nodes)):
             record.refused(nodes[0], why)
             return
-        twins: dict[Value, Value] = {}
+        twins: _Twins = {}
         for node in nodes:
             _turn(graph, node, twins)
             record.did(node, "runs with its height and width swapped")
-        remove_unused(graph, twins)
+        remove_unused(graph, (value for value, _ in twins))
 
     def _wide_layers(self, graph: Graph) -> list[Node]:
         """The convolutions of wide images, and what can follow them turned."""
@@ -56,13 +58,13 @@ class TurnImagesPass(Pass):
     def _starts(self, node: Node) -> bool:
         if node.op not in _CONVOLUTIONS or not node.inputs[0].is_static:
             return False
-        height, width = node.inputs[0].dims[2:]
+        height, width, *_ = (*node.inputs[0].dims[2:], 1)
         return width >= self.aspect * height
 
 
 def _drawback(nodes: list[Node]) -> str | None:
     values, inside = [value for node in nodes for value in node.outputs], set(nodes)
-    slowed = sum(value.size for value in values if value.dims[2] in _SLOW_HEIGHTS)
+    slowed = sum(value.size for value in values if value.dims[2:-1] in _SLOW_HEIGHTS)
     if 3 * slowed > sum(value.size for value in values):
         return "turned, its images would have 2 or 3 columns, which is slow"
     largest = max(value.size for value in values)
@@ -78,67 +80,63 @@ def _can_turn(node: Node) -> bool:
         return False
     if not all(value.is_static for value in node.inputs + node.outputs):
         return False
-    if any(len(value.dims) != 4 for value in node.outputs):
+    rank = len(node.output.dims)
+    if rank not in (4, 5) or any(len(value.dims) != rank for value in node.outputs):
         return False
     if node.op in _ALONG_CHANNELS:
-        return bool(attrs_of(node)["axis"] % 4 == 1)
+        return bool(attrs_of(node)["axis"] % rank == 1)
     if node.op == "interpolate":
-        return len(node.attrs.get("size") or node.attrs["scale"]) >= 2
+        return len(node.attrs.get("size") or node.attrs["scale"]) >= rank - 2
+    if node.op == "pool_nd":  # The positions that it finds would be those in the turned image.
+        return bool(attrs_of(node)["mode"] != "argmax")
     return node.op in (*_WINDOWED, "batch_norm") or is_elementwise(node)
 
 
-def _turn(graph: Graph, node: Node, twins: dict[Value, Value]) -> None:
+def _turn(graph: Graph, node: Node, twins: _Twins) -> None:
     """Its results keep their names and numbers, as transposes of what the node now makes."""
     images = 2 if node.op in _CONVOLUTIONS else 1 if node.op == "batch_norm" else len(node.inputs)
-    vectors = range(images, len(node.operands))
+    vectors, rank = range(images, len(node.operands)), len(node.output.dims)
     inputs = [
         value if index in vectors else _twin(graph, value, node, twins)
         for index, value in enumerate(node.inputs)
     ]
     graph.set_inputs(node, inputs)
-    if node.op in _WINDOWED:
-        node.attrs = {name: _swapped(name, given) for name, given in node.attrs.items()}
-    results, following = [value for value in node.outputs if _has_extent(value)], graph.after(node)
-    for value in results:
-        twin = twins[value] = graph.new_value(f"{value.name}.turned", value.dtype, _shape(value))
-        twin.producer = node
-        back = Node("transpose", f"{node.name}.back", [twin], {"perm": _TURN}, scope=node.scope)
+    for name, given in node.attrs.items():
+        if node.op in _WINDOWED and isinstance(given, tuple):
+            sides = (given[: rank - 2], given[rank - 2 :]) if name == "padding" else (given,)
+            node.attrs[name] = sum((_swapped(side, len(side) + 2 - rank) for side in sides), ())
+    following, attrs = graph.after(node), {"perm": _swapped(range(rank), 2)}
+    for value in (own for own in node.outputs if own.dims[2:4] != (1, 1)):
+        twin = graph.new_value(f"{value.name}.turned", value.dtype, _swapped(value.dims, 2))
+        twins[value, rank], twin.producer = twin, node
+        back = Node("transpose", f"{node.name}.back", [twin], attrs, scope=node.scope)
         graph.insert(back, [value], following)
-    node.outputs = tuple(twins.get(value, value) for value in node.outputs)
+    node.outputs = tuple(twins.get((value, rank), value) for value in node.outputs)
 
 
-def _has_extent(value: Value) -> bool:
-    return any(size != 1 for size in value.dims[-2:])
+def _swapped(entries: Sequence[Entry], first: int) -> tuple[Entry, ...]:
+    return (*entries[:first], entries[first + 1], entries[first], *entries[first + 2 :])
 
 
-def _shape(value: Value) -> tuple[int, ...]:
-    *outer, height, width = (1,) * (4 - len(value.dims)) + value.dims
-    return (*outer, width, height)
-
-
-def _swapped(name: str, given: Any) -> Any:
-    if name == "padding":
-        return tuple(given[index] for index in (1, 0, 3, 2))
-    return (*given[:-2], given[-1], given[-2]) if isinstance(given, tuple) else given
-
-
-def _twin(graph: Graph, value: Value, reader: Node, twins: dict[Value, Value]) -> Value:
-    if not _has_extent(value):
+def _twin(graph: Graph, value: Value, reader: Node, twins: _Twins) -> Value:
+    rank = len(reader.output.dims)
+    upright = (1,) * (rank - len(value.dims)) + value.dims
+    if upright[2:4] == (1, 1):
         return value
-    if value not in twins:
-        name, shape = f"{value.name}.turned", _shape(value)
+    if (value, rank) not in twins:
+        name = f"{value.name}.turned"
         if value.weight is not None:
-            weight = DerivedWeight(value.dtype, shape, _transposed, value.weight)
-            twins[value] = graph.add_weight(name, weight)
+            shape = _swapped(upright, 2)
+            weight = DerivedWeight(value.dtype, shape, _transposed, value.weight, upright=upright)
+            twins[value, rank] = graph.add_weight(name, weight)
         else:
-            image = value
-            if len(value.dims) < 4:
-                upright = {"shape": tuple(shape[axis] for axis in _TURN)}
-                image = emit(graph, "reshape", [value], upright, before=reader).output
-            turned = emit(graph, "transpose", [image], {"perm": _TURN}, name=name, before=reader)
-            twins[value] = turned.output
-    return twins[value]
+            image, attrs = value, {"perm": _swapped(range(rank), 2)}
+            if value.dims != upright:
+                image = emit(graph, "reshape", [value], {"shape": upright}, before=reader).output
+            turned = emit(graph, "transpose", [image], attrs, name=name, before=reader)
+            twins[value, rank] = turned.output
+    return twins[value, rank]
 
 
-def _transposed(array: Array) -> Array:
-    return np.atleast_2d(array).swapaxes(-1, -2)
+def _transposed(array: Array, upright: tuple[int, ...]) -> Array:
+    return array.reshape(upright).swapaxes(2, 3)

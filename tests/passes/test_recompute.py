@@ -62,7 +62,7 @@ def test_a_tensor_with_no_narrow_source_is_kept():
     for _ in range(9):
         wide = b.tanh(wide)
     result = run_checked(b.build(y=wide * b.adaptive_pool2d(wide)), LAVISH)
-    assert not result.changed and "half its size" in refusals(result)
+    assert not result["recompute_pass"].record.added and "half its size" in refusals(result)
 
 
 def test_recomputing_after_storage_was_shared_keeps_the_numbers():

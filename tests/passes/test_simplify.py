@@ -48,6 +48,7 @@ LAYOUT = {
     ),
     "a filled operand": (lambda b, x: x * b.full(shape=(3, 2, 4, 5), value=2), "multiply expand"),
     "a global mean": (lambda b, x: b.mean(x, axes=(-1, 2), keepdim=True), "adaptive_pool2d"),
+    "a flat mean": (lambda b, x: b.mean(x, axes=(2, 3)), "adaptive_pool2d squeeze"),
     "a global pool": (lambda b, x: b.pool2d(x, kernel=(4, 5)), "adaptive_pool2d"),
     "a mean of rows": (lambda b, x: b.mean(x, axes=(3,), keepdim=True), "mean"),
 }

@@ -84,12 +84,15 @@ def test_groups_lower_the_least_arena():
     assert_runs_right(graph, feeds, threads=1, budget=least)
 
 
-def test_heads_are_followed_through_rotation_and_shared_keys():
+@pytest.mark.parametrize("fused", [False, True])
+def test_heads_are_followed_through_rotation_and_shared_keys(fused):
     b = nbp.GraphBuilder()
     x = b.input("x", (1, 9, 256))
 
+    parts = b.split(x @ (random_array(256, 512) / 16), sections=(256, 128, 128), axis=2)
+
     def heads(count, seed):
-        y = x @ (random_array(256, 64 * count, seed=seed) / 16)
+        y = parts[seed] if fused else x @ (random_array(256, 64 * count, seed=seed) / 16)
         return y.reshape(1, 9, count, 64).transpose(0, 2, 1, 3)
 
     def rotated(y):

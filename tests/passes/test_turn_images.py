@@ -52,6 +52,16 @@ def test_a_line_of_text_needs_a_fraction_of_the_memory():
     assert 3 * model.plan.arena_bytes < nbp.compile(graph, upright, threads=1).plan.arena_bytes
 
 
+def test_a_short_clip_goes_down_its_height():
+    b, window = nbp.GraphBuilder(), {"stride": (1, 2, 1), "dilation": (1, 1, 2)}
+    x = b.input("x", (2, 3, 4, 30, 9))
+    x = b.conv_nd(x, random_array(8, 3, 2, 3, 3), padding=(1, 0, 2, 0, 1, 1), **window)
+    x = b.interpolate(x * random_array(15, 1) + random_array(8), scale=(2, 1, 1.5))
+    graph = b.build(y=b.pool_nd(x, kernel=(2, 3, 1), padding=(0, 1, 0, 1, 0, 0), **window))
+    assert run_checked(graph, PASS).graph.outputs["y"].producer.op == "transpose"
+    assert_runs_right(graph, nbp.zoo.sample_inputs(graph))
+
+
 def test_a_square_image_is_left_alone():
     assert not run_checked(built(blocks, (1, 3, 30, 30)), PASS).changed
 

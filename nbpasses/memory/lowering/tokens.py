@@ -22,7 +22,7 @@ def _matrix(tensor: Tensor, transpose: bool) -> Tensor:
 def _takes_dots(x: Tensor, y: Tensor) -> bool:
     """Whether `y` lies transposed, and `x` has too few rows to repay a copy of it."""
     depth, keys = y.shape[-2:]
-    few = x.shape[-2] <= max(12, depth // 12)
+    few = x.shape[-2] <= min(depth - 1, max(12, depth // 12))
     return few and y.strides[-2] == 1 and min(depth, keys) >= 8 and not y.is_constant
 
 
