@@ -6,6 +6,7 @@ attention(q, k, v)         =  softmax(q @ k.T) @ v                 for very few 
 cumsum(x, reverse)         =  flip(cumsum(flip(x)))                and by a shift if exclusive
 pad(x, reflect)            =  concat(flip(start), x, flip(end))    for one long axis
 concat(x, empty, y)        =  concat(x, y)
+sum(integers(mask))        =  integers(sum(floats(mask)))          and likewise max and others
 tril(x)                    =  where(column <= row, x, 0)           and likewise triu and one_hot
 conv(x, padding)           =  conv(pad(x))                         for a frame of very many taps
 conv_transpose(x, stride)  =  reshape(conv(x)), a filter for each phase   for a thin signal
@@ -183,6 +184,20 @@ def _conv_transpose(
     return op("add", result, op("reshape", *bias, shape=(-1, 1, 1))) if bias else result
 
 
+def _count_in_floats(op: _Writer) -> Value | None:
+    """Only float32 is reduced by a kernel, and it counts a mask exactly."""
+    node, maker = op.node, op.node.inputs[0].producer
+    if maker is None or maker.op != "cast" or maker.post or maker.inputs[0].dtype != bool:
+        return None
+    if node.inputs[0].size >= _EXACT or node.inputs[0].dtype not in ("int32", "int64"):
+        return None
+    result = op(node.op, op("cast", maker.inputs[0], dtype="float32"), **node.attrs)
+    wanted = node.output.dtype
+    return result if result.dtype == wanted else op("cast", result, dtype=wanted.name)
+
+
+_ANY_DTYPE = ("one_hot", "concat")
+_COUNTS = ("sum", "max", "min", "cumsum", "argmax", "argmin")
 _RULES: dict[str, Callable[..., Value | None]] = {
     "lrn": _lrn,
     "tril": _triangle,
@@ -204,15 +219,18 @@ class DecomposePass(NodePass):
     """Write an op that would run on NumPy, or leave most lanes empty, as ops with fast kernels."""
 
     def run_node(self, node: Node, graph: Graph, record: Record) -> None:
-        if node.op not in _RULES or node.post or node.late or not is_builtin(OPS[node.op]):
+        known = node.op in _RULES or node.op in _COUNTS
+        if not known or node.post or node.late or not is_builtin(OPS[node.op]):
             return
         values = node.inputs + node.outputs
         sized = node.outputs if node.op == "concat" else values
         if not all(value.is_static for value in values) or not all(own.size for own in sized):
             return
-        if node.inputs[0].dtype != "float32" and node.op not in ("one_hot", "concat"):
-            return
-        result = _RULES[node.op](_Writer(graph, node), *node.operands, **attrs_of(node))
+        op, operands = _Writer(graph, node), node.operands
+        if node.op in _RULES and (operands[0].dtype == "float32" or node.op in _ANY_DTYPE):
+            result = _RULES[node.op](op, *operands, **attrs_of(node))
+        else:
+            result = _count_in_floats(op) if node.op in _COUNTS else None
         if result is not None:
             record.did(node, f"its `{node.op}` is now ops that have a fast kernel", node.op)
             replace(graph, node, result)

@@ -79,6 +79,15 @@ def test_empty_parts_leave_nothing_to_numpy():
     assert "reference" not in kernels_of(assert_runs_right(graph, feeds).plan)
 
 
+@pytest.mark.parametrize("op", ["sum", "max", "min", "cumsum", "argmax"])
+def test_a_mask_is_counted_by_a_kernel(op):
+    b = nbp.GraphBuilder()
+    mask = b.cast(b.input("x", (40, 3)) > 0, dtype="int32")
+    y = b.op(op, mask, **({"axis": 1} if op in ("cumsum", "argmax") else {"axes": (1,)}))
+    model = assert_runs_right(b.build(y=y), {"x": random_array(40, 3)}, 0)
+    assert "reference" not in kernels_of(model.plan)
+
+
 def test_a_long_frame_is_padded_first():
     weight = random_array(3, 1, 200, 1)
     ops = decomposed((1, 1, 300, 1), lambda b, x: b.conv2d(x, weight, auto_pad="same_lower"))

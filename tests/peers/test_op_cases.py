@@ -10,7 +10,7 @@ from tests.memory.plans import kernels_of
 
 ON_NUMPY = (
     *("tan", "stft", "dft", "nms", "compress", "max_pool_indices"),
-    *("any_mask", "argmax_ids", "cumsum_mask"),
+    *("argmax_ids", "cumsum_mask"),
 )
 
 

@@ -293,6 +293,7 @@ for op in ("min", "prod"):
     add("rowwise", unary, op, (3, 19, 5), axes=(2,))
     add("rowwise", unary, op, (30, 5, 9), axes=(2,))
     add("accumulate", unary, op, (2, 3, 2, 21), axes=(1, 2))
+    add("accumulate", unary, op, (3, 7, 2, 37), axes=(0, 2), keepdim=op == "min")
 for count, axis in ((1, -1), (7, 1), (40, -1), (333, -1)):
     add("top_k", best, (2, 9, 333), count, axis, count != 40)
 for count, length in ((1, 2), (2, 8), (16, 37)):
@@ -304,6 +305,7 @@ add("sample", boxes, (1, 3, 9, 14), size=(2, 2), scale=0.5, samples=2, aligned=F
 for count, dtype in ((2, "float32"), (3, "int8"), (3, "float32"), (4, "int64")):
     add("copy", woven, (2, 7, 301, count), dtype)
 add("copy", binary, "concat", (9, 301, 1), (9, 301, 2), axis=-1)
+add("elementwise", binary, "minimum", (2, 19, 1, 3), (2, 1, 45, 3))
 for shape in ((2, 9, 37, 3), (1, 700, 2), (2, 19, 256, 15)):
     add("elementwise", colours, shape)
 add("copy", unary, "tile", (2, 9, 21), repeats=(2, 1, 3))

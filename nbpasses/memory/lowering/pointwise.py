@@ -8,6 +8,7 @@ import numpy as np
 from nbpasses.ir import ArrayWeight, DerivedWeight, Fused, Node
 from nbpasses.memory.lowering.state import (
     Lowering,
+    Order,
     Rule,
     as_weight,
     constant_tensor,
@@ -21,12 +22,22 @@ from nbpasses.ops.normalization import batch_norm_factor, batch_norm_shift
 from nbpasses.ops.reduction import reduced_axes
 from nbpasses.ops.registry import is_builtin
 
-_FEW_PARTS = 4
+_FEW_PARTS, _MANY = 4, 32
 _PAIRWISE = {"sum": "add", "mean": "add", "max": "maximum", "min": "minimum", "prod": "multiply"}
 
 
 def is_fusible(step: Fused) -> bool:
     return OPS[step.op].fusible and is_builtin(OPS[step.op])
+
+
+def _order_of_pairs(shape: Sequence[int]) -> Order:
+    """For a result that no operand fills, such as the gaps between each two points.
+
+    A few coordinates would leave most lanes empty, so each gets a plane.
+    """
+    last = len(shape) - 1
+    is_wide = last > 1 and 1 < shape[last] <= _FEW_PARTS and shape[last - 1] >= _MANY
+    return (*range(last - 1), last, last - 1) if is_wide else None
 
 
 def lower_chain(
@@ -44,16 +55,23 @@ def lower_chain(
     shape, like = node.output.dims, like or start
     filled = like.shape == shape and like.nbytes == like.size * like.dtype.itemsize
     wanted = state.wanted_order(node.output)
-    result = state.result(node, like.order if filled else wanted)
+    planes = None if filled or wanted else _order_of_pairs(shape)
+    result = state.result(node, like.order if filled else wanted or planes)
     inner = result.order[-1] if shape else 0
     if shape and not result.is_contiguous_along(inner):
         result = state.allocate(node.output, result.order)
     # Planes on their way to a convolution go by image rows, as it will, not plane by plane.
     axis = 2 if wanted and shape[2] > 1 and inner != 2 else row_axis(result)
+    if planes:
+        axis = row_axis(result.sliced(len(shape) - 1, slice(1)))
+    known = len(state.steps)
     start = state.operand(node, start, shape, inner)
     step = Step(node, Kernel.ELEMENTWISE, [start], [result], axis, [following(start, axis)])
     step.attrs = {"lone": lone}
     state.add_with_chain(step, inner, links)
+    if planes:  # The step would turn to follow the small copies of its operands, plane by plane.
+        for copy in state.steps[known:-1]:
+            copy.axis, copy.reaches = None, [None]
     return True
 
 
@@ -166,6 +184,9 @@ def reduce_axes(state: Lowering, node: Node, axes: Sequence[int], mode: str) -> 
     order = [axis for axis in x.order if x.shape[axis] > 1]
     gone = [axis for axis in order if axis in axes]
     outer = order[: order.index(gone[0])] if gone else order
+    after = order[order.index(gone[-1]) + 1 :] if gone else []
+    if math.prod(x.shape[axis] for axis in after) >= _MANY:  # They fill the lanes with no copy.
+        outer = [axis for axis in order if axis not in gone and axis not in after]
     inner = [axis for axis in order if axis not in outer and axis not in gone]
     order = [*(axis for axis in x.order if x.shape[axis] == 1), *outer, *gone, *inner]
     groups = (outer, gone[:1], gone[1:], inner) if inner else (outer[:1], outer[1:], gone)
