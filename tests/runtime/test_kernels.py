@@ -5,7 +5,9 @@ import pytest
 
 import nbpasses as nbp
 from nbpasses.ops import OPS
-from tests.memory.plans import kernels_of
+from nbpasses.runtime.binding import BINDINGS, Binder
+from nbpasses.runtime.kernels.spacing import respace
+from tests.memory.plans import banded_plan, kernels_of
 from tests.runtime.kernel_cases import CASES, check_case
 from tests.support.checks import assert_runs_right, least_arena, random_array
 
@@ -212,3 +214,15 @@ def test_a_network_is_right_at_the_least_and_the_largest_budget(name):
     small = assert_runs_right(graph, feeds, threads=3, budget=least).plan
     large = assert_runs_right(graph, feeds, threads=2, budget="1GiB").plan
     assert small.arena_bytes == least < large.arena_bytes
+
+
+def test_pairs_in_a_ring_of_one_are_no_longer_two_apart():
+    b = nbp.GraphBuilder()
+    pairs = b.tanh(b.concat([b.input(name, (33, 70, 1)) for name in "xz"], axis=-1))
+    b.reshape(pairs, shape=(33, -1))
+    graph = b.build(y=b.relu(b.input("w", (33, 70))))
+    plan = banded_plan(graph, 1, passes=["stream_pass"])
+    (copy,) = [step for step in plan.steps if step.node.op == "reshape"]
+    assert plan.placements[copy.output.buffer].ring.pitch == 1
+    (call,) = BINDINGS["copy"](Binder(plan, {}), copy)
+    assert call.variant[0] is not respace and call.args.y.column == 4

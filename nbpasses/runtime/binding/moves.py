@@ -35,8 +35,10 @@ def copies(
     tensors = [source, target] if turns and ends[0] is target else [target, source]
     for views in folded(tensors, axis, column_axis=along):
         y, x = views[:: 1 if tensors[0] is target else -1]
-        is_turned = turns and views[0].strides[3] == 1 and y.shape[3] > 2
-        variant, x, y = ((transpose_rows, ends[0] is source), x, y) if is_turned else _kernel(x, y)
+        if turns and views[0].strides[3] == 1 and y.shape[3] > 2:
+            variant: Variant = (transpose_rows, ends[0] is source)
+        else:
+            variant, x, y = _kernel(binder, x, y)
         items, rows, columns, channels = y.shape
         result = binder.operand(y)
         if top:
@@ -48,7 +50,7 @@ def copies(
         yield Call(variant, args, rows, columns, channels, split, unit, first_row=top)
 
 
-def _kernel(x: Tensor, y: Tensor) -> tuple[Variant, Tensor, Tensor]:
+def _kernel(binder: Binder, x: Tensor, y: Tensor) -> tuple[Variant, Tensor, Tensor]:
     """The kernel, and the two sides as it sees them."""
     (*_, columns, channels), itemsize = y.shape, y.dtype.itemsize
     if (x.strides[2], y.strides[3], itemsize) == (1, 1, 4) and x.strides[3] != 1:
@@ -58,7 +60,7 @@ def _kernel(x: Tensor, y: Tensor) -> tuple[Variant, Tensor, Tensor]:
             return (transpose,), x, y
     order = (0, 1, 3, 2) if channels <= WIDEST_SPACING else (0, 1, 2, 3)
     source, target = x.transposed(order), y.transposed(order)
-    reads, writes = source.strides[3], target.strides[3]
+    reads, writes = (binder.stride(own, 3) // itemsize for own in (source, target))
     close = (reads == -1 or 0 < reads <= WIDEST_SPACING) and 0 < writes <= WIDEST_SPACING
     if close and (reads, writes) != (1, 1) and target.shape[3] > 16 and y.size >= _WORTH_A_KERNEL:
         return (respace, itemsize, reads, writes), source, target
