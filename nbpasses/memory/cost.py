@@ -22,6 +22,8 @@ _WORKING_SETS = np.log2([0.5, 2.0, 16.0, 64.0]) + 20
 _FAR_BYTE = np.array([0.0, 0.008, 0.010, 0.035]) * 1e-9
 # Each band of a matrix product walks its weights again, with fewer pixels to hide the wait.
 WEIGHT_BYTE = 0.003e-9
+# A matrix's first read is from main memory. Work on this many rows hides that.
+COLD_BYTE, HIDING_ROWS = 0.033e-9, 32
 
 _FLOPS_A_SECOND = {
     Kernel.CONV: 220e9,
@@ -66,6 +68,13 @@ def weight_bytes(step: Step) -> int:
     if step.kernel is Kernel.WINOGRAD:
         return step.inputs[1].nbytes * (step.granule + 2) ** 2 // 9
     return step.inputs[1].nbytes if step.kernel in _PACKS_WEIGHTS else 0
+
+
+def first_read(step: Step) -> tuple[float, float]:
+    """A matmul's wait for its weights, and how many times over its rows can hide that."""
+    if step.kernel is not Kernel.MATMUL or not step.attrs["packed"]:
+        return 0.0, 0.0
+    return COLD_BYTE * weight_bytes(step), step.output.size / step.output.shape[-1] / HIDING_ROWS
 
 
 def far_byte(working_set: Array | float) -> Array:

@@ -53,17 +53,24 @@ class Prices:
         self.seconds = self.near + self.far
         self._rows = np.array([step.rows for step in flow.steps])
         self._granules = np.array([step.granule for step in flow.steps])
+        self._first_reads = np.array(list(map(cost.first_read, flow.steps))).reshape(-1, 2).T
 
     def waste(self, first: int, last: int, bands: Array) -> Array:
-        """The time that part-filled granules lose, for each band, summed from `last` backwards."""
-        rows, granules, seconds = (
-            own[first : last + 1][::-1, None] for own in (self._rows, self._granules, self.near)
+        """The time that short bands lose, for each band, summed from `last` backwards.
+
+        They leave granules part filled, and have too little work to hide a wait for weights.
+        """
+        rows, granules, seconds, wait, cover = (
+            own[first : last + 1][::-1, None]
+            for own in (self._rows, self._granules, self.near, *self._first_reads)
         )
-        if granules.max() == 1:
+        if granules.max() == 1 and not wait.any():
             return np.zeros(granules.shape)
         band = np.maximum(1, np.round(rows * bands / rows[0]))
         computed = np.ceil(band / granules) * (rows // band) + np.ceil(rows % band / granules)
-        return np.asarray(np.cumsum(seconds * (computed / np.ceil(rows / granules) - 1), axis=0))
+        lost = seconds * (computed / np.ceil(rows / granules) - 1)
+        lost += wait * (np.minimum(1, cover) - np.minimum(1, cover * band / rows))
+        return np.asarray(np.cumsum(lost, axis=0))
 
 
 class Loops(NamedTuple):
