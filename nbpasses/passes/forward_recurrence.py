@@ -7,7 +7,8 @@ times as large as its result. The flips are views.
 from dataclasses import dataclass
 
 from nbpasses.ir import Graph, Node, Value
-from nbpasses.ops import emit, reach
+from nbpasses.ops import emit, op_of, reach
+from nbpasses.ops.registry import is_builtin
 from nbpasses.rewrite import NodePass, Record, opaque_use, other_use, register_pass, remove_unused
 
 
@@ -17,7 +18,11 @@ class ForwardRecurrencePass(NodePass):
     """Run a backward LSTM or GRU forward on flipped inputs, so that its gates are made in bands."""
 
     def run_node(self, node: Node, graph: Graph, record: Record) -> None:
-        if node.op not in ("lstm", "gru") or not node.attrs.get("reverse"):
+        op = op_of(node)
+        if op is None or not (op.scans and is_builtin(op) and node.attrs.get("reverse")):
+            return
+        if "lengths" in op.signature.bind(*node.operands).arguments or not node.output.is_static:
+            record.refused(node, "its items may differ in length, or its shape is not known")
             return
         gates, every = node.inputs[0], node.output
         maker = gates.producer

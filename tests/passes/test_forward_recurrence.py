@@ -16,13 +16,13 @@ PASS = "forward_recurrence_pass"
 STEPS, UNITS = 200, 16
 
 
-def built(op, gates_returned=False):
+def built(op, gates_returned=False, lengths=()):
     b, count = nbp.GraphBuilder(), {"lstm": 4, "gru": 3}[op]
     gates = b.tanh(b.input("x", (STEPS, 2, 5))) @ random_array(5, count * UNITS)
     states = [b.input(name, (2, UNITS)) for name in ("hidden", "cell")[: count - 2]]
     extra = np.zeros(3 * UNITS, np.float32) if op == "lstm" else random_array(3 * UNITS)
     matrix = random_array(count * UNITS, UNITS) / 4
-    every, *last = b.op(op, gates, matrix, extra, *states, reverse=True)
+    every, *last = b.op(op, gates, matrix, extra, *states, *lengths, reverse=True)
     return b.build(y=every, last=last[-1], **({"gates": gates} if gates_returned else {}))
 
 
@@ -41,3 +41,8 @@ def test_gates_that_are_needed_elsewhere_stay_as_they_are():
     result = run_checked(built("lstm", gates_returned=True), PASS)
     assert not result.changed
     assert "is an output" in refusals(result)
+
+
+@pytest.mark.parametrize("op", ["lstm", "gru"])
+def test_items_of_different_lengths_do_not_start_together_and_so_stay(op):
+    assert not run_checked(built(op, lengths=[np.array([150, 7])]), PASS).changed
