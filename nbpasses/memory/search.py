@@ -16,6 +16,8 @@ from nbpasses.memory.takeover import Takeovers
 
 # The frontier is sampled at this many limits, most of them near the least.
 _LIMITS = 48
+# Any loop that fills a limit may pack badly and pass it, so such loops count as a little slower.
+_TIGHT, _TIGHT_COST = 0.85, 0.05
 
 
 @dataclass(frozen=True)
@@ -60,29 +62,27 @@ def search(prices: Prices, nested: Mapping[int, Inner], takeovers: Takeovers) ->
     limits = np.unique(
         least[-1] * (1 + most / (1 + least[-1])) ** np.linspace(0, 1, _LIMITS) ** 1.5
     )
-    limits = np.append(np.maximum(limits, least[-1]), most)
+    limits = np.append(np.maximum(limits, least[-1]), np.inf)
 
     best = np.zeros((len(options) + 1, len(limits)))
     taken = np.zeros((len(options), len(limits)), np.int64)
     for index, ways in enumerate(options):
         totals = best[ways.first] + ways.seconds[:, None]
+        totals += _TIGHT_COST * ways.seconds[:, None] * (ways.memory[:, None] > _TIGHT * limits)
         totals[ways.memory[:, None] > limits] = np.inf
         taken[index] = totals.argmin(axis=0)
         best[index + 1] = totals.min(axis=0)
     faster = np.concatenate([[True], best[-1, 1:] < best[-1, :-1] * (1 - 1e-9)])
-    return [
-        _trace(options, taken[:, column], float(best[-1, column]), nested)
-        for column in np.flatnonzero(faster)
-    ]
+    return [_trace(options, taken[:, column], nested) for column in np.flatnonzero(faster)]
 
 
-def _trace(
-    options: list[_Options], taken: Array, seconds: float, nested: Mapping[int, Inner]
-) -> Choice:
+def _trace(options: list[_Options], taken: Array, nested: Mapping[int, Inner]) -> Choice:
     regions, inner, memory, last = [], {}, 0.0, len(options) - 1
+    seconds = 0.0
     while last >= 0:
         ways, way = options[last], taken[last]
         first, detail = int(ways.first[way]), int(ways.detail[way])
+        seconds += float(ways.seconds[way])
         memory = max(memory, float(ways.memory[way]))
         if detail > 0:
             regions.append(Region(first, last, detail))
