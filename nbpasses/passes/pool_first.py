@@ -1,17 +1,21 @@
-"""An average and a 1x1 convolution commute: `mean(W x + b) = W mean(x) + b`."""
+"""An average commutes with what is linear in each pixel alone.
+
+mean(W x + b)     =  W mean(x) + b
+mean(x * gates)   =  mean(x) * gates, also where branches are then summed, as in split attention
+"""
 
 from dataclasses import dataclass
 
 from nbpasses.ir import Graph, Node
 from nbpasses.memory.recomputing import pools_globally
-from nbpasses.ops import attrs_of, emit
+from nbpasses.ops import attrs_of, emit, is_view
 from nbpasses.rewrite import NodePass, Record, other_use, register_pass, replace
 
 
 @register_pass
 @dataclass(frozen=True)
 class PoolFirstPass(NodePass):
-    """Average before a 1x1 convolution, not after it, so that the convolution sees fewer pixels.
+    """Average before a 1x1 convolution or a gate, not after it, so that they see fewer pixels.
 
     A squeeze-excite block then pools the narrow input, and the wide result need not wait for it.
     """
@@ -22,7 +26,10 @@ class PoolFirstPass(NodePass):
         if node.op not in ("pool2d", "adaptive_pool2d") or node.late or node.post:
             return
         conv, attrs = node.inputs[0].producer, attrs_of(node)
-        if attrs["mode"] != "avg" or conv is None or not _is_pointwise(conv):
+        if attrs["mode"] != "avg" or conv is None or node.output.dtype.kind != "f":
+            return
+        if not _is_pointwise(conv):
+            _pool_before_gates(graph, node, record)
             return
         x, weight, *bias = conv.operands
         widens = weight.dims[0] >= 2 * weight.dims[1] * attrs_of(conv)["groups"]
@@ -38,6 +45,42 @@ class PoolFirstPass(NodePass):
             )
             record.did(node, f"averages `{x.name}` before `{conv.name}`")
             replace(graph, node, moved.output)
+
+
+def _pool_before_gates(graph: Graph, pool: Node, record: Record) -> None:
+    """The smaller map then waits for its gates, in place of the whole one."""
+    chain, x, reader = list[Node](), pool.inputs[0], pool
+    while (node := x.producer) and _keeps_pixels(node):
+        if other_use(graph, x, reader) and not (is_view(node) and len(x.dims) > 4):
+            break
+        chain.insert(0, node)
+        x, reader = node.inputs[0], node
+    if x.producer is None or not any(node.op == "multiply" for node in chain):
+        return
+    if len(x.dims) != 4 or 2 * pool.output.size > pool.inputs[0].size:
+        return
+    name, early = f"{pool.name}.first", graph.after(x.producer)
+    pooled = emit(graph, pool.op, [x], pool.attrs, name=name, before=early).output
+    for node in chain:
+        shape = (*node.output.dims[:-2], *pooled.dims[-2:])
+        attrs = {"shape": shape} if is_view(node) else node.attrs
+        pooled = emit(graph, node.op, [pooled, *node.inputs[1:]], attrs, before=pool).output
+    record.did(pool, f"averages `{x.name}` before its gates")
+    replace(graph, pool, pooled)
+
+
+def _keeps_pixels(node: Node) -> bool:
+    """Whether it is linear in its first operand, and treats each pixel of that alike and alone."""
+    if node.post or node.late or not all(own.is_static for own in node.inputs + node.outputs):
+        return False
+    if node.op not in ("multiply", "sum", "reshape") or len(node.inputs[0].dims) < 4:
+        return False
+    x, result = node.inputs[0].dims, node.output.dims
+    if node.op == "multiply":
+        return x == result and set(node.inputs[1].dims[-2:]) <= {1}
+    if node.op == "sum" and attrs_of(node)["axes"] != (1,):
+        return False
+    return len(result) >= 4 and x[-2:] == result[-2:]
 
 
 def _is_pointwise(node: Node) -> bool:

@@ -135,3 +135,22 @@ def test_an_average_moves_before_a_pointwise_convolution(options):
 )
 def test_a_pool_that_does_not_commute_or_saves_nothing_stays(options):
     assert not run_checked(conv_then_pool(**options), "pool_first_pass").changed
+
+
+def split_attention(gate_pixels=1, mode="avg", also_returned=False):
+    b = nbp.GraphBuilder()
+    x = b.reshape(b.tanh(b.input("x", (2, 8, 11, 9))), shape=(2, 2, 4, 11, 9))
+    squeezed = b.adaptive_pool2d(b.sum(x, axes=(1,)), size=(1, gate_pixels))
+    mixed = b.sum(x * (squeezed[:, None] + random_array(2, 4, 1, 1)), axes=(1,))
+    y = b.pool2d(mixed, kernel=3, stride=2, padding=1, mode=mode, count_padding=True)
+    return b.build(y=y, **({"mixed": mixed} if also_returned else {}))
+
+
+def test_an_average_moves_before_the_gates_of_split_attention():
+    graph = run_checked(split_attention(), "pool_first_pass").graph
+    assert [own.output.shape for own in graph.nodes if own.op == "multiply"] == [(2, 2, 4, 6, 5)]
+
+
+@pytest.mark.parametrize("options", [{"gate_pixels": 9}, {"mode": "max"}, {"also_returned": True}])
+def test_a_pool_that_does_not_commute_with_its_gates_stays(options):
+    assert not run_checked(split_attention(**options), "pool_first_pass").changed
