@@ -58,11 +58,13 @@ def report(
     memory = _memory(plan, result) if plan else excuse
     with blaming(target, "write"):
         target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_text(_page(graph, result, memory), encoding="utf-8")
+        target.write_text(
+            _page(graph, result, plan.graph if plan else result.graph, memory), encoding="utf-8"
+        )
     return target
 
 
-def _page(graph: Graph, result: PassResult, memory: list[Markup]) -> Markup:
+def _page(graph: Graph, result: PassResult, final: Graph, memory: list[Markup]) -> Markup:
     name = markup.clip(graph.name)
     head = [
         tag("meta", charset="utf-8"),
@@ -70,7 +72,7 @@ def _page(graph: Graph, result: PassResult, memory: list[Markup]) -> Markup:
         tag("title", f"{name}: inference memory"),
         tag("style", Markup(stylesheet() + _STYLE)),
     ]
-    overview, whole = Drawing(result.graph), Drawing(result.graph)
+    overview, whole = Drawing(final), Drawing(final)
     whole.opened = whole.outline.opened_for(BOX_LIMIT)
     overview.colour_by("bytes")
     opened = markup.scrolled(_inline(whole), 800) if whole.opened != overview.opened else None
@@ -82,7 +84,7 @@ def _page(graph: Graph, result: PassResult, memory: list[Markup]) -> Markup:
         result_html(result),
         markup.folded("As code", markup.listing(result.code.splitlines())),
         tag("h2", "Graph after the passes"),
-        markup.columns(markup.scrolled(_inline(overview), 900), graph_tables(result.graph)),
+        markup.columns(markup.scrolled(_inline(overview), 900), graph_tables(final)),
         markup.folded("With its blocks open", opened) if opened else None,
     ]
     return Markup("<!doctype html>") + tag("html", tag("head", head), tag("body", body), lang="en")

@@ -24,6 +24,11 @@ class Outcome:
     #: The arena if the pipeline stopped after these passes; None if that cannot be planned.
     arenas: dict[tuple[Pass, ...], int | None] = field(default_factory=dict)
 
+    @property
+    def final_graph(self) -> Graph:
+        """What runs: under a budget, the planner may repeat ops of the passes' result."""
+        return self.plan.graph if self.plan else self.result.graph
+
     def _changing(self) -> list[PassStep]:
         return [step for step in self.result if step.changed]
 

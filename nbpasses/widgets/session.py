@@ -153,7 +153,7 @@ class Session:
         """From the graph that is shown, or else from any that has it."""
         step = self.shown_step
         graphs = [step.after, step.before] if step else [self.outcome.graph] * self.original
-        graphs += [self.result.graph, self.outcome.graph]
+        graphs += [self.outcome.final_graph, self.outcome.graph]
         nodes = (node for graph in graphs for block in graph.walk() for node in block.nodes)
         return next((n for n in nodes if n.name == self.selected), None) if self.selected else None
 

@@ -8,6 +8,7 @@ from nbpasses.passes import DEFAULT_PIPELINE
 from nbpasses.rewrite import PASSES
 from nbpasses.units import format_bytes
 from nbpasses.widgets import MemoryPane
+from tests.passes.test_recompute import selective_kernels
 
 
 @pytest.fixture
@@ -158,3 +159,11 @@ def test_the_plan_with_no_passes_follows_the_shapes(explorer):
     assert (
         f"No passes</b>: {format_bytes(plain.arena_bytes)}" in explorer.memory_pane.state["aside"]
     )
+
+
+def test_ops_that_a_budget_repeats_are_drawn_and_can_be_selected():
+    session = nbp.explore(selective_kernels(), budget="56 KiB", threads=1).session
+    again = next(own for own in session.plan.map.buffers if own.name.endswith(".again"))
+    session.select_buffer(again.index)
+    assert session.selected_node in session.outcome.final_graph
+    assert session.selected_node not in session.result.graph

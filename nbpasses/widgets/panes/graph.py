@@ -27,7 +27,7 @@ class GraphPane(Pane):
     def refresh(self) -> None:
         session, step = self.session, self.session.shown_step
         step = step if step and step.changed else None
-        graph = session.outcome.graph if session.original else session.result.graph
+        graph = session.outcome.graph if session.original else session.outcome.final_graph
         if (step or graph) is not self._subject:
             self._subject, self._revealed = step or graph, ""
             self.drawing = change_drawing(step) if step else Drawing(graph)

@@ -18,7 +18,7 @@ class SummaryPane(Pane):
         if outcome is self._drawn:
             return
         self._drawn = outcome
-        ops = [graph.op_counts().total() for graph in (outcome.graph, outcome.result.graph)]
+        ops = [graph.op_counts().total() for graph in (outcome.graph, outcome.final_graph)]
         remark = f"from {ops[0]:,}" if ops[0] != ops[1] else ""
         figures = [{"name": "ops", "value": f"{ops[1]:,}", "remark": remark}]
         if plan := outcome.plan:
@@ -62,7 +62,7 @@ class SummaryPane(Pane):
     def facts(self) -> str:
         outcome = self.session.outcome
         arena = f"arena {format_bytes(outcome.plan.arena_bytes)}" if outcome.plan else "no plan"
-        return f"{counted(outcome.result.graph.op_counts().total(), 'op')}, {arena}"
+        return f"{counted(outcome.final_graph.op_counts().total(), 'op')}, {arena}"
 
 
 def _label(values: list[Value]) -> str:
