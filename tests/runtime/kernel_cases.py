@@ -306,6 +306,8 @@ for count, dtype in ((2, "float32"), (3, "int8"), (3, "float32"), (4, "int64")):
     add("copy", woven, (2, 7, 301, count), dtype)
 add("copy", binary, "concat", (9, 301, 1), (9, 301, 2), axis=-1)
 add("elementwise", binary, "minimum", (2, 19, 1, 3), (2, 1, 45, 3))
+add("copy", binary, "concat", (7, 9000), (7, 5), axis=-1)
+add("rowwise", unary, "softmax", (2, 19, 49))
 for shape in ((2, 9, 37, 3), (1, 700, 2), (2, 19, 256, 15)):
     add("elementwise", colours, shape)
 add("copy", unary, "tile", (2, 9, 21), repeats=(2, 1, 3))

@@ -163,6 +163,11 @@ def move(nbytes: int, source: Int, target: Int) -> None:
     builder().store(builder().load(pointer(kind, source), align=1), pointer(kind, target), align=1)
 
 
+def move_bytes(nbytes: Int, source: Int, target: Int) -> None:
+    ends = pointer(_BYTE, target), pointer(_BYTE, source)
+    intrinsic("memmove.p0.p0.i64", ir.VoidType(), *ends, nbytes.raw, ir.IntType(1)(0))
+
+
 def prefetch(address: Int) -> None:
     """Fetch a line into the second-level cache. Any address is allowed."""
     intrinsic("prefetch.p0", ir.VoidType(), pointer(_BYTE, address), I32(0), I32(2), I32(1))

@@ -5,6 +5,7 @@ from nbpasses.runtime.kernels.access import (
     load,
     load_raw,
     move,
+    move_bytes,
     of_size,
     prefetch,
     repeated,
@@ -13,7 +14,7 @@ from nbpasses.runtime.kernels.access import (
 from nbpasses.runtime.kernels.control import Variable, either, loop, when
 from nbpasses.runtime.kernels.pointwise import PointwiseArgs
 from nbpasses.runtime.kernels.records import Box, read
-from nbpasses.runtime.kernels.target import TARGET
+from nbpasses.runtime.kernels.target import CACHE_LINE, TARGET
 from nbpasses.runtime.kernels.values import (
     Emitted,
     Int,
@@ -25,6 +26,10 @@ from nbpasses.runtime.kernels.values import (
 
 # The address of each line, where those past the last repeat it, and the lanes of a line.
 Square = tuple[list[Int], Lanes | None]
+# A transpose follows more lines than the processor's own prefetcher can.
+_AHEAD = 2 * CACHE_LINE
+# From this many bytes on, the C library's copy is faster: it does not first read what it replaces.
+_LONG_RUN = 16 * 1024
 
 
 def copy(args_address: Int, box_address: Int, itemsize: int) -> None:
@@ -53,13 +58,19 @@ def copy(args_address: Int, box_address: Int, itemsize: int) -> None:
 
 def copy_run(itemsize: int, source: Int, target: Int, box: Box, fills: bool = False) -> None:
     """The box's channels, which are contiguous. If it `fills`, the source is one element."""
-    kind = of_size(itemsize)
-    bulk = box.front + (box.back - box.front) // TARGET.lanes * TARGET.lanes
+    kind, count = of_size(itemsize), box.back - box.front
+    bulk = box.front + count // TARGET.lanes * TARGET.lanes
+    parts = (box.front, bulk, None), (bulk, box.back, Lanes(box.back - bulk))
     filler = repeated(kind, source) if fills else None
-    for start, stop, lanes in ((box.front, bulk, None), (bulk, box.back, Lanes(box.back - bulk))):
-        for offset in loop(start * itemsize, stop * itemsize, TARGET.lanes * itemsize):
-            moved = filler if fills else load_raw(kind, source, offset, lanes)
-            store(Emitted(moved), target, offset, lanes)
+    for is_long in [False] if fills else either(count * itemsize >= _LONG_RUN):
+        if is_long:
+            first = box.front * itemsize
+            move_bytes(count * itemsize, source + first, target + first)
+            continue
+        for start, stop, lanes in parts:
+            for offset in loop(start * itemsize, stop * itemsize, TARGET.lanes * itemsize):
+                moved = filler if fills else load_raw(kind, source, offset, lanes)
+                store(Emitted(moved), target, offset, lanes)
 
 
 def transpose_square(source: Square, target: Square) -> None:
@@ -88,7 +99,7 @@ def transpose_rows(args_address: Int, box_address: Int, from_planes: int) -> Non
                     lines = []
                     for lane in lanes:
                         lines.append(plane.value)
-                        prefetch(plane.value + 128)
+                        prefetch(plane.value + _AHEAD)
                         wraps = left.value.equals(1)
                         stride = select(wraps, to_next_pixel, planes.channel)
                         plane.value += select(done + lane + 1 < count, stride, 0)
@@ -116,6 +127,8 @@ def transpose(args_address: Int, box_address: Int) -> None:
                         load(start, (channels - 1).at_most(index) * x.channel, Lanes(columns))
                         for index in range(TARGET.lanes)
                     ]
+                    for index in range(TARGET.lanes):
+                        prefetch(start + x.channel * index + _AHEAD)
                     start = target + channel * 4 + column * y.column
                     for index, line in enumerate(transposed(square)):
                         with when(columns > index):
