@@ -22,6 +22,7 @@ from tests.runtime.kernel_graphs import (
     layer_norm,
     linear,
     norm,
+    points,
     put,
     recurrent,
     scatter,
@@ -192,6 +193,8 @@ for count in (2, 7):
     add("matmul", linear, (3, 190, 46), count, fused="residual")
     add("conv", conv, (2, 6, 300, 1), count, (5, 1), dilation=(3, 1), padding=(6, 0, 6, 0))
     add("conv", conv, (1, 10, 23, 27), count, 3, padding=1, fused="gate")
+for shape, count in (((701, 3), 8), ((2, 9, 37, 4), 3), ((3, 200, 2), 1), ((600, 1), 5)):
+    add("matmul", points, shape, count)
 add("matmul", linear, (1, 900), 1000)
 add("matmul", linear, (300, 24), 40, fused="hardswish")
 add("matmul", binary, "matmul", (2, 3, 20, 9), (3, 35, 9), transpose_y=True)

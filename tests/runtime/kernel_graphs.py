@@ -181,6 +181,12 @@ def linear(shape, filters, *, b, fused=None):
     return tail(b, y + random_array(filters), fused)
 
 
+def points(shape, filters, *, b):
+    """In bands, it reads one ring and writes another."""
+    y = b.tanh(b.input("x", shape)) @ weights(shape[-1], filters) + random_array(filters)
+    return b.cumsum(b.gelu(y))
+
+
 def layer_norm(shape, axis, operands, *, b):
     affine = [random_array(*shape[axis:], seed=seed) for seed in range(operands)]
     return b.layer_norm(b.input("x", shape), *affine, axis=axis)

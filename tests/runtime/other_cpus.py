@@ -25,6 +25,7 @@ def sample():
         "scatter-put-(2,9,37)-(2,14,37)-(1,14,1)-1-reduce=add",
         "copy-woven-(2,7,301,3)-int8",
         "matmul-scores-(2,9,7,16)",
+        "matmul-points-(2,9,37,4)",
         "top_k-best-(2,9,333)-7",
         "accumulate-mean-(2,9,7,83)",
     )

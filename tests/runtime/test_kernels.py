@@ -121,6 +121,7 @@ def test_whole_powers_are_exact():
                 random_array(2, 3, 4, 4), x.reshape(2, 4, -1, 2), padding="border"
             ),
         ),
+        ("matmul", lambda b, x: x.reshape(-1, 3) @ random_array(3, 3)),
         ("rowwise", lambda b, x: b.softmax(x)),
         ("rowwise", lambda b, x: b.layer_norm(x)),
         ("rowwise", lambda b, x: b.max(x, axes=(3,))),

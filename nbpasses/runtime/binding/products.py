@@ -15,6 +15,7 @@ from nbpasses.runtime.binding.chains import bind_chain, split_bias
 from nbpasses.runtime.binding.channelwise import image, slide, strip_call
 from nbpasses.runtime.binding.folding import folded
 from nbpasses.runtime.binding.panels import Matrix
+from nbpasses.runtime.binding.thin import is_thin, thin_call
 from nbpasses.runtime.binding.tiling import Product
 from nbpasses.runtime.kernels.dots import MOST_QUERIES, DotArgs, dots
 from nbpasses.runtime.kernels.records import Operand, Slide
@@ -190,6 +191,10 @@ def _bind_tiles(binder: Binder, step: Step) -> Iterator[Call]:
     beside = x if packed else right.view(step.output.shape, (*right.strides[:-2], 0, 1))
     axis = binder.sharing.window_axis(step)
     for y, *inputs in folded([step.output, x, beside, *others], axis, True, last - 1):
+        if packed and is_thin(inputs[0], y) and all(link.operand is None for link in links):
+            chain = bind_chain(binder, links, inputs, binder.operand)
+            yield thin_call(binder, step, inputs[0], y, [right, *bias], chain)
+            continue
         if packed:
             weight: Matrix | Operand = Matrix([right, *bias], _arrange_matrix)
             columns = [slice(None)]

@@ -16,7 +16,7 @@ from nbpasses.runtime.kernels.target import TARGET
 
 # A block of pixels reads about this many bytes of input, so that they stay in the cache.
 _BLOCK_BYTES = 192 * 1024
-_MANY_PIXELS = 512
+MANY_PIXELS = 512
 
 
 def is_stem(depth: int, inside: range) -> bool:
@@ -87,7 +87,7 @@ class Product:
     def _is_paired(self) -> bool:
         """A small product would not repay compiling another kernel."""
         few = 1 < self.shape[3] <= TARGET.lanes // 2 and self.groups == 1
-        large = math.prod(self.shape[:3]) >= _MANY_PIXELS
+        large = math.prod(self.shape[:3]) >= MANY_PIXELS
         return few and large and self.depth % 2 == 0 and isinstance(self.weight, Matrix)
 
     def _deepened(self, taps: int) -> "Product":

@@ -229,16 +229,18 @@ def vector(number: Number) -> Vector:
     return Vector(ir.Constant(VECTOR, [float(number)] * TARGET.lanes))
 
 
+def picked(vectors: Sequence[Vector], order: Iterable[int]) -> Vector:
+    """The lanes that `order` names, counting through up to four vectors."""
+    raw = [vectors[min(index, len(vectors) - 1)].raw for index in range(4)]
+    low, high = (shuffle(raw[index], raw[index + 1], range(2 * TARGET.lanes)) for index in (0, 2))
+    return Vector(shuffle(low, high, order))
+
+
 def interleaved(vectors: Sequence[Vector]) -> list[Vector]:
     """The first lane of each of up to four vectors, then the second of each, and so on."""
     lanes, count = TARGET.lanes, len(vectors)
-    raw = [vectors[min(index, count - 1)].raw for index in range(4)]
-    low, high = (shuffle(raw[index], raw[index + 1], range(2 * lanes)) for index in (0, 2))
     order = [index % count * lanes + index // count for index in range(count * lanes)]
-    return [
-        Vector(shuffle(low, high, order[start : start + lanes]))
-        for start in range(0, len(order), lanes)
-    ]
+    return [picked(vectors, order[start : start + lanes]) for start in range(0, len(order), lanes)]
 
 
 def transposed(rows: Sequence[Vector]) -> list[Vector]:
