@@ -26,7 +26,7 @@ from nbpasses.units import format_bytes
 TIME_ALLOWANCE = 0.08
 # Estimates are rough, so this many of the smallest choices are built to find the true least.
 _SMALLEST = 4
-_ESTIMATE_ERROR = 1.02
+_ESTIMATE_ERROR, _OVERESTIMATE = 1.02, 1.4
 _RECOMPUTED_SIZES = (1, 2, 3)
 # Planning keeps a few numbers for each row of each image.
 MAX_SIDE = 2**24
@@ -177,12 +177,13 @@ class Planner:
             return self._default
         is_tight = budget < self.plan(self._default).arena_bytes
         candidates = self.candidates if is_tight else self._cheap_candidates
-        for index, own in reversed(list(enumerate(candidates))):
-            hopeful = index < _SMALLEST or own in self._plans or own.arena_bytes <= 1.4 * budget
-            if hopeful and self.plan(own).arena_bytes <= budget:
+        least = min(self.plan(own).arena_bytes for own in candidates[:_SMALLEST])
+        reach = _OVERESTIMATE * max(budget, least)
+        hopeful = [own for own in candidates if own in self._plans or own.arena_bytes <= reach]
+        for own in reversed(hopeful):
+            if self.plan(own).arena_bytes <= budget:
                 return own
-        built = (self._plans[own] for own in candidates if own in self._plans)
-        smallest = min(built, key=lambda plan: plan.arena_bytes)
+        smallest = min(map(self.plan, hopeful), key=lambda plan: plan.arena_bytes)
         raise BudgetError(
             f"no plan fits {format_bytes(budget)}: the least that these passes reach is "
             f"{format_bytes(smallest.arena_bytes)} ({smallest.arena_bytes} bytes).\n"
