@@ -50,7 +50,7 @@ class TurnImagesPass(Pass):
         """The convolutions of wide images, and what can follow them turned."""
         nodes: dict[Node | None, None] = {}
         for node in graph.nodes:
-            follows = nodes and any(value.producer in nodes for value in node.inputs)
+            follows = nodes and any(value.producer in nodes for value in _images_of(node))
             if (follows or self._starts(node)) and _can_turn(node):
                 nodes[node] = None
         return [node for node in nodes if node]
@@ -60,6 +60,13 @@ class TurnImagesPass(Pass):
             return False
         height, width, *_ = (*node.inputs[0].dims[2:], 1)
         return width >= self.aspect * height
+
+
+def _images_of(node: Node) -> Sequence[Value]:
+    """Its inputs, less gates and the like, which are too small to decide which way it runs."""
+    if not is_elementwise(node):
+        return node.inputs[:1] if node.op in _WINDOWED else node.inputs
+    return [value for value in node.inputs if value.shape == node.output.shape]
 
 
 def _drawback(nodes: list[Node]) -> str | None:

@@ -62,6 +62,13 @@ def test_a_short_clip_goes_down_its_height():
     assert_runs_right(graph, nbp.zoo.sample_inputs(graph))
 
 
+def test_a_gate_for_each_column_does_not_turn_the_image_that_it_multiplies():
+    b = nbp.GraphBuilder()
+    x = b.tanh(b.input("x", (1, 16, 30, 30)))
+    gate = b.conv2d(b.adaptive_pool2d(x, size=(1, 30)), random_array(16, 16, 1, 1))
+    assert not run_checked(b.build(y=blocks(b, x * gate)), PASS).changed
+
+
 def test_a_square_image_is_left_alone():
     assert not run_checked(built(blocks, (1, 3, 30, 30)), PASS).changed
 

@@ -37,6 +37,11 @@ def test_the_arena_meets_its_target(name, shape, target):
         assert accuracy.error(model.run(feed), engines.oracle(path)(feed)) < accuracy.LIMIT
 
 
+def test_one_line_of_text_needs_half_its_bound():
+    graph = nbp.load(models.path("rec"), shapes={"x": (1, 3, 48, 320)})
+    assert nbp.compile(graph, threads=1).plan.arena_bytes <= live_bound(graph) / 2
+
+
 def live_bound(graph):
     """The largest sum of live tensors in file order, leaving out inputs, weights and outputs.
 
