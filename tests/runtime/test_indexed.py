@@ -65,3 +65,11 @@ def test_a_large_constant_fill_takes_no_numpy_step():
     y = b.concat([threes, b.input("x", (2, 70), "int16")])
     feeds = {"x": np.ones((2, 70), np.int16)}
     assert "reference" not in kernels_of(assert_runs_right(b.build(y=y), feeds, 0, passes=[]).plan)
+
+
+@pytest.mark.parametrize("shape", [(0, 0), (1, 0), (0, 1), (3, 0), (2, 0, 3)])
+def test_no_indices_give_an_empty_result(shape):
+    b = nbp.GraphBuilder()
+    y = b.gather_nd(b.input("x", (4, 5)), b.input("i", (*shape, 2), "int64"))
+    feeds = {"x": random_array(4, 5), "i": np.zeros((*shape, 2), np.int64)}
+    assert nbp.compile(b.build(y=y)).run(feeds)["y"].shape == shape

@@ -91,7 +91,7 @@ def _is_wanted(
 
 def _is_safe(copy: Step, position: dict[Step, int], users: dict[Buffer, dict[Step, None]]) -> bool:
     source, target = copy.inputs[0], copy.output
-    if source.size * source.dtype.itemsize != source.buffer.nbytes or source.offset:
+    if not 0 < source.size * source.dtype.itemsize == source.buffer.nbytes or source.offset:
         return False
     steps, at = users[source.buffer], position[copy]
     if any(position[step] > at for step in _writers(source.buffer, steps)):
