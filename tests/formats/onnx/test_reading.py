@@ -196,3 +196,14 @@ def test_an_einsum_without_a_diagonal_becomes_ops_that_have_kernels(equation, wr
     assert "einsum" not in [node.op for node in graph.nodes]
     expected = np.einsum(equation, *arrays.values())
     np.testing.assert_allclose(nbp.interpret(graph, arrays)["y"], expected, 1e-5, 1e-6, strict=True)
+
+
+@pytest.mark.parametrize("declared", [None, "float[a, b, c] x, float[d, e, f] w"])
+@pytest.mark.parametrize("shapes", [((2, 1, 3), (4, 3, 5)), ((2, 1, 3), (3, 1, 5))])
+def test_an_einsum_stretches_a_summed_axis_of_one_element(shapes, declared, write):
+    x, w = map(floats, *zip(*shapes, strict=True))
+    inputs = declared or f"float{list(x.shape)} x, float{list(w.shape)} w"
+    body = 'y = Einsum<equation="bij,ijk->bk">(x, w)'
+    model = nbp.compile(nbp.load(write(f"g ({inputs}) => (float[] y) {{ {body} }}")))
+    expected = np.einsum("bij,ijk->bk", x, w)
+    np.testing.assert_allclose(model.run({"x": x, "w": w})["y"], expected, 1e-5, 1e-6, strict=True)

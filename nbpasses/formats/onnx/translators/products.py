@@ -68,6 +68,10 @@ def _as_multiplication(
     return b("multiply", *factors)
 
 
+def _may_be_one(size: Size) -> bool:
+    return isinstance(size, Value) or size == 1
+
+
 def _as_matmul(b: Emitter, operands: tuple[Value, ...], terms: list[str], result: str) -> Value:
     left, right = terms
     batch = [letter for letter in result if letter in left and letter in right]
@@ -77,6 +81,15 @@ def _as_matmul(b: Emitter, operands: tuple[Value, ...], terms: list[str], result
 
     def sizes(side: int, letters: list[str]) -> list[Size]:
         return [b.dim(operands[side], terms[side].index(letter)) for letter in letters]
+
+    def stretched(side: int) -> Value:
+        """A summed axis of one element meets all of the other operand's, which no matmul does."""
+        own, other = (dict(zip(summed, sizes(i, summed), strict=True)) for i in (side, 1 - side))
+        doubtful = [a for a in summed if own[a] != other[a] and _may_be_one(own[a])]
+        shape = [other[letter] if letter in doubtful else 1 for letter in terms[side]]
+        return b("expand", operands[side], shape=b.vector(*shape)) if doubtful else operands[side]
+
+    operands = stretched(0), stretched(1)
 
     def matrices(side: int, first: list[str], second: list[str]) -> Value:
         x = b.transpose(operands[side], [terms[side].index(a) for a in batch + first + second])
