@@ -131,6 +131,23 @@ def test_a_graph_without_its_weights_is_not_saved(tmp_path):
     assert sorted(contents(tmp_path)) == ["again.pdmodel", "inference.pdmodel"]
 
 
+@pytest.mark.parametrize("auto_pad", ["same_lower", "same_upper"])
+@pytest.mark.parametrize("mode", ["max", "avg"])
+def test_a_pool_with_automatic_padding_is_saved(mode, auto_pad, tmp_path):
+    b, feeds = nbp.GraphBuilder(), {"x": np.arange(35, dtype=np.float32).reshape(1, 1, 5, 7)}
+    graph = b.build(y=b.pool2d(b.input("x", (1, 1, 5, 7)), kernel=2, mode=mode, auto_pad=auto_pad))
+    saved = nbp.load(nbp.save(graph, tmp_path))
+    assert_close(nbp.interpret(saved, feeds), nbp.interpret(graph, feeds))
+
+
+def test_a_saved_fmod_is_right_for_the_least_integer(tmp_path):
+    numbers = np.array([-(2**31), -7, -2, 2, 7, 2**31 - 1], np.int32)
+    b, feeds = nbp.GraphBuilder(), {"x": numbers[:, None], "d": numbers}
+    graph = b.build(y=b.fmod(b.input("x", (6, 1), "int32"), b.input("d", (6,), "int32")))
+    saved = nbp.load(nbp.save(graph, tmp_path))
+    np.testing.assert_array_equal(nbp.interpret(saved, feeds)["y"], np.fmod(*feeds.values()))
+
+
 @pytest.mark.parametrize("number", range(30))
 def test_random_graphs_keep_their_numbers_through_a_program(number):
     case = numbered_case(number)

@@ -74,6 +74,12 @@ def floor_divide(out: Lowering, x: Value, y: Value) -> Value:
 
 @writes("fmod")
 def fmod(out: Lowering, x: Value, y: Value) -> Value:
+    if x.dtype.kind == "i":  # The least integer has no absolute value.
+        rest = out("remainder", x, y)
+        signs = out("multiply", out("sign", rest), out("sign", x))
+        return out(
+            "where", out("less_than", signs, out("abs", signs)), out("subtract", rest, y), rest
+        )
     return out("multiply", out("sign", x), out("remainder", out("abs", x), out("abs", y)))
 
 

@@ -27,7 +27,8 @@ def _geometry(x: Value, kernel: tuple[int, ...], attrs: dict[str, Any]) -> dict[
     if attrs.get("auto_pad") == "same_upper" and attrs["dilation"] == (1, 1):
         algorithm = "SAME"
     elif attrs.get("auto_pad"):
-        rows, columns = windows((1, 1, size_of(x, 2), size_of(x, 3)), kernel, **attrs)
+        shape = (1, 1, size_of(x, 2), size_of(x, 3))
+        rows, columns = windows(shape, **attrs | {"kernel": kernel})
         top, left, bottom, right = rows.before, columns.before, rows.after, columns.after
     paddings = (top, left) if (top, left) == (bottom, right) else (top, bottom, left, right)
     named = {"strides": attrs["stride"], "paddings": paddings, "padding_algorithm": algorithm}
