@@ -170,7 +170,7 @@ def pool_nd(
     found = np.full(best.shape, -1)
     pairs = zip(_taps(x, windows, lowest), _taps(positions, windows, -1), strict=True)
     for (_, met), (_, position) in pairs:
-        found = np.where((found < 0) & (met == best), position, found)
+        found = np.where((found < 0) & ~(met < best), position, found)
     return found
 
 

@@ -5,6 +5,7 @@ matmul(x, vector)          =  squeeze(matmul(x, column))           and likewise 
 attention(q, k, v)         =  softmax(q @ k.T) @ v                 for very few queries
 cumsum(x, reverse)         =  flip(cumsum(flip(x)))                and by a shift if exclusive
 pad(x, reflect)            =  concat(flip(start), x, flip(end))    for one long axis
+pool(x, argmax)            =  the first tap that is not below the pool's maximum, if unpadded
 concat(x, empty, y)        =  concat(x, y)
 sum(integers(mask))        =  integers(sum(floats(mask)))          and likewise max and others
 tril(x)                    =  where(column <= row, x, 0)           and likewise triu and one_hot
@@ -12,6 +13,7 @@ conv(x, padding)           =  conv(pad(x))                         for a frame o
 conv_transpose(x, stride)  =  reshape(conv(x)), a filter for each phase   for a thin signal
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,7 +31,7 @@ from nbpasses.ops.windows import windows
 from nbpasses.rewrite import NodePass, Record, register_pass, replace
 
 _EXACT = 2**24  # float32 holds every integer up to this
-_FEW_QUERIES, _LONG_SIGNAL = 8, 2**14
+_FEW_QUERIES, _FEW_TAPS, _LONG_SIGNAL = 8, 9, 2**14
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,26 @@ def _pad(op: _Writer, x: Value, *, pads: tuple[int, ...], mode: str, value: floa
     start = [op.part(x, axis, slice(before, 0, -1))] if before else []
     end = [op.part(x, axis, slice(-2, -2 - after, -1))] if after else []
     return op("concat", *start, x, *end, axis=axis)
+
+
+def _pool(op: _Writer, x: Value, *, mode: str, **attrs: Any) -> Value | None:
+    if mode != "argmax" or len(x.dims) != 4 or math.prod(x.dims[2:]) > _EXACT:
+        return None
+    (rows, columns), width = windows(x.dims, **attrs), x.dims[3]
+    padded = any(w.positions.min() < 0 or w.positions.max() >= w.size for w in (rows, columns))
+    if padded or not 1 < rows.taps * columns.taps <= _FEW_TAPS:
+        return None
+    best, found = op("pool2d", x, mode="max", **attrs), None
+    for down, across in itertools.product(rows.positions.T[::-1], columns.positions.T[::-1]):
+        offset = op.constant(down[0] * width + across[0])
+        if found is not None:
+            lines = op.part(x, 2, slice(down[0], down[-1] + 1, rows.stride))
+            met = op.part(lines, 3, slice(across[0], across[-1] + 1, columns.stride))
+            offset = op("where", op("less_than", met, best), found, offset)
+        found = offset
+    assert found is not None
+    corners = op.constant(rows.positions[:, :1] * width + columns.positions[:, 0])
+    return op("cast", op("add", found, corners), dtype="int64")
 
 
 def _concat(op: _Writer, *parts: Value, axis: int) -> Value | None:
@@ -207,6 +229,7 @@ _RULES: dict[str, Callable[..., Value | None]] = {
     "attention": _attention,
     "cumsum": _cumsum,
     "pad": _pad,
+    "pool_nd": _pool,
     "concat": _concat,
     "conv2d": _conv,
     "conv2d_transpose": _conv_transpose,

@@ -71,6 +71,19 @@ def test_a_long_signal_is_reflected_by_copies(pads):
     assert decomposed((2, 20_000), lambda b, x: b.pad(x, pads=pads, mode="reflect"))[-1] == "concat"
 
 
+@pytest.mark.parametrize(
+    ("kernel", "stride", "dilation"), [((2, 2), (2, 2), (1, 1)), ((3, 2), (2, 1), (1, 2))]
+)
+def test_kernels_find_the_first_maximum_of_each_window(kernel, stride, dilation):
+    b, x = nbp.GraphBuilder(), random_array(2, 16, 9, 12).round()
+    x[0, 0, :4], x[1, 1, 1, 1] = -np.inf, np.nan
+    window = {"kernel": kernel, "stride": stride, "dilation": dilation, "padding": (0,) * 4}
+    graph = b.build(y=b.pool_nd(b.input("x", x.shape), mode="argmax", **window))
+    model = assert_runs_right(graph, {"x": x}, 0)
+    assert "reference" not in kernels_of(model.plan)
+    assert model.run({"x": x})["y"].min() == 0  # Also where there is a NaN.
+
+
 def test_empty_parts_leave_nothing_to_numpy():
     b = nbp.GraphBuilder()
     x, rest = b.split(b.input("x", (3, 8)), sections=(8, 0), axis=1)
