@@ -248,6 +248,9 @@ for count, layout in ((3, None), (3, "ring"), (37, None), (16, "last"), (37, "ri
 add("filter", unary, "pool2d", (1, 2, 9, 300), kernel=(2, 5), stride=(1, 4), mode="avg")
 add("filter", unary, "pool2d", (1, 5, 301, 1), kernel=(3, 1), stride=(2, 1))
 add("filter", unary, "interpolate", (2, 21, 31, 1), scale=(2.0, 1.0), mode="linear", layout="ring")
+for mode in ("avg", "max"):
+    window = {"kernel": (5, 1), "stride": (2, 1), "padding": (2, 0, 1, 0), "ceil_mode": True}
+    add("filter", unary, "pool2d", (1, 1 + (mode == "max"), 20_002, 1), mode=mode, **window)
 add("pool", unary, "pool2d", (1, 1, 900, 1), kernel=(90, 1), mode="avg")
 add("filter", unary, "pad", (2, 301), pads=(0, 40, 0, 40), mode="reflect")
 for count in (3, 16, 37):

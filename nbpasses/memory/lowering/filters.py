@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from nbpasses.ops.windows import Window
 
 # Fewer elements than this, side by side, leave most of a vector empty.
 FEW = 8
+BLOCK = 256
 
 
 class Taps(NamedTuple):
@@ -27,6 +29,9 @@ class Taps(NamedTuple):
 
     indices: Array
     weights: Array | None
+    #: For a long signal: its second `BLOCK` of positions comes this many more times,
+    repeats: int = 0
+    period: int = 0  # each time this much further along the input.
 
 
 def _taps(indices: Array, weights: Array, largest: bool = False) -> Taps:
@@ -48,15 +53,18 @@ def _is_worth(node: Node, entries: int) -> bool:
 
 def _changes_nothing(taps: Taps, size: int) -> bool:
     same = np.array_equal(taps.indices, np.arange(size)[:, None])
-    return same and (taps.weights is None or bool((taps.weights == 1).all()))
+    return same and not taps.repeats and (taps.weights is None or bool((taps.weights == 1).all()))
+
+
+def _inside(x: Tensor, axis: int) -> list[int]:
+    return [own for own in x.order[x.order.index(axis) + 1 :] if x.shape[own] > 1]
 
 
 def _add_step(state: Lowering, node: Node, x: Tensor, axis: int, taps: Taps, last: bool) -> Tensor:
-    order = x.order
-    inside = [own for own in order[order.index(axis) + 1 :] if x.shape[own] > 1]
+    order, inside = x.order, _inside(x, axis)
     merged = [axis, *inside] if math.prod(x.shape[own] for own in inside) < FEW else []
     x = state.with_inner(node, x, merged or inside[-1:])
-    shape = (*x.shape[:axis], len(taps.indices), *x.shape[axis + 1 :])
+    shape = (*x.shape[:axis], len(taps.indices) + taps.repeats * BLOCK, *x.shape[axis + 1 :])
     if last:
         y = state.allocate(node.output, order)
     else:
@@ -87,11 +95,25 @@ def _lower_taps(state: Lowering, node: Node, tables: Mapping[int, Taps]) -> bool
     return lower_chain(state, node, x, []) if node.post or not axes else True
 
 
+def _repeats(x: Tensor, window: Window) -> int:
+    """Away from its padded ends, a thin signal is pooled alike in every block."""
+    thin = math.prod(x.shape[3:]) == 1 and math.prod(x.shape[own] for own in _inside(x, 2)) < FEW
+    forward = all(stride > 0 for _, stride in x.extents)
+    alike = max(window.before, window.after) < BLOCK * window.stride // 2
+    return max(0, window.count // BLOCK - 3) if thin and forward and alike else 0
+
+
 def filter_windows(
     state: Lowering, node: Node, windows: Sequence[Window], attrs: Mapping[str, Any]
 ) -> bool:
+    repeats = 0
     if not _is_worth(node, sum(window.count * window.taps for window in windows)):
-        return False
+        repeats = _repeats(state.tensor(node.inputs[0]), windows[0])
+        size, count = windows[0].size, windows[0].count
+        size, count = size - repeats * BLOCK * windows[0].stride, count - repeats * BLOCK
+        windows = [replace(windows[0], size=size, count=count), *windows[1:]]
+        if not _is_worth(node, sum(window.count * window.taps for window in windows)):
+            return False
     tables = {}
     for axis, window in enumerate(windows, 2):
         met = window.positions
@@ -102,6 +124,7 @@ def filter_windows(
             tap_counts(window, attrs["count_padding"])[:, None] if attrs["mode"] == "avg" else 1
         )
         tables[axis] = _taps(met, real / counts, attrs["mode"] == "max")
+    tables[2] = tables[2]._replace(repeats=repeats, period=BLOCK * windows[0].stride)
     return _lower_taps(state, node, tables)
 
 

@@ -1,10 +1,12 @@
 """Bind the steps that filter along one axis, and lay out their tables."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from nbpasses.ir import ArrayWeight
+from nbpasses.ir import Array, ArrayWeight
+from nbpasses.memory.lowering.filters import BLOCK
 from nbpasses.memory.lowering.state import constant_tensor
 from nbpasses.memory.steps import Step
 from nbpasses.memory.tensors import Tensor
@@ -21,12 +23,8 @@ def bind_filter(binder: Binder, step: Step) -> Iterator[Call]:
 
 
 def _bind_pixels(binder: Binder, step: Step) -> Iterator[Call]:
-    (x,), y, (index, weight), axis = (
-        step.inputs,
-        step.output,
-        step.attrs["taps"],
-        step.attrs["axis"],
-    )
+    (x,), y, axis = step.inputs, step.output, step.attrs["axis"]
+    index, weight = step.attrs["taps"][:2]
     window = binder.sharing.window_axis(step)
     own = binder.operand(x, (0, axis if window is None else window, axis, 0))
     entries = np.zeros((*index.shape, 2), np.int64)
@@ -46,13 +44,32 @@ def _bind_pixels(binder: Binder, step: Step) -> Iterator[Call]:
 
 def _bind_lanes(binder: Binder, step: Step) -> Iterator[Call]:
     """The axis and the few elements inside it count as one."""
-    (index, weight), merged, lanes = step.attrs["taps"], step.attrs["merged"], TARGET.lanes
+    (x,), y, merged = step.inputs, step.output, step.attrs["merged"]
+    index, weight, repeats, period = step.attrs["taps"]
+    inside = math.prod(x.shape[axis] for axis in merged[1:])
+    length = x.shape[merged[0]] - repeats * period
 
-    def as_lines(tensor: Tensor) -> Tensor:
+    def as_lines(tensor: Tensor, start: int, size: int, times: int, pitch: int) -> Tensor:
         shape = [1 if axis in merged else size for axis, size in enumerate(tensor.shape)]
-        return tensor.view((*shape, tensor.size // int(np.prod(shape))), (*tensor.strides, 1))
+        strides = (*tensor.strides, pitch * inside, 1)
+        return tensor.view((*shape, times, size * inside), strides, start * inside)
 
-    x, y = as_lines(step.inputs[0]), as_lines(step.output)
+    # Some positions of the table, the blocks that come before them, and how often they come.
+    parts = [(slice(0, None), 0, 1)]
+    if repeats:
+        middle, end = slice(BLOCK, 2 * BLOCK), slice(2 * BLOCK, None)
+        parts = [(slice(0, BLOCK), 0, 1), (middle, 0, 1 + repeats), (end, repeats, 1)]
+    for cut, skipped, times in parts:
+        source = as_lines(x, skipped * period, length, times, period)
+        result = as_lines(y, skipped * BLOCK + cut.start, len(index[cut]), times, BLOCK)
+        weights = None if weight is None else weight[cut]
+        yield from _line_calls(binder, step, source, result, index[cut], weights)
+
+
+def _line_calls(
+    binder: Binder, step: Step, x: Tensor, y: Tensor, index: Array, weight: Array | None
+) -> Iterator[Call]:
+    lanes = TARGET.lanes
     length, count, inside = x.shape[-1], y.shape[-1], y.shape[-1] // len(index)
     rows, within = np.divmod(np.arange(vector_count(count) * lanes).clip(max=count - 1), inside)
     positions = (index[rows] * inside + within[:, None]).reshape(-1, lanes, index.shape[1])
