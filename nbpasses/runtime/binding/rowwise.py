@@ -37,6 +37,8 @@ def bind_rowwise(binder: Binder, step: Step) -> Iterator[Call]:
         operands = [*map(binder.operand, views), *neutral[len(parameters) :]]
         args = RowwiseArgs._make((*operands, items, channels, *options))
         walk = _walk(views[0], views[1], views[2:])
+        if attrs["mode"] == "cumsum" and walk is Walk.ACROSS and columns > 2 * TARGET.lanes:
+            walk = Walk.DOWN
         unit = 1 if walk is Walk.ALONG else TARGET.lanes
         split = binder.sharing.split(step, rows, -(-columns // unit), 1)
         variant = (rowwise, Reduction[attrs["mode"].upper()], walk)

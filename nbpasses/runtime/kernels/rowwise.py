@@ -29,6 +29,7 @@ class Walk(IntEnum):
     ALONG = 0  # Channels are contiguous.
     ACROSS = 1  # Columns are contiguous, and go in the lanes.
     TURNED = 2  # A few channels are contiguous: they are transposed, to go across.
+    DOWN = 3  # As across, with several vectors at a time. For running sums.
 
 
 class RowwiseArgs(NamedTuple):
@@ -56,6 +57,9 @@ def rowwise(args_address: Int, box_address: Int, mode: int, walk: int) -> None:
     for item in loop(0, args.items):
         for row in loop(box.top, box.bottom):
             starts = [operand.at(box.bases, item, row) for operand in args[:4]]
+            if walk == Walk.DOWN:
+                _add_down(starts[0], starts[1], args, box)
+                continue
             for column in loop(box.left, box.right, 1 if walk == Walk.ALONG else TARGET.lanes):
                 lines = _Lines._make(
                     Line(start + column * operand.column, operand.channel)
@@ -68,6 +72,19 @@ def rowwise(args_address: Int, box_address: Int, mode: int, walk: int) -> None:
                     _compute(mode, Across(args.channels, Lanes(box.right - column)), lines, args)
                 else:
                     _compute_turned(mode, box.right - column, lines, args)
+
+
+def _add_down(x: Int, y: Int, args: RowwiseArgs, box: Box) -> None:
+    """One vector from each row would use few of the cache's sets, and no prefetching."""
+    for column in loop(box.left, box.right, 8 * TARGET.lanes):
+        present = [Lanes(box.right - column - index * TARGET.lanes) for index in range(8)]
+        totals = [Variable(vector(0)) for _ in present]
+        for channel in loop(0, args.channels):
+            source, target = x + channel * args.x.channel, y + channel * args.y.channel
+            for index, (total, lanes) in enumerate(zip(totals, present, strict=True)):
+                offset = column * 4 + index * TARGET.vector_bytes
+                total.value += load(source, offset, lanes)
+                store(total.value, target, offset, lanes)
 
 
 def _compute_turned(mode: int, pixels: Int, lines: _Lines, args: RowwiseArgs) -> None:

@@ -75,8 +75,9 @@ def _bits_of(key: Int) -> Int:
     return select(rank.equals(_NAN_RANK), integer(_INFINITY_BITS + 1), bits)
 
 
-def _replace_root(heap: Int, count: Int, key: Int) -> None:
-    place, child = Variable(integer(0)), Variable(integer(1))
+def _replace_root(heap: Int, count: Int, key: Int, root: Int | None = None) -> None:
+    place = Variable(integer(0) if root is None else root)
+    child = Variable(place.value * 2 + 1)
     with repeat(lambda: child.value < count):
         other = (child.value + 1).at_most(count - 1)
         left, right = load_int(heap, child.value * 8), load_int(heap, other * 8)
@@ -90,10 +91,11 @@ def _replace_root(heap: Int, count: Int, key: Int) -> None:
 
 def _select(x: Int, values: Int, heap: Int, args: SelectionArgs) -> None:
     count, sign = args.count, select(args.largest > 0, vector(1), -1)
-    for place in loop(0, count):
-        store(integer(_NAN_RANK * _HALF), heap, place * 8)
+    for done in loop(0, count):  # From the leaves up, few keys have far to sink.
+        place = count - 1 - done
+        _replace_root(heap, count, _key(_bits_at(x, place), place, args.largest), place)
     bar = Variable(word_vector(_bits_of(load_int(heap))))
-    for start in loop(0, args.channels, TARGET.lanes):
+    for start in loop(count, args.channels, TARGET.lanes):
         lanes = Lanes(args.channels - start)
         better = Variable(lane_bits(~(load(x, start * 4, lanes) * sign <= bar.value) & lanes.mask))
         with repeat(lambda: better.value > 0):  # noqa: B023
