@@ -9,7 +9,7 @@ from benchmarks.ops import write_case
 from tests.memory.plans import kernels_of
 
 ON_NUMPY = (
-    *("tan", "stft", "dft", "nms", "compress", "max_pool_indices"),
+    *("tan", "stft", "dft", "nms", "compress"),
     *("argmax_ids", "cumsum_mask"),
 )
 
