@@ -99,7 +99,7 @@ def scale(x: Array, *, scale: float = 1.0, bias: float = 0.0) -> Array:
     if x.dtype.kind in "iu" and float(scale).is_integer() and float(bias).is_integer():
         # Through floats, large integers would lose digits.
         return np.asarray(x * int(scale) + int(bias))
-    return x * scale + bias
+    return x * scale + (bias or -0.0)  # Adding 0.0 would take the sign from a negated zero.
 
 
 @elementwise(dtype=lambda x, dtype: dtype, hosts=True)

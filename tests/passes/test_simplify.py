@@ -70,3 +70,13 @@ def test_a_division_that_is_rounded_afterwards_stays_exact():
     assert np.float32(41) * np.float32(1 / 41) < 1
     result = run_checked(graph, "simplify_pass", feeds={"x": np.float32([41])})
     assert "its last digit may matter" in refusals(result)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_negated_zero_keeps_its_sign(dtype):
+    b, x = nbp.GraphBuilder(), np.array([0.0, -0.0, 2.0], dtype)
+    graph = b.build(y=b.input("x", (3,), dtype) * -2.0)
+    simplified = run_checked(graph, "simplify_pass").graph
+    assert labels(simplified) == ["scale"]
+    for outputs in (nbp.interpret(simplified, {"x": x}), nbp.compile(graph).run({"x": x})):
+        assert np.signbit(outputs["y"]).tolist() == [True, False, True]

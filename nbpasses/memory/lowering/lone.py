@@ -45,6 +45,8 @@ def _parameters(node: Node, dtype: DType) -> list[float] | None:
     low, high = (-np.inf, np.inf) if dtype.kind == "f" else _limits(dtype)
     unset = {"min": low, "max": high} if node.op == "clip" else {"scale": 1, "bias": 0}
     numbers = [unset[name] if attrs[name] is None else attrs[name] for name in unset]
+    if node.op == "scale":
+        numbers[1] = numbers[1] or -0.0
     held = all(low <= own <= high and (dtype.kind == "f" or own == int(own)) for own in numbers)
     return numbers if held else None
 

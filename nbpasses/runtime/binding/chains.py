@@ -34,7 +34,7 @@ def _clip(min: float | None, max: float | None) -> list[LinkArgs]:
 # Any other op calls the mapping of its own name, with no parameter.
 _UNARY: Mapping[str, Callable[..., list[LinkArgs]]] = {
     "cast": lambda dtype: [],  # Loads and stores convert.
-    "scale": lambda scale, bias: [_link(Code.AFFINE, scale, bias)],
+    "scale": lambda scale, bias: [_link(Code.AFFINE, scale, bias or -0.0)],
     "clip": _clip,
     "relu": lambda: [_link(Code.RELU)],
     "relu6": lambda: _clip(0, 6),
