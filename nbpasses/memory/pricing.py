@@ -70,6 +70,9 @@ class Prices:
         computed = np.ceil(band / granules) * (rows // band) + np.ceil(rows % band / granules)
         lost = seconds * (computed / np.ceil(rows / granules) - 1)
         lost += wait * (np.minimum(1, cover) - np.minimum(1, cover * band / rows))
+        # The last band reads them from the shared cache, in half of the time.
+        rest = rows % band
+        lost += wait * np.maximum(0, 0.5 - cover * rest / rows) * (rest > 0)
         return np.asarray(np.cumsum(lost, axis=0))
 
 

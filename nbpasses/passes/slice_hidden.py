@@ -22,7 +22,7 @@ class SliceHiddenPass(Pass):
     """
 
     least_bytes: int = 64 * 1024
-    cached_bytes: int = 4 * 1024 * 1024
+    cached_bytes: int = 2 * 1024 * 1024
 
     def run(self, graph: Graph, record: Record) -> None:
         for node in graph.nodes:

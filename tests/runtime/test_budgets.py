@@ -1,5 +1,6 @@
 """Budgets, the frontier, and the account of the peak."""
 
+import numpy as np
 import pytest
 
 import nbpasses as nbp
@@ -103,3 +104,11 @@ def test_an_input_past_the_limits_is_refused_before_planning(shape):
     graph = b.build(y=b.pool2d(b.input("x", shape), kernel=(3, 1)))
     with pytest.raises(nbp.PlanError, match="past the limits"):
         nbp.compile(graph)
+
+
+@pytest.mark.parametrize(("tokens", "is_banded"), [(16, False), (34, False), (256, True)])
+def test_few_tokens_do_not_read_large_weights_twice_by_default(tokens, is_banded):
+    b = nbp.GraphBuilder()
+    hidden = b.relu(b.input("x", (tokens, 384)) @ np.ones((384, 1536), np.float32))
+    graph = b.build(y=hidden @ np.ones((1536, 384), np.float32))
+    assert bool(plan(graph, None).loops) == is_banded
