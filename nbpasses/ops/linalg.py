@@ -12,6 +12,11 @@ from nbpasses.ops.normalization import softmax
 from nbpasses.ops.registry import Reach, Reaches, register_op
 
 
+def matrix_transpose(rank: int) -> tuple[int, ...]:
+    """The permutation that swaps the last two axes."""
+    return (*range(rank - 2), rank - 1, rank - 2)
+
+
 def _swapped(shape: Shape, transpose: bool) -> Shape:
     return (*shape[:-2], shape[-1], shape[-2]) if transpose and len(shape) > 1 else shape
 

@@ -28,6 +28,7 @@ from nbpasses.memory.lowering.images import MAX_TAPS
 from nbpasses.ops import OPS, attrs_of, emit
 from nbpasses.ops.registry import is_builtin
 from nbpasses.ops.windows import windows
+from nbpasses.passes.parts import slice_attrs
 from nbpasses.rewrite import NodePass, Record, register_pass, replace
 
 _EXACT = 2**24  # float32 holds every integer up to this
@@ -44,9 +45,7 @@ class _Writer:
         return emit(self.graph, op, operands, attrs, name=name, before=self.node).output
 
     def part(self, x: Value, axis: int, cut: slice) -> Value:
-        start, end, step = cut.indices(x.dims[axis])
-        end = end if end >= 0 else -x.dims[axis] - 1
-        return self("slice", x, starts=(start,), ends=(end,), axes=(axis,), steps=(step,))
+        return self("slice", x, **slice_attrs(x, axis, cut))
 
     def constant(self, numbers: ArrayLike) -> Value:
         weight = ArrayWeight(np.asarray(numbers, np.float32))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import emit, op_of, reach
 from nbpasses.ops.registry import is_builtin
+from nbpasses.passes.parts import slice_attrs
 from nbpasses.rewrite import NodePass, Record, opaque_use, other_use, register_pass, remove_unused
 
 
@@ -49,5 +50,5 @@ class ForwardRecurrencePass(NodePass):
 
 
 def _flipped(graph: Graph, value: Value, axis: int, before: Node | None) -> Value:
-    attrs = {"starts": (-1,), "ends": (-value.dims[axis] - 1,), "axes": (axis,), "steps": (-1,)}
+    attrs = slice_attrs(value, axis, slice(None, None, -1))
     return emit(graph, "slice", [value], attrs, name=f"{value.name}.flip", before=before).output

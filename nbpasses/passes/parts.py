@@ -73,6 +73,13 @@ def cut_of(value: Value) -> Part | None:
     return Part(whole, axis, taken[0], taken[-1] + 1) if in_a_row else None
 
 
+def slice_attrs(value: Value, axis: int, cut: slice) -> dict[str, tuple[int]]:
+    """Those of the `slice` that takes `cut` along one axis."""
+    start, end, step = cut.indices(value.dims[axis])
+    end = end if end >= 0 else -value.dims[axis] - 1
+    return {"starts": (start,), "ends": (end,), "axes": (axis,), "steps": (step,)}
+
+
 def _joined_operand(part: Part) -> Value | None:
     """The operand of a concat that is exactly this part."""
     node, start = part.value.producer, 0

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import attrs_of, emit
+from nbpasses.ops.linalg import matrix_transpose
 from nbpasses.passes.polynomials import plain_producer
 from nbpasses.rewrite import NodePass, Record, other_use, register_pass, replace
 
@@ -49,14 +50,10 @@ class ScaleLastPass(NodePass):
             replace(graph, node, result)
 
 
-def _last_two_swapped(rank: int) -> tuple[int, ...]:
-    return (*range(rank - 2), rank - 1, rank - 2)
-
-
 def _swaps_matrix(node: Node) -> bool:
-    return bool(node.attrs.get("perm") == _last_two_swapped(len(node.output.dims)))
+    return bool(node.attrs.get("perm") == matrix_transpose(len(node.output.dims)))
 
 
 def _swapped(graph: Graph, value: Value, before: Node) -> Value:
-    attrs = {"perm": _last_two_swapped(len(value.dims))}
+    attrs = {"perm": matrix_transpose(len(value.dims))}
     return emit(graph, "transpose", [value], attrs, before=before).output

@@ -7,6 +7,7 @@ from nbpasses.memory.lowering.state import Lowering, Rule, following, row_axis
 from nbpasses.memory.steps import Kernel, Step
 from nbpasses.memory.tensors import Buffer, Home, Tensor, innermost
 from nbpasses.ops import Reach, attrs_of
+from nbpasses.ops.linalg import matrix_transpose
 
 # Attention works on this many queries of one head at a time.
 QUERY_BLOCK = 32
@@ -15,8 +16,7 @@ _NARROW = 64
 
 
 def _matrix(tensor: Tensor, transpose: bool) -> Tensor:
-    rank = len(tensor.shape)
-    return tensor.transposed([*range(rank - 2), rank - 1, rank - 2]) if transpose else tensor
+    return tensor.transposed(matrix_transpose(len(tensor.shape))) if transpose else tensor
 
 
 def _takes_dots(x: Tensor, y: Tensor) -> bool:

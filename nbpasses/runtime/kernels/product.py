@@ -5,10 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from nbpasses.runtime.kernels.access import Lanes, load, load_splat, prefetch
 from nbpasses.runtime.kernels.chain import Tile
 from nbpasses.runtime.kernels.control import Variable, loop
-from nbpasses.runtime.kernels.target import TARGET
+from nbpasses.runtime.kernels.target import CACHE_LINE, TARGET
 from nbpasses.runtime.kernels.values import Index, Int, Vector, integer, select
-
-_CACHE_LINE = 64
 
 
 class Prefetcher:
@@ -16,7 +14,7 @@ class Prefetcher:
 
     def __init__(self, start: Int, row_bytes: int, tiles: Int) -> None:
         self._address = Variable(start)
-        self._pace = integer(row_bytes).divided_up(tiles).at_most(_CACHE_LINE)
+        self._pace = integer(row_bytes).divided_up(tiles).at_most(CACHE_LINE)
 
     def advance(self) -> None:
         prefetch(self._address.value)

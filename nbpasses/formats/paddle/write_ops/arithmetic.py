@@ -14,6 +14,7 @@ from nbpasses.formats.paddle.write_ops.layout import broadcast_together
 from nbpasses.ir import Value
 from nbpasses.ops import scalar
 from nbpasses.ops.einsum import spelled_out
+from nbpasses.ops.linalg import matrix_transpose
 
 # Ops whose attributes keep their names: Paddle's name for each, and the attributes that it adds.
 _RENAMED: dict[str, tuple[str, dict[str, Any]]] = {
@@ -152,7 +153,7 @@ def _swapped(out: Lowering, x: Value) -> Value:
     rank = rank_of(x)
     if rank < 2:
         return x
-    perm = (*range(rank - 2), rank - 1, rank - 2)
+    perm = matrix_transpose(rank)
     if x.weight is None:
         return out("transpose", x, perm=perm)
     return out.derived(x, [x.dims[axis] for axis in perm], np.transpose, axes=perm)
