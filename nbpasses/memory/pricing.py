@@ -108,6 +108,8 @@ def loops_ending_at(prices: Prices, last: int, takeovers: Takeovers) -> Loops | 
         if not passage.streams or barrier >= index:
             break
         totals = loop.prepend(index)
+        if totals.unit >= prices.flow.steps[last].rows:  # One band would be all of it.
+            break
         if totals.ring_traffic or totals.saved_bytes > 0:
             found.append(totals)
     if not found:

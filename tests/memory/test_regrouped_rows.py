@@ -8,7 +8,7 @@ from nbpasses.memory import check_plan
 from tests.memory.plans import banded_plan
 from tests.memory.test_checker import bounds, change_ring, place
 from tests.support import windows
-from tests.support.checks import assert_close, random_array
+from tests.support.checks import assert_close, least_arena, random_array
 from tests.support.growth import Growth
 
 IMAGE = (1, 4, 12, 6)
@@ -74,6 +74,31 @@ def test_the_numbers_are_those_of_the_reference(make, band, batch, threads):
     model = nbp.Model.from_plan(banded_plan(graph, band, threads))
     for poison in (True, False):
         assert_close(model.run(feeds, poison=poison), nbp.interpret(graph, feeds))
+
+
+def test_rows_that_only_meet_at_the_end_make_no_loop():
+    b = nbp.GraphBuilder()
+    x = b.input("x", (1, 6, 8))
+    pairs, triples = (b.softmax(x.reshape(1, rows, -1)).reshape(1, 6, 8) for rows in (3, 2))
+    graph = b.build(y=b.softmax(pairs + triples))
+    with np.errstate(all="raise"):
+        assert all(np.isfinite(own.relative_time) for own in nbp.frontier(graph).points)
+
+
+def test_a_number_for_each_token_does_not_end_a_loop():
+    b = nbp.GraphBuilder()
+    x = b.input("x", (1, 500, 4)) @ random_array(4, 64)
+    unit = x / b.sqrt(b.sum(b.abs(x), axes=(2,), keepdim=True))
+    graph = b.build(y=unit @ random_array(64, 2))
+    assert least_arena(graph, nbp.zoo.sample_inputs(graph)) < x.value.nbytes / 50
+
+
+def test_unfolded_windows_are_gathered_in_bands():
+    b = nbp.GraphBuilder()
+    line = (b.input("x", (1, 208, 4)) @ random_array(4, 16)).transpose(0, 2, 1)
+    taps = b.gather(line, np.add.outer(np.arange(9), np.arange(200)), axis=2)
+    graph = b.build(y=taps.reshape(1, 144, 200).transpose(0, 2, 1) @ random_array(144, 2))
+    assert least_arena(graph, nbp.zoo.sample_inputs(graph)) < taps.value.nbytes / 6
 
 
 def test_the_checker_counts_in_tokens_where_a_step_does():

@@ -57,7 +57,7 @@ def lower(graph: Graph, threads: int, frugal: bool = False) -> Lowering:
             target = state.fresh(Buffer(name, Home.OUTPUT, value.nbytes), value)
             state.outputs.append(state.copy(node, source, target))
     remove_copies(state)
-    align_rows(state.steps)
+    align_rows(state.steps, state.inputs)
     state.steps = hoist_small_steps(state.steps)
     return state
 

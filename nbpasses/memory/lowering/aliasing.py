@@ -7,6 +7,7 @@ from nbpasses.memory.steps import Kernel, Step
 from nbpasses.memory.tensors import Buffer, Home, Tensor
 
 NO_COPY = "no_copy"  # the hint on a concat
+_LONG_WAIT = 10  # steps
 _Layout = tuple[int, tuple[int, ...]]
 
 
@@ -76,7 +77,7 @@ def _is_wanted(
     if 2 * target.nbytes > target.buffer.nbytes:
         return True
     # A concat's buffer lives from its first part on. So a small part is copied if it would bring
-    # that buffer to life far earlier: across a long skip, or while a larger image is still live.
+    # that buffer to life far earlier: across many steps or a skip, or while a larger image lives.
     born = min(position[step] for step in users[source.buffer])
     maker = state.steps[born]
     shrinks = any(
@@ -86,6 +87,8 @@ def _is_wanted(
     if shrinks and len(users[source.buffer]) > 2:
         return False
     between = state.steps[born : position[copy]]
+    if len(between) > _LONG_WAIT and 3 * target.nbytes <= target.buffer.nbytes:
+        return False
     return not any(step.accumulates or 1 < step.rows <= maker.rows / 2 for step in between)
 
 

@@ -24,12 +24,18 @@ class _Way(NamedTuple):
     reaches: list[Reach | None]
 
 
-def align_rows(steps: list[Step]) -> None:
+def align_rows(steps: list[Step], inputs: list[Tensor]) -> None:
+    # Attention within windows needs no barrier if all around it goes window by window.
+    queries = [step.inputs[0] for step in steps if step.kernel is Kernel.ATTENTION]
+    windows = {own.shape[0] for own in queries if own.strides[0] == max(own.strides)}
+    windows -= {1, *(tensor.shape[0] for tensor in inputs if tensor.shape)}
     written: dict[Step, Rows | None] = {}
     #: Steps that follow no step but each other, and so can go their readers' way.
     free: set[Step] = set()
     for step in steps:
-        if step.axis is not None and step.kernel in _TURNING:
+        if step.kernel in _WHOLE_LAST and _counts_windows(step, windows):
+            _turn_to_first_axis(step)
+        elif step.axis is not None and step.kernel in _TURNING:
             fed = [tensor for tensor in step.inputs if tensor.writers]
             _follow_writers(step, written, sum(tensor.size for tensor in fed))
             pairs = zip(step.inputs, step.reaches, strict=True)
@@ -53,6 +59,16 @@ def align_rows(steps: list[Step]) -> None:
             followed.add(writer := tensor.writers[0])
             if not _follows(tensor, rows, written):
                 _lead(writer, tensor, rows)
+
+
+def _counts_windows(step: Step, windows: set[int]) -> bool:
+    shape = step.output.shape
+    return len(shape) > 2 and shape[0] in windows and step.output.is_dense() and step.axis == 1
+
+
+def _turn_to_first_axis(step: Step) -> None:
+    if way := next((way for way in _other_ways(step) if way.axis == 0), None):
+        _turn(step, way)
 
 
 def _other_ways(step: Step) -> Iterator[_Way]:

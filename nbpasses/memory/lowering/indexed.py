@@ -8,7 +8,7 @@ import math
 from typing import Any
 
 from nbpasses.ir import Node, Value
-from nbpasses.memory.lowering.state import Lowering, Rule, row_axis
+from nbpasses.memory.lowering.state import Lowering, Order, Rule, row_axis
 from nbpasses.memory.steps import Kernel, Step
 from nbpasses.memory.tensors import Tensor
 from nbpasses.ops import attrs_of, reach
@@ -31,10 +31,20 @@ def _addressing(node: Node) -> dict[str, Any] | None:
     return None if overruns else {"axis": axis, "along": along}
 
 
+def _order_of_windows(node: Node, table: Tensor, axis: int) -> Order:
+    """`unfold` gathers [taps, places] along the rows. Each place's window then stays together."""
+    indices = node.operands[1]
+    is_unfold = node.op == "gather" and indices.weight is not None and len(indices.dims) == 2
+    if not is_unfold or table.is_dense() or axis != row_axis(table):
+        return None
+    return (axis + 1, *(own for own in range(len(node.output.dims)) if own != axis + 1))
+
+
 def lower_gather(state: Lowering, node: Node) -> bool:
     if (attrs := _addressing(node)) is None:
         return False
-    inputs, result = [state.tensor(value) for value in node.operands], state.allocate(node.output)
+    inputs = [state.tensor(value) for value in node.operands]
+    result = state.allocate(node.output, _order_of_windows(node, inputs[0], attrs["axis"]))
     axis = row_axis(result)
     reaches = [] if axis is None else list(reach(node, axis) or ())[:2]
     state.add(Step(node, Kernel.GATHER, inputs, [result], axis, reaches, attrs=attrs))

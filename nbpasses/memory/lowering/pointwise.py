@@ -40,6 +40,12 @@ def _order_of_pairs(shape: Sequence[int]) -> Order:
     return (*range(last - 1), last, last - 1) if is_wide else None
 
 
+def _arrives_by_rows(tensor: Tensor, axis: int) -> bool:
+    """Such as a number for each token, which would otherwise end a loop of bands."""
+    has_rows = axis < len(tensor.shape) and tensor.rows_along(axis)
+    return bool(has_rows and tensor.writers and tensor.writers[-1].written_rows == has_rows)
+
+
 def lower_chain(
     state: Lowering,
     node: Node,
@@ -62,6 +68,8 @@ def lower_chain(
         result = state.allocate(node.output, result.order)
     # Planes on their way to a convolution go by image rows, as it will, not plane by plane.
     axis = 2 if wanted and shape[2] > 1 and inner != 2 else row_axis(result)
+    if axis is None and _arrives_by_rows(start, inner):
+        axis = inner
     if planes:
         axis = row_axis(result.sliced(len(shape) - 1, slice(1)))
     known = len(state.steps)

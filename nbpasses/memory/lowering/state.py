@@ -96,6 +96,9 @@ class Lowering:
         for tensor in step.outputs:
             tensor.writers = (step,)
         self.steps.append(step)
+        if step.accumulates:  # A later sweep copies an input again, so that no copy waits.
+            for key in [key for key in self._copies if key[0].buffer.home is Home.INPUT]:
+                del self._copies[key]
         return step
 
     def copy(self, node: Node, source: Tensor, target: Tensor) -> Tensor:

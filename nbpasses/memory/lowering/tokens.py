@@ -36,7 +36,8 @@ def lower_matmul(state: Lowering, node: Node) -> bool:
     # Dots read all the keys of a matrix at once, so one that is being made could not be a ring.
     may_stream = y.buffer.home is Home.ARENA and math.prod(y.shape[:-2]) == 1
     turns = lies_turned and (may_stream or not _takes_dots(x, y))
-    if turns and y.size >= 4 * x.size and len(y.shape) == last + 1 and not node.post:
+    is_widest = y.size >= max(4 * x.size, node.output.size)
+    if turns and is_widest and len(y.shape) == last + 1 and not node.post:
         # Tokens that are the columns of `y` are the rows of `(x @ y).T = y.T @ x.T`.
         result = state.allocate(node.output, innermost(y.order, [last - 1]))
         step = _product(state, node, _matrix(y, True), _matrix(x, True), _matrix(result, True))
