@@ -17,6 +17,11 @@ def matrix_transpose(rank: int) -> tuple[int, ...]:
     return (*range(rank - 2), rank - 1, rank - 2)
 
 
+def swaps_matrix(transpose: Node) -> bool:
+    perm = transpose.attrs.get("perm", ())
+    return len(perm) > 1 and perm == matrix_transpose(len(perm))
+
+
 def _swapped(shape: Shape, transpose: bool) -> Shape:
     return (*shape[:-2], shape[-1], shape[-2]) if transpose and len(shape) > 1 else shape
 

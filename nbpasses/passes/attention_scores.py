@@ -1,6 +1,6 @@
 """Read the operand of a softmax as `query @ key.T * scale`, plus masks."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -33,6 +33,8 @@ class Scores:
     product: Node
     scale: float = 1.0
     masks: list[Mask] = field(default_factory=list)
+    #: A very low number, to which masked scores are raised.
+    floor: float | None = None
     #: Every node from the product on.
     nodes: list[Node] = field(default_factory=list)
 
@@ -59,9 +61,22 @@ def read_scores(value: Value, steps: int = _MAX_STEPS) -> Scores | None:
                 break
     elif plain_producer(value, "where"):
         found = _read_choice(node, steps)
+    elif plain_producer(value, "maximum"):
+        return _read_floor(node, steps)
+    if found and found.floor is not None and not is_regrouping(node):
+        return None
     if found:
         found.nodes.append(node)
     return found
+
+
+def _read_floor(node: Node, steps: int) -> Scores | None:
+    source, least = node.inputs
+    floor = number_beside(least, source)
+    found = read_scores(source, steps - 1) if floor is not None and floor <= ABSORBING else None
+    if found is None or found.floor is not None:
+        return None
+    return replace(found, floor=floor, nodes=[*found.nodes, node])
 
 
 def _read_choice(node: Node, steps: int) -> Scores | None:

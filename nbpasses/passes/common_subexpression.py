@@ -1,6 +1,6 @@
 """Common subexpressions."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from nbpasses.ir import Graph, Node, Value
@@ -25,10 +25,11 @@ class CommonSubexpressionPass(Pass):
             if node.op not in OPS or node.regions or node.post or OPS[node.op].random:
                 continue
             try:
-                first = seen.setdefault(_key(node), node)
+                first = seen.setdefault(_key(node, node.inputs), node)
             except TypeError:  # an attribute that cannot be hashed
                 continue
             if first is node:
+                _extend_concat(graph, node, seen, record)
                 continue
             pairs = list(zip(node.outputs, first.outputs, strict=True))
             if any(graph.is_output(own) and graph.is_output(twin) for own, twin in pairs):
@@ -42,6 +43,16 @@ class CommonSubexpressionPass(Pass):
                 record.did(node, f"removed: it repeats `{first.name}`")
 
 
+def _extend_concat(graph: Graph, node: Node, seen: dict[Hashable, Node], record: Record) -> None:
+    """PyTorch's DenseNet joins all earlier features again in each layer."""
+    if node.op != "concat" or node.late or len(node.inputs) < 3:
+        return
+    earlier = seen.get(_key(node, node.inputs[:-1]))
+    if earlier and not opaque_use(earlier.output):
+        graph.set_inputs(node, [earlier.output, node.inputs[-1]])
+        record.did(node, f"only adds `{node.inputs[1].name}` to `{earlier.name}`")
+
+
 def _identity(value: Value) -> Hashable:
     if value.weight is None:
         return value
@@ -49,7 +60,7 @@ def _identity(value: Value) -> Hashable:
     return value.weight.key if known is None else (value.dtype, value.shape, known.tobytes())
 
 
-def _key(node: Node) -> Hashable:
-    inputs = tuple(map(_identity, node.inputs))
+def _key(node: Node, values: Sequence[Value]) -> Hashable:
+    inputs = tuple(map(_identity, values))
     operands = frozenset(inputs) if OPS[node.op].commutative else inputs
     return node.op, operands, frozenset(node.attrs.items()), node.late, len(node.outputs)

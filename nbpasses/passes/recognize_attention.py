@@ -3,7 +3,8 @@
 softmax(query @ key.T * scale + mask) @ value  =  attention(query, key, value, mask)
 
 The scale may be spread over the query, the key and the scores. A mask may be added, or choose
-between the score and a very low number. `where(isnan(shares), 0, shares)` may follow the softmax.
+between the score and a very low number, and masked scores may be raised to such a number.
+`where(isnan(shares), 0, shares)` may follow the softmax.
 """
 
 import math
@@ -27,7 +28,8 @@ _DETECTORS = [
     for ending in (
         "y = matmul(shares, value, transpose_x=False)",
         "y = matmul(where(isnan(shares), 0, shares), value, transpose_x=False)",
-        "regrouped = reshape(shares); y = matmul(regrouped, value, transpose_x=False)",
+        "y = matmul(reshape(shares), value, transpose_x=False)",
+        "y = matmul(reshape(reshape(shares)), value, transpose_x=False)",
     )
 ]
 
@@ -73,6 +75,8 @@ def _rewrite(match: Match, made: _Made) -> Value | str:
         if outer is not None:
             added = _regrouped_mask(match, made, added, mask, outer)
         total = added if total is None else _once(match, made, "add", total, added)
+    if total is not None and scores.floor is not None:
+        total = _once(match, made, "clip", total, min=scores.floor)
     if total is not None:
         three_axes = len(total.shape or ()) == 3 == len(scores.masks[0].shape or ())
         operands.append(_once(match, made, "unsqueeze", total, axes=(1,)) if three_axes else total)
@@ -95,12 +99,13 @@ def _obstacle(match: Match, scores: Scores) -> str | None:
             return why
     if any(mask.value.producer in scores.nodes for mask in scores.masks):
         return "the scores are their own mask"
-    if "regrouped" in match and not is_regrouping(match.node("regrouped")):
-        return f"`{match.regrouped.name}` is not known to keep each matrix"
+    for node in match.nodes:
+        if node.op == "reshape" and not is_regrouping(node):
+            return f"`{node.output.name}` is not known to keep each matrix"
     tensors = [*scores.product.inputs, match.value, match.scores]
     ranks = {len(tensor.shape or ()) for tensor in tensors}
-    if not ranks <= {2, 3, 4} or any(tensor.shape and 0 in tensor.shape for tensor in tensors):
-        return "its operands are not known to have 2 to 4 axes, none of them empty"
+    if min(ranks) < 2 or any(tensor.shape and 0 in tensor.shape for tensor in tensors):
+        return "its operands are not known to have 2 axes or more, none of them empty"
     if match.attrs("shares")["axis"] not in (-1, len(match.scores.shape or ()) - 1):
         return "the softmax is not over the keys"
     return None
@@ -109,7 +114,8 @@ def _obstacle(match: Match, scores: Scores) -> str | None:
 def _regrouped_axes(match: Match, scores: Scores) -> tuple[int, ...] | str | None:
     """The batch and heads to reshape every operand to, None if none is needed, or a refusal."""
     tensors = [*scores.product.inputs, match.value]
-    if not any(map(is_regrouping, [*scores.nodes, *match.nodes])):
+    has_windows = len(match.y.shape or ()) > 4
+    if not has_windows and not any(map(is_regrouping, [*scores.nodes, *match.nodes])):
         same_rank = len({len(tensor.shape or ()) for tensor in tensors}) == 1
         return None if same_rank else "its operands differ in rank"
     results = [scores.product.output, scores.product.output, match.y]
@@ -118,7 +124,8 @@ def _regrouped_axes(match: Match, scores: Scores) -> tuple[int, ...] | str | Non
         return "its shapes are not yet known"
     shapes = [*(mask.shape for mask in scores.masks), match.scores.shape, results[0].shape]
     groupings = [tuple(map(int, (shape or ())[:-2])) for shape in shapes]
-    outer = next((*own, 1, 1)[:2] for own in groupings if len(own) <= 2)
+    merged = math.prod(groupings[-1][:-1]), math.prod(groupings[-1][-1:])
+    outer = next(((*own, 1, 1)[:2] for own in groupings if len(own) <= 2), merged)
     broadcast = any(a.dims[:-2] != b.dims[:-2] for a, b in zip(tensors, results, strict=True))
     splits = (_batch_axes(own, outer) is not None for own in groupings[: len(masks)])
     if broadcast or not all(splits) or math.prod(outer) != math.prod(match.y.dims[:-2]):

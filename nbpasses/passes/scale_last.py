@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import attrs_of, emit
-from nbpasses.ops.linalg import matrix_transpose
+from nbpasses.ops.linalg import matrix_transpose, swaps_matrix
 from nbpasses.passes.polynomials import plain_producer
 from nbpasses.rewrite import NodePass, Record, other_use, register_pass, replace
 
@@ -29,7 +29,7 @@ class ScaleLastPass(NodePass):
         for side, flag in enumerate(("transpose_x", "transpose_y")):
             value, reader = operands[side], node
             swap = plain_producer(value, "transpose")
-            if swap and _swaps_matrix(swap) and not other_use(graph, value, node):
+            if swap and swaps_matrix(swap) and not other_use(graph, value, node):
                 value, reader = swap.inputs[0], swap
             scaling = plain_producer(value, "multiply", "divide")
             if scaling is None or value.size < _SHRINKS * node.output.size:
@@ -48,10 +48,6 @@ class ScaleLastPass(NodePass):
             for op, factor in factors:
                 result = emit(graph, op, [result, factor], before=node).output
             replace(graph, node, result)
-
-
-def _swaps_matrix(node: Node) -> bool:
-    return bool(node.attrs.get("perm") == matrix_transpose(len(node.output.dims)))
 
 
 def _swapped(graph: Graph, value: Value, before: Node) -> Value:

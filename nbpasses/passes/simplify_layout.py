@@ -2,7 +2,9 @@
 
 reshape(reshape(x))      =  reshape(x)
 transpose(transpose(x))  =  transpose(x), or x
+(x.T @ w).T              =  w.T @ x, which mixes tokens where they lie
 conv2d(pad(x))           =  conv2d(x) with more padding
+tile(x)                  =  expand(x), where only axes of length 1 are repeated
 f(x, expand(y))          =  f(x, y), or expand(f(x, y)), for an element-wise f
 a mean or a pool over a whole image  =  adaptive_pool2d
 """
@@ -13,7 +15,10 @@ import numpy as np
 
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import attrs_of, emit, is_elementwise, op_of
+from nbpasses.ops.linalg import swaps_matrix
 from nbpasses.rewrite import GraphPatternDetector, Match, Pass, Record, register_pass, replace
+
+_FURTHEST = 8
 
 
 def _reshapes(node: Node) -> bool:
@@ -31,6 +36,22 @@ def _pools_whole_image(node: Node) -> bool:
     return plain and attrs["kernel"] == shape[2:]
 
 
+def _only_broadcasts(node: Node) -> bool:
+    x, y = node.inputs[0], node.output
+    known = x.is_static and y.is_static and y.size > 0
+    return known and all(old in (1, new) for old, new in zip(x.dims, y.dims, strict=True))
+
+
+def _lies_by_tokens(value: Value) -> bool:
+    """Whether its last axis will be innermost. That of a flattened image will not."""
+    for _ in range(_FURTHEST):
+        node = value.producer
+        if node is None or not (is_elementwise(node) or node.op in ("slice", "split")):
+            return node is not None and node.op in ("matmul", "layer_norm", "rms_norm", "transpose")
+        value = max(node.operands[::-1], key=lambda own: (own.weight is None, len(own.shape or ())))
+    return False
+
+
 _RESHAPES = GraphPatternDetector(
     "inner = _(x); y = _(inner)",
     name="reshape_chain",
@@ -40,9 +61,23 @@ _RESHAPES = GraphPatternDetector(
 _TRANSPOSES = GraphPatternDetector(
     "inner = transpose(x); y = transpose(inner)", name="transpose_chain", keep=["inner"]
 )
+_TOKEN_MIXERS = [
+    GraphPatternDetector(
+        "turned = transpose(x); product = matmul(turned, w, transpose_x=False)\n" + ending,
+        name="token_mixing",
+        where={"w": lambda w: w.weight is not None and len(w.dims) == 2, **where}
+        | {"x": _lies_by_tokens},
+        where_op={"turned": swaps_matrix, "y": swaps_matrix},
+    )
+    for ending, where in (
+        ("y = transpose(add(product, bias))", {"bias": lambda b: len(b.shape or ()) == 1}),
+        ("y = transpose(product)", {}),
+    )
+]
 _PADDED = GraphPatternDetector(
     "padded = pad(x, mode='constant', value=0); y = conv2d(padded, ...)", name="pad_conv"
 )
+_TILE = GraphPatternDetector("y = tile(x)", name="tile_as_view", where_op={"y": _only_broadcasts})
 _GLOBAL_POOL = GraphPatternDetector(
     "y = (mean | pool2d)(x)", name="global_pool", where_op={"y": _pools_whole_image}
 )
@@ -56,11 +91,14 @@ class SimplifyLayoutPass(Pass):
     before_shapes = True
 
     def run(self, graph: Graph, record: Record) -> None:
+        _TILE.apply(graph, _tile_as_view, record)
         for node in graph.nodes:
             if any(map(_is_broadcast, node.inputs)) and node in graph:
                 _delay_broadcast(graph, node, record)
         _RESHAPES.apply(graph, _merge_reshapes, record)
         _TRANSPOSES.apply(graph, _merge_transposes, record)
+        for detector in _TOKEN_MIXERS:
+            detector.apply(graph, _mix_from_the_left, record)
         _PADDED.apply(graph, _merge_padding, record)
         _GLOBAL_POOL.apply(graph, _global_pool, record)
 
@@ -78,6 +116,18 @@ def _merge_transposes(match: Match) -> Value:
     if perm == tuple(range(len(perm))):
         return _or_copy(match, match.x)
     return match.emit("transpose", match.x, perm=perm)
+
+
+def _mix_from_the_left(match: Match) -> Value:
+    turns = not match.attrs("product")["transpose_y"]
+    product = match.emit("matmul", match.w, match.x, transpose_x=turns)
+    if "bias" not in match:
+        return product
+    return match.emit("add", product, match.emit("unsqueeze", match.bias, axes=(1,)))
+
+
+def _tile_as_view(match: Match) -> Value:
+    return match.emit("expand", match.x, shape=match.y.dims)
 
 
 def _or_copy(match: Match, value: Value) -> Value:

@@ -1,6 +1,7 @@
 """Move the reshapes that exporters wrap around an op out of the way of fusion.
 
 reshape(reshape(x) @ w + b)       =  reshape(x) @ w + b, where the outer reshape only splits rows
+reshape(batch_norm(reshape(x)))   =  x * factor + shift, where the channels are the last axis
 f(squeeze(x), y)                  =  squeeze(f(x, unsqueeze(y))), after a 1-D convolution or pool
 reshapes and transposes in a row  =  one transpose, where the axes come out whole
 """
@@ -11,6 +12,7 @@ import numpy as np
 
 from nbpasses.ir import DerivedWeight, Graph, Node, Value
 from nbpasses.ops import OPS, emit, is_elementwise, op_of
+from nbpasses.passes.affine import affine_of
 from nbpasses.passes.polynomials import plain_producer
 from nbpasses.rewrite import (
     GraphPatternDetector,
@@ -51,6 +53,11 @@ _ROWS = [
         ("y = _(product)", {}),
     )
 ]
+_TOKEN_NORM = GraphPatternDetector(
+    "rows = _(x); normed = batch_norm(rows, ...); y = _(normed)",
+    name="merged_rows",
+    where_op={"rows": _reshapes, "y": _reshapes, "normed": affine_of},
+)
 
 
 @register_pass
@@ -63,6 +70,7 @@ class SinkReshapesPass(Pass):
     def run(self, graph: Graph, record: Record) -> None:
         for detector in _ROWS:
             detector.apply(graph, _unmerge_rows, record)
+        _TOKEN_NORM.apply(graph, _normalise_tokens, record)
         for node in graph.nodes:
             if node not in graph or node.post or len(node.outputs) != 1 or node.op not in OPS:
                 continue
@@ -82,6 +90,17 @@ def _unmerge_rows(match: Match) -> Value | str:
     x = x if x.dims == shape else match.emit("reshape", x, shape=shape, allow_zero=0 in shape)
     product = match.emit("matmul", x, match.w, **match.attrs("product"))
     return match.emit("add", product, match.bias) if "bias" in match else product
+
+
+def _normalise_tokens(match: Match) -> Value | str:
+    step, dims = affine_of(match.node("normed")), match.x.dims
+    if match.rows.dims[1:] != dims[-1:] or match.y.dims[-1:] != dims[-1:]:
+        return f"the channels of `{match.rows.name}` are not the last axis of `{match.x.name}`"
+    assert step and step.factor and step.shift
+    factor = match.graph.add_weight(f"{match.normed.name}.factor", step.factor)
+    shift = match.graph.add_weight(f"{match.normed.name}.shift", step.shift)
+    y = match.emit("add", match.emit("multiply", match.x, factor), shift)
+    return y if match.y.dims == dims else match.emit("reshape", y, shape=match.y.dims)
 
 
 def _squeezed_axis(value: Value) -> int | None:

@@ -86,6 +86,16 @@ def test_repeats_merge_through_chains_equal_constants_and_swapped_operands():
     assert labels(result.graph) == ["multiply", "relu", "concat"]
 
 
+def test_a_concat_that_extends_an_earlier_one_reads_it():
+    b, x = builder()
+    features = [x, b.tanh(x)]
+    for _ in range(4):
+        features.append(b.sum(b.concat(features, axis=1), axes=(1,), keepdim=True))
+    graph = b.build(y=b.concat(features, axis=1), other=b.concat(x, features[1], x, axis=0))
+    result = run_checked(graph, "common_subexpression_pass").graph
+    assert [len(node.inputs) for node in result.nodes if node.op == "concat"] == [2] * 5 + [3]
+
+
 def test_what_differs_does_not_merge():
     b, x = builder()
     t = b.tanh(x)

@@ -113,6 +113,11 @@ def guarded(b, shares):
     return b.where(b.isnan(shares), np.float32(0), shares)
 
 
+def floored(b, q, k, keep, floor):
+    mask = b.where(keep, np.float32(0), np.float32(-np.inf))
+    return b.maximum(q @ swapped(b, k) + mask, np.float32(floor))
+
+
 SHARES = {
     "bert": lambda b, q, k, keep, bias: b.softmax(q @ swapped(b, k) / 2 + bias),
     "paddle": lambda b, q, k, keep, bias: b.softmax(
@@ -130,6 +135,7 @@ SHARES = {
     "masked_fill": lambda b, q, k, keep, bias: b.softmax(
         b.where(keep, np.float32(-1e9), q @ swapped(b, k))
     ),
+    "opt": lambda b, q, k, keep, bias: b.softmax(floored(b, q, k, keep, LOWEST)),
     "scaled_mask": lambda b, q, k, keep, bias: b.softmax((bias + q @ swapped(b, k)) * 0.3),
     "doubled": lambda b, q, k, keep, bias: b.softmax((s := q @ swapped(b, k)) + s),
 }
@@ -138,6 +144,8 @@ NOT_ATTENTION = {
     "mild_fill": lambda b, q, k, keep, bias: b.softmax(
         b.where(keep, q @ swapped(b, k), np.float32(-2))
     ),
+    "mild_floor": lambda b, q, k, keep, bias: b.softmax(floored(b, q, k, keep, -1)),
+    "scaled_floor": lambda b, q, k, keep, bias: b.softmax(floored(b, q, k, keep, LOWEST) * 1e-37),
     "capped": lambda b, q, k, keep, bias: b.softmax(b.tanh(q @ swapped(b, k))),
     "self_masked": lambda b, q, k, keep, bias: b.softmax((s := q @ swapped(b, k)) + b.relu(s)),
 }
@@ -185,13 +193,38 @@ def test_attention_with_fewer_axes(outer, dynamic):
     assert "softmax" not in run("recognize_attention_pass", build, feeds, dynamic)
 
 
-def test_attention_with_heads_merged_into_the_batch():
+@pytest.mark.parametrize("shapes", [[], [(2, 3, 5, 7), (6, 5, 7)], [(2, 3, 7, 5), (6, 5, 7)]])
+def test_attention_with_heads_merged_into_the_batch(shapes):
     def build(b, q, k, mask):
         scores = b.reshape(b.matmul(q, k, transpose_y=True), shape=(2, 3, 5, 7)) + mask
-        return b.softmax(b.reshape(scores, shape=(6, 5, 7))) @ k
+        shares = b.softmax(b.reshape(scores, shape=(6, 5, 7)))
+        for shape in shapes:
+            shares = b.reshape(shares, shape=shape)
+        return shares @ k
 
     feeds = {"q": floats(6, 5, 4), "k": floats(6, 7, 4), "mask": floats(2, 1, 5, 7)}
+    ops = run("recognize_attention_pass", build, feeds, False)
+    assert ("softmax" in ops) == ((2, 3, 7, 5) in shapes)
+
+
+@pytest.mark.parametrize("mask", [(5, 7), (3, 1, 1, 7), (2, 1, 4, 5, 7)])
+def test_attention_in_windows_on_five_axes(mask):
+    def build(b, q, k, mask):
+        return b.softmax(b.matmul(q, k, transpose_y=True) + mask) @ k
+
+    feeds = {"q": floats(2, 3, 4, 5, 6), "k": floats(2, 3, 4, 7, 6), "mask": floats(*mask)}
     assert "softmax" not in run("recognize_attention_pass", build, feeds, False)
+
+
+@pytest.mark.parametrize(
+    ("channels", "ops"), [(6, "multiply add"), (3, "reshape batch_norm reshape")]
+)
+def test_reshapes_around_a_batch_norm(channels, ops):
+    def build(b, x):
+        statistics = 1 + np.abs(floats(4, channels))
+        return b.batch_norm(x.reshape(-1, channels), *statistics).reshape(4, 5, 6)
+
+    assert run("sink_reshapes_pass", build, {"x": floats(4, 5, 6)}, False) == ops.split()
 
 
 def test_reshapes_around_a_product():

@@ -12,6 +12,10 @@ def pooled(b, x):
     return b.adaptive_pool2d(x)
 
 
+def mixed(x):
+    return (x.transpose(0, 1, 3, 2) @ random_array(4, 3) + random_array(3)).transpose(0, 1, 3, 2)
+
+
 ARITHMETIC = {
     "a scalar chain": (lambda b, x: 3.0 - (x * 2.0 + 1.0) / 4.0, "scale"),
     "a square": (lambda b, x: x**2.0 + x * x, "square square add"),
@@ -47,6 +51,13 @@ LAYOUT = {
         "adaptive_pool2d tanh add",
     ),
     "a filled operand": (lambda b, x: x * b.full(shape=(3, 2, 4, 5), value=2), "multiply expand"),
+    "a tile of one row": (lambda b, x: b.tile(x[:, :, :1], repeats=(3, 1, 4, 1)), "slice expand"),
+    "a tile of all rows": (lambda b, x: b.tile(x, repeats=(1, 1, 2, 1)), "tile"),
+    "tokens mixed": (lambda b, x: mixed(b.layer_norm(x)), "layer_norm matmul unsqueeze add"),
+    "an image's channels mixed": (
+        lambda b, x: mixed(b.flatten(b.conv2d(x, W, padding=1), start=2)[:, None]),
+        "conv2d reshape transpose matmul add transpose",
+    ),
     "a global mean": (lambda b, x: b.mean(x, axes=(-1, 2), keepdim=True), "adaptive_pool2d"),
     "a flat mean": (lambda b, x: b.mean(x, axes=(2, 3)), "adaptive_pool2d squeeze"),
     "a global pool": (lambda b, x: b.pool2d(x, kernel=(4, 5)), "adaptive_pool2d"),
