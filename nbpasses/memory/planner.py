@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +16,7 @@ from nbpasses.memory.block import Block, Outline
 from nbpasses.memory.checker import check_plan
 from nbpasses.memory.placement import PACK_OFFSETS
 from nbpasses.memory.plan import Plan
-from nbpasses.memory.recomputing import MAY_RECOMPUTE, recomputed
+from nbpasses.memory.recomputing import RECOMPUTED_WORK, Level, levels, recomputed
 from nbpasses.memory.search import Choice
 from nbpasses.memory.slicing import SLICE, independence, sliced
 from nbpasses.memory.takeover import Takeovers
@@ -27,7 +27,11 @@ TIME_ALLOWANCE = 0.08
 # Estimates are rough, so this many of the smallest choices are built to find the true least.
 _SMALLEST = 4
 _ESTIMATE_ERROR, _OVERESTIMATE = 1.02, 1.4
-_RECOMPUTED_SIZES = (1, 2, 3)
+# By default, recomputation adds at most this share of work.
+_CHEAP_WORK = 0.13
+# It must save this share of the unstreamed peak, and more if its time would be noticed.
+_LEAST_SAVING, _NOTICED_TIME, _LEAST_PAID_SAVING = 0.03, 0.015, 0.07
+_COSTLY_LEVELS = 4
 # Planning keeps a few numbers for each row of each image.
 MAX_SIDE = 2**24
 
@@ -39,8 +43,8 @@ class Approach(NamedTuple):
     items: int | None
     frugal: bool = False
     abreast: bool = False
-    #: For how many sizes the tensors that would wait are made again.
-    recomputed: int = 0
+    #: How many tensors that would wait are made again.
+    remakes: int = 0
 
 
 @dataclass(eq=False)
@@ -65,17 +69,16 @@ class Planner:
 
     def __init__(self, graph: Graph, threads: int = 1) -> None:
         self.graph, self.threads = graph, threads
-        self._graphs: dict[int, Graph | None] = {0: graph}
+        self._graphs: dict[int, Graph] = {0: graph}
         self._blocks: dict[Approach, Block | None] = {}
         self._plans: dict[Candidate, Plan] = {}
 
     def _lowered(self, approach: Approach) -> Block | None:
-        items, frugal, abreast, sizes = approach
+        items, frugal, abreast, remakes = approach
         if approach not in self._blocks:
-            if sizes not in self._graphs:
-                allowed = self.graph.attrs.get(MAY_RECOMPUTE)
-                self._graphs[sizes] = recomputed(self.graph, sizes) if allowed else None
-            graph = self._graphs[sizes]
+            if remakes not in self._graphs:
+                self._graphs[remakes] = recomputed(self.graph, remakes)
+            graph: Graph | None = self._graphs[remakes]
             graph = sliced(graph, items) if graph and items else graph
             packed = bool(self.graph.attrs.get(PACK_OFFSETS))
             block = Block(graph, self.threads, packed, frugal, abreast) if graph else None
@@ -109,9 +112,25 @@ class Planner:
             found.append(Approach(items, abreast=True))
         return found
 
+    def _levels(self, most_work: float = math.inf) -> list[Level]:
+        spent = self.graph.attrs.get(RECOMPUTED_WORK)
+        return [] if spent is None else levels(self.graph, most_work - spent)[1:]
+
     @cached_property
     def _cheap_candidates(self) -> list[Candidate]:
-        return self._search(self._cheap_approaches)
+        found, items = self._search(self._cheap_approaches), self._cheap_approaches[0].items
+        plain = self.plan(self._usual(found))
+        share = items / independence(self.graph).items if items else 1
+        approaches = [
+            Approach(items, remakes=level.remakes)
+            for level in self._levels(_CHEAP_WORK)
+            if _repays(plain, share * level.waiting_bytes, plain.seconds * (1 + level.work / 2))
+        ]
+        if approaches:
+            others = self._search(approaches[-2:])
+            found += (own for own in others if _repays(plain, own.arena_bytes, own.choice.seconds))
+            found = _frontier(found)
+        return found
 
     @cached_property
     def candidates(self) -> list[Candidate]:
@@ -120,9 +139,10 @@ class Planner:
         Below the default it has plans that recompute more, which only a budget takes.
         """
         cheap, items = self._cheap_candidates, self._cheap_approaches[0].items
-        costly = (Approach(items, recomputed=sizes) for sizes in _RECOMPUTED_SIZES)
-        if not (approaches := list(itertools.takewhile(self._lowered, costly))):
+        if not (costly := self._levels()):
             return cheap
+        spaced = [*costly[:-1][: _COSTLY_LEVELS - 1], costly[-1]]
+        approaches = [Approach(items, remakes=level.remakes) for level in spaced]
         if self._block(approaches[-1]).uses_winograd:
             approaches.append(approaches[-1]._replace(frugal=True))
         smaller = self.plan(self._default).arena_bytes
@@ -153,9 +173,7 @@ class Planner:
         """The plan, not yet checked."""
         if candidate not in self._plans:
             plan = self._block(candidate.approach).build(candidate.choice)
-            graph = self._graphs[candidate.approach.recomputed]
-            assert graph is not None
-            self._plans[candidate] = replace(plan, graph=graph)
+            self._plans[candidate] = replace(plan, graph=self._graphs[candidate.approach.remakes])
         return self._plans[candidate]
 
     def _usual(self, frontier: list[Candidate]) -> Candidate:
@@ -203,6 +221,13 @@ class Planner:
         if block is None or not block.has_steps_of(learnt.outline):
             return None
         return self.plan(Candidate(learnt.approach, block.adapted(learnt.choice, learnt.outline)))
+
+
+def _repays(plain: Plan, arena_bytes: float, seconds: float) -> bool:
+    """Whether it saves a larger share of the unstreamed peak than it adds of the time."""
+    saved = (plain.arena_bytes - arena_bytes) / max(1, plain.whole_bound_bytes)
+    added = seconds / max(plain.seconds, 1e-12) - 1
+    return saved > (max(_LEAST_PAID_SAVING, added) if added > _NOTICED_TIME else _LEAST_SAVING)
 
 
 def _frontier(candidates: Iterable[Candidate]) -> list[Candidate]:

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Sequence
 
 from nbpasses.ir import Fused, Graph, Node
-from nbpasses.ops import attrs_of
+from nbpasses.ops import OPS, attrs_of
 from nbpasses.passes.parts import Part, Recipe, emit_like, follow, replaces_whole, trace
 from nbpasses.rewrite import replace
 
@@ -33,9 +33,19 @@ def group_recipes(graph: Graph, projection: Node, counts: Sequence[int]) -> list
         if width % (count * columns) == 0:
             size = width // count
             recipes = [trace(Part(x, axis, i * size, (i + 1) * size)) for i in range(count)]
-            if all(replaces_whole(graph, recipe, projection) for recipe in recipes):
+            if all(replaces_whole(graph, _costly(recipe), projection) for recipe in recipes):
                 return recipes
     return []
+
+
+def _costly(recipe: Recipe) -> Recipe:
+    """Without what needs no real arithmetic, such as a mask. Layers may share the whole of that."""
+    costly: Recipe = {}
+    for part, needs in recipe.items():
+        node = part.value.producer
+        if needs and node and (OPS[node.op].flops or any(own in costly for own in needs)):
+            costly[part] = needs
+    return costly
 
 
 def sum_groups(graph: Graph, projection: Node, recipes: list[Recipe]) -> None:

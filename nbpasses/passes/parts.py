@@ -3,21 +3,28 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from nbpasses.analysis.sweeps import base_of
 from nbpasses.ir import Array, DerivedWeight, Fused, Graph, Node, Value
 from nbpasses.ops import OPS, attrs_of, emit, reach
 
-_MOST_OPS = 40
+_MOST_OPS, _SLIGHT = 40, 16
 # Ops whose attributes do not depend on the length of an axis that they can be cut along.
 _SAME_ATTRS = (
     "attention",
     "matmul",
     "transpose",
     "layer_norm",
+    "rms_norm",
     "softmax",
     "concat",
     "conv2d",
     "slice",
+    "split",
+    "gather",
     "take_along_axis",
+    "max",
+    "mean",
+    "sum",
 )
 Post = list[tuple[Fused, Value | None]]
 
@@ -27,6 +34,11 @@ class Part(NamedTuple):
     axis: int
     start: int
     stop: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        dims = self.value.dims
+        return (*dims[: self.axis], self.stop - self.start, *dims[self.axis + 1 :])
 
     @property
     def suffix(self) -> str:
@@ -43,7 +55,7 @@ def trace(goal: Part) -> Recipe:
     pending = [goal]
     while pending:
         part = pending[-1]
-        needs = [] if part.value.weight else needs_of(part)
+        needs = [] if _is_given(part.value, goal) else needs_of(part)
         if needs is None or len(recipe) + len(pending) > _MOST_OPS:
             return {}
         missing = [need for need in needs if need and need not in recipe]
@@ -51,6 +63,11 @@ def trace(goal: Part) -> Recipe:
         if not missing:
             recipe[pending.pop()] = needs
     return recipe
+
+
+def _is_given(value: Value, goal: Part) -> bool:
+    """Weights, and what costs little to keep whole, such as a bias that all layers share."""
+    return base_of(value).weight is not None or value.nbytes * _SLIGHT <= goal.value.nbytes
 
 
 def cut_of(value: Value) -> Part | None:
@@ -127,7 +144,7 @@ def replaces_whole(graph: Graph, recipe: Recipe, *readers: Node, goal: Value | N
 
     The `goal` is made again from its parts, and so may have any use.
     """
-    values = {part.value for part in recipe if part.value.weight is None}
+    values = {part.value for part, needs in recipe.items() if needs}
     inside = {*readers, *(value.producer for value in values)}
     return bool(values) and all(
         inside.issuperset(v.readers) and not graph.is_output(v) for v in values - {goal}
@@ -138,7 +155,11 @@ def follow(graph: Graph, recipe: Recipe, before: Node) -> Value:
     """Emit the recipe's ops, and give its last part."""
     made: dict[Part, Value] = {}
     for part, needs in recipe.items():
-        inputs = part.value.producer.inputs if part.value.producer else ()
+        if not needs:
+            made[part] = take_part(graph, part, before)
+            continue
+        assert part.value.producer is not None
+        inputs = part.value.producer.inputs
         own = [made[need] if need else value for need, value in zip(needs, inputs, strict=True)]
         made[part] = make_part(graph, part, own, before)
     return made[part]
@@ -148,22 +169,31 @@ def _taken(array: Array, axis: int, start: int, stop: int) -> Array:
     return array[(slice(None),) * axis + (slice(start, stop),)]
 
 
-def make_part(graph: Graph, part: Part, inputs: list[Value], before: Node) -> Value:
+def take_part(graph: Graph, part: Part, before: Node) -> Value:
+    """A slice of the whole value."""
     value, axis, start, stop = part
-    shape = (*value.dims[:axis], stop - start, *value.dims[axis + 1 :])
-    if value.weight is not None:
-        weight = DerivedWeight(
-            value.dtype, shape, _taken, value.weight, axis=axis, start=start, stop=stop
-        )
-        return graph.add_weight(value.name + part.suffix, weight)
-    node = value.producer
+    if value.weight is None:
+        attrs = slice_attrs(value, axis, slice(start, stop))
+        return emit(graph, "slice", [value], attrs, before=before).output
+    weight = DerivedWeight(
+        value.dtype, part.shape, _taken, value.weight, axis=axis, start=start, stop=stop
+    )
+    return graph.add_weight(value.name + part.suffix, weight)
+
+
+def make_part(graph: Graph, part: Part, inputs: list[Value], before: Node) -> Value:
+    node = part.value.producer
     assert node is not None
     if (operand := _joined_operand(part)) is not None:
         return operand
     extra = iter(inputs[len(node.operands) :])
     post = [(step, next(extra) if step.binary else None) for step in node.post]
+    instead: tuple[str, Mapping[str, Any]]
     if OPS[node.op].reshapes or node.op == "expand":
-        instead = "expand" if node.op == "expand" else "reshape", {"shape": shape}
+        instead = "expand" if node.op == "expand" else "reshape", {"shape": part.shape}
+        return emit_like(graph, node, part, inputs, post, before, instead)
+    if node.op == "split" and (cut := cut_of(part.value)):
+        instead = "slice", slice_attrs(cut.value, cut.axis, slice(cut.start, cut.stop))
         return emit_like(graph, node, part, inputs, post, before, instead)
     return emit_like(graph, node, part, inputs[: len(node.operands)], post, before)
 

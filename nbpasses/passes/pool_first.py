@@ -6,8 +6,8 @@ mean(x * gates)   =  mean(x) * gates, also where branches are then summed, as in
 
 from dataclasses import dataclass
 
+from nbpasses.analysis.sweeps import pools_globally
 from nbpasses.ir import Graph, Node
-from nbpasses.memory.recomputing import pools_globally
 from nbpasses.ops import attrs_of, emit, is_view
 from nbpasses.rewrite import NodePass, Record, other_use, register_pass, replace
 

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nbpasses.analysis import predecessors
+from nbpasses.analysis.sweeps import reduces_rows
 from nbpasses.ir import Graph, Node, Value
+from nbpasses.passes.sweep_order import Waiting
 from nbpasses.rewrite import Pass, Record, register_pass
 from nbpasses.units import format_bytes
 
@@ -34,14 +36,31 @@ class ReorderPass(Pass):
             # Streaming needs chains kept together, as the first order does: ask for a real gain.
             if (lower := _peak(graph, searched)) < 0.9 * peak:
                 order, peak = searched, lower
+        waiting = Waiting(graph, before, after)
+        order = _with_least_waiting(waiting, order)
         if order == nodes:
             record.refused(None, f"no order was found that beats a peak of {format_bytes(peak)}")
             return
         graph.reorder(order)
-        record.did(
-            None,
-            f"the peak of whole tensors goes from {format_bytes(old_peak)} to {format_bytes(peak)}",
-        )
+        changes = {
+            "the peak of whole tensors": (old_peak, _peak(graph, order)),
+            "the most that waits for a later sweep": tuple(map(waiting.most_bytes, (nodes, order))),
+        }
+        texts = [
+            f"{what} goes from {format_bytes(old)} to {format_bytes(new)}"
+            for what, (old, new) in changes.items()
+            if old != new
+        ]
+        record.did(None, "; ".join(texts) or "ops widen later or narrow sooner, off the peak")
+
+
+def _with_least_waiting(waiting: Waiting, order: list[Node]) -> list[Node]:
+    order = waiting.freed_early(order)
+    if most := waiting.most_bytes(order):
+        swept = waiting.freed_early(waiting.by_sweeps())
+        if waiting.most_bytes(swept) < 0.97 * most:
+            return swept
+    return order
 
 
 def _made(node: Node) -> int:
@@ -80,6 +99,8 @@ def _just_in_time(
     waiting = {node: len(before[node]) for node in nodes}
     large = max(map(_made, nodes), default=0) / 64
     narrows = {node for node in nodes if _read(node) >= large and _narrows(node)}
+    pools = set(filter(reduces_rows, nodes))
+    narrows |= {own for pool in pools for own in after[pool] if _made(own) <= _read(own)}
     for root in nodes:
         if after[root] and _made(root) > _read(root):
             continue
@@ -93,7 +114,7 @@ def _just_in_time(
                 pending += sorted(needed, key=_made)[::-1]
             else:
                 done[pending.pop()] = None
-                for later in reversed(after[node]):
+                for later in sorted(after[node], key=lambda own: own not in pools)[::-1]:
                     waiting[later] -= 1
                     if not waiting[later] and later in narrows:
                         pending.append(later)

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from nbpasses.ir import Graph, Node, Value
-from nbpasses.ops import attrs_of, emit, is_view
-from nbpasses.passes.parts import Part, cut_of, make_part, needs_of
+from nbpasses.ops import attrs_of, is_view
+from nbpasses.passes.parts import Part, cut_of, make_part, needs_of, take_part
 from nbpasses.rewrite import Pass, Record, opaque_use, register_pass, replace
 
 
@@ -65,12 +65,11 @@ def _make_apart(
 
     def taken(part: Part) -> Value:
         if part.value.weight is not None:
-            return make_part(graph, part, [], node)
+            return take_part(graph, part, node)
         if part in slices and (cut := slices[part].producer):  # It was made for a later op.
             graph.move(cut, node)
         else:
-            attrs = {"starts": (part.start,), "ends": (part.stop,), "axes": (part.axis,)}
-            slices[part] = emit(graph, "slice", [part.value], attrs, before=node).output
+            slices[part] = take_part(graph, part, node)
         return slices[part]
 
     # The longest comes last, just before its reader, so that it can stream into that.

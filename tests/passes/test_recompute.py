@@ -59,10 +59,10 @@ def test_a_tensor_with_no_narrow_source_is_kept():
     b = nbp.GraphBuilder()
     x = b.input("x", (1, 8, 9, 9))
     wide = x
-    for _ in range(9):
+    for _ in range(13):
         wide = b.tanh(wide)
     result = run_checked(b.build(y=wide * b.adaptive_pool2d(wide)), LAVISH)
-    assert not result["recompute_pass"].record.added and "half its size" in refusals(result)
+    assert not result["recompute_pass"].record.added and "anything smaller" in refusals(result)
 
 
 def test_recomputing_after_storage_was_shared_keeps_the_numbers():
@@ -95,6 +95,62 @@ def test_a_budget_buys_recomputation_that_is_too_dear_by_default(threads):
     assert nbp.frontier(graph, threads=threads).points[0].arena_bytes <= model.plan.arena_bytes
     others = [name for name in nbp.passes.DEFAULT_PIPELINE if name != "recompute_pass"]
     assert least_arena(graph, feeds, passes=others, threads=threads) > 2.9 * one_map
+
+
+def gated_stage(heavy_tail):
+    """The first block's wide result waits, as the residual, for the second block's gate."""
+    b = nbp.GraphBuilder()
+
+    def conv(x, filters, taps=1):
+        kernel = random_array(filters, x.shape[1], taps, taps) / (x.shape[1] * taps * taps) ** 0.5
+        return b.conv2d(x, kernel, padding=taps // 2)
+
+    x = b.relu(conv(b.input("x", (1, 3, 96, 32)), 16, 3))
+    for index in range(2):
+        y = conv(b.relu(conv(b.relu(conv(x, 16)), 16, 3)), 128)
+        y = y * b.sigmoid(conv(b.adaptive_pool2d(y), 128))
+        x = b.relu(y + (x if index else conv(x, 128)))
+    x = b.pool2d(x, kernel=8, stride=8)
+    for _ in range(heavy_tail):
+        x = b.relu(conv(x, 256, 3))
+    return b.build(y=x)
+
+
+def test_a_residual_is_made_again_if_that_is_a_small_share_of_the_work():
+    wide, graph = 128 * 96 * 32 * 4, gated_stage(heavy_tail=8)
+    model = assert_runs_right(graph, nbp.zoo.sample_inputs(graph), threads=1)
+    assert model.plan.arena_bytes < 0.6 * wide
+    assert nbp.compile(gated_stage(heavy_tail=0), threads=1).plan.arena_bytes > wide
+
+
+def test_the_planner_recomputes_what_the_pass_leaves_if_it_repays():
+    passes = [
+        (name, {"extra_work": 0} if name == "recompute_pass" else {})
+        for name in nbp.passes.DEFAULT_PIPELINE
+    ]
+    graph = gated_stage(heavy_tail=8)
+    assert not nbp.DfgPassManager(passes).run(graph)["recompute_pass"].record.added
+    plan = nbp.compile(graph, passes=passes, threads=1).plan
+    assert any(node.name.endswith(".again") for node in plan.graph.nodes)
+
+
+def test_each_later_sweep_makes_only_the_views_that_it_reads():
+    b = nbp.GraphBuilder()
+    y = b.input("x", (1, 2, 9, 9))
+    wide = b.conv2d(y, random_array(32, 2, 1, 1))
+    for part in [wide[:, start : start + 2] for start in (0, 5, 9)]:
+        y = part * b.adaptive_pool2d(b.tanh(y))
+    counts = run_checked(b.build(y=y), ("recompute_pass", {"extra_work": 9})).graph.op_counts()
+    assert counts["conv2d"] == counts["slice"] == 3
+
+
+def test_an_op_that_only_moves_keeps_its_name():
+    b = nbp.GraphBuilder()
+    x = b.tanh(b.input("x", (1, 2, 9, 9)))
+    early = b.conv2d(x, random_array(32, 2, 1, 1), name="early")
+    result = run_checked(b.build(y=early * b.adaptive_pool2d(x[:, :1])), LAVISH)
+    assert [own.name for own in result.graph.nodes][-2] == "early"
+    assert "`early` is made later" in result["recompute_pass"].record.actions[0].text
 
 
 def conv_then_pool(filters=12, taps=1, conv=(), also_returned=False, **pool):

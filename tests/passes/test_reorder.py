@@ -1,7 +1,7 @@
 """Op order."""
 
 import nbpasses as nbp
-from tests.support.checks import assert_runs_right, random_array, refusals, run_checked
+from tests.support.checks import assert_runs_right, least_arena, random_array, refusals, run_checked
 from tests.support.opaque import add_opaque
 
 
@@ -51,3 +51,41 @@ def test_opaque_ops_keep_their_order():
     sends = [add_opaque(graph, name).name for name in ("wide2", "wide0", "wide1")]
     nodes = nbp.DfgPassManager(["reorder_pass"]).run(graph).graph.nodes
     assert [node.name for node in nodes if node.name in sends] == sends
+
+
+def order_of(graph):
+    return [node.name for node in run_checked(graph, "reorder_pass").graph.nodes]
+
+
+def test_what_can_stream_comes_after_what_is_needed_whole():
+    b = nbp.GraphBuilder()
+    x = b.tanh(b.input("x", (1, 64, 8)))
+    shares = b.softmax(b.matmul(x, random_array(8, 64), name="scores"))
+    graph = b.build(y=shares @ b.matmul(x, random_array(8, 8), name="values") + x)
+    names = order_of(graph)
+    assert names.index("values") < names.index("scores")
+    feeds = nbp.zoo.sample_inputs(graph)
+    others = [name for name in nbp.passes.DEFAULT_PIPELINE if not name.startswith("re")]
+    assert 2 * least_arena(graph, feeds) < 64 * 64 * 4 < least_arena(graph, feeds, passes=others)
+
+
+def test_a_narrowing_op_does_not_keep_its_input_through_a_long_branch():
+    b = nbp.GraphBuilder()
+    wide = b.tanh(b.input("x", (64, 32)))
+    deep = b.tanh(
+        b.matmul(wide, random_array(32, 16)) + b.matmul(wide, random_array(32, 16, seed=1))
+    )
+    for _ in range(20):
+        deep = b.softmax(deep, name="softmax")
+    names = order_of(b.build(y=deep + b.matmul(wide, random_array(32, 16, seed=2), name="lateral")))
+    assert names.index("lateral") < names.index("softmax")
+
+
+def test_a_pool_goes_before_the_branches_that_wait_for_it():
+    b = nbp.GraphBuilder()
+    x = b.conv2d(b.input("x", (1, 3, 48, 16)), random_array(64, 3, 1, 1))
+    kernel = random_array(8, 64, 3, 3) / 24
+    branches = [b.conv2d(x, kernel, padding=gap, dilation=gap, name="near") for gap in (12, 24)]
+    gate = b.conv2d(b.adaptive_pool2d(x), random_array(16, 64, 1, 1), name="gate")
+    names = order_of(b.build(y=b.concat(*branches, axis=1) * gate))
+    assert names.index("gate") < names.index("near")

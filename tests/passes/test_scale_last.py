@@ -48,4 +48,4 @@ def test_attention_across_channels_copies_no_map():
     graph = b.build(y=b.reshape(mixed, shape=(1, 900, 24)) @ random_array(24, 24))
     model = assert_runs_right(graph, nbp.zoo.sample_inputs(graph), threads=1)
     large = [step.label for step in model.plan.steps if step.output.size >= 900]
-    assert sorted(large) == ["matmul"] * 3 + ["square"] * 2
+    assert sorted(large) == ["matmul"] * 5 + ["square"] * 2

@@ -106,3 +106,40 @@ def test_heads_are_followed_through_rotation_and_shared_keys(fused):
     mixed = b.attention(*operands, scale=0.1).transpose(0, 2, 1, 3).reshape(1, 9, 256)
     graph = b.build(y=mixed @ random_array(256, 8))
     assert labels(run_checked(graph, ALWAYS).graph).count("attention") == 2
+
+
+def test_heads_are_followed_through_a_split_and_a_bias_that_layers_share():
+    b = nbp.GraphBuilder()
+    x = b.input("x", (1, 9, 256))
+    bias = random_array(4, 1, 1) * b.input("places", (9,)) + random_array(9, 9)
+    for seed in range(2):
+        fused = (x @ (random_array(256, 768, seed=seed) / 16)).reshape(1, 9, 4, 192)
+        parts = [own.transpose(0, 2, 1, 3) for own in b.split(fused, parts=3, axis=3)]
+        mixed = b.attention(*parts, bias, scale=0.1).transpose(0, 2, 1, 3).reshape(1, 9, 256)
+        x = b.hardswish(mixed) @ (random_array(256, 256, seed=seed) / 16)
+    graph = run_checked(b.build(y=x), ALWAYS).graph
+    assert labels(graph).count("attention") == 8
+    assert max(value.size for value in graph.values if value.producer) == x.value.size
+
+
+def test_heads_that_share_all_keys_stay_together():
+    b = nbp.GraphBuilder()
+    x = b.input("x", (1, 9, 256))
+    query = (x @ (random_array(256, 256) / 16)).reshape(1, 9, 4, 64).transpose(0, 2, 1, 3)
+    key = (x @ (random_array(256, 64) / 16))[:, None]
+    mixed = b.attention(query, key, key, scale=0.1).transpose(0, 2, 1, 3).reshape(1, 9, 256)
+    result = run_checked(b.build(y=mixed @ random_array(256, 8)), ALWAYS)
+    assert not result.changed and "share their keys" in refusals(result)
+
+
+@pytest.mark.parametrize(("keys_are_returned", "softmaxes"), [(False, 3), (True, 1)])
+def test_linear_attention_sums_its_tokens_for_a_group_at_a_time(keys_are_returned, softmaxes):
+    b = nbp.GraphBuilder()
+    x = b.input("x", (1, 50, 8))
+    key, value = (
+        (x @ random_array(8, 24, seed=seed)).reshape(1, 50, 6, 4).transpose(0, 2, 1, 3)
+        for seed in range(2)
+    )
+    summary = b.softmax(key, axis=2).transpose(0, 1, 3, 2) @ value
+    graph = b.build(y=value @ summary, **({"key": key} if keys_are_returned else {}))
+    assert labels(run_checked(graph, ALWAYS).graph).count("softmax") == softmaxes

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.support import growth, indexing, layers, rarer, windows
+from tests.support import growth, indexing, layers, rarer, sweeps, windows
 from tests.support.growth import CONTROL, POINTWISE, VIEWS, Growth
 
 _JOINS = [growth.activation, growth.join, growth.join, growth.broadcast, growth.arithmetic]
@@ -15,6 +15,7 @@ FAMILIES = {
     "windows": [*windows.STEPS, *_JOINS[:3], growth.concat, growth.cut],
     "rarer": rarer.STEPS,
     "indexing": indexing.STEPS,
+    "sweeps": sweeps.STEPS,
     "wide": [*layers.IMAGE, *_JOINS[:5]],
     "mixed": [*layers.IMAGE, *layers.TOKEN, layers.to_tokens, *POINTWISE, *VIEWS, *CONTROL],
 }
@@ -28,7 +29,7 @@ def _input_shape(g, family):
     batch = g.choice(1, 1, 1, 1, 2, 3, 4)
     if family == "hazard":
         return tuple(g.choice(1, 2, 3, 4, 4, 6) for _ in range(g.choice(1, 2, 2, 3, 4)))
-    if family == "indexing" and g.chance(0.5):
+    if family in ("indexing", "sweeps") and g.chance(0.5):
         return batch, g.choice(5, 33, 70), g.choice(3, 8, 37)
     if family == "token":
         return batch, g.choice(1, 2, 7, 16, 33, 50), g.choice(*layers.WIDTHS[:-1])
