@@ -80,11 +80,11 @@ class Waits:
             remade.add(largest)
             recipe = self._recipe(readers, value, remade)
             sources = dict.fromkeys(base_of(own) for node in recipe for own in node.inputs)
-            made = (own for own in sources if own.producer and own not in remade)
+            made = [own for own in sources if own.producer and own not in remade]
             held = [own for own in made if self._uses[own][-1] <= self._peak]
             if (saved := value.nbytes - sum(own.nbytes for own in held)) >= least:
                 # What comes from little, such as a mask that layers share, never waits again.
-                kept = sum(own.nbytes for own in sources if own.producer and own not in remade)
+                kept = sum(own.nbytes for own in made)
                 groups = self._by_sweep(readers) if 3 * kept <= value.nbytes else [readers]
                 runs = [Run(own, self._recipe(own, value, remade)) for own in groups]
                 yield Remake(value, runs, saved, len(runs) * sum(map(work_of, recipe)))

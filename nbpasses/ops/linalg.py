@@ -17,6 +17,10 @@ def matrix_transpose(rank: int) -> tuple[int, ...]:
     return (*range(rank - 2), rank - 1, rank - 2)
 
 
+def is_constant_matrix(value: Value) -> bool:
+    return value.weight is not None and len(value.dims) == 2
+
+
 def swaps_matrix(transpose: Node) -> bool:
     perm = transpose.attrs.get("perm", ())
     return len(perm) > 1 and perm == matrix_transpose(len(perm))

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from nbpasses.ir import Fused, Graph, Node
 from nbpasses.ops import OPS, attrs_of
+from nbpasses.ops.linalg import is_constant_matrix
 from nbpasses.passes.parts import Part, Recipe, emit_like, follow, replaces_whole, trace
 from nbpasses.rewrite import replace
 
@@ -21,8 +22,7 @@ def is_projection(node: Node) -> bool:
     if node.op != "matmul" or any(attrs_of(node).values()):
         return False
     x, weight = node.operands
-    constant = weight.weight is not None and len(weight.dims) == 2
-    return constant and x.is_static and node.inputs.count(x) == 1
+    return is_constant_matrix(weight) and x.is_static and node.inputs.count(x) == 1
 
 
 def group_recipes(graph: Graph, projection: Node, counts: Sequence[int]) -> list[Recipe]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from nbpasses.ir import Array, ArrayWeight, DerivedWeight, Graph, Node, Value, Weight
 from nbpasses.ops import OPS, attrs_of, emit, is_view, reach, scalar
+from nbpasses.ops.linalg import is_constant_matrix
 from nbpasses.passes.attention_scores import ABSORBING
 from nbpasses.passes.constant_values import computed
 from nbpasses.passes.polynomials import plain_producer
@@ -87,7 +88,7 @@ def _lookup_of(bias: Value) -> Node | None:
     if gather is None or attrs_of(gather)["axis"] != 0 or axes != [rank - 1, rank - 3, rank - 2]:
         return None
     table = gather.inputs[0]
-    is_table = table.weight is not None and len(table.dims) == 2 and gather.inputs[1].is_static
+    is_table = is_constant_matrix(table) and gather.inputs[1].is_static
     return gather if is_table and value.size == np.prod(bias.dims[-3:]) > 0 else None
 
 

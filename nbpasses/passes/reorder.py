@@ -6,7 +6,7 @@ from typing import NamedTuple
 from nbpasses.analysis import predecessors
 from nbpasses.analysis.sweeps import reduces_rows
 from nbpasses.ir import Graph, Node, Value
-from nbpasses.passes.sweep_order import Waiting
+from nbpasses.passes.sweep_order import Waiting, on_demand
 from nbpasses.rewrite import Pass, Record, register_pass
 from nbpasses.units import format_bytes
 
@@ -95,30 +95,15 @@ def _just_in_time(
     """Program order, but an op that widens waits for its first reader, and one that narrows a
     large tensor runs as soon as that exists.
     """
-    done: dict[Node, None] = {}
-    waiting = {node: len(before[node]) for node in nodes}
     large = max(map(_made, nodes), default=0) / 64
     narrows = {node for node in nodes if _read(node) >= large and _narrows(node)}
-    pools = set(filter(reduces_rows, nodes))
+    pools = filter(reduces_rows, nodes)
     narrows |= {own for pool in pools for own in after[pool] if _made(own) <= _read(own)}
-    for root in nodes:
-        if after[root] and _made(root) > _read(root):
-            continue
-        pending = [root]
-        while pending:
-            node = pending[-1]
-            if node in done:
-                pending.pop()
-            elif waiting[node]:  # Small results first: they are the cheapest to hold.
-                needed = [earlier for earlier in before[node] if earlier not in done]
-                pending += sorted(needed, key=_made)[::-1]
-            else:
-                done[pending.pop()] = None
-                for later in sorted(after[node], key=lambda own: own not in pools)[::-1]:
-                    waiting[later] -= 1
-                    if not waiting[later] and later in narrows:
-                        pending.append(later)
-    return list(done)
+    roots = (node for node in nodes if not after[node] or _made(node) <= _read(node))
+    # Small results first: they are the cheapest to hold.
+    return on_demand(
+        roots, before, after, lambda node: sorted(before[node], key=_made)[::-1], narrows
+    )
 
 
 class _State(NamedTuple):

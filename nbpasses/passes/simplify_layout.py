@@ -15,7 +15,7 @@ import numpy as np
 
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import attrs_of, emit, is_elementwise, op_of
-from nbpasses.ops.linalg import swaps_matrix
+from nbpasses.ops.linalg import is_constant_matrix, swaps_matrix
 from nbpasses.rewrite import GraphPatternDetector, Match, Pass, Record, register_pass, replace
 
 _FURTHEST = 8
@@ -65,8 +65,7 @@ _TOKEN_MIXERS = [
     GraphPatternDetector(
         "turned = transpose(x); product = matmul(turned, w, transpose_x=False)\n" + ending,
         name="token_mixing",
-        where={"w": lambda w: w.weight is not None and len(w.dims) == 2, **where}
-        | {"x": _lies_by_tokens},
+        where={"w": is_constant_matrix, "x": _lies_by_tokens, **where},
         where_op={"turned": swaps_matrix, "y": swaps_matrix},
     )
     for ending, where in (

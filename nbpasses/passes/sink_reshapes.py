@@ -12,6 +12,7 @@ import numpy as np
 
 from nbpasses.ir import DerivedWeight, Graph, Node, Value
 from nbpasses.ops import OPS, emit, is_elementwise, op_of
+from nbpasses.ops.linalg import is_constant_matrix
 from nbpasses.passes.affine import affine_of
 from nbpasses.passes.polynomials import plain_producer
 from nbpasses.rewrite import (
@@ -35,16 +36,12 @@ def _reshapes(node: Node) -> bool:
     return bool(known and op and op.reshapes and not node.post)
 
 
-def _is_matrix(value: Value) -> bool:
-    return value.weight is not None and len(value.dims) == 2
-
-
 _PRODUCT = "rows = _(x); product = matmul(rows, w, transpose_x=False)\n"
 _ROWS = [
     GraphPatternDetector(
         _PRODUCT + ending,
         name="merged_rows",
-        where={"w": _is_matrix, **where},
+        where={"w": is_constant_matrix, **where},
         where_op={"rows": _reshapes, "y": _reshapes},
         keep=["rows"],
     )

@@ -6,7 +6,7 @@ left then is what waits.
 
 import itertools
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 
 from nbpasses.analysis.sweeps import Sweeps, base_of, reduces_rows
 from nbpasses.ir import Graph, Node, Value
@@ -14,6 +14,31 @@ from nbpasses.ops import is_view
 
 Links = Mapping[Node, list[Node]]
 _LONG_WAIT = 16  # ops
+
+
+def on_demand(
+    roots: Iterable[Node],
+    before: Links,
+    after: Links,
+    last_to_first: Callable[[Node], list[Node]],
+    eager: Container[Node],
+) -> list[Node]:
+    """Each root, after the ops that it needs. An `eager` op runs as soon as it can, pools first."""
+    done: dict[Node, None] = {}
+    missing = {node: len(earlier) for node, earlier in before.items()}
+    pending = list(roots)[::-1]
+    while pending:
+        if (node := pending[-1]) in done:
+            pending.pop()
+        elif missing[node]:
+            pending += last_to_first(node)
+        else:
+            done[pending.pop()] = None
+            for later in after[node]:
+                missing[later] -= 1
+            ready = (later for later in after[node] if not missing[later] and later in eager)
+            pending += sorted(ready, key=lambda later: not reduces_rows(later))[::-1]
+    return list(done)
 
 
 class Waiting:
@@ -48,21 +73,9 @@ class Waiting:
                 key=lambda own: (numbers[own] + (own in whole), own in whole, -place[own]),
             )
 
-        done: dict[Node, None] = {}
-        missing = {node: len(self._before[node]) for node in nodes}
-        pending = [node for node in reversed(nodes) if not self._after[node]]
-        while pending:
-            if (node := pending[-1]) in done:
-                pending.pop()
-            elif missing[node]:
-                pending += last_to_first(node)
-            else:
-                done[pending.pop()] = None
-                for later in reversed(self._after[node]):
-                    missing[later] -= 1
-                    if not missing[later] and reduces_rows(later):
-                        pending.append(later)
-        return list(done)
+        ends = (node for node in nodes if not self._after[node])
+        pools = set(filter(reduces_rows, nodes))
+        return on_demand(ends, self._before, self._after, last_to_first, pools)
 
     def freed_early(self, order: list[Node]) -> list[Node]:
         """An op that a larger tensor would wait for follows that tensor's other readers."""
@@ -72,7 +85,7 @@ class Waiting:
             frees[max(users, key=place.__getitem__)].append(value)
         for node in order:
             freed = [value for value in frees[node] if value.producer is not node]
-            if is_view(node) or _bytes(freed) <= _bytes(list(node.outputs)):
+            if is_view(node) or _bytes(freed) <= _bytes(node.outputs):
                 continue
             others = (own for value in freed for own in self._users[value] if own is not node)
             early = max(map(place.__getitem__, (*self._before[node], *others)))
@@ -93,5 +106,5 @@ class Waiting:
         return most
 
 
-def _bytes(values: list[Value]) -> int:
+def _bytes(values: Iterable[Value]) -> int:
     return sum(value.nbytes for value in values)

@@ -12,6 +12,7 @@ from nbpasses.memory.lowering.state import Lowering, Order, Rule, row_axis
 from nbpasses.memory.steps import Kernel, Step
 from nbpasses.memory.tensors import Tensor
 from nbpasses.ops import attrs_of, reach
+from nbpasses.ops.linalg import is_constant_matrix
 from nbpasses.ops.views import slice_index
 
 
@@ -33,8 +34,7 @@ def _addressing(node: Node) -> dict[str, Any] | None:
 
 def _order_of_windows(node: Node, table: Tensor, axis: int) -> Order:
     """`unfold` gathers [taps, places] along the rows. Each place's window then stays together."""
-    indices = node.operands[1]
-    is_unfold = node.op == "gather" and indices.weight is not None and len(indices.dims) == 2
+    is_unfold = node.op == "gather" and is_constant_matrix(node.operands[1])
     if not is_unfold or table.is_dense() or axis != row_axis(table):
         return None
     return (axis + 1, *(own for own in range(len(node.output.dims)) if own != axis + 1))
