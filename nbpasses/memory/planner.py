@@ -24,11 +24,13 @@ from nbpasses.units import format_bytes
 
 # With no budget: the smallest arena whose estimated time is within this share of the fastest.
 TIME_ALLOWANCE = 0.08
+# Recomputation that repays may take this much. Its estimates run a few points high.
+_REMAKING_ALLOWANCE = 0.135
 # Estimates are rough, so this many of the smallest choices are built to find the true least.
 _SMALLEST = 4
 _ESTIMATE_ERROR, _OVERESTIMATE = 1.02, 1.4
 # By default, recomputation adds at most this share of work.
-_CHEAP_WORK = 0.13
+_CHEAP_WORK = 0.17
 # It must save this share of the unstreamed peak, and more if its time would be noticed.
 _LEAST_SAVING, _NOTICED_TIME, _LEAST_PAID_SAVING = 0.03, 0.015, 0.07
 _COSTLY_LEVELS = 4
@@ -53,6 +55,10 @@ class Candidate:
     choice: Choice
     #: The best estimate so far.
     arena_bytes: float = 0
+
+    @property
+    def allowance(self) -> float:
+        return _REMAKING_ALLOWANCE if self.approach.remakes else TIME_ALLOWANCE
 
 
 @dataclass(frozen=True)
@@ -126,11 +132,14 @@ class Planner:
             for level in self._levels(_CHEAP_WORK)
             if _repays(plain, share * level.waiting_bytes, plain.seconds * (1 + level.work / 2))
         ]
-        if approaches:
-            others = self._search(approaches[-2:])
-            found += (own for own in others if _repays(plain, own.arena_bytes, own.choice.seconds))
-            found = _frontier(found)
-        return found
+        if not approaches:
+            return found
+        others = self._search(approaches[-2:])
+        both = _frontier(
+            found + [own for own in others if _repays(plain, own.arena_bytes, own.choice.seconds)]
+        )
+        built = self.plan(self._usual(both))  # It may pack worse than was estimated.
+        return both if _repays(plain, built.arena_bytes, built.seconds) else found
 
     @cached_property
     def candidates(self) -> list[Candidate]:
@@ -178,8 +187,9 @@ class Planner:
 
     def _usual(self, frontier: list[Candidate]) -> Candidate:
         """The smallest that costs little time."""
-        allowed = frontier[-1].choice.seconds * (1 + TIME_ALLOWANCE)
-        best, *others = [own for own in frontier if own.choice.seconds <= allowed][:_SMALLEST]
+        fastest = frontier[-1].choice.seconds
+        allowed = [own for own in frontier if own.choice.seconds <= fastest * (1 + own.allowance)]
+        best, *others = allowed[:_SMALLEST]
         for other in others:
             least = self.plan(best).arena_bytes
             if other.arena_bytes < 0.97 * least and self.plan(other).arena_bytes <= least:

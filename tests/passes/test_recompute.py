@@ -123,6 +123,12 @@ def test_a_residual_is_made_again_if_that_is_a_small_share_of_the_work():
     assert nbp.compile(gated_stage(heavy_tail=0), threads=1).plan.arena_bytes > wide
 
 
+def test_recomputation_that_repays_may_take_more_time_than_streaming():
+    frontier = nbp.frontier(gated_stage(heavy_tail=3), threads=1)
+    default = frontier.points[frontier.default]
+    assert default.arena_bytes < 128 * 96 * 32 * 2 and 1.08 < default.relative_time < 1.135
+
+
 def test_the_planner_recomputes_what_the_pass_leaves_if_it_repays():
     passes = [
         (name, {"extra_work": 0} if name == "recompute_pass" else {})
