@@ -49,58 +49,66 @@ from nbpasses.passes import (  # noqa: F401
 )
 from nbpasses.rewrite.registry import DEFAULTS
 
-DEFAULT_PIPELINE = (
-    # Clean-up.
-    "infer_clean_graph_pass",
-    "dead_code_pass",
-    "quantization_pass",
-    "constant_folding_pass",
-    "widen_pass",
-    "identity_pass",
-    "common_subexpression_pass",
-    # Recognising what exporters took apart.
-    "slice_assignment_pass",
-    "recognize_layer_norm_pass",
-    "recognize_rms_norm_pass",
-    "recognize_activations_pass",
-    "recognize_attention_pass",
-    "group_norm_pass",
-    "sink_reshapes_pass",
-    # Folding.
-    "simplify_indexing_pass",
-    "simplify_layout_pass",
-    "simplify_pass",
-    "position_bias_pass",
-    "fold_affine_pass",
-    "fold_affine_forward_pass",
-    # Fusion and order.
-    "concat_last_pass",
-    "decompose_pass",
-    "pool_first_pass",
-    "subsample_first_pass",
-    "scale_last_pass",
-    "fuse_elementwise_pass",
-    "forward_recurrence_pass",
-    "split_projections_pass",
-    "slice_heads_pass",
-    "slice_hidden_pass",
-    "slice_first_pass",
-    "turn_images_pass",
-    "reorder_pass",
-    "recompute_pass",
-    # Storage.
-    "view_pass",
-    "mkldnn_placement_pass",
-    "mkldnn_inplace_pass",
-    "concat_in_place_pass",
-    "memory_optimize_pass",
-    # What the planner may do.
-    "winograd_pass",
-    "slice_batch_pass",
-    "stream_pass",
-    "offset_packing_pass",
-    "take_over_pass",
-)
+#: The default passes by family, in the order in which they run.
+FAMILIES = {
+    "Clean-up": (
+        "infer_clean_graph_pass",
+        "dead_code_pass",
+        "quantization_pass",
+        "constant_folding_pass",
+        "widen_pass",
+        "identity_pass",
+        "common_subexpression_pass",
+    ),
+    "Recognising layers": (
+        "slice_assignment_pass",
+        "recognize_layer_norm_pass",
+        "recognize_rms_norm_pass",
+        "recognize_activations_pass",
+        "recognize_attention_pass",
+        "group_norm_pass",
+        "sink_reshapes_pass",
+    ),
+    "Folding": (
+        "simplify_indexing_pass",
+        "simplify_layout_pass",
+        "simplify_pass",
+        "position_bias_pass",
+        "fold_affine_pass",
+        "fold_affine_forward_pass",
+    ),
+    "Fusion and order": (
+        "concat_last_pass",
+        "decompose_pass",
+        "pool_first_pass",
+        "subsample_first_pass",
+        "scale_last_pass",
+        "fuse_elementwise_pass",
+        "forward_recurrence_pass",
+        "split_projections_pass",
+        "slice_heads_pass",
+        "slice_hidden_pass",
+        "slice_first_pass",
+        "turn_images_pass",
+        "reorder_pass",
+        "recompute_pass",
+    ),
+    "Storage": (
+        "view_pass",
+        "mkldnn_placement_pass",
+        "mkldnn_inplace_pass",
+        "concat_in_place_pass",
+        "memory_optimize_pass",
+    ),
+    "Planning": (
+        "winograd_pass",
+        "slice_batch_pass",
+        "stream_pass",
+        "offset_packing_pass",
+        "take_over_pass",
+    ),
+}
+DEFAULT_PIPELINE = tuple(name for names in FAMILIES.values() for name in names)
 DEFAULTS[:] = DEFAULT_PIPELINE
 
-__all__ = ["DEFAULT_PIPELINE"]
+__all__ = ["DEFAULT_PIPELINE", "FAMILIES"]
