@@ -1,6 +1,8 @@
 """Model files in and out. The ONNX reader is imported when it is first needed."""
 
+import os
 from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
 
 from nbpasses.formats.files import PathLike, blaming, diagnose
 from nbpasses.formats.locate import locate
@@ -8,19 +10,36 @@ from nbpasses.formats.paddle import Program, read_paddle, save
 from nbpasses.ir import Graph
 from nbpasses.ops import Shapes, with_shapes
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
 __all__ = ["Program", "load", "save"]
 
 
-def load(path: PathLike, shapes: Shapes | None = None) -> Graph:
+class Exported(Protocol):
+    """What `torch.onnx.export` returns."""
+
+    @property
+    def model_proto(self) -> "ModelProto": ...
+
+
+def load(path: "PathLike | ModelProto | bytes | Exported", shapes: Shapes | None = None) -> Graph:
     """Read a Paddle or ONNX model, given its folder, its file or its files' common prefix.
+
+    An ONNX model may also be given as a ModelProto, its bytes, or what `torch.onnx.export` returns.
 
     `shapes` gives inputs their shapes, `{"x": (1, 3, 960, 960)}`, or dimensions their sizes,
     `{"batch": 8}`. What it leaves out stays as the file declares it.
     """
-    file = locate(path)
-    diagnose(file)
-    with blaming(file):
-        graph = _read(file)
+    if isinstance(path, str | os.PathLike):
+        file = locate(path)
+        diagnose(file)
+        with blaming(file):
+            graph = _read(file)
+    else:
+        from nbpasses.formats.onnx import read_onnx_in_memory
+
+        graph = read_onnx_in_memory(path)
     return graph if shapes is None else with_shapes(graph, shapes)
 
 

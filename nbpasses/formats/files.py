@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from nbpasses.errors import Error, FormatError, InputError
+from nbpasses.formats.hub_cache import snapshot_of
 from nbpasses.formats.limits import MAX_PROGRAM_BYTES
 from nbpasses.units import format_bytes
 
@@ -33,7 +34,7 @@ def user_path(path: PathLike) -> Path:
 
 
 @contextmanager
-def blaming(path: Path, action: str = "read") -> Iterator[None]:
+def blaming(path: Path | str, action: str = "read") -> Iterator[None]:
     """Turn a refusal or a system error raised inside into a FormatError that names the file."""
     start = f"cannot {action} "
     try:
@@ -52,10 +53,13 @@ def diagnose(path: Path) -> None:
         if not path.is_file():  # Opening a pipe would hang.
             raise FormatError("it is not a regular file" if path.exists() else "no such file")
         with path.open("rb") as file:
-            head = file.read(512)
-        for pattern, verdict in _IMPOSTORS.items():
-            if re.match(pattern, head):
-                raise FormatError(f"it {verdict}")
+            refuse_impostor(file.read(512))
+
+
+def refuse_impostor(head: bytes) -> None:
+    for pattern, verdict in _IMPOSTORS.items():
+        if re.match(pattern, head):
+            raise FormatError(f"it {verdict}")
 
 
 def read_program_bytes(path: Path) -> bytes:
@@ -70,11 +74,14 @@ def read_program_bytes(path: Path) -> bytes:
 def beside(model: Path, name: str) -> Path:
     """The file that the model file calls `name`, which must be in the model's folder.
 
-    It may be a link into the folder that the model file itself links to, as in a hub's cache.
+    It may be a link into the folder that the model file itself links to or, in Hugging Face's
+    cache, into the cache's blobs.
     """
     if "\0" not in name and not Path(name).anchor and ".." not in re.split(r"[/\\]", name):
         path = model.parent / name
-        target = Path(os.path.realpath(path))
-        if any(map(target.is_relative_to, (model.parent.resolve(), model.resolve().parent))):
+        folders = [model.parent.resolve(), model.resolve().parent]
+        if snapshot := snapshot_of(model):
+            folders += snapshot.blob_folders  # Not resolved: a link in their place leads elsewhere.
+        if any(map(Path(os.path.realpath(path)).is_relative_to, folders)):
             return path
     raise FormatError(f"cannot read {model}: the weights file {name!r} leaves the model's folder")

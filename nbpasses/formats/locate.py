@@ -1,15 +1,18 @@
 """Find the model file that a folder, a file or a common prefix stands for."""
 
+import re
 from pathlib import Path
 
 from nbpasses.errors import FormatError
 from nbpasses.formats.files import PathLike, blaming, diagnose, user_path
+from nbpasses.formats.hub_cache import snapshot_of
 
 _PROGRAM_SUFFIXES = (".pdmodel", ".json", ".onnx")
 _COMPANION_SUFFIXES = (".pdiparams", ".pdiparams.info", ".onnx.data", ".onnx_data")
 _CHECKPOINT_SUFFIXES = (".pdparams", ".pdopt", ".pt", ".pth", ".bin", ".ckpt", ".safetensors")
 OLD_PROGRAMS = ("__model__", "model")
 OLD_WEIGHTS = ("__params__", "params")
+_GENERIC_NAME = re.compile(r"(?i)(models?|infer|inference|onnx|paddle|export|exported|[-_.])+")
 _EXPECTED = "a .pdmodel, a Paddle 3 .json, a __model__ or an .onnx file"
 
 
@@ -62,6 +65,9 @@ def _is_model(path: Path) -> bool:
 
 
 def model_name(path: Path) -> str:
-    """Most files are called `inference` or `model`, and then the folder tells more."""
-    plain = path.stem in ("inference", "model", "__model__")
-    return (plain and path.absolute().parent.name) or path.stem
+    """Most files are called `inference` or `model`: then a folder or a repository tells more."""
+    folder, snapshot = path.parent.resolve(), snapshot_of(path)
+    folders = folder.relative_to(snapshot.folder if snapshot else folder.anchor).parts
+    telling = [name for name in (*folders, path.stem) if not _GENERIC_NAME.fullmatch(name)]
+    repository = [snapshot.repository_name] if snapshot else []
+    return "-".join(repository + telling[-1:]) or path.stem

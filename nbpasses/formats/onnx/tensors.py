@@ -97,9 +97,9 @@ def _densified(values: Array, indices: Array, *, dims: tuple[int, ...]) -> Array
 
 
 class TensorStore:
-    """The model file, and the external data files beside it."""
+    """The model file, and the external data files beside it. A model in memory has neither."""
 
-    def __init__(self, model: OpenFile) -> None:
+    def __init__(self, model: OpenFile | None) -> None:
         self._model = model
         self._external: dict[str, OpenFile | Path] = {}
 
@@ -112,7 +112,7 @@ class TensorStore:
         try:
             if tensor.data_location == TensorProto.EXTERNAL:
                 return self._external_weight(notes, kind.dtype, shape)
-            if EMBEDDED not in notes:
+            if EMBEDDED not in notes or self._model is None:
                 array = numpy_helper.to_array(tensor)
                 return ArrayWeight(
                     array.view(np.uint8).astype(bool) if array.dtype == bool else array
@@ -144,7 +144,11 @@ class TensorStore:
     ) -> Weight:
         if "length" in notes:
             _check_length(int(notes["length"]), dtype, shape)
-        file = self._open(text(notes.get("location", "")))
+        location = text(notes.get("location", ""))
+        if self._model is None:
+            reason = f"its weights are in the file {location!r}: give `load` the model's path"
+            return MissingWeight(dtype, shape, reason)
+        file = self._open(self._model.path, location)
         if isinstance(file, Path):
             return MissingWeight(dtype, shape, f"the weights file {file} is missing")
         try:
@@ -153,10 +157,10 @@ class TensorStore:
             diagnose(file.path)
             raise
 
-    def _open(self, location: str) -> OpenFile | Path:
+    def _open(self, model: Path, location: str) -> OpenFile | Path:
         """The file, or its path if it is absent."""
         if location not in self._external:
-            path = beside(self._model.path, location)
+            path = beside(model, location)
             self._external[location] = OpenFile(path) if path.exists() else path
         return self._external[location]
 

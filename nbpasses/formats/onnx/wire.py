@@ -39,13 +39,21 @@ def parse_model(file: OpenFile) -> ModelProto:
             f"it is larger than the limit of {format_bytes(MAX_PROGRAM_BYTES)}: "
             "export it with external data"
         )
+    model = parse_bytes(_Walker(file).slimmed("model", 0, file.size, 0))
+    check_whole(model)
+    return model
+
+
+def parse_bytes(data: bytes) -> ModelProto:
     try:
-        model = ModelProto.FromString(_Walker(file).slimmed("model", 0, file.size, 0))
+        return ModelProto.FromString(data)
     except DecodeError:
         raise FormatError(_DAMAGED) from None
+
+
+def check_whole(model: ModelProto) -> None:
     if not model.graph.output or not (model.opset_import or 0 < model.ir_version < 3):
         raise FormatError(f"it has no outputs or no opset, so {_DAMAGED}")
-    return model
 
 
 class _Walker:
