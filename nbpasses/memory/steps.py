@@ -48,6 +48,8 @@ class Kernel(StrEnum):
 
 
 IN_PYTHON = (Kernel.REFERENCE, Kernel.REGIONS)
+# The integer kernels read up to a vector past a pixel, and ignore it. The arena has slack for that.
+OVERREAD_BYTES = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +90,12 @@ class Step:
     @property
     def accumulates(self) -> bool:
         return self.kernel is Kernel.ACCUMULATE
+
+    @property
+    def overread(self) -> Tensor | None:
+        """The input that the kernel may read past, and that must therefore lie in the arena."""
+        is_integer = self.kernel in (Kernel.INTEGER_CONV, Kernel.INTEGER_MATMUL)
+        return self.inputs[0] if is_integer else None
 
     @property
     def rows(self) -> int:

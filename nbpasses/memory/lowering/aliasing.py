@@ -101,6 +101,9 @@ def _is_safe(copy: Step, position: dict[Step, int], users: dict[Buffer, dict[Ste
         return False
     if not target.is_dense(source.order) and any(map(_needs_dense, steps)):
         return False
+    overread = [step.overread.buffer for step in steps if step.overread]
+    if target.buffer.home is not Home.ARENA and source.buffer in overread:
+        return False
     last_use = max(position[step] for step in steps)
     return not any(
         at < position[step] <= last_use and any(out.may_overlap(target) for out in step.outputs)
