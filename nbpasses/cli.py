@@ -2,11 +2,13 @@
 
 import argparse
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import nbpasses as nbp
+from nbpasses.analysis.gaps import example_shapes, gaps_of
 from nbpasses.formats.files import blaming
 from nbpasses.ops import Shapes
 from nbpasses.units import parse_shape
@@ -60,7 +62,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     report.add_argument("--budget", help="the largest arena, such as 16MiB")
     report.add_argument("--threads", type=int, help="default: the cores that may be used")
-    report.add_argument("-o", "--output", metavar="FILE", help="default: MODEL-report.html")
+    report.add_argument(
+        "-o", "--output", metavar="FILE", help="default: MODEL-report.html, or -2, -3..."
+    )
+    report.add_argument("--overwrite", action="store_true", help="replace the file if it is there")
     return parser
 
 
@@ -112,11 +117,23 @@ def _report(options: argparse.Namespace) -> None:
     graph = nbp.load(options.model)
     if options.shape:
         graph = nbp.with_shapes(graph, _shapes(graph, options.shape))
-    if open_inputs := [value for value in graph.inputs if not value.is_static]:
+    gaps = gaps_of(graph)
+    if gaps.is_open:
+        inputs = ", ".join(repr(value) for value in graph.inputs if not value.is_static)
         print(
-            f"nbpasses: `{open_inputs[0]!r}` has open dimensions, so the report has no memory "
-            f"plan: add --shape {open_inputs[0].name}=...",
+            f"nbpasses: the report has no memory plan, because of the open dimensions of {inputs}. "
+            f"Add your sizes, as in: {_shape_options(graph)}",
             file=sys.stderr,
         )
-    output = options.output or f"{Path(graph.name).name}-report.html"
-    print(nbp.report(graph, output, budget=options.budget, threads=options.threads))
+    for note in gaps.notes[gaps.is_open :]:
+        print(f"nbpasses: {note}", file=sys.stderr)
+    settings = {name: getattr(options, name) for name in ("budget", "threads", "overwrite")}
+    print(nbp.report(graph, options.output, **settings))
+
+
+def _shape_options(graph: nbp.Graph) -> str:
+    words = []
+    for name, size in example_shapes(graph).items():
+        text = size if isinstance(size, int) else "x".join(map(str, size))
+        words += ["--shape", f"{name}={text}"]
+    return shlex.join(words)

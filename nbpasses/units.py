@@ -1,4 +1,4 @@
-"""Byte counts as people read and type them."""
+"""Byte counts, times and shapes as people read and type them."""
 
 import math
 import numbers
@@ -15,6 +15,19 @@ def format_bytes(count: float) -> str:
         if abs(count) >= factor:
             return f"{count / factor:.2f} {unit}"
     return f"{count:.0f} B"
+
+
+def format_bytes_up(count: int) -> str:
+    """Rounded up, so that a budget typed from it is large enough."""
+    unit = max(factor for factor in (1, 2**10, 2**20, 2**30) if factor <= max(1, count))
+    return format_bytes(-(-100 * count // unit) * unit / 100)
+
+
+def format_seconds(seconds: float) -> str:
+    """Three digits, or all those before the point; never an exponent."""
+    number, unit = (seconds, "s") if seconds >= 1 else (seconds * 1e3, "ms")
+    decimals = 0 if number >= 100 else 1 if number >= 10 else 2 if number >= 1 else 3
+    return f"{number:,.{decimals}f} {unit}"
 
 
 def parse_bytes(size: float | str) -> int:

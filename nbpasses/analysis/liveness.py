@@ -6,11 +6,11 @@ from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
+from nbpasses.analysis.gaps import Gaps, gaps_of
 from nbpasses.display import Displayed
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops.storage import BORROWED as BORROWED
 from nbpasses.ops.storage import aliases_base
-from nbpasses.units import format_bytes
 
 _ROWS_IN_TEXT = 40
 
@@ -60,6 +60,12 @@ def variables_of(graph: Graph) -> dict[str, Variable]:
     return variables
 
 
+def result_bytes(graph: Graph) -> int:
+    """The bytes of all results of known size, those in regions too, less the graph's outputs."""
+    results = (value for block in graph.walk() for node in block.nodes for value in node.outputs)
+    return sum(v.nbytes for v in results if v.is_static and not graph.is_output(v))
+
+
 def variable_bytes(graph: Graph) -> int:
     """The bytes of all intermediate variables, each as large as its largest version."""
     total = 0
@@ -75,6 +81,7 @@ class Liveness(Displayed):
 
     As in Paddle, a variable is live while an op is still to read it: being an output is not a
     read. Rows are made as they are asked for, since a wide graph's table is quadratic in size.
+    The counts of bytes take each open dimension as 1; `gaps` says whether there are any.
     """
 
     def __init__(self, graph: Graph) -> None:
@@ -86,6 +93,15 @@ class Liveness(Displayed):
     @cached_property
     def variables(self) -> dict[str, Variable]:
         return variables_of(self.graph)
+
+    @cached_property
+    def gaps(self) -> Gaps:
+        return gaps_of(self.graph)
+
+    @property
+    def summary(self) -> str:
+        peak = self.gaps.figure(self.peak_bytes)
+        return f"peak {peak}" if self.gaps else f"at most {peak} live"
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -125,7 +141,7 @@ class Liveness(Displayed):
         return max(self.live_bytes, default=0)
 
     def __repr__(self) -> str:
-        lines = [f"<Liveness: {len(self)} ops, at most {format_bytes(self.peak_bytes)} live>"]
+        lines = [self.gaps.noted(f"<Liveness: {len(self)} ops, {self.summary}>")]
         for row, _ in zip(self, range(_ROWS_IN_TEXT), strict=False):
             live_in, live_out = (", ".join(sorted(names)) for names in row[3:])
             lines.append(f"  {row.node.name}: {{{live_in}}} -> {{{live_out}}}")

@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from nbpasses.analysis.gaps import Gaps, gaps_of
+from nbpasses.analysis.liveness import result_bytes
 from nbpasses.display import Displayed
 from nbpasses.ir import Graph, Node
 from nbpasses.memory.bands import Loop
@@ -15,7 +17,6 @@ from nbpasses.memory.placement import Placement
 from nbpasses.memory.poolmap import PoolMap, flatten
 from nbpasses.memory.steps import Step
 from nbpasses.memory.tensors import Buffer, Tensor
-from nbpasses.units import format_bytes
 
 STAGE = "stage"  # the op that stands for the part of a graph that is planned at run time
 
@@ -55,13 +56,11 @@ class Plan(Displayed):
     @cached_property
     def unshared_bytes(self) -> int:
         """The sum of all intermediate values."""
-        return sum(
-            value.nbytes
-            for block in self.graph.walk()
-            for node in block.nodes
-            for value in node.outputs
-            if value.is_static and not block.is_output(value)
-        )
+        return result_bytes(self.graph)
+
+    @cached_property
+    def gaps(self) -> Gaps:
+        return gaps_of(self.graph)
 
     @cached_property
     def map(self) -> PoolMap:
@@ -95,7 +94,8 @@ class Plan(Displayed):
         if allocating := sum(step.allocates for step in self.map.steps):
             facts.append(f"{allocating} allocating outside the arena")
         facts += ["then a stage that is planned at run time"] * self.has_later_stage
-        return f"<Plan: arena {format_bytes(self.arena_bytes)}; {', '.join(facts)}>"
+        arena = self.gaps.figure(self.arena_bytes)
+        return self.gaps.noted(f"<Plan: arena {arena}; {', '.join(facts)}>")
 
 
 def _unlink(steps: list[Step], nodes: list[Node]) -> None:

@@ -2,10 +2,11 @@
 
 from bisect import bisect_left, insort
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nbpasses.analysis import Variable
+from nbpasses.analysis.gaps import Gaps
 from nbpasses.display import Displayed
 from nbpasses.errors import InputError
 from nbpasses.units import format_bytes
@@ -21,12 +22,19 @@ class Entry(NamedTuple):
     name: str
     nbytes: int
     kind: Kind
+    #: If not, `nbytes` takes each open dimension as 1, which serves only to order the pool.
+    is_static: bool
+
+    @property
+    def size_text(self) -> str:
+        return format_bytes(self.nbytes) if self.is_static else "size unknown"
 
 
 def entry_for(variable: Variable) -> Entry:
     value = variable.versions[0]
     batched = bool(value.shape) and isinstance((value.shape or ())[0], str)
-    return Entry(variable.name, variable.nbytes, (value.dtype.str, batched))
+    is_static = all(version.is_static for version in variable.versions)
+    return Entry(variable.name, variable.nbytes, (value.dtype.str, batched), is_static)
 
 
 class Pool:
@@ -69,6 +77,7 @@ class PoolTrace(Displayed):
     """One event for each op, in program order."""
 
     events: tuple[PoolEvent, ...]
+    gaps: Gaps = field(default_factory=Gaps)
 
     def after(self, op: int | str) -> list[Entry]:
         """The pool, smallest first, once the op at this position or of this name has run."""
@@ -88,7 +97,7 @@ class PoolTrace(Displayed):
 
     def __repr__(self) -> str:
         taken = [entry for event in self.events for _, entry in event.taken]
-        reused = format_bytes(sum(entry.nbytes for entry in taken))
-        return (
-            f"<PoolTrace: {len(self)} ops, {len(taken)} variables ({reused}) taken from the pool>"
+        reused = self.gaps.figure(sum(entry.nbytes for entry in taken))
+        return self.gaps.noted(
+            f"<PoolTrace: {len(self)} ops, {len(taken)} variables taken from the pool, bytes {reused}>"
         )

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from markupsafe import Markup
 
+from nbpasses.analysis.gaps import Gaps, gaps_of
+from nbpasses.analysis.liveness import result_bytes
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ir.text import attrs_text
 from nbpasses.ops import flops, op_of
@@ -18,39 +20,27 @@ def type_text(value: Value) -> str:
 
 
 def size_text(value: Value) -> str:
-    return format_bytes(value.nbytes) if value.is_static else "open"
+    return format_bytes(value.nbytes) if value.is_static else "unknown"
 
 
-def graph_facts(graph: Graph) -> list[str]:
-    blocks = list(graph.walk())
-    results = [value for block in blocks for node in block.nodes for value in node.outputs]
-    weights = sum(value.nbytes for block in blocks for value in block.weights)
-    facts = [counted(graph.op_counts().total(), "op"), f"{format_bytes(weights)} of weights"]
-    if all(value.is_static for value in results):
-        facts.append(f"{format_bytes(sum(v.nbytes for v in results))} of results, unshared")
-    return facts
+def graph_facts(graph: Graph, gaps: Gaps) -> list[str]:
+    weights = sum(value.nbytes for block in graph.walk() for value in block.weights)
+    return [
+        counted(graph.op_counts().total(), "op"),
+        f"weights {format_bytes(weights)}",
+        f"intermediate results {gaps.figure(result_bytes(graph))}",
+    ]
 
 
 def graph_html(graph: Graph) -> Markup:
+    gaps = gaps_of(graph)
     return markup.card(
         f"Graph {graph.name}",
-        graph_facts(graph),
-        _cautions(graph),
+        graph_facts(graph, gaps),
         markup.columns(Drawing(graph).figure(), graph_tables(graph)),
         markup.folded("Text form", markup.listing(str(graph).splitlines())),
+        gaps=gaps,
     )
-
-
-def _cautions(graph: Graph) -> list[Markup]:
-    blocks = list(graph.walk())
-    cautions = []
-    if not all(value.is_static for value in graph.inputs):
-        cautions.append("Some dimensions are open: give `shapes` to see sizes in bytes.")
-    if opaque := {node.op for block in blocks for node in block.nodes if op_of(node) is None}:
-        cautions.append(f"It cannot run without `{'`, `'.join(sorted(opaque))}`.")
-    if any(v.weight and not v.weight.available for block in blocks for v in block.weights):
-        cautions.append("Its weights are missing: it can be drawn and planned, but not run.")
-    return [markup.note(markup.prose(caution)) for caution in cautions]
 
 
 def graph_tables(graph: Graph) -> Markup:

@@ -9,7 +9,6 @@ from nbpasses.analysis import Liveness
 from nbpasses.passes.reuse_pool import Entry, PoolEvent, PoolTrace
 from nbpasses.render import markup
 from nbpasses.render.markup import code, counted, prose, tag
-from nbpasses.units import format_bytes
 
 _NAMES = 6
 
@@ -22,27 +21,27 @@ def _names(names: Iterable[str]) -> Markup:
 
 
 def liveness_html(liveness: Liveness) -> Markup:
-    peak = liveness.peak_bytes
+    peak, gaps = liveness.peak_bytes, liveness.gaps
     rows = [
         (
             code(row.node.name, 30),
             row.node.label,
             *map(_names, (row.uses, row.defs, row.live_in, row.live_out)),
-            format_bytes(live),
-            markup.bar(live / (peak or 1)),
+            gaps.figure(live),
+            "" if gaps.is_open else markup.bar(live / (peak or 1)),
         )
         for row, live in itertools.islice(
             zip(liveness, liveness.live_bytes, strict=True), markup.ROW_LIMIT
         )
     ]
     header = ["Name", "Op", "Uses", "Defines", "Live in", "Live out", ">Live bytes", ""]
-    facts = [counted(len(liveness), "op"), f"at most {format_bytes(peak)} live"]
+    facts = [counted(len(liveness), "op"), liveness.summary]
     table = markup.table(header, rows, total=len(liveness))
-    return markup.card(f"Liveness of {liveness.graph.name}", facts, table)
+    return markup.card(f"Liveness of {liveness.graph.name}", facts, table, gaps=gaps)
 
 
 def _entries(entries: Sequence[Entry]) -> list[Markup]:
-    lines = [tag("div", code(e.name, 30), f" {format_bytes(e.nbytes)}") for e in entries[:_NAMES]]
+    lines = [tag("div", code(e.name, 30), f" {e.size_text}") for e in entries[:_NAMES]]
     return lines + [markup.note(f"and {len(entries) - _NAMES} more")] * (len(entries) > _NAMES)
 
 
@@ -63,14 +62,15 @@ def trace_html(trace: PoolTrace) -> Markup:
     reused = sum(len(event.taken) for event in trace.events)
     header = ["Op", "From the pool", "Into the pool", "The pool after it, smallest first"]
     facts = [counted(len(trace), "op"), f"{counted(reused, 'variable')} reused"]
-    return markup.card("Reuse pool", facts, markup.table(header, rows, total=len(trace)))
+    table = markup.table(header, rows, total=len(trace))
+    return markup.card("Reuse pool", facts, table, gaps=trace.gaps)
 
 
 def pool_after(trace: PoolTrace, op: str) -> Markup:
     """The pool at one op."""
     event = next(event for event in trace.events if event.node == op)
     rows = [
-        (code(entry.name, 24), "freed here" * (entry in event.freed), format_bytes(entry.nbytes))
+        (code(entry.name, 24), "freed here" * (entry in event.freed), entry.size_text)
         for entry in trace.after(op)
     ]
     title = tag("div", tag("b", "Reuse pool after "), code(op, 20))

@@ -9,6 +9,7 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
+from nbpasses.analysis.gaps import Gaps
 from nbpasses.ir import Shape
 
 ROW_LIMIT = 40
@@ -83,10 +84,17 @@ def heading(text: str) -> Markup:
     return tag("div", tag("b", text), style="margin:10px 0 2px 0")
 
 
-def card(title: str, facts: Sequence[object], *body: object) -> Markup:
-    """The frame of every display: what it is, its main facts, then the rest."""
+def cautions(gaps: Gaps) -> Markup:
+    style = "margin:6px 0;padding:4px 10px;border-left:3px solid #e09b1b;max-width:840px"
+    style += ";background-color:rgba(224,155,27,0.13)"
+    return join(tag("div", prose(text), style=style) for text in gaps.notes)
+
+
+def card(title: str, facts: Sequence[object], *body: object, gaps: Gaps | None = None) -> Markup:
+    """The frame of every display: what it is, its main facts, what they lack, then the rest."""
     line = Markup(" · ").join(escape(fact) for fact in facts if fact)
     head = tag("div", tag("b", clip(title, 100)), ": " if line else None, line)
+    head += cautions(gaps) if gaps else ""
     # The classes keep MathJax away from names that hold dollar signs.
     classes = "tex2jax_ignore mathjax_ignore"
     return tag("div", head, *body, class_=classes, style="font-size:13px;line-height:1.45")

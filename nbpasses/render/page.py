@@ -1,26 +1,24 @@
 """One HTML file that needs nothing else: no script, no font and no network."""
 
-from collections.abc import Iterable
-from pathlib import Path
+from typing import NamedTuple
 
 from markupsafe import Markup
 
-from nbpasses.errors import InputError
-from nbpasses.formats.files import PathLike, blaming
+from nbpasses.analysis.gaps import gaps_of
+from nbpasses.analysis.liveness import result_bytes, variable_bytes
 from nbpasses.ir import Graph
 from nbpasses.memory import Plan
 from nbpasses.render import markup
 from nbpasses.render.drawing.drawing import BOX_LIMIT, Drawing
 from nbpasses.render.drawing.layout import LayoutError
-from nbpasses.render.graph import graph_facts, graph_tables
-from nbpasses.render.markup import tag
-from nbpasses.render.passes import result_html
-from nbpasses.render.plan import fragmentation, peak_html, plan_notes, plan_or_obstacle, steps_table
+from nbpasses.render.graph import graph_facts, graph_tables, type_text
+from nbpasses.render.markup import code, tag
+from nbpasses.render.passes import pipeline_text, result_html
+from nbpasses.render.plan import fragmentation, peak_html, plan_notes, steps_table
 from nbpasses.render.pool_map import pool_picture
 from nbpasses.render.svg import stylesheet, with_legend
-from nbpasses.rewrite import DfgPassManager, PassLike, PassResult
-from nbpasses.runtime.compiler import thread_count
-from nbpasses.units import format_bytes, parse_bytes
+from nbpasses.rewrite import PassResult
+from nbpasses.units import format_bytes
 
 _STYLE = """
 :root { color-scheme: light dark; background: light-dark(#fafbfc, #181b20); }
@@ -36,35 +34,21 @@ details { margin-top: 6px; }
 """
 
 
-def report(
-    graph: Graph,
-    path: PathLike,
-    *,
-    passes: Iterable[PassLike] | None = None,
-    budget: int | str | None = None,
-    threads: int | None = None,
-) -> Path:
-    """Write the graph, the passes' work and the plan to an HTML file. Nothing is run.
+class Findings(NamedTuple):
+    """`graph` has its shapes but no passes. Where `plan` is None, `obstacle` says why."""
 
-    The file holds names, shapes and attributes, but no weights. Gives its path.
-    """
-    target = Path(path).expanduser()
-    if target.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"a report's file must end in .html, which {target} does not")
-    limit, threads = None if budget is None else parse_bytes(budget), thread_count(threads)
-    result = DfgPassManager(passes).run(graph)
-    plan, obstacle = plan_or_obstacle(result.graph, limit, threads)
-    excuse = [tag("h2", "Memory"), tag("p", "No plan: ", markup.prose(obstacle))]
-    memory = _memory(plan, result) if plan else excuse
-    with blaming(target, "write"):
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_text(
-            _page(graph, result, plan.graph if plan else result.graph, memory), encoding="utf-8"
-        )
-    return target
+    graph: Graph
+    result: PassResult
+    plan: Plan | None
+    obstacle: str
+    budget: int | None
+    threads: int
 
 
-def _page(graph: Graph, result: PassResult, final: Graph, memory: list[Markup]) -> Markup:
+def page_html(findings: Findings) -> Markup:
+    graph, result, plan, *_ = findings
+    final, gaps = plan.graph if plan else result.graph, gaps_of(graph)
+    excuse = [tag("h2", "Memory"), tag("p", "No plan: ", markup.prose(findings.obstacle))]
     name = markup.clip(graph.name)
     head = [
         tag("meta", charset="utf-8"),
@@ -78,8 +62,12 @@ def _page(graph: Graph, result: PassResult, final: Graph, memory: list[Markup]) 
     opened = markup.scrolled(_inline(whole), 800) if whole.opened != overview.opened else None
     body = [
         tag("h1", name),
-        markup.note(" · ".join(graph_facts(graph))),
-        memory,
+        markup.note(" · ".join(graph_facts(graph, gaps))),
+        markup.cautions(gaps),
+        _figures(graph, plan) if plan else None,
+        tag("h2", "Settings"),
+        _settings(findings),
+        _memory(graph, result, plan) if plan else excuse,
         tag("h2", "Passes"),
         result_html(result),
         markup.folded("As code", markup.listing(result.code.splitlines())),
@@ -90,21 +78,55 @@ def _page(graph: Graph, result: PassResult, final: Graph, memory: list[Markup]) 
     return Markup("<!doctype html>") + tag("html", tag("head", head), tag("body", body), lang="en")
 
 
-def _memory(plan: Plan, result: PassResult) -> list[Markup]:
-    figures = {"arena": format_bytes(plan.arena_bytes)}
-    if result.steps:
-        figures["unshared, before the passes"] = format_bytes(result[0].bytes_before)
-    figures["fragmentation"] = f"{fragmentation(plan):.1%}"
-    figures["ops after the passes"] = f"{plan.graph.op_counts().total():,}"
+def _figures(graph: Graph, plan: Plan) -> Markup:
+    figures = {
+        "arena": plan.gaps.figure(plan.arena_bytes),
+        "unshared, before the passes": plan.gaps.figure(result_bytes(graph)),
+        "fragmentation": f"{fragmentation(plan):.1%}",
+        "ops after the passes": f"{plan.graph.op_counts().total():,}",
+    }
     tiles = [tag("div", tag("b", value), name) for name, value in figures.items()]
+    return tag("div", tiles, class_="figures")
+
+
+def _settings(findings: Findings) -> Markup:
+    budget = findings.budget
+    shapes = [tag("div", code(v.name), " ", type_text(v)) for v in findings.graph.inputs]
+    return markup.properties(
+        [
+            ("shapes", shapes or "no inputs"),
+            ("threads", findings.threads),
+            ("budget", "none" if budget is None else f"{format_bytes(budget)} ({budget:,} bytes)"),
+            ("passes", markup.prose(pipeline_text([step.pass_ for step in findings.result]))),
+        ]
+    )
+
+
+def _memory(graph: Graph, result: PassResult, plan: Plan) -> list[Markup]:
     return [
-        tag("div", tiles, class_="figures"),
         tag("h2", "Memory"),
         tag("div", pool_picture(plan, 1000, 340, tips=True).inline(), class_="map"),
         plan_notes(plan),
+        _way_to_the_arena(graph, result, plan),
         peak_html(plan.explain_peak()),
         markup.folded("Steps", markup.scrolled(steps_table(plan, 1000))),
     ]
+
+
+def _way_to_the_arena(graph: Graph, result: PassResult, plan: Plan) -> Markup:
+    stages = {
+        "A buffer for each result, before the passes": result_bytes(graph),
+        "All variables, after the passes": variable_bytes(result.graph),
+        "The most that is live at once, with whole tensors and scratch": plan.whole_bound_bytes,
+        "The same, with the plan's bands, slices and recomputation": plan.bound_bytes,
+        "The arena, in which each buffer has an address": plan.arena_bytes,
+    }
+    most = max(1, *stages.values())
+    rows = [
+        (stage, plan.gaps.figure(nbytes), markup.bar(nbytes / most, 300))
+        for stage, nbytes in stages.items()
+    ]
+    return markup.table(["From the graph to the arena", ">Bytes", ""], rows)
 
 
 def _inline(drawing: Drawing) -> Markup:

@@ -8,8 +8,13 @@ from markupsafe import Markup
 from nbpasses.render import markup
 from nbpasses.render.drawing.drawing import Drawing
 from nbpasses.render.markup import code, counted, prose, tag
-from nbpasses.rewrite import Note, PassManager, PassResult, PassStep, Record
+from nbpasses.rewrite import DfgPassManager, Note, Pass, PassManager, PassResult, PassStep, Record
 from nbpasses.units import format_bytes
+
+_BEFORE_PLANNING = (
+    "Bytes are the sum of all variables. The arena needs only those that are live at once, and "
+    "the passes that mark ops for streaming, slicing and packing show their gain there."
+)
 
 
 def signed(change: int, written: str) -> str:
@@ -27,7 +32,7 @@ def ops_change(step: PassStep) -> str:
 
 
 def step_facts(step: PassStep) -> list[str]:
-    change, record = bytes_change(step.bytes_after - step.bytes_before), step.record
+    change, record = bytes_change(step.bytes_change), step.record
     facts = [
         "" if step.changed else "no change",
         ops_change(step),
@@ -40,6 +45,25 @@ def step_facts(step: PassStep) -> list[str]:
 
 def change_drawing(step: PassStep) -> Drawing:
     return Drawing.of_change(step.before, step.after, step.edited)
+
+
+def pipeline_text(passes: Sequence[Pass]) -> str:
+    """The passes by how they differ from the default ones, or by name if they are few."""
+    usual = {each.name: each for each in DfgPassManager()}
+    names = [each.name for each in passes]
+    if len(names) < len(usual) / 2:
+        return ", ".join(f"`{each.name}`{_options(each)}" for each in passes) or "none"
+    differences = [f"without `{name}`" for name in usual if name not in names]
+    others = (each for each in passes if each != usual.get(each.name))
+    differences += [f"with `{each.name}`{_options(each)}" for each in others]
+    if [name for name in names if name in usual] != [name for name in usual if name in names]:
+        differences.append("in another order")
+    return ", ".join(["the default ones", *differences])
+
+
+def _options(each: Pass) -> str:
+    options = ", ".join(f"{key}={value!r}" for key, value in each.options.items())
+    return f" (`{options}`)" if options else ""
 
 
 def manager_html(manager: PassManager) -> Markup:
@@ -62,15 +86,16 @@ def result_html(result: PassResult) -> Markup:
     first, last = result.steps[0], result.steps[-1]
     facts = [
         f"{first.ops_before:,} → {counted(last.ops_after, 'op')}",
-        f"{format_bytes(first.bytes_before)} → {format_bytes(last.bytes_after)} of variables",
+        result.bytes_summary.replace("->", "→"),
     ]
+    is_open = result.gaps.is_open
     most = max(first.bytes_before, *(step.bytes_after for step in result), 1)
     rows = [
         (
             _step_name(step),
             ops_change(step),
-            bytes_change(step.bytes_after - step.bytes_before),
-            markup.bar(step.bytes_after / most),
+            bytes_change(step.bytes_change),
+            "unknown" if is_open else markup.bar(step.bytes_after / most),
             len(step.record.actions) or "",
             len(step.record.refusals) or "",
         )
@@ -89,8 +114,10 @@ def result_html(result: PassResult) -> Markup:
         f"Passes on {result.graph.name}",
         facts,
         markup.columns(table, statistics_table(result.statistics)),
+        None if is_open else markup.note(prose(_BEFORE_PLANNING)),
         markup.note(prose(f"Nothing to do for {', '.join(idle)}.")) if idle else None,
         markup.folded("Refusals", reasons) if reasons else None,
+        gaps=result.gaps,
     )
 
 
@@ -125,4 +152,5 @@ def step_html(step: PassStep) -> Markup:
     drawing = change_drawing(step).figure() if step.changed else None
     notes = tag("div", record_details(step.record), style="max-width:520px")
     description = markup.note(prose(step.pass_.description))
-    return markup.card(step.name, step_facts(step), description, markup.columns(drawing, notes))
+    body = markup.columns(drawing, notes)
+    return markup.card(step.name, step_facts(step), description, body, gaps=step.gaps)

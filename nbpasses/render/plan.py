@@ -4,22 +4,25 @@ from collections.abc import Sequence
 
 from markupsafe import Markup
 
+from nbpasses.analysis.gaps import example_shape
 from nbpasses.errors import BudgetError, Error
 from nbpasses.ir import Graph
 from nbpasses.memory import Plan, make_plan
 from nbpasses.memory.peak import Peak
-from nbpasses.memory.poolmap import MapBuffer
 from nbpasses.render import markup
 from nbpasses.render.markup import code, counted, prose, tag
 from nbpasses.render.pool_map import pool_picture, same_scale
 from nbpasses.units import format_bytes
+
+_FRONTIER = "`nbp.frontier` shows whether a slower plan needs less."
 
 
 def plan_or_obstacle(graph: Graph, budget: int | None, threads: int) -> tuple[Plan | None, str]:
     """A graph with no plan can still be shown, with the reason. A budget that fails is raised."""
     for value in graph.inputs:
         if not value.is_static:
-            return None, f"`{value!r}` has open dimensions: give its shape, such as `1x3x224x224`."
+            example = "x".join(map(str, example_shape(value.shape)))
+            return None, f"`{value!r}` has open dimensions: give its shape, such as `{example}`."
     try:
         return make_plan(graph, budget, threads), ""
     except BudgetError:
@@ -35,7 +38,7 @@ def fragmentation(plan: Plan) -> float:
 
 def plan_facts(plan: Plan) -> list[object]:
     return [
-        tag("b", f"{format_bytes(plan.arena_bytes)} arena"),
+        tag("b", f"arena {plan.gaps.figure(plan.arena_bytes)}"),
         f"{fragmentation(plan):.1%} fragmentation",
         counted(len(plan.map.steps), "step"),
         counted(len(plan.map.buffers), "buffer"),
@@ -49,21 +52,22 @@ def plan_html(plan: Plan, title: str = "Plan", *more_facts: str) -> Markup:
         [*plan_facts(plan), *more_facts],
         plan_notes(plan),
         tag("div", pool_picture(plan).image(), style="margin:6px 0"),
-        markup.folded(f"The peak: {format_bytes(peak.bytes)}", peak_details(peak)),
+        markup.folded(f"The peak: {plan.gaps.figure(peak.bytes)}", peak_details(peak)),
         markup.folded("Steps", steps_table(plan)),
+        gaps=plan.gaps,
     )
 
 
 def plan_notes(plan: Plan) -> Markup:
-    unshared, whole = format_bytes(plan.unshared_bytes), format_bytes(plan.whole_bound_bytes)
-    notes = [f"Its tensors add up to {unshared}; with none streamed, {whole} is live at once."]
+    unshared, whole = map(plan.gaps.figure, (plan.unshared_bytes, plan.whole_bound_bytes))
+    notes = [
+        f"Its ops' results add up to {unshared}.",
+        f"With nothing streamed or sliced, {whole} would be live at once,",
+        "counting scratch, copies and padding.",
+    ]
     if outside := [step.name for step in plan.map.steps if step.allocates]:
         names = ", ".join(f"`{name}`" for name in outside[:5]) + ", …" * (len(outside) > 5)
         notes.append(f"Allocating outside the arena: {counted(len(outside), 'step')} ({names}).")
-    if plan.has_later_stage:
-        notes.append(
-            "Layers whose shapes depend on data are planned at run time: see `model.later_plans`."
-        )
     return markup.note(prose(" ".join(notes)))
 
 
@@ -83,28 +87,27 @@ def steps_table(plan: Plan, limit: int = markup.ROW_LIMIT) -> Markup:
     return markup.table(header, rows, total=len(pool.steps), limit=limit)
 
 
-def buffers_table(entries: Sequence[tuple[MapBuffer, str]], limit: int = 12) -> Markup:
-    """Each buffer with a sentence about it, largest first."""
+def peak_details(peak: Peak) -> Markup:
+    if not peak.entries:
+        return tag("div", prose(peak.blocker))
     rows = [
         (
-            code(buffer.name, 36),
-            format_bytes(buffer.size),
-            markup.bar(buffer.size / (entries[0][0].size or 1), 50),
+            code(buffer.name, 36) if buffer else "",
+            format_bytes(nbytes),
+            markup.bar(nbytes / (peak.entries[0][0].size or 1), 50) if buffer else "",
             prose(reason),
         )
-        for buffer, reason in entries[:limit]
+        for nbytes, buffer, reason in peak.rows(12)
     ]
-    return markup.table(["Buffer", ">Bytes", "", "Why it is live"], rows, total=len(entries))
-
-
-def peak_details(peak: Peak) -> Markup:
-    table = buffers_table(peak.entries) if peak.entries else None
-    return markup.join([table, tag("div", prose(peak.blocker))])
+    rows.append((tag("b", "Total"), tag("b", format_bytes(peak.bytes)), "", Markup()))
+    table = markup.table(["Buffer", ">Bytes", "", "Why it is live"], rows)
+    return table + tag("div", prose(f"{peak.blocker} {_FRONTIER}"))
 
 
 def peak_html(peak: Peak) -> Markup:
     where = prose(f"at `{peak.step.name}` ({peak.step.label})") if peak.step else None
-    return markup.card("Peak", [format_bytes(peak.bytes), where], peak_details(peak))
+    facts = [peak.gaps.figure(peak.bytes), where]
+    return markup.card("Peak", facts, peak_details(peak), gaps=peak.gaps)
 
 
 class SideBySide:

@@ -9,7 +9,7 @@ from nbpasses.render.markup import code, counted, tag
 from nbpasses.render.svg import Picture, label
 from nbpasses.runtime.profile import Profile
 from nbpasses.runtime.sizing import Frontier
-from nbpasses.units import format_bytes
+from nbpasses.units import format_bytes, format_seconds
 
 _SLOWEST = 20
 
@@ -38,7 +38,7 @@ def profile_html(profile: Profile) -> Markup:
     table = markup.table(header, rows, total=len(profile.rows))
     drawing = Drawing(profile.plan.graph)
     drawing.colour_by(seconds_by_op(profile))
-    facts = [f"{profile.seconds * 1e3:.3g} ms", counted(len(profile.rows), "step")]
+    facts = [format_seconds(profile.seconds), counted(len(profile.rows), "step")]
     return markup.card("Profile", facts, markup.columns(drawing.figure(), table))
 
 
@@ -68,7 +68,7 @@ def frontier_picture(frontier: Frontier, width: int = 520, height: int = 270) ->
 def frontier_html(frontier: Frontier) -> Markup:
     rows = [
         (
-            format_bytes(p.arena_bytes),
+            frontier.gaps.figure(p.arena_bytes),
             f"{p.relative_time:.2f}×",
             "default" * (i == frontier.default),
         )
@@ -76,4 +76,5 @@ def frontier_html(frontier: Frontier) -> Markup:
     ]
     table = markup.scrolled(markup.table([">Arena", ">Time", ""], rows), 270)
     facts = [counted(len(rows), "plan"), f"{rows[0][0]} to {rows[-1][0]}"]
-    return markup.card("Frontier", facts, markup.columns(frontier_picture(frontier).image(), table))
+    body = markup.columns(frontier_picture(frontier).image(), table)
+    return markup.card("Frontier", facts, body, gaps=frontier.gaps)

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import cast
 
 from nbpasses.analysis import variable_bytes
+from nbpasses.analysis.gaps import Gaps, gaps_of
 from nbpasses.display import Displayed
 from nbpasses.errors import PassError
 from nbpasses.formats import Program
@@ -30,6 +31,10 @@ class Stage:
     @cached_property
     def nbytes(self) -> int:
         return variable_bytes(self.graph)
+
+    @cached_property
+    def gaps(self) -> Gaps:
+        return gaps_of(self.graph)
 
 
 class PassStep(Displayed):
@@ -66,6 +71,16 @@ class PassStep(Displayed):
     def bytes_after(self) -> int:
         return self._after.nbytes
 
+    @property
+    def gaps(self) -> Gaps:
+        return self._before.gaps
+
+    @property
+    def bytes_change(self) -> int:
+        """0 where open dimensions leave it unknown."""
+        change = self.bytes_after - self.bytes_before
+        return 0 if change and self.gaps.is_open else change
+
     @cached_property
     def edited(self) -> tuple[str, ...]:
         """The nodes that stayed, with other operands, attributes, storage or hints."""
@@ -80,7 +95,7 @@ class PassStep(Displayed):
         parts = []
         if self.ops_after != self.ops_before:
             parts.append(f"{self.ops_after - self.ops_before:+} ops")
-        if change := self.bytes_after - self.bytes_before:
+        if change := self.bytes_change:
             parts.append(f"{'+' if change > 0 else ''}{format_bytes(change)}")
         if done := len(self.record.actions):
             parts.append(f"{done} done")
@@ -92,7 +107,7 @@ class PassStep(Displayed):
 
     def __repr__(self) -> str:
         notes = repr(self.record).splitlines()[1:]
-        return "\n".join([f"<PassStep {self.name}: {self.summary}>", *notes])
+        return "\n".join([self.gaps.noted(f"<PassStep {self.name}: {self.summary}>"), *notes])
 
 
 class PassResult(Displayed):
@@ -108,6 +123,17 @@ class PassResult(Displayed):
     @property
     def changed(self) -> bool:
         return any(step.changed for step in self.steps)
+
+    @property
+    def gaps(self) -> Gaps:
+        return self._first.gaps
+
+    @property
+    def bytes_summary(self) -> str:
+        first, last = self._first, self._last
+        if first.gaps.is_open:
+            return "bytes of variables unknown"
+        return f"{first.gaps.figure(first.nbytes)} -> {last.gaps.figure(last.nbytes)} of variables"
 
     @property
     def statistics(self) -> Counter[str]:
@@ -139,9 +165,6 @@ class PassResult(Displayed):
         raise PassError(f"`{key}` did not run; the passes that did are {names}")
 
     def __repr__(self) -> str:
-        first, last = self._first, self._last
-        head = (
-            f"<PassResult {self.graph.name}: {first.ops} -> {last.ops} ops, "
-            f"{format_bytes(first.nbytes)} -> {format_bytes(last.nbytes)} of variables>"
-        )
+        ops = f"{self._first.ops} -> {self._last.ops} ops"
+        head = self.gaps.noted(f"<PassResult {self.graph.name}: {ops}, {self.bytes_summary}>")
         return "\n".join([head, *(f"  {step.name}: {step.summary}" for step in self.steps)])

@@ -17,20 +17,27 @@ from nbpasses.runtime.reference import interpret
 from nbpasses.zoo import sample_inputs
 
 
+#: The largest error, relative to the largest expected magnitude, that counts as agreement.
+TOLERANCE = 1e-3
+
+
 @dataclass(frozen=True)
 class Divergence:
-    """The first pass after which an output is wrong, and the first op whose result is."""
+    """The first pass after which an output is wrong, and the first op whose result is.
+
+    `error` is that of `output`, the worst, against the graph without passes.
+    """
 
     pass_name: str
     op: str
     value: str
     error: float
+    output: str
 
     def __str__(self) -> str:
-        return (
-            f"numbers part after `{self.pass_name}`, at `{self.op}`: "
-            f"`{self.value}` has an error of {self.error:.2g}"
-        )
+        place = f"`{self.op}`" + f", which makes `{self.value}`" * (self.value != self.op)
+        wrong = differing_text({self.output: self.error})
+        return f"numbers part after `{self.pass_name}`, at {place}: {wrong}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,7 +67,7 @@ def check_passes(
     feeds: Feeds | None = None,
     passes: Iterable[PassLike] | None = None,
     *,
-    tolerance: float = 1e-3,
+    tolerance: float = TOLERANCE,
 ) -> Comparison:
     """Interpret the graph after each pass, on `feeds` or on seeded inputs.
 
@@ -72,13 +79,17 @@ def check_passes(
     result = manager.run(graph)
     feeds = sample_inputs(graph) if feeds is None else feeds
     expected = interpret(graph, feeds)
-    errors, error = [], 0.0
+    errors, by_output = [], dict.fromkeys(expected, 0.0)
     for step in result:
         if step.changed and _computation(step.before) != _computation(step.after):
-            error = _outputs_error(step.after, feeds, expected)
+            by_output = output_errors(_outputs_or_none(step.after, feeds), expected)
+        error = max(by_output.values(), default=0)
         errors.append((step.name, error))
         if error > tolerance:
-            divergence = _locate(step, feeds, expected, tolerance)
+            worst = max(by_output, key=by_output.__getitem__)
+            # With no such op, an output is missing, or is now an input or a weight.
+            op, value = _locate(step, feeds, expected, tolerance) or ("the outputs", worst)
+            divergence = Divergence(step.name, op, value, error, worst)
             return Comparison(tuple(errors), tolerance, divergence)
     return Comparison(tuple(errors), tolerance, None)
 
@@ -97,6 +108,21 @@ def relative_error(actual: Array | None, expected: Array) -> float:
     return difference / (float(np.abs(wanted).max(initial=0)) or 1)
 
 
+def output_errors(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> dict[str, float]:
+    """`expected` is the reference's: what `interpret` gives for the graph without passes."""
+    return {name: relative_error(actual.get(name), array) for name, array in expected.items()}
+
+
+def differing_text(errors: Mapping[str, float]) -> str:
+    """Name the outputs that differ from the reference, the worst first."""
+    worst, *others = sorted(errors, key=lambda name: -errors[name])
+    how = f"by {errors[worst]:.2g} of its largest magnitude"
+    how = how if math.isfinite(errors[worst]) else "in shape, dtype or NaNs, or is not made"
+    more = f" and {len(others) - 3} more" if len(others) > 3 else ""
+    also = f" (as do: {', '.join(f'`{name}`' for name in others[:3])}{more})" if others else ""
+    return f"the output `{worst}` differs from the reference {how}{also}"
+
+
 def _computation(graph: Graph) -> list[object]:
     return [
         (
@@ -107,12 +133,11 @@ def _computation(graph: Graph) -> list[object]:
     ]
 
 
-def _outputs_error(graph: Graph, feeds: Feeds, expected: Mapping[str, Array]) -> float:
+def _outputs_or_none(graph: Graph, feeds: Feeds) -> dict[str, Array]:
     try:
-        actual = interpret(graph, feeds)
+        return interpret(graph, feeds)
     except Error:
-        return math.inf
-    return max((relative_error(actual.get(k), array) for k, array in expected.items()), default=0)
+        return {}
 
 
 def _trace(graph: Graph, feeds: Feeds) -> Iterator[tuple[Node, Value, Array | None]]:
@@ -133,17 +158,13 @@ def _trace(graph: Graph, feeds: Feeds) -> Iterator[tuple[Node, Value, Array | No
 
 def _locate(
     step: PassStep, feeds: Feeds, expected: Mapping[str, Array], tolerance: float
-) -> Divergence:
-    """Values are paired by name, which passes keep."""
+) -> tuple[str, str] | None:
+    """The first op that is wrong, and its result. Values are paired by name, which passes keep."""
     graph = step.after
     before = {value.name: array for _, value, array in _trace(step.before, feeds)}
     returned = {value: expected.get(name) for name, value in graph.outputs.items()}
     for node, value, array in _trace(graph, feeds):
         for wanted in (before.get(value.name), returned.get(value)):
-            error = 0.0 if wanted is None else relative_error(array, wanted)
-            if array is None or error > tolerance:
-                return Divergence(step.name, node.name, value.name, error or math.inf)
-    # An output is missing, or is now an input or a weight.
-    errors = {name: _outputs_error(graph, feeds, {name: array}) for name, array in expected.items()}
-    worst = max(errors, key=errors.__getitem__)
-    return Divergence(step.name, "the outputs", worst, errors[worst])
+            if array is None or (wanted is not None and relative_error(array, wanted) > tolerance):
+                return node.name, value.name
+    return None

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from nbpasses.analysis.gaps import Gaps
 from nbpasses.display import Displayed
 from nbpasses.errors import BudgetError, ShapeError
 from nbpasses.ir import Graph
 from nbpasses.ops import Shapes
 from nbpasses.runtime.compiler import Compiler, Passes
-from nbpasses.units import format_bytes
 
 
 @dataclass(frozen=True)
@@ -26,13 +26,15 @@ class Frontier(Displayed):
 
     points: list[Point]
     default: int
+    gaps: Gaps
 
     def __repr__(self) -> str:
         least, default, fastest = (self.points[index] for index in (0, self.default, -1))
-        return (
-            f"<Frontier: {len(self.points)} plans; least {format_bytes(least.arena_bytes)} at "
-            f"{least.relative_time:.2f}x the time, default {format_bytes(default.arena_bytes)}, "
-            f"fastest {format_bytes(fastest.arena_bytes)}>"
+        figure = self.gaps.figure
+        return self.gaps.noted(
+            f"<Frontier: {len(self.points)} plans; least {figure(least.arena_bytes)} at "
+            f"{least.relative_time:.2f}x the time, default {figure(default.arena_bytes)}, "
+            f"fastest {figure(fastest.arena_bytes)}>"
         )
 
 
@@ -50,7 +52,7 @@ def frontier(graph: Graph, passes: Passes = None, threads: int | None = None) ->
     kept.sort(key=lambda plan: plan.arena_bytes)
     fastest = plans[-1].seconds
     points = [Point(p.arena_bytes, p.seconds, p.seconds / fastest if fastest else 1) for p in kept]
-    return Frontier(points, kept.index(default))
+    return Frontier(points, kept.index(default), default.gaps)
 
 
 def largest_fit(

@@ -19,7 +19,7 @@ def test_the_first_wrong_pass_and_op_are_named():
     passes = ["fold_affine_pass", wrong_activation, "fuse_elementwise_pass"]
     comparison = nbp.check_passes(nbp.zoo.teaching(), passes=passes)
     assert not comparison
-    assert "numbers part after `wrong_activation`, at `wide`: `wide` has" in repr(comparison)
+    assert "numbers part after `wrong_activation`, at `wide`: the output `y`" in repr(comparison)
 
 
 def test_an_output_wired_to_another_value_is_found():

@@ -10,7 +10,7 @@ from nbpasses.render.drawing.items import Item
 from nbpasses.render.drawing.scene import Box
 from nbpasses.render.markup import counted
 from nbpasses.render.svg import HEATS, HUES
-from nbpasses.units import format_bytes
+from nbpasses.units import format_bytes, format_seconds
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def by_time(seconds: Mapping[str, float]) -> Painter:
     def total(box: Box) -> float:
         return sum(seconds.get(item.name, 0) for item in box.items if item.node)
 
-    return _by_amount(total, lambda amount: f"{amount * 1e3:.3g} ms", "most time")
+    return _by_amount(total, format_seconds, "most time")
 
 
 def by_change(changes: Mapping[str, str]) -> Painter:

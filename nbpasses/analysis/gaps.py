@@ -1,0 +1,114 @@
+"""What is not known of a graph, and so of every figure that is worked out from it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from nbpasses.errors import UnsupportedError
+from nbpasses.ir import UNKNOWN, Graph, Node, Shape, Value, format_shape
+from nbpasses.ops import op_of
+from nbpasses.units import format_bytes
+
+_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """Every display writes its byte counts with `figure`, and shows the `notes` beside them."""
+
+    #: Sentences, each with a cause and the next step. Names stand between backticks.
+    notes: tuple[str, ...] = ()
+    #: An input has open dimensions, so no size can be told.
+    is_open: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.notes)
+
+    def figure(self, nbytes: float) -> str:
+        return "unknown" if self.is_open else format_bytes(nbytes) + " (partial)" * bool(self)
+
+    def noted(self, text: str) -> str:
+        """A plain-text display, followed by the notes."""
+        return "\n".join([text, *(f"  ! {note}" for note in self.notes)])
+
+
+def gaps_of(graph: Graph) -> Gaps:
+    nodes = [node for block in graph.walk() for node in block.nodes]
+    open_inputs, unknown_ops = _open_inputs(graph), _unknown_ops(nodes)
+    # Either of those leaves later sizes open, and is then the cause to name.
+    sizes = "" if open_inputs or unknown_ops else _sizes_from_data(nodes)
+    notes = (open_inputs, unknown_ops, _missing_weights(nodes), sizes)
+    return Gaps(tuple(filter(None, notes)), bool(open_inputs))
+
+
+def example_shape(shape: Shape | None) -> tuple[int, ...]:
+    """A likely size for each open dimension: one item, of an RGB image or of 128 tokens."""
+    shape = (UNKNOWN,) * 4 if shape is None else shape
+    is_channels_last = len(shape) == 4 and shape[3] in (1, 3)
+    image = (1, 224, 224, 3) if is_channels_last else (1, 3, 224, 224)
+    usual = image if len(shape) == 4 else (1, *[128] * len(shape))
+    return tuple(dim if isinstance(dim, int) else usual[axis] for axis, dim in enumerate(shape))
+
+
+def example_shapes(graph: Graph) -> dict[str, tuple[int, ...] | int]:
+    """`shapes` that settle every open input: by the dimensions' names, if those are fewer."""
+    inputs = [value for value in graph.inputs if not value.is_static]
+    sizes: dict[str, tuple[int, ...] | int] = {}
+    for value in inputs:
+        shape = value.shape or (UNKNOWN,)
+        pairs = zip(shape, example_shape(shape), strict=True)
+        sizes = {dim: size for dim, size in pairs if isinstance(dim, str)} | sizes
+    if UNKNOWN not in sizes and len(inputs) > 1 and len(sizes) <= len(inputs):
+        return sizes
+    return {value.name: example_shape(value.shape) for value in inputs}
+
+
+def _listed(names: Iterable[str]) -> str:
+    unique = list(dict.fromkeys(names))
+    more = f" and {len(unique) - _NAMED:,} more" if len(unique) > _NAMED else ""
+    return ", ".join(f"`{name}`" for name in unique[:_NAMED]) + more
+
+
+def _open_inputs(graph: Graph) -> str:
+    inputs = [f"{v.name}{format_shape(v.shape)}" for v in graph.inputs if not v.is_static]
+    if not inputs:
+        return ""
+    return (
+        f"Sizes are unknown, because of the open dimensions of {_listed(inputs)}. "
+        f"Give `shapes`, as in `nbp.with_shapes(graph, {example_shapes(graph)})`."
+    )
+
+
+def _unknown_ops(nodes: Sequence[Node]) -> str:
+    ops = sorted({node.op for node in nodes if op_of(node) is None})
+    if not ops:
+        return ""
+    return (
+        f"Figures are partial, and the graph cannot run: there is no implementation of "
+        f"{_listed(ops)}, so what follows may have no size. Declare each with `nbp.register_op`, "
+        "then load the model again."
+    )
+
+
+def _missing_weights(nodes: Sequence[Node]) -> str:
+    for weight in (value.weight for node in nodes for value in node.inputs):
+        if weight is not None and not weight.available:
+            try:
+                weight.array()
+            except UnsupportedError as error:
+                return (
+                    f"Figures are partial, and the graph cannot run: {error}. Passes that read "
+                    "weights do less without them. Put the file there, then load the model again."
+                )
+    return ""
+
+
+def _sizes_from_data(nodes: Sequence[Node]) -> str:
+    """An output that nothing reads is the caller's, and is in no figure anyway."""
+    results: Iterable[Value] = (value for node in nodes for value in node.outputs)
+    names = [value.name for value in results if value.readers and not value.is_static]
+    if not names:
+        return ""
+    return (
+        f"Figures are partial: they leave out {_listed(names)}, whose sizes depend on data. "
+        "After a run, `model.later_plans` has the plans of any layers that wait for those."
+    )
