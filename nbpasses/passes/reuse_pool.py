@@ -99,5 +99,5 @@ class PoolTrace(Displayed):
         taken = [entry for event in self.events for _, entry in event.taken]
         reused = self.gaps.figure(sum(entry.nbytes for entry in taken))
         return self.gaps.noted(
-            f"<PoolTrace: {len(self)} ops, {len(taken)} variables taken from the pool, bytes {reused}>"
+            f"<PoolTrace: {len(self)} ops, {len(taken)} variables taken, of size {reused}>"
         )

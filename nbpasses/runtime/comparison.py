@@ -16,7 +16,6 @@ from nbpasses.runtime.feeds import Feeds, checked_inputs
 from nbpasses.runtime.reference import interpret
 from nbpasses.zoo import sample_inputs
 
-
 #: The largest error, relative to the largest expected magnitude, that counts as agreement.
 TOLERANCE = 1e-3
 
