@@ -1,7 +1,9 @@
 """The base classes of passes."""
 
 import inspect
+import numbers
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Literal, get_args, get_origin
 
@@ -35,11 +37,11 @@ class Pass:
         for option in fields(self):
             given = getattr(self, option.name)
             if isinstance(given, list | set | frozenset):
-                entries = given if isinstance(given, list) else sorted(given)
-                object.__setattr__(self, option.name, tuple(entries))
+                given = tuple(given if isinstance(given, list) else sorted(given))
             elif isinstance(given, str) and "tuple[str" in str(option.type):
-                object.__setattr__(self, option.name, (given,))
-            elif problem := _misfit(option.type, given):
+                given = (given,)
+            object.__setattr__(self, option.name, given)
+            if given is not option.default and (problem := _misfit(option.type, given)):
                 raise PassError(
                     f"the option `{option.name}` of `{self.name}` must be {problem}, not {given!r}"
                 )
@@ -72,6 +74,12 @@ def _misfit(annotation: Any, given: Any) -> str | None:
         return "True or False"
     if annotation is int and not hasattr(given, "__index__"):
         return "a whole number"
+    if annotation is float and not isinstance(given, numbers.Real):
+        return "a number"
+    if annotation == tuple[str, ...] and not (
+        isinstance(given, Collection) and all(isinstance(name, str) for name in given)
+    ):
+        return "a list of names"
     return None
 
 

@@ -10,12 +10,14 @@ from nbpasses.display import Displayed
 from nbpasses.errors import PassError
 from nbpasses.ir import Graph
 from nbpasses.ops import verify
-from nbpasses.rewrite.apply import Workpiece, blamed_on
+from nbpasses.rewrite.apply import Workpiece
 from nbpasses.rewrite.base import NodePass, Pass
+from nbpasses.rewrite.blame import blamed_on
 from nbpasses.rewrite.fingerprint import graph_print
 from nbpasses.rewrite.record import Argument, Record
-from nbpasses.rewrite.registry import DEFAULTS, PASSES, PassLike, make_pass, pass_code
+from nbpasses.rewrite.registry import DEFAULTS, PASSES, PassLike, make_pass
 from nbpasses.rewrite.result import PassResult, PassStep, Stage
+from nbpasses.rewrite.source import pass_code
 
 
 class _History(NamedTuple):

@@ -4,7 +4,8 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from nbpasses.display import Displayed
-from nbpasses.ir import Graph, Node
+from nbpasses.errors import PassError
+from nbpasses.ir import Graph, Node, Value
 
 _NOTES_IN_TEXT = 20
 
@@ -44,13 +45,13 @@ class Record(Displayed):
 
     def did(self, node: Node | None, text: str, rule: str | None = None) -> None:
         """Note a change. A built-in pass must note each: it is not verified if it notes none."""
-        self.notes.append(Note(node.name if node else "", True, text))
+        self.notes.append(Note(_name_of(node), True, str(text)))
         self.changed = True
         if rule:
-            self.statistics[rule] += 1
+            self.statistics[str(rule)] += 1
 
-    def refused(self, node: Node | None, why: str) -> None:
-        self.notes.append(Note(node.name if node else "", False, why))
+    def refused(self, node: Node | None, why: str | Exception) -> None:
+        self.notes.append(Note(_name_of(node), False, str(why)))
 
     @property
     def actions(self) -> list[Note]:
@@ -70,3 +71,11 @@ class Record(Displayed):
         if len(self.notes) > _NOTES_IN_TEXT:
             lines.append(f"  and {len(self.notes) - _NOTES_IN_TEXT} more")
         return "\n".join(lines)
+
+
+def _name_of(subject: object) -> str:
+    if subject is None:
+        return ""
+    if not isinstance(subject, Node | Value):
+        raise PassError(f"a note is about a node, or None for the whole graph, not {subject!r}")
+    return subject.name

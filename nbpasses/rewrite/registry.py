@@ -3,7 +3,7 @@
 import dataclasses
 import difflib
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, ClassVar, TypeAlias, TypeVar, overload
 
 from nbpasses.errors import PassError
@@ -50,19 +50,21 @@ def make_pass(entry: PassLike, /, **options: Any) -> Pass:
         options = entry.options | options
         entry = type(entry)
     kind = _named(entry) if isinstance(entry, str) else _class_of(entry)
+    _check_option_names(kind, options)
     try:
         return kind(**options)
-    except TypeError as error:
-        known = ", ".join(option.name for option in dataclasses.fields(kind)) or "none"
-        raise PassError(f"`{kind.name}`: {error}; its options are: {known}") from None
+    except (TypeError, ValueError) as error:  # From a user's own `__post_init__`.
+        raise PassError(f"`{kind.name}` cannot take the options {options}: {error}") from error
 
 
-def pass_code(each: Pass) -> str:
-    """The pipeline entry, as Python, that rebuilds the pass."""
-    defaults = {option.name: option.default for option in dataclasses.fields(each)}
-    options = {key: given for key, given in each.options.items() if given != defaults[key]}
-    head = f'"{each.name}"' if PASSES.get(each.name) is type(each) else type(each).__name__
-    return f"({head}, {options!r})" if options else head
+def _check_option_names(kind: type[Pass], options: Mapping[str, Any]) -> None:
+    known = {option.name: option for option in dataclasses.fields(kind) if option.init}
+    for name in (name for name in options if name not in known):
+        listed = ", ".join(known) or "none"
+        raise PassError(f"`{kind.name}` has no option `{name}`; its options are: {listed}")
+    for name, option in known.items():
+        if name not in options and option.default is option.default_factory is dataclasses.MISSING:
+            raise PassError(f"`{kind.name}` needs a value for its option `{name}`")
 
 
 def _named(name: str) -> type[Pass]:
@@ -125,7 +127,7 @@ def _wrap(function: Callable[..., Any]) -> type[Any]:
         )
     options = [_field(p) for p in parameters if _is_option(p)]
     namespace = {"name": name, "__doc__": function.__doc__, "arity": len(positional)}
-    namespace |= {"function": staticmethod(function), "__module__": function.__module__}
+    namespace |= {"function": staticmethod(function), "__module__": str(function.__module__)}
     base = _NodeFunction if on_nodes else _GraphFunction
     return dataclasses.make_dataclass(
         name, options, bases=(base,), namespace=namespace, frozen=True, kw_only=True
@@ -144,4 +146,8 @@ def _field(parameter: inspect.Parameter) -> Any:
         return parameter.name, annotation
     if annotation is parameter.empty:
         annotation = type(default).__name__  # a hint for widgets, which is not enforced
-    return parameter.name, annotation, tuple(default) if isinstance(default, list) else default
+    if isinstance(default, list):
+        default = tuple(default)
+    if not isinstance(default, Hashable):  # Dataclasses take no dict or array as a plain default.
+        return parameter.name, annotation, dataclasses.field(default_factory=lambda: default)
+    return parameter.name, annotation, default
