@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from nbpasses.memory.cost import step_bytes, step_flops
+from nbpasses.memory.paths import OpPath
 from nbpasses.memory.placement import Placement
 from nbpasses.memory.steps import Kernel, Step
 from nbpasses.memory.tensors import Buffer, Home, Tensor
@@ -20,7 +21,10 @@ OTHER_LANES = "other threads' slices"
 
 @dataclass(frozen=True)
 class MapStep:
-    """`name` is the node's; `reads` and `writes` index the map's buffers."""
+    """`name` and `path` are its op's, which may take several steps, such as a copy and a kernel.
+
+    `reads` and `writes` index the map's buffers, and `results` names the tensors that it writes.
+    """
 
     index: int
     name: str
@@ -32,6 +36,8 @@ class MapStep:
     allocates: bool
     flops: int
     bytes: int
+    path: OpPath
+    results: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -80,10 +86,16 @@ class PoolMap:
     def peak(self) -> int:
         return self.live.index(max(self.live)) if self.live else 0
 
+    def step_of(self, path: OpPath) -> MapStep | None:
+        """The step that computes an op: its last, leaving out any copies that only serve it."""
+        own = [step for step in self.steps if step.path == path]
+        kernels = [step for step in own if step.kernel != Kernel.COPY]
+        return (kernels or own)[-1] if own else None
+
 
 def flatten(plan: Plan) -> PoolMap:
     flat = PoolMap()
-    _lay(plan, flat, 0, {}, 1)
+    _lay(plan, flat, 0, {}, 1, ())
     change = [0] * (len(flat.steps) + 1)
     for buffer in flat.buffers:
         change[buffer.first] += buffer.size
@@ -106,7 +118,9 @@ def _length(plan: Plan, step: Step) -> int:
     return max(1, inner + (not _is_slicing(step)))
 
 
-def _lay(plan: Plan, flat: PoolMap, base: int, outer: dict[Buffer, int], repeats: int) -> None:
+def _lay(
+    plan: Plan, flat: PoolMap, base: int, outer: dict[Buffer, int], repeats: int, around: OpPath
+) -> None:
     """`outer` has the buffers of the enclosing plan that hold this plan's inputs and outputs."""
     starts = list(accumulate((_length(plan, step) for step in plan.steps), initial=len(flat.steps)))
     index_of = outer | _lay_buffers(plan, flat, base, starts)
@@ -131,6 +145,8 @@ def _lay(plan: Plan, flat: PoolMap, base: int, outer: dict[Buffer, int], repeats
                     step.kernel is Kernel.REFERENCE or on_heap,
                     0 if children else step_flops(step) * repeats,
                     step_bytes(step) * repeats,
+                    (*around, step.node.name),
+                    tuple(tensor.name for tensor in step.outputs),
                 )
             )
         for number, child in enumerate(children):
@@ -140,7 +156,9 @@ def _lay(plan: Plan, flat: PoolMap, base: int, outer: dict[Buffer, int], repeats
             shared = {a.buffer: index_of[b.buffer] for a, b in ends if b.buffer in index_of}
             first, turns = len(flat.steps), step.node.attrs.get("slices")
             offset = base + plan.placements[step.scratch].offset
-            _lay(child, flat, offset, shared, repeats * (turns or 1))
+            # Slicing is the planner's doing: its ops stay where the graph has them.
+            inside = around if _is_slicing(step) else (*around, step.node.name, number)
+            _lay(child, flat, offset, shared, repeats * (turns or 1), inside)
             if len(flat.steps) > first:
                 kind = "items" if _is_slicing(step) else step.node.op
                 flat.loops.append(
