@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import nbpasses as nbp
-from nbpasses.analysis.gaps import example_shapes, gaps_of
+from nbpasses.analysis.gaps import gaps_of
 from nbpasses.formats.files import blaming
 from nbpasses.ops import Shapes
 from nbpasses.units import parse_shape
+from nbpasses.zoo import sample_shapes
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -133,7 +134,7 @@ def _report(options: argparse.Namespace) -> None:
 
 def _shape_options(graph: nbp.Graph) -> str:
     words = []
-    for name, size in example_shapes(graph).items():
+    for name, size in sample_shapes(graph).items():
         text = size if isinstance(size, int) else "x".join(map(str, size))
         words += ["--shape", f"{name}={text}"]
     return shlex.join(words)

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from nbpasses.errors import UnsupportedError
-from nbpasses.ir import UNKNOWN, Graph, Node, Shape, Value, format_shape
+from nbpasses.ir import Graph, Node, Value, format_shape
 from nbpasses.ops import op_of
 from nbpasses.units import format_bytes
+from nbpasses.zoo.samples import example_shapes
 
 _NAMED = 3
 
@@ -38,28 +39,6 @@ def gaps_of(graph: Graph) -> Gaps:
     sizes = "" if open_inputs or unknown_ops else _sizes_from_data(nodes)
     notes = (open_inputs, unknown_ops, _missing_weights(nodes), sizes)
     return Gaps(tuple(filter(None, notes)), bool(open_inputs))
-
-
-def example_shape(shape: Shape | None) -> tuple[int, ...]:
-    """A likely size for each open dimension: one item, of an RGB image or of 128 tokens."""
-    shape = (UNKNOWN,) * 4 if shape is None else shape
-    is_channels_last = len(shape) == 4 and shape[3] in (1, 3)
-    image = (1, 224, 224, 3) if is_channels_last else (1, 3, 224, 224)
-    usual = image if len(shape) == 4 else (1, *[128] * len(shape))
-    return tuple(dim if isinstance(dim, int) else usual[axis] for axis, dim in enumerate(shape))
-
-
-def example_shapes(graph: Graph) -> dict[str, tuple[int, ...] | int]:
-    """`shapes` that settle every open input: by the dimensions' names, if those are fewer."""
-    inputs = [value for value in graph.inputs if not value.is_static]
-    sizes: dict[str, tuple[int, ...] | int] = {}
-    for value in inputs:
-        shape = value.shape or (UNKNOWN,)
-        pairs = zip(shape, example_shape(shape), strict=True)
-        sizes = {dim: size for dim, size in pairs if isinstance(dim, str)} | sizes
-    if UNKNOWN not in sizes and len(inputs) > 1 and len(sizes) <= len(inputs):
-        return sizes
-    return {value.name: example_shape(value.shape) for value in inputs}
 
 
 def _listed(names: Iterable[str]) -> str:

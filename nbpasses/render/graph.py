@@ -11,7 +11,7 @@ from nbpasses.ir.text import attrs_text
 from nbpasses.ops import flops, op_of
 from nbpasses.render import markup
 from nbpasses.render.drawing.drawing import Drawing
-from nbpasses.render.markup import code, counted, shape_text, tag
+from nbpasses.render.markup import Name, code, counted, shape_text, tag
 from nbpasses.units import format_bytes
 
 
@@ -63,10 +63,10 @@ def graph_tables(graph: Graph) -> Markup:
 
 def _value_table(title: str, values: Iterable[tuple[str, str, Value]]) -> Markup:
     rows = [
-        ([role, " ", code(name, 36)], type_text(value), size_text(value))
+        (Name(name, 44, f"{role} {type_text(value)}".strip()), size_text(value))
         for role, name, value in values
     ]
-    return markup.table([title, "Type", ">Bytes"], rows, limit=10)
+    return markup.table([title, ">Bytes"], rows, limit=10)
 
 
 def node_details(node: Node) -> Markup:

@@ -8,14 +8,14 @@ from markupsafe import Markup
 from nbpasses.analysis import Liveness
 from nbpasses.passes.reuse_pool import Entry, PoolEvent, PoolTrace
 from nbpasses.render import markup
-from nbpasses.render.markup import code, counted, prose, tag
+from nbpasses.render.markup import Name, code, counted, prose, tag
 
 _NAMES = 6
 
 
 def _names(names: Iterable[str]) -> Markup:
     ordered = sorted(names)
-    shown = [markup.clip(name, 30) for name in ordered[:_NAMES]]
+    shown = [markup.clip(name, 36) for name in ordered[:_NAMES]]
     more = [f"and {len(ordered) - _NAMES} more"] * (len(ordered) > _NAMES)
     return code(", ".join(shown + more), 300)
 
@@ -24,7 +24,7 @@ def liveness_html(liveness: Liveness) -> Markup:
     peak, gaps = liveness.peak_bytes, liveness.gaps
     rows = [
         (
-            code(row.node.name, 30),
+            Name(row.node.name),
             row.node.label,
             *map(_names, (row.uses, row.defs, row.live_in, row.live_out)),
             gaps.figure(live),
@@ -41,7 +41,7 @@ def liveness_html(liveness: Liveness) -> Markup:
 
 
 def _entries(entries: Sequence[Entry]) -> list[Markup]:
-    lines = [tag("div", code(e.name, 30), f" {e.size_text}") for e in entries[:_NAMES]]
+    lines = [tag("div", code(e.name, 36), f" {e.size_text}") for e in entries[:_NAMES]]
     return lines + [markup.note(f"and {len(entries) - _NAMES} more")] * (len(entries) > _NAMES)
 
 
@@ -52,7 +52,7 @@ def _takings(event: PoolEvent) -> list[Markup]:
 def trace_html(trace: PoolTrace) -> Markup:
     rows = [
         (
-            code(event.node, 30),
+            Name(event.node),
             _takings(event),
             _names(entry.name for entry in event.freed),
             _entries(trace.after(position)),
@@ -70,9 +70,9 @@ def pool_after(trace: PoolTrace, op: str) -> Markup:
     """The pool at one op."""
     event = next(event for event in trace.events if event.node == op)
     rows = [
-        (code(entry.name, 24), "freed here" * (entry in event.freed), entry.size_text)
+        (Name(entry.name, remark="freed here" * (entry in event.freed)), entry.size_text)
         for entry in trace.after(op)
     ]
-    title = tag("div", tag("b", "Reuse pool after "), code(op, 20))
-    table = markup.table(["", "", ">"], rows) if rows else markup.note("No variable is dead here.")
+    title = tag("div", tag("b", "Reuse pool after "), code(op, 36))
+    table = markup.table(["", ">"], rows) if rows else markup.note("No variable is dead here.")
     return markup.join([title, _takings(event), table])

@@ -4,8 +4,9 @@ An untrusted notebook keeps only tables, `<details>`, images and inline styles, 
 use nothing else, and take their colours from the page.
 """
 
+import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from markupsafe import Markup, escape
 
@@ -13,6 +14,7 @@ from nbpasses.analysis.gaps import Gaps
 from nbpasses.ir import Shape
 
 ROW_LIMIT = 40
+_LONGEST_PATH = 300
 MUTED = "opacity:0.7"
 _RULE = "border-bottom:1px solid rgba(128,128,128,0.25)"
 _CELL = f"padding:3px 10px 3px 0;vertical-align:top;{_RULE}"
@@ -45,14 +47,30 @@ def join(parts: Iterable[object]) -> Markup:
 
 
 def clip(text: str, length: int = 200) -> str:
-    """At most `length` printable characters. A path keeps its end; other names, both ends."""
-    if len(text) > length > 1 and text.startswith("/"):
-        text = f"…{text[1 - length :]}"
-    elif len(text) > length:
-        text = f"{text[: (length - 1) // 2]}…{text[-(length // 2) :]}"
+    """At most `length` printable characters: both ends of a name, or a path's telling parts."""
+    if len(text) > length and text.startswith("/"):
+        text = _shortened_path(text, length)
+    if len(text) > length:
+        text = f"{text[: (length - 1) // 2]}…{text[len(text) - length // 2 :]}"
     if text.isprintable():
         return text
     return "".join(character if character.isprintable() else "\ufffd" for character in text)
+
+
+def _shortened_path(path: str, length: int) -> str:
+    """Like layers differ in their numbers, so the folders with none go first, from the left."""
+    *folders, last = path[-_LONGEST_PATH:].split("/")
+    unnumbered_first = sorted(range(len(folders)), key=lambda at: _has_digit(folders[at]))
+    for index in unnumbered_first:
+        folders[index] = "…"
+        path = re.sub("(…/)+", "…/", "/".join([*folders, last]))
+        if len(path) <= length:
+            break
+    return path
+
+
+def _has_digit(text: str) -> bool:
+    return any(map(str.isdigit, text))
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
@@ -64,7 +82,33 @@ def shape_text(shape: Shape | None) -> str:
 
 
 def code(text: str, length: int = 80) -> Markup:
-    return tag("span", clip(text, length), style="font-family:monospace")
+    shown = clip(text, length)
+    whole = clip(text, 400) if len(text) > length else None
+    return tag("span", shown, style="font-family:monospace", title=whole)
+
+
+class Name(NamedTuple):
+    """A table's cell: a name, cut no shorter than tells it from the others of its column."""
+
+    text: str
+    length: int = 36
+    remark: str = ""
+
+
+def _with_names_apart(column: Sequence[object]) -> list[object]:
+    names = {cell.text for cell in column if isinstance(cell, Name)}
+    length = max((cell.length for cell in column if isinstance(cell, Name)), default=0)
+    while length < 160 and len({clip(name, length) for name in names}) < len(names):
+        length += 8
+    return [_name_cell(cell, length) if isinstance(cell, Name) else cell for cell in column]
+
+
+def _name_cell(name: Name, length: int) -> Markup:
+    """In a narrow place the name wraps, to no fewer than a dozen letters a line."""
+    style = f"min-width:{min(len(name.text), 12) * 0.62:.1f}em;white-space:normal"
+    remark = tag("span", name.remark, style=f"display:inline-block;{MUTED}")
+    parts = [code(name.text, length), *([" ", remark] if name.remark else [])]
+    return tag("div", parts, style=f"{style};overflow-wrap:anywhere")
 
 
 def note(*parts: object) -> Markup:
@@ -75,7 +119,7 @@ def prose(text: str) -> Markup:
     """A message in which names stand between backticks."""
     parts = clip(text, 1000).split("`")
     return join(
-        code(part, 30 if part.startswith("/") else 120) if index % 2 else part
+        code(part, 48 if part.startswith("/") else 160) if index % 2 else part
         for index, part in enumerate(parts)
     )
 
@@ -94,10 +138,13 @@ def card(title: str, facts: Sequence[object], *body: object, gaps: Gaps | None =
     """The frame of every display: what it is, its main facts, what they lack, then the rest."""
     line = Markup(" · ").join(escape(fact) for fact in facts if fact)
     head = tag("div", tag("b", clip(title, 100)), ": " if line else None, line)
-    head += cautions(gaps) if gaps else ""
+    return framed(head, cautions(gaps) if gaps else None, *body)
+
+
+def framed(*body: object) -> Markup:
     # The classes keep MathJax away from names that hold dollar signs.
     classes = "tex2jax_ignore mathjax_ignore"
-    return tag("div", head, *body, class_=classes, style="font-size:13px;line-height:1.45")
+    return tag("div", *body, class_=classes, style="font-size:13px;line-height:1.45")
 
 
 def columns(*parts: object) -> Markup:
@@ -148,7 +195,8 @@ def table(
 
     names = [name.removeprefix(">") for name in header]
     head = tag("thead", row("th", names), style="border:0") if any(names) else None
-    body = tag("tbody", [row("td", cells) for cells in kept[:limit]])
+    shown = zip(*map(_with_names_apart, zip(*kept[:limit], strict=True)), strict=True)
+    body = tag("tbody", [row("td", cells) for cells in shown])
     style = "border-collapse:collapse;margin:2px 0 6px 0;font-size:12px;table-layout:auto"
     more = note(f"… and {hidden:,} more") if hidden > 0 else None
     return join([tag("table", head, body, style=style), more])

@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from nbpasses.render import markup
 from nbpasses.render.drawing.drawing import Drawing
-from nbpasses.render.markup import code, counted, prose, tag
+from nbpasses.render.markup import Name, code, counted, prose, tag
 from nbpasses.rewrite import DfgPassManager, Note, Pass, PassManager, PassResult, PassStep, Record
 from nbpasses.units import format_bytes
 
@@ -131,7 +131,7 @@ def statistics_table(statistics: Counter[str]) -> Markup | None:
 
 
 def notes_table(notes: Sequence[Note], limit: int = 12) -> Markup:
-    rows = [(code(note.node, 36), prose(note.text)) for note in notes[:limit]]
+    rows = [(Name(note.node), prose(note.text)) for note in notes[:limit]]
     return markup.table(["", ""], rows, total=len(notes), limit=limit)
 
 

@@ -4,15 +4,17 @@ from collections.abc import Sequence
 
 from markupsafe import Markup
 
-from nbpasses.analysis.gaps import example_shape
-from nbpasses.errors import BudgetError, Error
+from nbpasses.analysis.gaps import Gaps
+from nbpasses.errors import BudgetError, Error, InputError
 from nbpasses.ir import Graph
 from nbpasses.memory import Plan, make_plan
 from nbpasses.memory.peak import Peak
 from nbpasses.render import markup
-from nbpasses.render.markup import code, counted, prose, tag
+from nbpasses.render.markup import Name, counted, prose, tag
 from nbpasses.render.pool_map import pool_picture, same_scale
+from nbpasses.runtime.model import Model
 from nbpasses.units import format_bytes
+from nbpasses.zoo.samples import example_shape
 
 _FRONTIER = "`nbp.frontier` shows whether a slower plan needs less."
 
@@ -76,7 +78,7 @@ def steps_table(plan: Plan, limit: int = markup.ROW_LIMIT) -> Markup:
     rows = [
         (
             step.index,
-            code(step.name, 40),
+            Name(step.name, 44),
             step.label + ", in place" * step.in_place + ", allocates" * step.allocates,
             step.kernel,
             format_bytes(pool.live[step.index]),
@@ -92,7 +94,7 @@ def peak_details(peak: Peak) -> Markup:
         return tag("div", prose(peak.blocker))
     rows = [
         (
-            code(buffer.name, 36) if buffer else "",
+            Name(buffer.name, 44) if buffer else "",
             format_bytes(nbytes),
             markup.bar(nbytes / (peak.entries[0][0].size or 1), 50) if buffer else "",
             prose(reason),
@@ -111,26 +113,43 @@ def peak_html(peak: Peak) -> Markup:
 
 
 class SideBySide:
-    """Plans side by side, by title."""
+    """Plans side by side, each with its title."""
 
-    def __init__(self, plans: dict[str, Plan]) -> None:
-        self.plans = plans
+    def __init__(self, titles: Sequence[str], plans: Sequence[Plan]) -> None:
+        self.titles, self.plans = titles, plans
 
     def _repr_html_(self) -> str:
-        plans = list(self.plans.values())
         cards = [
-            markup.card(title, plan_facts(p)[:2], pool_picture(p, 420, 280, beside=plans).image())
-            for title, p in self.plans.items()
+            markup.card(
+                title,
+                plan_facts(plan)[:2],
+                tag("div", pool_picture(plan, 420, 280, beside=self.plans).image()),
+            )
+            for title, plan in zip(self.titles, self.plans, strict=True)
         ]
-        caution = "" if same_scale(plans) else markup.note("Each has its own scale.")
-        return str(markup.columns(*cards) + caution)
+        scales = "" if same_scale(self.plans) else markup.note("Each has its own scale.")
+        notes = dict.fromkeys(note for plan in self.plans for note in plan.gaps.notes)
+        return str(
+            markup.framed(markup.cautions(Gaps(tuple(notes))), markup.columns(*cards), scales)
+        )
 
     def __repr__(self) -> str:
-        return "\n".join(f"{title}: {plan!r}" for title, plan in self.plans.items())
+        pairs = zip(self.titles, self.plans, strict=True)
+        return "\n".join(f"{title}: {plan!r}" for title, plan in pairs)
 
 
-def side_by_side(plan: Plan, /, *others: Plan, titles: Sequence[str] = ()) -> SideBySide:
-    """Plans beside each other, on one address axis if their sizes are near enough."""
-    plans = [plan, *others]
-    names = [*titles, *(f"Plan {number + 1}" for number in range(len(titles), len(plans)))]
-    return SideBySide(dict(zip(names, plans, strict=False)))
+def side_by_side(
+    plan: Plan | Model, /, *others: Plan | Model, titles: Sequence[str] = ()
+) -> SideBySide:
+    """Plans, or models' plans, on one address axis if their sizes are near enough."""
+    plans = [each.plan if isinstance(each, Model) else each for each in (plan, *others)]
+    for each in plans:
+        if not isinstance(each, Plan):
+            raise InputError(
+                f"`side_by_side` takes plans or models, one to an argument, not a "
+                f"{type(each).__name__}: give what `nbp.compile` returns, or `explorer.plan`"
+            )
+    if isinstance(titles, str) or len(titles) > len(plans):
+        raise InputError(f"`titles` must be a list of {len(plans)} at most, not {titles!r}")
+    unnamed = (f"Plan {number + 1}" for number in range(len(titles), len(plans)))
+    return SideBySide([*map(str, titles), *unnamed], plans)

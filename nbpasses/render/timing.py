@@ -5,7 +5,7 @@ from markupsafe import Markup
 from nbpasses.render import markup
 from nbpasses.render.axes import Scale, marks, rules
 from nbpasses.render.drawing.drawing import Drawing
-from nbpasses.render.markup import code, counted, tag
+from nbpasses.render.markup import Name, counted, tag
 from nbpasses.render.svg import Picture, label
 from nbpasses.runtime.profile import Profile
 from nbpasses.runtime.sizing import Frontier
@@ -25,7 +25,7 @@ def profile_html(profile: Profile) -> Markup:
     slowest = sorted(profile.rows, key=lambda row: -row.seconds)[:_SLOWEST]
     rows = [
         (
-            code(row.name, 28),
+            Name(row.name),
             markup.clip(row.label, 30),
             f"{row.seconds * 1e3:.3f}",
             markup.bar(row.seconds / (slowest[0].seconds or 1), 50),

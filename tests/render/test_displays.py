@@ -75,7 +75,7 @@ def test_every_class_has_a_display_that_keeps_names_as_text_and_survives_distrus
     assert all(any(isinstance(thing, kind) for thing in things) for kind in DISPLAYS)
     for thing in [*things, nbp.draw(graph, "storage"), nbp.side_by_side(model.plan, model.plan)]:
         page = Page(thing._repr_html_())
-        assert page.tags <= KEPT and page.attributes <= {"style", "class", "src", "alt"}
+        assert page.tags <= KEPT and page.attributes <= {"style", "class", "src", "alt", "title"}
         assert not any(part.tag.endswith("evil") for svg in page.images for part in svg.iter())
         assert " at 0x" not in repr(thing)
     page = Page(to_html(graph))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from os import PathLike
 from pathlib import Path
 
 from markupsafe import Markup
 
+from nbpasses.analysis.gaps import Gaps, gaps_of
 from nbpasses.errors import InputError
+from nbpasses.formats.files import PathLike, blaming, user_path
 from nbpasses.ir import Graph
 from nbpasses.render import markup
 from nbpasses.render.drawing import paint
@@ -89,16 +90,27 @@ class Drawing:
         except LayoutError as error:
             return markup.note("No drawing: ", markup.prose(str(error)))
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write an SVG file."""
+    def save(self, path: PathLike) -> Path:
+        """Write an SVG file, and give its path."""
+        target = user_path(path)
+        if target.suffix.lower() != ".svg":
+            raise InputError(f"a drawing is saved as SVG: name the file {target.stem}.svg")
         svg = with_legend(*self.picture()).standalone()
-        Path(path).expanduser().write_text(svg, encoding="utf-8")
+        with blaming(target, "write"):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_text(svg, encoding="utf-8")
+        return target
+
+    @property
+    def gaps(self) -> Gaps:
+        """Only sizes are figures that can be lacking."""
+        return gaps_of(self.graph) if self.painter is paint.by_bytes else Gaps()
 
     def _repr_html_(self) -> str:
-        return str(self.figure())
+        return str(markup.framed(markup.cautions(self.gaps), self.figure()))
 
     def __repr__(self) -> str:
-        return f"<Drawing of {self.graph.name}: {len(self.scene().boxes)} boxes>"
+        return self.gaps.noted(f"<Drawing of {self.graph.name}: {len(self.scene().boxes)} boxes>")
 
 
 def draw(graph: Graph, colour: str = "op", *, expand: bool | str = False) -> Drawing:
@@ -106,6 +118,11 @@ def draw(graph: Graph, colour: str = "op", *, expand: bool | str = False) -> Dra
 
     `expand` opens every block, or those around the op or block with that name.
     """
+    if not isinstance(graph, Graph):
+        raise InputError(
+            f"`draw` takes a Graph, not a {type(graph).__name__}: give what `nbp.load` returns, "
+            "or the `.graph` of a pass result, a model or a plan"
+        )
     drawing = Drawing(graph)
     drawing.colour_by(colour)
     outline = drawing.outline

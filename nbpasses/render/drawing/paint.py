@@ -89,10 +89,18 @@ def _by_amount(
 
 
 def _largest_result(box: Box) -> float:
-    return max((sum(value.nbytes for value in item.values) for item in box.items), default=0)
+    sizes = (sum(v.nbytes for v in item.values if v.is_static) for item in box.items)
+    return max(sizes, default=0)
 
 
-by_bytes = _by_amount(_largest_result, format_bytes, "largest result")
+def by_bytes(boxes: Sequence[Box]) -> Paint:
+    """A box that holds a result of unknown size has no colour, and says so."""
+    known = _by_amount(_largest_result, format_bytes, "largest result")(boxes)
+    styles, remarks = list(known.styles), list(known.remarks)
+    for index, box in enumerate(boxes):
+        if not all(value.is_static for item in box.items for value in item.values):
+            styles[index], remarks[index] = "", "size unknown"
+    return Paint(styles, remarks, known.legend if any(styles) else [])
 
 
 def by_time(seconds: Mapping[str, float]) -> Painter:
