@@ -20,7 +20,7 @@ from nbpasses.memory.recomputing import RECOMPUTED_WORK, Level, levels, recomput
 from nbpasses.memory.search import Choice
 from nbpasses.memory.slicing import SLICE, independence, sliced
 from nbpasses.memory.takeover import Takeovers
-from nbpasses.units import format_bytes
+from nbpasses.units import format_bytes, format_bytes_up
 
 # With no budget: the smallest arena whose estimated time is within this share of the fastest.
 TIME_ALLOWANCE = 0.08
@@ -212,11 +212,12 @@ class Planner:
             if self.plan(own).arena_bytes <= budget:
                 return own
         smallest = min(map(self.plan, hopeful), key=lambda plan: plan.arena_bytes)
+        least = smallest.arena_bytes
         raise BudgetError(
             f"no plan fits {format_bytes(budget)}: the least that these passes reach is "
-            f"{format_bytes(smallest.arena_bytes)} ({smallest.arena_bytes} bytes).\n"
-            f"{smallest.explain_peak()!r}",
-            smallest.arena_bytes,
+            f"{format_bytes(least - budget)} more. Give a budget of {format_bytes_up(least)} "
+            f"({least} bytes) or above.\n{smallest.explain_peak()!r}",
+            least,
         )
 
     def lesson(self, chosen: Candidate) -> Lesson:
