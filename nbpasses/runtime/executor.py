@@ -49,6 +49,8 @@ class Event:
     item: int | None = None
     turn: int = 0
     seconds: float = 0.0
+    #: The turn of each `while` around the step, outermost first.
+    turns: tuple[int, ...] = ()
 
     @property
     def step(self) -> Step:
@@ -217,22 +219,25 @@ class Executor:
         finally:  # Also after an interrupt, so that no fault is left for the next run.
             self.binder.raise_faults()
 
-    def walk(self, frame: Frame, item: int | None = None) -> Iterator[Event]:
+    def walk(
+        self, frame: Frame, item: int | None = None, turns: tuple[int, ...] = ()
+    ) -> Iterator[Event]:
         """Run as `run` does, stopping after each step and each band."""
         for index, step in enumerate(self.plan.steps):
             if loop := self.loop_of.get(index):
-                turns = range(loop.turns if index == loop.first else 0)
-                for turn, own in itertools.product(turns, range(loop.first, loop.last + 1)):
+                bands = range(loop.turns if index == loop.first else 0)
+                for turn, own in itertools.product(bands, range(loop.first, loop.last + 1)):
                     begin, end = loop.window(own, turn)
                     if begin < end:
                         seconds = self._fire(frame, own, turn)
-                        yield Event(self, frame, own, (begin, end), item, turn, seconds)
+                        yield Event(self, frame, own, (begin, end), item, turn, seconds, turns)
             elif step.kernel is Kernel.REGIONS:
-                for executor, inner, number in self._regions(step, frame):
-                    yield from executor.walk(inner, item if number is None else number)
-                yield Event(self, frame, index, None, item)
+                for turn, (executor, inner, number) in enumerate(self._regions(step, frame)):
+                    within = (*turns, turn) if step.node.op == "while" else turns
+                    yield from executor.walk(inner, item if number is None else number, within)
+                yield Event(self, frame, index, None, item, turns=turns)
             else:
-                yield Event(self, frame, index, None, item, 0, self._fire(frame, index, 0))
+                yield Event(self, frame, index, None, item, 0, self._fire(frame, index, 0), turns)
 
     def _fire(self, frame: Frame, index: int, turn: int) -> float:
         step, stretch = self.plan.steps[index], self._stretch(index, index, turn, turn + 1)
