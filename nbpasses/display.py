@@ -1,6 +1,13 @@
-"""The one lazy bridge from the lower layers to `render`."""
+"""The one lazy bridge from the lower layers to what displays them."""
 
 from typing import Any
+
+
+def with_gaps(text: str, graph: Any) -> str:
+    """A graph's own text, and what is not known of it."""
+    from nbpasses.analysis.gaps import gaps_of
+
+    return gaps_of(graph).noted(text)
 
 
 class Displayed:

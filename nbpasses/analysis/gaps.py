@@ -58,13 +58,21 @@ def _open_inputs(graph: Graph) -> str:
 
 
 def _unknown_ops(nodes: Sequence[Node]) -> str:
-    ops = sorted({node.op for node in nodes if op_of(node) is None})
-    if not ops:
+    opaque = [node for node in nodes if op_of(node) is None]
+    # A reader may give up on an op only because an earlier one left its operand with no shape.
+    causes = [
+        node
+        for node in opaque
+        if "unsupported" not in node.hints or all(v.shape is not None for v in node.inputs)
+    ] or opaque
+    if not causes:
         return ""
+    refused = next((node for node in causes if "unsupported" in node.hints), None)
+    why = f" (`{refused.op}` is refused where {refused.hints['unsupported']})" if refused else ""
     return (
         f"Figures are partial, and the graph cannot run: there is no implementation of "
-        f"{_listed(ops)}, so what follows may have no size. Declare each with `nbp.register_op`, "
-        "then load the model again."
+        f"{_listed(node.op for node in causes)}{why}, so later results may have no size. "
+        "Declare each with `nbp.register_op`, then load the model again."
     )
 
 
@@ -88,6 +96,6 @@ def _sizes_from_data(nodes: Sequence[Node]) -> str:
     if not names:
         return ""
     return (
-        f"Figures are partial: they leave out {_listed(names)}, whose sizes depend on data. "
+        f"Figures are partial: the sizes of {_listed(names)} depend on data. "
         "After a run, `model.later_plans` has the plans of any layers that wait for those."
     )

@@ -108,7 +108,7 @@ def _name_cell(name: Name, length: int) -> Markup:
     style = f"min-width:{min(len(name.text), 12) * 0.62:.1f}em;white-space:normal"
     remark = tag("span", name.remark, style=f"display:inline-block;{MUTED}")
     parts = [code(name.text, length), *([" ", remark] if name.remark else [])]
-    return tag("div", parts, style=f"{style};overflow-wrap:anywhere")
+    return tag("div", parts, style=f"{style};max-width:30em;overflow-wrap:anywhere")
 
 
 def note(*parts: object) -> Markup:

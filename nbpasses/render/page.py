@@ -14,7 +14,7 @@ from nbpasses.render.drawing.layout import LayoutError
 from nbpasses.render.graph import graph_facts, graph_tables, type_text
 from nbpasses.render.markup import code, tag
 from nbpasses.render.passes import pipeline_text, result_html
-from nbpasses.render.plan import fragmentation, peak_html, plan_notes, steps_table
+from nbpasses.render.plan import allocations_note, fragmentation, peak_html, steps_table
 from nbpasses.render.pool_map import pool_picture
 from nbpasses.render.svg import stylesheet, with_legend
 from nbpasses.rewrite import PassResult
@@ -106,8 +106,8 @@ def _memory(graph: Graph, result: PassResult, plan: Plan) -> list[Markup]:
     return [
         tag("h2", "Memory"),
         tag("div", pool_picture(plan, 1000, 340, tips=True).inline(), class_="map"),
-        plan_notes(plan),
         _way_to_the_arena(graph, result, plan),
+        allocations_note(plan),
         peak_html(plan.explain_peak()),
         markup.folded("Steps", markup.scrolled(steps_table(plan, 1000))),
     ]

@@ -104,7 +104,7 @@ def result_html(result: PassResult) -> Markup:
     ]
     header = ["Pass", ">Ops", ">Bytes", "Bytes left", ">Done", ">Refused"]
     table = markup.table(header, rows, limit=100) if rows else None
-    idle = [f"`{step.name}`" for step in result if not (step.changed or step.record.notes)]
+    idle = [step.name for step in result if not (step.changed or step.record.notes)]
     reasons = [
         [markup.heading(step.name), notes_table(step.record.refusals, 4)]
         for step in result.steps[:100]
@@ -115,10 +115,15 @@ def result_html(result: PassResult) -> Markup:
         facts,
         markup.columns(table, statistics_table(result.statistics)),
         None if is_open else markup.note(prose(_BEFORE_PLANNING)),
-        markup.note(prose(f"Nothing to do for {', '.join(idle)}.")) if idle else None,
+        _idle_passes(idle) if idle else None,
         markup.folded("Refusals", reasons) if reasons else None,
         gaps=result.gaps,
     )
+
+
+def _idle_passes(names: Sequence[str]) -> Markup:
+    summary = f"{counted(len(names), 'pass', 'passes')} had nothing to do"
+    return markup.folded(summary, code(", ".join(names), 2000))
 
 
 def _step_name(step: PassStep) -> Markup:

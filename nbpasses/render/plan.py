@@ -52,7 +52,7 @@ def plan_html(plan: Plan, title: str = "Plan", *more_facts: str) -> Markup:
     return markup.card(
         f"{title} {plan.graph.name}",
         [*plan_facts(plan), *more_facts],
-        plan_notes(plan),
+        _plan_notes(plan),
         tag("div", pool_picture(plan).image(), style="margin:6px 0"),
         markup.folded(f"The peak: {plan.gaps.figure(peak.bytes)}", peak_details(peak)),
         markup.folded("Steps", steps_table(plan)),
@@ -60,17 +60,19 @@ def plan_html(plan: Plan, title: str = "Plan", *more_facts: str) -> Markup:
     )
 
 
-def plan_notes(plan: Plan) -> Markup:
+def _plan_notes(plan: Plan) -> Markup:
     unshared, whole = map(plan.gaps.figure, (plan.unshared_bytes, plan.whole_bound_bytes))
-    notes = [
-        f"Its ops' results add up to {unshared}.",
-        f"With nothing streamed or sliced, {whole} would be live at once,",
-        "counting scratch, copies and padding.",
-    ]
-    if outside := [step.name for step in plan.map.steps if step.allocates]:
-        names = ", ".join(f"`{name}`" for name in outside[:5]) + ", …" * (len(outside) > 5)
-        notes.append(f"Allocating outside the arena: {counted(len(outside), 'step')} ({names}).")
-    return markup.note(prose(" ".join(notes)))
+    return markup.note(
+        f"Its ops' results add up to {unshared}. With nothing streamed or sliced, {whole} would "
+        "be live at once, counting scratch, copies and padding."
+    ) + allocations_note(plan)
+
+
+def allocations_note(plan: Plan) -> Markup:
+    outside = [step.name for step in plan.map.steps if step.allocates]
+    names = ", ".join(f"`{name}`" for name in outside[:5]) + ", …" * (len(outside) > 5)
+    text = f"Allocating outside the arena: {counted(len(outside), 'step')} ({names})."
+    return markup.note(prose(text)) if outside else Markup()
 
 
 def steps_table(plan: Plan, limit: int = markup.ROW_LIMIT) -> Markup:
@@ -97,7 +99,7 @@ def peak_details(peak: Peak) -> Markup:
             Name(buffer.name, 44) if buffer else "",
             format_bytes(nbytes),
             markup.bar(nbytes / (peak.entries[0][0].size or 1), 50) if buffer else "",
-            prose(reason),
+            tag("div", prose(reason), style="max-width:40em"),
         )
         for nbytes, buffer, reason in peak.rows(12)
     ]

@@ -22,6 +22,7 @@ def program_html(program: Program) -> Markup:
         counted(sum(len(block.ops) for block in blocks), "op"),
         counted(sum(len(block.variables) for block in blocks), "variable"),
         f"{format_bytes(sum(weight.nbytes for weight in program.weights.values()))} of weights",
+        "" if all(w.available for w in program.weights.values()) else "their file is missing",
     ]
     parts = [_block(index, block) for index, block in enumerate(blocks[:_BLOCK_LIMIT])]
     if len(blocks) > _BLOCK_LIMIT:

@@ -1,5 +1,7 @@
 """Displays of time: a profile, and memory against time."""
 
+from collections.abc import Sequence
+
 from markupsafe import Markup
 
 from nbpasses.render import markup
@@ -22,8 +24,9 @@ def seconds_by_op(profile: Profile) -> dict[str, float]:
 
 
 def profile_html(profile: Profile) -> Markup:
-    slowest = sorted(profile.rows, key=lambda row: -row.seconds)[:_SLOWEST]
-    rows = [
+    ordered = sorted(profile.rows, key=lambda row: -row.seconds)
+    slowest, rest = ordered[:_SLOWEST], ordered[_SLOWEST:]
+    rows: list[Sequence[object]] = [
         (
             Name(row.name),
             markup.clip(row.label, 30),
@@ -34,8 +37,11 @@ def profile_html(profile: Profile) -> Markup:
         )
         for row in slowest
     ]
+    if rest:
+        milliseconds = f"{sum(row.seconds for row in rest) * 1e3:.3f}"
+        rows.append((counted(len(rest), "other step"), "", milliseconds, "", "", ""))
     header = ["Slowest first", "Op", ">ms", "", ">GFLOP/s", ">Bytes"]
-    table = markup.table(header, rows, total=len(profile.rows))
+    table = markup.table(header, rows)
     drawing = Drawing(profile.plan.graph)
     drawing.colour_by(seconds_by_op(profile))
     facts = [format_seconds(profile.seconds), counted(len(profile.rows), "step")]
