@@ -8,6 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Literal
 
+from nbpasses.analysis.gaps import Gaps, gaps_of
 from nbpasses.analysis.liveness import BORROWED, Variable, variables_of
 from nbpasses.errors import PassError
 from nbpasses.ir import Graph, Node
@@ -46,7 +47,7 @@ class MemoryOptimizePass(Pass):
 
     def run(self, graph: Graph, record: Record) -> None:
         if self.strategy == "pool":
-            self._reuse(graph, record, None)
+            self._reuse(graph, record, None, gaps_of(graph))
             return
         for block in graph.walk() if self.sub_blocks else [graph]:
             block.attrs.pop(REUSE_POOL, None)
@@ -85,7 +86,7 @@ class MemoryOptimizePass(Pass):
             return f"has fewer than {self.min_elements} elements"
         return None
 
-    def _reuse(self, graph: Graph, record: Record, outer: Pool | None) -> None:
+    def _reuse(self, graph: Graph, record: Record, outer: Pool | None, gaps: Gaps) -> None:
         variables = variables_of(graph)
         born, dying = defaultdict[int, list[Variable]](list), defaultdict[int, list[Variable]](list)
         for variable in self._reusable(graph, variables, record):
@@ -96,7 +97,7 @@ class MemoryOptimizePass(Pass):
         events, equal = [], self.fit == "equal"
         for position, node in enumerate(graph.nodes):
             for region in node.regions if self.sub_blocks else ():
-                self._reuse(region, record, pool)
+                self._reuse(region, record, pool, gaps)
             taken = []
             for variable in born.get(position, ()):
                 wanted = entry_for(variable)
@@ -112,7 +113,7 @@ class MemoryOptimizePass(Pass):
                 pool.put(entry)
             events.append(PoolEvent(node.name, tuple(taken), freed))
         loans.settle()
-        graph.attrs[REUSE_POOL] = PoolTrace(tuple(events))
+        graph.attrs[REUSE_POOL] = PoolTrace(tuple(events), gaps)
 
 
 class _Loans:
@@ -149,10 +150,11 @@ class _Loans:
 def _rename(variable: Variable, entry: Entry, record: Record) -> None:
     for value in variable.versions:
         value.storage = entry.name
-    sizes = f"{format_bytes(variable.nbytes)} of {format_bytes(entry.nbytes)}"
+    sizes = f"{format_bytes(variable.nbytes)} of {entry.size_text}"
+    sizes = sizes if entry.is_static and variable.versions[0].is_static else "sizes unknown"
     text = f"`{variable.name}` reuses `{entry.name}` ({sizes})"
     record.did(variable.versions[0].producer, text, "reused")
 
 
 def _note_no_fit(node: Node, wanted: Entry, record: Record) -> None:
-    record.refused(node, f"no dead variable fits `{wanted.name}` ({format_bytes(wanted.nbytes)})")
+    record.refused(node, f"no dead variable fits `{wanted.name}` ({wanted.size_text})")

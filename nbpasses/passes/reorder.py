@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nbpasses.analysis import predecessors
+from nbpasses.analysis.gaps import gaps_of
 from nbpasses.analysis.sweeps import reduces_rows
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.passes.sweep_order import Waiting, on_demand
 from nbpasses.rewrite import Pass, Record, register_pass
-from nbpasses.units import format_bytes
 
 _BEAM = 6
 # The search is for graphs up to this size, and tries this many of the ready ops at each point.
@@ -38,8 +38,9 @@ class ReorderPass(Pass):
                 order, peak = searched, lower
         waiting = Waiting(graph, before, after)
         order = _with_least_waiting(waiting, order)
+        figure = gaps_of(graph).figure
         if order == nodes:
-            record.refused(None, f"no order was found that beats a peak of {format_bytes(peak)}")
+            record.refused(None, f"no order was found that beats the peak ({figure(peak)})")
             return
         graph.reorder(order)
         changes = {
@@ -47,9 +48,9 @@ class ReorderPass(Pass):
             "the most that waits for a later sweep": tuple(map(waiting.most_bytes, (nodes, order))),
         }
         texts = [
-            f"{what} goes from {format_bytes(old)} to {format_bytes(new)}"
+            f"{what} goes from {figure(old)} to {figure(new)}"
             for what, (old, new) in changes.items()
-            if old != new
+            if figure(old) != figure(new)
         ]
         record.did(None, "; ".join(texts) or "ops widen later or narrow sooner, off the peak")
 

@@ -1,36 +1,21 @@
 """Run one pass on a graph, and check what it leaves."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from nbpasses.analysis.liveness import BORROWED
-from nbpasses.errors import Error, GraphError, PassError
+from nbpasses.errors import GraphError
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ir.verify import verify_structure
-from nbpasses.ops import infer_node
+from nbpasses.ops import infer_node, op_of
 from nbpasses.ops.binding import DECLARED
 from nbpasses.ops.storage import storage_conflicts
 from nbpasses.ops.verifier import verify_types
 from nbpasses.rewrite.base import Pass
+from nbpasses.rewrite.blame import blamed_on
 from nbpasses.rewrite.fingerprint import graph_print
 from nbpasses.rewrite.record import Argument, Record
 from nbpasses.rewrite.sharing import share_storage
 
 #: In the graph's `attrs`: how often each rule has fired on it.
 STATISTICS = "statistics"
-
-
-@contextmanager
-def blamed_on(each: Pass, stage: str = "failed") -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        # A built-in pass's own refusals, such as a budget that cannot be met, keep their class.
-        refusal = each.built_in and isinstance(error, Error) and not isinstance(error, GraphError)
-        if refusal or isinstance(error, PassError):
-            raise
-        cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-        raise PassError(f"`{each.name}` {stage}: {cause}") from error
 
 
 class Workpiece:
@@ -78,6 +63,7 @@ class Workpiece:
         for block, nodes in self._blocks.items():
             verify_structure(block)
             for node in () if each.built_in else nodes:
+                _check_attribute_names(node)
                 verify_types(node)
                 if any(value.known is not None for value in node.outputs):
                     infer_node(node)  # Constant folding must not trust what was known before.
@@ -113,6 +99,16 @@ class Workpiece:
             for rule, count in record.statistics.items():
                 counts[rule] = counts.get(rule, 0) + count
             attrs[STATISTICS] = counts
+
+
+def _check_attribute_names(node: Node) -> None:
+    """Shape rules ignore the attributes that they do not need, so a misspelt one gets past them."""
+    op = op_of(node)
+    if op is None or any(p.kind is p.VAR_KEYWORD for p in op.signature.parameters.values()):
+        return
+    for name in (name for name in node.attrs if name not in op.attributes):
+        known = ", ".join(op.attributes) or "none"
+        raise GraphError(f"`{node.name}` ({node.op}) has no attribute `{name}`; it has: {known}")
 
 
 def _same_entries(first: dict[str, object], second: dict[str, object]) -> bool:
