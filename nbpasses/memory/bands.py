@@ -130,8 +130,8 @@ def _past(read: Read, overwritten: Array) -> Array:
     if table is None:
         return lost
     line = np.floor((overwritten / read.rows.span + read.behind) * read.count + 1e-6)
-    early = np.minimum(line.astype(np.int64), np.searchsorted(table, 1))
-    return np.where(lost > 0, np.searchsorted(table, lost), early)
+    early = np.minimum(line.astype(np.int64), table.searchsorted(1))
+    return np.where(lost > 0, table.searchsorted(lost), early)
 
 
 def _advance_side_branches(flow: Flow, region: Region, ends: Array) -> None:
@@ -156,7 +156,7 @@ def _advance_side_branches(flow: Flow, region: Region, ends: Array) -> None:
 def _ready(read: Read, written: Array) -> Array:
     """How far the reader can go on the positions below `written`."""
     rows = read.rows.below(written)
-    return rows if read.reach.stop is None else np.searchsorted(read.reach.stop, rows, "right")
+    return rows if read.reach.stop is None else read.reach.stop.searchsorted(rows, "right")
 
 
 def _stays_inside(flow: Flow, buffer: Buffer, region: Region | Loop) -> bool:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -16,11 +17,12 @@ from nbpasses.memory.flow import Flow
 from nbpasses.memory.lowering import lower
 from nbpasses.memory.placement import place
 from nbpasses.memory.plan import Plan
-from nbpasses.memory.pricing import Prices
+from nbpasses.memory.pricing import Prices, least_band
 from nbpasses.memory.search import Choice, search
 from nbpasses.memory.steps import IN_PYTHON, Kernel, Step
 from nbpasses.memory.takeover import Takeovers
 from nbpasses.memory.tensors import Buffer
+from nbpasses.ops.batch import repeats
 from nbpasses.ops.control import FOR_EACH
 
 _SHORT_PART = 40e-6  # seconds
@@ -53,7 +55,7 @@ class Block:
 
     def _regions_of(self, step: Step) -> list[Block]:
         threads = self.lowered.threads
-        if self.abreast and step.node.op == FOR_EACH:
+        if self.abreast and step.node.op == FOR_EACH and len(step.node.regions) == 1:
             alone = Block(step.node.regions[0], 1, self.packed, self.frugal)
             if not any(own.kernel in IN_PYTHON for own in alone.flow.steps):
                 step.lanes = min(threads, step.node.attrs["slices"])
@@ -81,8 +83,7 @@ class Block:
     def whole_bound(self) -> int:
         live = self.prices.live.copy()
         for index, children in self.children.items():
-            slices = self.flow.steps[index].node.attrs.get("slices", 1)
-            live[index] += slices * max(child.whole_bound for child in children)
+            live[index] += _in_all(self.flow.steps[index], [own.whole_bound for own in children])
         return int(live.max(initial=0))
 
     def choices(self, takeovers: Takeovers) -> list[Choice]:
@@ -101,10 +102,8 @@ class Block:
             picks = tuple(
                 [c for c in frontier if c.arena_bytes <= size][-1] for frontier in frontiers
             )
-            yield (
-                Choice(size * step.lanes, fixed + share * max(pick.seconds for pick in picks)),
-                picks,
-            )
+            seconds = fixed + share * _in_all(step, [pick.seconds for pick in picks])
+            yield Choice(size * step.lanes, seconds), picks
 
     def build(self, choice: Choice) -> Plan:
         steps, loops = self.flow.steps, []
@@ -151,7 +150,7 @@ class Block:
         if other.names != tuple(step.node.name for step in self.flow.steps):
             return False
         return self.children.keys() == other.children.keys() and all(
-            all(map(Block.has_steps_of, own, other.children[index]))
+            all(map(Block.has_steps_of, own, cycle(other.children[index])))
             for index, own in self.children.items()
         )
 
@@ -164,21 +163,33 @@ class Block:
                 last = self.flow.steps[region.last]
                 narrower = learnt.row_sizes[region.last] / (last.output.size / last.rows)
                 band = region.band * max(1, math.floor(narrower))
+                band = max(band, least_band(last.rows))
                 regions.append(Region(region.first, region.last, min(band, last.rows)))
         nested = {
-            index: tuple(map(Block.adapted, children, choice.nested[index], learnt.children[index]))
-            for index, children in self.children.items()
+            # Items that are left over, if none were then, go as a full slice did.
+            index: tuple(
+                map(Block.adapted, own, cycle(choice.nested[index]), cycle(learnt.children[index]))
+            )
+            for index, own in self.children.items()
         }
         scale = self.prices.seconds.sum() / max(learnt.seconds, 1e-12)
         return Choice(0, choice.seconds * float(scale), tuple(regions), nested)
 
 
+def _in_all(step: Step, amounts: Sequence[float]) -> float:
+    """From an amount for each region: that of all slices, or of the costliest branch."""
+    if step.node.op != FOR_EACH:
+        return max(amounts)
+    return sum(count * own for count, own in zip(repeats(**step.node.attrs), amounts, strict=True))
+
+
 def _repetition(step: Step, body: Prices, threads: int) -> tuple[float, float]:
-    """The step's time, as a multiple of its body's and some seconds more."""
+    """The step's time, as a multiple of all its regions' and some seconds more."""
     slices = step.node.attrs.get("slices", 1)
     if step.lanes == 1:
-        return slices, PYTHON_CALL * slices / 2
+        return 1, PYTHON_CALL * slices / 2
     # A round takes the time of every thread, busy or not; and they all wait while Python starts it.
     rounds, work = math.ceil(slices / step.lanes), float(body.seconds.sum())
     lost = float(np.minimum(body.seconds, SHARED_STEP).sum())
-    return rounds * threads * work / max(work + lost, 1e-12), PYTHON_CALL * slices * threads / 2
+    share = rounds * threads / slices * work / max(work + lost, 1e-12)
+    return share, PYTHON_CALL * slices * threads / 2

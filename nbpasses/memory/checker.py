@@ -21,6 +21,7 @@ from nbpasses.memory.placement import ALIGNMENT
 from nbpasses.memory.steps import Kernel, Step
 from nbpasses.memory.tensors import Buffer, Home, Tensor
 from nbpasses.ops import Reach, overwritable, reach
+from nbpasses.ops.ramps import Ramp
 
 if TYPE_CHECKING:
     from nbpasses.memory.plan import Plan
@@ -123,8 +124,11 @@ class _Checker:
         if node.op == "adaptive_pool2d":  # It declares no rows; it runs as a pool where it is one.
             return
         needed, declared = (reach(node, step.axis) or [None])[0], step.reaches[0]
-        rows = np.arange(step.rows)
+        if needed and declared and isinstance(needed.first, Ramp):
+            if (needed.first, needed.stop) == (declared.first, declared.stop):
+                return
         if declared is not None:
+            rows = np.arange(step.rows)
             low, high = _rows_needed(declared, rows, rows + 1)
             wanted = None if needed is None else _rows_needed(needed, rows, rows + 1)
             if wanted is None or (low > wanted[0]).any() or (high < wanted[1]).any():
@@ -308,8 +312,10 @@ def _writes(step: Step) -> Iterator[tuple[Tensor, Reach | None]]:
 def _rows_needed(rows: Reach, begin: Array, end: Array) -> tuple[Array, Array]:
     if rows.first is None or rows.stop is None:
         return begin, end
+    if isinstance(rows.first, Ramp) and isinstance(rows.stop, Ramp):
+        return rows.first.take(begin), np.where(end > begin, rows.stop.take(end - 1), 0)
     # The least first row from here on and the greatest stop so far hold for any table.
-    first = np.append(np.minimum.accumulate(rows.first[::-1])[::-1], 0)
+    first = np.append(np.minimum.accumulate(np.flip(rows.first))[::-1], 0)
     stop = np.append(0, np.maximum.accumulate(rows.stop))
     return first[begin], np.where(end > begin, stop[end], 0)
 

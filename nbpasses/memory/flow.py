@@ -11,6 +11,7 @@ from nbpasses.memory.overlaps import Overlaps
 from nbpasses.memory.steps import Step
 from nbpasses.memory.tensors import Buffer, Home, Rows, Tensor
 from nbpasses.ops import Reach
+from nbpasses.ops.ramps import extreme_rows, never_falls
 
 STREAM = "stream"  # the hint on a node that may run in bands
 
@@ -33,9 +34,10 @@ class Read:
     behind: float = field(init=False)
 
     def __post_init__(self) -> None:
-        own = np.array([0, self.count - 1]) if self.reach.first is None else np.arange(self.count)
-        span = self.rows.span
+        ends, span = np.array([0, self.count - 1]), self.rows.span
+        own = ends if self.reach.stop is None else extreme_rows(self.reach.stop)
         self.ahead = float((self.stop(own + 1) / span - (own + 1) / self.count).max())
+        own = ends if self.reach.first is None else extreme_rows(self.reach.first)
         self.behind = float((own / self.count - self.start(own) / span).max())
 
     def start(self, begin: Array) -> Array:
@@ -155,6 +157,4 @@ def _common_rows(uses: set[Rows | None]) -> Rows | None:
 
 
 def _moves_forward(reach: Reach) -> bool:
-    return all(
-        table is None or (table[1:] >= table[:-1]).all() for table in (reach.first, reach.stop)
-    )
+    return all(table is None or never_falls(table) for table in (reach.first, reach.stop))

@@ -18,7 +18,7 @@ from nbpasses.memory.placement import PACK_OFFSETS
 from nbpasses.memory.plan import Plan
 from nbpasses.memory.recomputing import RECOMPUTED_WORK, Level, levels, recomputed
 from nbpasses.memory.search import Choice
-from nbpasses.memory.slicing import SLICE, independence, sliced
+from nbpasses.memory.slicing import SLICE, independence, slice_sizes, sliced
 from nbpasses.memory.takeover import Takeovers
 from nbpasses.units import format_bytes, format_bytes_up
 
@@ -98,14 +98,9 @@ class Planner:
 
     @cached_property
     def _slice_sizes(self) -> list[int]:
-        """Divisors of the batch, each at least twice, then four times, the one before."""
         if not any(node.hints.get(SLICE) for node in self.graph.nodes):
             return []
-        batch, sizes = independence(self.graph).items, [1]
-        for size in range(2, min(batch // 2, 1024) + 1):
-            if batch % size == 0 and size >= sizes[-1] * (2 if size <= 4 else 4):
-                sizes.append(size)
-        return sizes if batch > 1 else []
+        return slice_sizes(independence(self.graph).items)
 
     @cached_property
     def _cheap_approaches(self) -> list[Approach]:

@@ -13,6 +13,8 @@ from nbpasses.memory.takeover import Takeovers, Tally, may_take_over
 from nbpasses.memory.tensors import Buffer, Home
 
 LONGEST_LOOP = 64
+# A loop keeps each step's row after each turn, so a longer signal gets taller bands.
+MOST_TURNS = 2**15
 _BANDS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 512, 1024, 4096])
 
 
@@ -100,6 +102,10 @@ class _Totals(NamedTuple):
     unsaved_bytes: float
 
 
+def least_band(rows: int) -> int:
+    return -(-rows // MOST_TURNS)
+
+
 def loops_ending_at(prices: Prices, last: int, takeovers: Takeovers) -> Loops | None:
     loop, found, barrier = _GrowingLoop(prices, last, Tally(prices.flow, last, takeovers)), [], -1
     for index in range(last, max(-1, last - LONGEST_LOOP), -1):
@@ -118,7 +124,8 @@ def loops_ending_at(prices: Prices, last: int, takeovers: Takeovers) -> Loops | 
     first, whole, kept, banded, weights, seconds, traffic, units, saved, unsaved = columns
     first, rows = first.astype(np.int64), prices.flow.steps[last].rows
     units = units.astype(np.int64)
-    bands = units * np.minimum(_BANDS[: np.searchsorted(_BANDS, rows)], (rows - 1) // units)
+    heights = np.maximum(_BANDS[: np.searchsorted(_BANDS, rows)], least_band(rows))
+    bands = units * np.minimum(heights, (rows - 1) // units)
     rings = kept + banded * (bands / rows)
     far_byte = cost.far_byte(rings + weights)
     each_turn = (

@@ -11,6 +11,7 @@ from nbpasses.ops import attrs_of, op_of, reach
 from nbpasses.ops.control import FOR_EACH
 
 SLICE = "slice"  # the hint on a node that may run on slices of the batch
+_USUAL_SIZES = (2, 4, 8, 16, 64, 256, 1024)
 
 
 @dataclass
@@ -83,6 +84,15 @@ def _cuts(node: Node, axis: int, found: Independence) -> list[int | None] | None
     return cuts if follows or (node.op == "expand" and axis == 0) else None
 
 
+def slice_sizes(items: int) -> list[int]:
+    """The sizes worth trying. A divisor is preferred, as what is left over needs its own plan."""
+    sizes = [1] if items > 1 else []
+    for usual in _USUAL_SIZES:
+        if nearby := range(usual, min(usual + usual // 2, items // 2) + 1):
+            sizes.append(next((size for size in nearby if items % size == 0), usual))
+    return sizes
+
+
 def sliced(graph: Graph, size: int) -> Graph | None:
     """The graph with each run of marked, independent nodes as one node that takes `size` items."""
     twin = graph.copy()
@@ -90,7 +100,7 @@ def sliced(graph: Graph, size: int) -> Graph | None:
     runs = [run for run in _runs(twin, found) if len(run) > 1]
     for run in runs:
         _move_constants_ahead(twin, run, found)
-        _outline(twin, run, found, found.items // size)
+        _outline(twin, run, found, size)
     return twin if runs else None
 
 
@@ -137,7 +147,7 @@ def _move_constants_ahead(graph: Graph, run: list[Node], found: Independence) ->
             graph.move(passed, run[0])
 
 
-def _outline(graph: Graph, run: list[Node], found: Independence, slices: int) -> None:
+def _outline(graph: Graph, run: list[Node], found: Independence, size: int) -> None:
     inside = set(run)
     cut = {
         value: axis
@@ -151,19 +161,27 @@ def _outline(graph: Graph, run: list[Node], found: Independence, slices: int) ->
         for value in node.outputs
         if graph.is_output(value) or not inside.issuperset(value.readers)
     ]
-    body = graph.extract(run, list(cut), outputs)
-    originals = [*cut, *(value for node in run for value in node.outputs)]
-    for value, original in zip(body.values, originals, strict=True):
-        if (axis := cut[original] if original in cut else found.axes[original]) is not None:
+    axes = [*cut.values(), *(found.axes[value] for node in run for value in node.outputs)]
+    sizes = tuple(filter(None, (size, found.items % size)))
+    bodies = [graph.extract(run, list(cut), outputs) for _ in sizes]
+    for body, own in zip(bodies, sizes, strict=True):
+        _shrink(body, axes, found.items, own)
+    is_cut = tuple(axis is not None for axis in cut.values())
+    attrs = {"slices": -(-found.items // size), "sizes": sizes, "cut": is_cut}
+    graph.insert(Node(FOR_EACH, "batch", list(cut), attrs, regions=bodies), outputs, run[0])
+    for node in reversed(run):
+        graph.remove(node)
+
+
+def _shrink(body: Graph, axes: list[int | None], items: int, size: int) -> None:
+    """`axes` has the batch axis of each value."""
+    for value, axis in zip(body.values, axes, strict=True):
+        if axis is not None:
             dims = list(value.dims)
-            dims[axis] //= slices
+            dims[axis] = dims[axis] // items * size
             value.shape, value.known = tuple(dims), None
     for node in body.nodes:
         _settle_attrs(body, node)
-    attrs = {"slices": slices, "cut": tuple(axis is not None for axis in cut.values())}
-    graph.insert(Node(FOR_EACH, "batch", list(cut), attrs, regions=[body]), outputs, run[0])
-    for node in reversed(run):
-        graph.remove(node)
 
 
 def _settle_attrs(body: Graph, node: Node) -> None:

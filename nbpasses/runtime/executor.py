@@ -17,6 +17,7 @@ from nbpasses.memory import Plan
 from nbpasses.memory.bands import Loop
 from nbpasses.memory.steps import Kernel, Step
 from nbpasses.memory.tensors import Buffer, Home, Tensor
+from nbpasses.ops.batch import batch_items, batch_slices
 from nbpasses.ops.control import FOR_EACH
 from nbpasses.runtime.abreast import Abreast
 from nbpasses.runtime.binding import BINDINGS, Binder, Call
@@ -266,16 +267,16 @@ class Executor:
             return executor, Frame(executor.binder, crews[lane], arenas[lane], arguments + results)
 
         if step.node.op == FOR_EACH:
-            count, cut = step.node.attrs["slices"], step.node.attrs["cut"]
-            for number in range(count):
+            items, cut = batch_items(**step.node.attrs), step.node.attrs["cut"]
+            for number, (region, taken) in enumerate(batch_slices(**step.node.attrs)):
                 parts = [
-                    array.reshape(count, -1)[number] if own else array
+                    array.reshape(items, -1)[taken] if own else array
                     for array, own in zip(
                         inputs + outputs, (*cut, *[True] * len(outputs)), strict=True
                     )
                 ]
                 ends = parts[: len(inputs)], parts[len(inputs) :]
-                yield *nested(0, *ends, number % step.lanes), number
+                yield *nested(region, *ends, number % step.lanes), number
         elif step.node.op == "if":
             yield *nested(0 if inputs[0].item() else 1, inputs[1:], outputs), None
         else:

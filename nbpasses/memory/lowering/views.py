@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from nbpasses.ir import Node, Value
 from nbpasses.memory.flow import STREAM
 from nbpasses.memory.lowering.state import Lowering, Rule, row_axis
 from nbpasses.memory.steps import Kernel, Step
 from nbpasses.memory.tensors import Home, Tensor
 from nbpasses.ops import OPS, Reach, attrs_of, reach
+from nbpasses.ops.ramps import ramp
 from nbpasses.ops.storage import aliases_base
 from nbpasses.ops.views import slice_index
 
@@ -96,11 +95,11 @@ def _joins_in_bands(state: Lowering, node: Node, largest: Tensor) -> bool:
 
 def _add_join(state: Lowering, node: Node, parts: list[Tensor], result: Tensor) -> None:
     axis = attrs_of(node)["axis"] % len(result.shape)
-    rows, reaches = np.arange(result.shape[axis]), []
+    rows, start, reaches = result.shape[axis], 0, []
     for part in parts:
         count = part.shape[axis]
-        reaches.append(Reach(axis, rows.clip(0, count), (rows + 1).clip(0, count)))
-        rows = rows - count
+        reaches.append(Reach(axis, ramp(rows, -start, 1, count), ramp(rows, 1 - start, 1, count)))
+        start += count
     state.add(Step(node, Kernel.JOIN, parts, [result], axis, [*reaches]))
 
 
