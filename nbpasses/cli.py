@@ -107,7 +107,10 @@ def _shapes(graph: nbp.Graph, entries: Sequence[str]) -> Shapes:
     for entry in entries:
         name, _, text = entry.rpartition("=")
         if not name and len(inputs) != 1:
-            raise nbp.InputError(f"write --shape NAME={text}; the inputs are {', '.join(inputs)}")
+            example = _shape_options(graph) or f"--shape NAME={text}"
+            raise nbp.InputError(
+                f"name what each shape is for, as in {example}; the inputs are {', '.join(inputs)}"
+            )
         name, shape = name.strip() or inputs[0], parse_shape(text)
         is_dimension = name not in inputs and len(shape) == 1
         shapes[name] = shape[0] if is_dimension and isinstance(shape[0], int) else shape

@@ -1,4 +1,7 @@
-"""Run the tutorials and save their outputs: `python -m tests.refresh_notebooks [NOTEBOOK ...]`."""
+"""Run the tutorials and save their outputs: `python -m tests.refresh_notebooks [NOTEBOOK ...]`.
+
+It needs the `peers` extra, for the section on PyTorch.
+"""
 
 import re
 import sys
@@ -26,8 +29,11 @@ def refresh(path):
     for cell in notebook.cells:
         if "NBVAL_IGNORE_OUTPUT" in cell.source:
             cell.outputs = []
+        # Such a cell's results are kept for readers, but not the warnings of other libraries.
+        varies = "nbval-ignore-output" in cell.metadata.get("tags", ())
         for output in list(cell.get("outputs", ())):
-            if output.get("name") == "stderr" and KERNEL_PROGRESS.fullmatch(output.text):
+            is_stderr = output.get("name") == "stderr"
+            if is_stderr and (varies or KERNEL_PROGRESS.fullmatch(output.text)):
                 cell.outputs.remove(output)
             # A saved widget has no kernel behind it; without this entry, readers see its HTML.
             output.get("data", {}).pop(WIDGET, None)

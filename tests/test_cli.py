@@ -24,7 +24,7 @@ def test_report(folder, shape, capsys):
 
 def test_report_without_shapes_says_what_is_missing(folder, capsys):
     assert cli.main(["report", "net.pdmodel", "-o", "open.html"]) == 0
-    assert "--shape x=" in capsys.readouterr().err
+    assert "--shape x=1x3x224x224" in capsys.readouterr().err
     assert "No plan" in (folder / "open.html").read_text(encoding="utf-8")
 
 
@@ -63,3 +63,33 @@ def test_lab_does_not_take_an_options_value_for_the_folder(tmp_path, monkeypatch
     assert cli.main(["lab", "--port", "8890"]) == 0
     assert [path.name for path in tmp_path.iterdir()] == ["nbpasses-tutorials"]
     assert started[0][-2:] == ["--port", "8890"]
+
+
+def test_a_report_replaces_no_other(folder, capsys):
+    whole = ["report", "net.pdmodel", "--shape", "1x3x16x16"]
+    assert cli.main(whole) == cli.main(whole) == cli.main(whole[:2]) == 0
+    assert capsys.readouterr().out.split() == [*["net-report.html"] * 2, "net-report-2.html"]
+    first = folder / "net-report.html"
+    before = first.read_bytes()
+    assert cli.main([*whole[:2], "-o", first.name]) == 1
+    assert "--overwrite" in capsys.readouterr().err and first.read_bytes() == before
+    assert cli.main([*whole[:2], "-o", first.name, "--overwrite"]) == 0
+    assert b"No plan" in first.read_bytes()
+
+
+def test_inputs_that_share_dimensions_are_asked_for_together(folder, monkeypatch, capsys):
+    b = nbp.GraphBuilder("tokens")
+    ids, mask = (b.input(name, ("batch", "length")) for name in ("ids", "mask"))
+    graph = b.build(y=b.softmax(ids * mask) + 1)
+    monkeypatch.setattr(nbp, "load", lambda path: graph)
+    assert cli.main(["report", "tokens"]) == 0
+    advice = capsys.readouterr().err.partition("as in: ")[2].split()
+    assert sorted(advice) == ["--shape", "--shape", "batch=1", "length=128"]
+    assert cli.main(["report", "tokens", *advice]) == 0
+    assert not capsys.readouterr().err
+
+
+def test_missing_weights_are_mentioned(folder, capsys):
+    (folder / "net.pdiparams").unlink()
+    assert cli.main(["report", "net.pdmodel", "--shape", "1x3x16x16"]) == 0
+    assert "net.pdiparams is missing" in capsys.readouterr().err

@@ -97,6 +97,8 @@ def _reason(flat: PoolMap, buffer: MapBuffer) -> str:
         return f"{held}; {shared} of it is written over `{old.name}`, as that is used up"
     if first is last:
         return f"written by `{first.name}`"
+    if first.name == last.name:  # An op's steps, such as a copy and its kernel, share its name.
+        return f"{held}, for `{first.name}` alone"
     return f"{held}, from when `{first.name}` writes it until `{last.name}` has read it"
 
 

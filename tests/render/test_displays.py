@@ -1,7 +1,5 @@
-import base64
 import re
 import xml.etree.ElementTree as ET
-from html.parser import HTMLParser
 
 import numpy as np
 import pygraphviz
@@ -14,28 +12,12 @@ from nbpasses.render.dispatch import DISPLAYS
 from nbpasses.render.drawing import layout
 from nbpasses.render.tensors import statistics
 from nbpasses.units import format_bytes
+from tests.support.pages import Page
 
 HOSTILE = '"><evil>&lt;\\N\x01'
 # What JupyterLab keeps in an untrusted notebook.
 KEPT = {"div", "span", "b", "img", "pre", "details", "summary"}
 KEPT |= {"table", "thead", "tbody", "tr", "th", "td"}
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.text, self.images, self.attributes = set(), "", [], set()
-        self.feed(html)
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.add(tag)
-        self.attributes.update(name for name, _ in attrs)
-        if tag == "img":
-            source = dict(attrs)["src"].removeprefix("data:image/svg+xml;base64,")
-            self.images.append(ET.fromstring(base64.b64decode(source)))
-
-    def handle_data(self, data):
-        self.text += data
 
 
 def hostile_graph():
@@ -146,3 +128,14 @@ def test_the_report_needs_nothing_else(tmp_path):
     assert format_bytes(nbp.compile(graph).plan.arena_bytes) in page.text
     with pytest.raises(nbp.Error, match=r"must end in \.html"):
         nbp.report(graph, tmp_path / "model.onnx")
+
+
+def test_side_by_side_takes_models_and_equal_titles():
+    models = [nbp.compile(nbp.zoo.teaching(), passes, threads=1) for passes in ([], None)]
+    both = nbp.side_by_side(models[0], models[1].plan, titles=["Plan", "Plan"])
+    assert repr(both).splitlines() == [f"Plan: {model.plan!r}" for model in models]
+    assert len(Page(both._repr_html_()).images) == 2
+    with pytest.raises(nbp.InputError, match="not a list"):
+        nbp.side_by_side(models)
+    with pytest.raises(nbp.InputError, match="titles"):
+        nbp.side_by_side(*models, titles="ab")

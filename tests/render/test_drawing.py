@@ -75,3 +75,11 @@ def test_mistakes_are_named():
         nbp.draw(nbp.zoo.teaching(), "size")
     with pytest.raises(nbp.Error, match="no op or block"):
         nbp.draw(nbp.zoo.teaching(), expand="nothing")
+
+
+def test_a_drawing_is_saved_only_as_svg(tmp_path):
+    drawing = nbp.draw(nbp.zoo.teaching())
+    with pytest.raises(nbp.InputError, match=r"g\.svg"):
+        drawing.save(tmp_path / "g.png")
+    assert drawing.save(tmp_path / "g.svg").read_text(encoding="utf-8").startswith("<svg")
+    assert [path.name for path in tmp_path.iterdir()] == ["g.svg"]
