@@ -204,6 +204,10 @@ class Graph(Displayed):
         """New nodes and values; shared weights."""
         return self._rebuild(self.nodes, self.inputs, self._outputs, self.attrs)
 
+    def exchange(self, other: Graph) -> None:
+        """Swap all contents with another graph, so that whatever holds this one sees those."""
+        self.__dict__, other.__dict__ = other.__dict__, self.__dict__
+
     def extract(
         self, nodes: Sequence[Node], inputs: Sequence[Value], outputs: Sequence[Value]
     ) -> Graph:

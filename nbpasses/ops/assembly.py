@@ -8,8 +8,8 @@ from nbpasses.errors import ShapeError
 from nbpasses.ir import UNKNOWN, Array, Dim, Node, Shape, Value
 from nbpasses.ops.dims import axis_in, same, shape_of, with_dim
 from nbpasses.ops.elementwise import common_dtype
-from nbpasses.ops.facts import attrs_of
-from nbpasses.ops.registry import Reach, Reaches, register_op
+from nbpasses.ops.facts import attrs_of, scalar
+from nbpasses.ops.registry import Reach, Reaches, is_builtin, op_of, register_op
 
 
 def _concat_shape(*parts: Value, axis: int) -> Shape:
@@ -80,7 +80,29 @@ def _gather_shape(x: Value, indices: Value, *, axis: int) -> Shape:
         raise ShapeError("the indices must be integers")
     shape = shape_of(x)
     axis = axis_in(axis, len(shape))
+    largest, rows = _largest_counted(indices), shape[axis]
+    if largest is not None and isinstance(rows, int) and largest >= rows:
+        raise ShapeError(f"the indices count up to {largest}, and there are only {rows} entries")
     return (*shape[:axis], *shape_of(indices), *shape[axis + 1 :])
+
+
+def _largest_counted(indices: Value) -> int | None:
+    """The last of a range of positions, which a table of embeddings may be too short for."""
+    offset = 0.0
+    while (node := indices.producer) and indices.is_static and indices.size and not node.post:
+        op = op_of(node)
+        if op is None or not is_builtin(op) or indices.dtype not in (np.int32, np.int64):
+            break
+        if node.op == "arange":
+            start, step = attrs_of(node)["start"], attrs_of(node)["step"]
+            whole = isinstance(start, int) and isinstance(step, int)
+            return int(offset + start + max(0, step * (indices.size - 1))) if whole else None
+        if node.op == "add" and (shift := scalar(node.inputs[1])) is not None:
+            offset += shift
+        elif not (op.reshapes or node.op in ("cast", "expand", "tile")):
+            break
+        indices = node.inputs[0]
+    return None
 
 
 def _gather_reach(node: Node, axis: int) -> Reaches:
@@ -94,6 +116,8 @@ def _gather_reach(node: Node, axis: int) -> Reaches:
 @register_op(shape=_gather_shape, reach=_gather_reach, moves=True)
 def gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
     """`numpy.take`: a negative index counts from the end, and one out of range is an error."""
+    if not x.flags.c_contiguous:  # `take` would first copy all of it.
+        return np.asarray(x[(slice(None),) * (axis % x.ndim) + (indices,)], x.dtype)
     return np.asarray(x.take(indices, axis), x.dtype)
 
 

@@ -4,9 +4,11 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nbpasses.errors import InputError
+from nbpasses.errors import InputError, ShapeError
 from nbpasses.ir import UNKNOWN, Dim, Graph, Shape, Value, format_shape
 from nbpasses.ops.inference import infer_shapes
+from nbpasses.ops.nearest import size_refusal
+from nbpasses.ops.origin import ORIGIN, origin_of, translated_again
 
 # By input name, a shape; by dimension name, a size.
 Shapes = Mapping[str, Sequence[int | str | None] | int]
@@ -16,7 +18,10 @@ DECLARED = "declared_shapes"
 
 
 def with_shapes(graph: Graph, shapes: Shapes) -> Graph:
-    """A copy with these input shapes. In a shape, None, -1 or a name leaves a dimension open."""
+    """A copy with these input shapes. In a shape, None or -1 leaves a dimension as declared.
+
+    A name leaves it open. On a graph as it was loaded, a name or a size overrides the file's size.
+    """
     if not isinstance(shapes, Mapping):
         example = {value.name: value.shape for value in graph.inputs}
         raise InputError(f"shapes must be a dict such as {example}, not {shapes!r}")
@@ -26,19 +31,42 @@ def with_shapes(graph: Graph, shapes: Shapes) -> Graph:
     for key in shapes.keys() - declared.keys() - labels:
         inputs = ", ".join(f"{name}{format_shape(shape)}" for name, shape in declared.items())
         raise InputError(f"`{key}` is neither an input nor a dimension; the inputs are {inputs}")
-    bound = graph.copy()
+    opened = {
+        name: _opened(own, shapes[name])
+        for name, own in declared.items()
+        if name in shapes and own is not None
+    }
+    opened = {name: shape for name, shape in opened.items() if shape != declared[name]}
+    bound = (opened and translated_again(graph, opened)) or graph.copy()
+    if origin_of(bound) is not origin_of(graph):
+        declared |= opened
     bound.attrs[DECLARED] = declared
+    former = {value.name: value.shape for value in graph.inputs}
     for value in bound.inputs:
-        own = declared[value.name]
+        own, value.shape = declared[value.name], former[value.name]
         if value.name in shapes:
-            value.shape = _fitted(value, own, shapes[value.name])
+            value.shape = _fitted(graph, value, own, shapes[value.name])
         elif own is not None and value.shape is not None:
             value.shape = tuple(
                 _size(label, shapes[label]) if isinstance(label, str) and label in shapes else dim
                 for label, dim in zip(own, value.shape, strict=True)
             )
-    infer_shapes(bound)
+    try:
+        infer_shapes(bound)
+    except ShapeError as error:
+        raise ShapeError(size_refusal(bound, declared, former, str(error))) from error
     return bound
+
+
+def _opened(declared: Shape, given: Any) -> Shape:
+    """The declared shape, with each size that `given` contradicts left open."""
+    if isinstance(given, str) or not hasattr(given, "__len__") or len(given) != len(declared):
+        return declared
+    dims: list[Dim] = []
+    for own, dim in zip(declared, given, strict=True):
+        keeps = isinstance(own, str) or dim in (own, None, -1)
+        dims.append(own if keeps else dim if isinstance(dim, str) else UNKNOWN)
+    return tuple(dims)
 
 
 def _size(name: str, given: Any) -> int:
@@ -47,17 +75,17 @@ def _size(name: str, given: Any) -> int:
     return operator.index(given)
 
 
-def _fitted(value: Value, declared: Shape | None, given: Any) -> Shape:
+def _fitted(graph: Graph, value: Value, declared: Shape | None, given: Any) -> Shape:
     if isinstance(given, str) or not hasattr(given, "__len__"):
         raise InputError(f"the shape of `{value.name}` must be a tuple or a list, not {given!r}")
     if declared is None:
         declared = (UNKNOWN,) * len(given)
-    mismatch = InputError(
+    mismatch = (
         f"the input `{value.name}` has shape {format_shape(declared)}, "
         f"but was given {format_shape(tuple(given))}"
     )
     if len(given) != len(declared):
-        raise mismatch
+        raise InputError(mismatch)
     dims: list[Dim] = []
     for own, dim in zip(declared, given, strict=True):
         if isinstance(dim, str):
@@ -65,7 +93,8 @@ def _fitted(value: Value, declared: Shape | None, given: Any) -> Shape:
         elif dim is None or dim == -1:
             dims.append(own)
         elif isinstance(own, int) and own != dim:
-            raise mismatch
+            way_out = "; to override a declared size, give `shapes` to `load`"
+            raise InputError(mismatch + way_out * (ORIGIN in graph.attrs))
         else:
             dims.append(_size(value.name, dim))
     return tuple(dims)

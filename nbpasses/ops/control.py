@@ -1,37 +1,28 @@
 """Control flow. A region is a closed graph whose inputs are the node's operands, less the first."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 
 from nbpasses.errors import ShapeError
 from nbpasses.ir import UNKNOWN, Array, DType, Graph, Shape, Value
-from nbpasses.ops.evaluate import evaluate_graph
-from nbpasses.ops.facts import scalar
-from nbpasses.ops.inference import infer_shapes
+from nbpasses.ops.evaluate import evaluate_graph, graph_function, weights_held
+from nbpasses.ops.facts import contents, scalar
+from nbpasses.ops.misfit import Argument, fit, pretend_results
 from nbpasses.ops.registry import register_op
 
 
-def _infer_region(
-    region: Graph, arguments: Sequence[Value], shapes: Sequence[Shape | None]
-) -> list[Value]:
+def _check_operands(region: Graph, arguments: Sequence[Value]) -> None:
     if [value.dtype for value in region.inputs] != [value.dtype for value in arguments]:
         raise ShapeError(f"the operands do not match the inputs of the region `{region.name}`")
-    if [value.shape for value in region.inputs] != list(shapes):
-        former = [value.shape for value in region.inputs]
-        try:
-            _set_inputs(region, shapes)
-        except ShapeError:
-            _set_inputs(region, former)
-            raise
-    return list(region.outputs.values())
 
 
-def _set_inputs(region: Graph, shapes: Sequence[Shape | None]) -> None:
-    for value, shape in zip(region.inputs, shapes, strict=True):
-        value.shape = shape
-    infer_shapes(region)
+def _unchanging(values: Sequence[Value]) -> list[Argument]:
+    return [Argument(value.shape, contents(value)) for value in values]
+
+
+def _result_shapes(region: Graph) -> list[Shape | None]:
+    return [value.shape for value in region.outputs.values()]
 
 
 def _either(first: Shape | None, second: Shape | None) -> Shape | None:
@@ -46,18 +37,24 @@ def _check_condition(condition: Value) -> None:
 
 
 def _if_shapes(condition: Value, *arguments: Value, regions: Sequence[Graph]) -> list[Shape | None]:
+    """The results have the shapes of the branches that may be taken and that fit."""
     _check_condition(condition)
-    shapes = [value.shape for value in arguments]
-    if (known := scalar(condition)) is not None:
-        # Exporters guard ops with tests of shapes, so the other branch may not fit these at all.
-        taken = _infer_region(regions[0 if known else 1], arguments, shapes)
-        with suppress(ShapeError):
-            _infer_region(regions[1 if known else 0], arguments, shapes)
-        return [value.shape for value in taken]
-    then, otherwise = (_infer_region(region, arguments, shapes) for region in regions)
-    if [value.dtype for value in then] != [value.dtype for value in otherwise]:
+    for region in regions:
+        _check_operands(region, arguments)
+    then, otherwise = regions
+    if _if_dtypes(regions=[then]) != _if_dtypes(regions=[otherwise]):
         raise ShapeError("the two branches must give as many results, of the same dtypes")
-    return [_either(a.shape, b.shape) for a, b in zip(then, otherwise, strict=True)]
+    causes = {region: fit(region, _unchanging(arguments)) for region in regions}
+    known = scalar(condition)
+    possible = regions if known is None else [then if known else otherwise]
+    fitting = [_result_shapes(region) for region in possible if causes[region] is None]
+    if not fitting:
+        raise ShapeError("; and ".join(f"in `{own.name}`, {causes[own]}" for own in possible))
+    shapes = list(map(_either, fitting[0], fitting[-1]))
+    for region in regions:
+        if causes[region] is not None:
+            pretend_results(region, shapes)
+    return shapes
 
 
 def _if_dtypes(*operands: Value, regions: Sequence[Graph], **attrs: object) -> list[DType]:
@@ -75,16 +72,23 @@ def _while_shapes(
 ) -> list[Shape | None]:
     _check_condition(condition)
     (body,) = regions
-    shapes = [value.shape for value in arguments]
+    _check_operands(body, arguments)
+    dtypes = _while_dtypes(regions=regions)
+    if dtypes != [value.dtype for value in arguments[: len(dtypes)]]:
+        raise ShapeError("the body must give the condition, then each carried value again")
+    first = shapes = [value.shape for value in arguments[: len(dtypes)]]
+    captured = _unchanging(arguments[len(dtypes) :])
     while True:  # A dimension that the body changes becomes unknown; this ends within the ranks.
-        again, *state = _infer_region(body, arguments, shapes)
+        if cause := fit(body, [*map(Argument, shapes), *captured]):
+            if scalar(condition) or shapes != first:
+                raise ShapeError(f"in `{body.name}`, {cause}")
+            pretend_results(body, [condition.shape, *shapes])  # The loop may never start.
+        again, *state = body.outputs.values()
         _check_condition(again)
-        if [value.dtype for value in state] != [value.dtype for value in arguments[: len(state)]]:
-            raise ShapeError("the body must give the condition, then each carried value again")
-        carried = [_either(shape, value.shape) for shape, value in zip(shapes, state, strict=False)]
-        if carried == shapes[: len(state)]:
+        carried = [_either(shape, value.shape) for shape, value in zip(shapes, state, strict=True)]
+        if carried == shapes:
             return carried
-        shapes[: len(state)] = carried
+        shapes = carried
 
 
 def _while_dtypes(*operands: Value, regions: Sequence[Graph]) -> list[DType]:
@@ -99,8 +103,10 @@ def while_(condition: Array, *arguments: Array, regions: Sequence[Graph]) -> lis
     """
     (body,) = regions
     state, captured = list(arguments[: len(body.outputs) - 1]), arguments[len(body.outputs) - 1 :]
-    while condition.item():
-        condition, *state = evaluate_graph(body, [*state, *captured])
+    turn = graph_function(body)
+    with weights_held():
+        while condition.item():
+            condition, *state = turn([*state, *captured])
     return state
 
 

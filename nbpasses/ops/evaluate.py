@@ -1,12 +1,16 @@
 """Run nodes on their NumPy references."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 
 from nbpasses.errors import InputError
-from nbpasses.ir import Array, Graph, Node, Value
+from nbpasses.ir import Array, Graph, Node, Value, Weight
 from nbpasses.ops.registry import OPS, Op, is_builtin
+
+_HELD: ContextVar[dict[Weight, Array]] = ContextVar("held weights")
 
 
 def evaluate(node: Node, inputs: Sequence[Array]) -> list[Array]:
@@ -46,18 +50,43 @@ def _holds_labels(result: object) -> bool:
 
 
 def evaluate_graph(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
-    """The graph's outputs. Each array is dropped after its last reader has run."""
-    arrays = dict(zip(graph.inputs, inputs, strict=True))
+    return graph_function(graph)(inputs)
+
+
+def graph_function(graph: Graph) -> Callable[[Sequence[Array]], list[Array]]:
+    """From the graph's inputs to its outputs. Each array is dropped after its last reader."""
     nodes = graph.nodes
     last_reader = {value: node for node in nodes for value in node.inputs}
 
-    def read(value: Value) -> Array:
-        return value.weight.array() if value.weight else arrays[value]
+    def function(inputs: Sequence[Array]) -> list[Array]:
+        arrays = dict(zip(graph.inputs, inputs, strict=True))
 
-    for node in nodes:
-        results = evaluate(node, [read(value) for value in node.inputs])
-        arrays.update(zip(node.outputs, results, strict=True))
-        for value in node.inputs:
-            if last_reader[value] is node and not graph.is_output(value):
-                arrays.pop(value, None)
-    return [read(value) for value in graph.outputs.values()]
+        def read(value: Value) -> Array:
+            return _array_of(value.weight) if value.weight else arrays[value]
+
+        for node in nodes:
+            results = evaluate(node, [read(value) for value in node.inputs])
+            arrays.update(zip(node.outputs, results, strict=True))
+            for value in node.inputs:
+                if last_reader[value] is node and not graph.is_output(value):
+                    arrays.pop(value, None)
+        return [read(value) for value in graph.outputs.values()]
+
+    return function
+
+
+@contextmanager
+def weights_held() -> Iterator[None]:
+    """Inside, each weight is read or computed once, and not again in each turn of a loop."""
+    token = _HELD.set(_HELD.get({}))
+    try:
+        yield
+    finally:
+        _HELD.reset(token)
+
+
+def _array_of(weight: Weight) -> Array:
+    held = _HELD.get({})
+    if weight not in held:
+        held[weight] = weight.array()
+    return held[weight]

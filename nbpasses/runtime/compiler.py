@@ -16,9 +16,10 @@ from nbpasses.ir import Array, Graph, Node
 from nbpasses.memory import Plan, check_plan
 from nbpasses.memory.planner import Candidate, Lesson, Planner, check_plannable
 from nbpasses.ops import Shapes, verify, with_shapes
+from nbpasses.ops.origin import ORIGIN, origin_of
 from nbpasses.rewrite import DfgPassManager, PassLike
 from nbpasses.runtime import stages
-from nbpasses.runtime.feeds import check_runnable
+from nbpasses.runtime.feeds import Feeds, as_run, check_runnable, out_of_memory
 from nbpasses.units import parse_bytes
 
 Passes = Iterable[PassLike] | None
@@ -75,12 +76,22 @@ class Compiler:
         #: The arena for each set of input dimensions that no other seen so far covers.
         self._largest: dict[tuple[float, ...], int] = {}
         verify(graph, types=False)
-        self.graph = graph.copy()
+        self.graph = graph = as_run(graph, {}).copy()
+        origin = origin_of(graph)
+        #: The graph before any pass, if it has defaults or awaits ops; see `for_feeds`.
+        self.loaded = graph.copy() if origin and origin.matters_to_runs else None
+        graph.attrs.pop(ORIGIN, None)
         self.is_static = all(value.is_static for value in graph.inputs)
         if not all(value.is_static for value in graph.values):
             DfgPassManager([each for each in self._passes if each.before_shapes]).transform(
                 self.graph
             )
+
+    def for_feeds(self, feeds: Feeds) -> Compiler:
+        """This compiler, unless defaults are fed or awaited ops have been registered."""
+        if self.loaded is None or (graph := as_run(self.loaded, feeds)) is self.loaded:
+            return self
+        return Compiler(graph, self._passes, self.budget, self.threads, self._later_stages)
 
     def planner(self, shapes: Shapes | None = None) -> Planner:
         return self._planner(with_shapes(self.graph, shapes) if shapes else self.graph.copy())
@@ -121,6 +132,12 @@ class Compiler:
         return self._plan(planner, [size for own in constants.values() for size in own.flat])
 
     def _plan(self, planner: Planner, other_sizes: Sequence[float] = ()) -> Plan:
+        try:
+            return self._search(planner, other_sizes)
+        except MemoryError as error:
+            raise out_of_memory(planner.graph, error) from None
+
+    def _search(self, planner: Planner, other_sizes: Sequence[float]) -> Plan:
         size = sum(value.nbytes for value in planner.graph.inputs)
         dims = (*(dim for value in planner.graph.inputs for dim in value.dims), *other_sizes)
         limited = self.budget is not None or any(_covers(own, dims) for own in self._largest)

@@ -6,11 +6,35 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nbpasses.errors import InputError, UnsupportedError
+from nbpasses.errors import InputError, PlanError, UnsupportedError
 from nbpasses.ir import Array, Graph, Value, format_shape
-from nbpasses.ops import op_of
+from nbpasses.ops import op_of, with_shapes
+from nbpasses.ops.origin import UNTYPED, origin_of, translated_again, unknown_ops
+from nbpasses.units import format_bytes
 
 Feeds = Mapping[str, ArrayLike]
+
+
+def fed_defaults(graph: Graph, feeds: Feeds) -> frozenset[str]:
+    """The inputs that have a default, and are fed all the same."""
+    origin = origin_of(graph)
+    is_dict = isinstance(feeds, Mapping)
+    return origin.defaults.intersection(feeds) if origin and is_dict else frozenset()
+
+
+def as_run(graph: Graph, feeds: Feeds) -> Graph:
+    """The graph with the ops registered since it was loaded, and the fed defaults as inputs."""
+    origin, fed = origin_of(graph), fed_defaults(graph, feeds)
+    if origin is None or not (fed or origin.is_outdated):
+        return graph
+    if fresh := translated_again(graph, fed=fed):
+        return with_shapes(fresh, {v.name: v.shape for v in graph.inputs if v.shape is not None})
+    if fed:
+        raise InputError(
+            f"`{min(fed)}` has a default, which a pass or an edit may have folded into this graph: "
+            "to feed it, compile the graph as it was loaded, and give the passes to `compile`"
+        )
+    return graph
 
 
 def checked_inputs(graph: Graph, feeds: Feeds) -> list[Array]:
@@ -45,7 +69,10 @@ def _checked(value: Value, given: ArrayLike) -> Array:
             )
     flags = array.flags
     ready = not converts and flags.c_contiguous and flags.aligned
-    return array if ready else np.array(array, value.dtype, order="C")
+    try:
+        return array if ready else np.array(array, value.dtype, order="C")
+    except MemoryError as error:
+        raise PlanError(f"there is no room to convert the input `{value.name}`: {error}") from None
 
 
 def _check_conversion(value: Value, array: Array) -> None:
@@ -62,13 +89,18 @@ def _check_conversion(value: Value, array: Array) -> None:
 def check_runnable(graph: Graph) -> None:
     """Name, in one message, every op and weight that is missing."""
     blocks = list(graph.walk())
-    opaque = Counter(node.op for block in blocks for node in block.nodes if op_of(node) is None)
+    opaque = [node for block in blocks for node in block.nodes if op_of(node) is None]
     lacks = []
-    if opaque:
-        listed = ", ".join(f"`{op}` ({count})" for op, count in sorted(opaque.items()))
+    if unknown := Counter(unknown_ops(graph)):
+        listed = ", ".join(f"`{op}` ({count})" for op, count in sorted(unknown.items()))
         lacks.append(f"no implementation of {listed}: declare each with `nbp.register_op`")
-    for node in (node for block in blocks for node in block.nodes if op_of(node) is None):
-        if "unsupported" in node.hints:
+    elif opaque:
+        lacks.append(
+            f"`{opaque[0].name}` follows an op that was unknown when the model was loaded, and "
+            "the graph has been changed since: load it again, now that the op is registered"
+        )
+    for node in opaque:
+        if "unsupported" in node.hints and UNTYPED not in node.hints:
             lacks.append(f"`{node.op}` is not supported where {node.hints['unsupported']}")
     for weight in (value.weight for block in blocks for value in block.weights):
         if weight is not None and not weight.available:
@@ -80,3 +112,15 @@ def check_runnable(graph: Graph) -> None:
         causes = list(dict.fromkeys(lacks))
         more = f"; and {len(causes) - 8} more" if len(causes) > 8 else ""
         raise UnsupportedError(f"`{graph.name}` cannot run: {'; '.join(causes[:8])}{more}")
+
+
+def out_of_memory(graph: Graph, error: MemoryError) -> PlanError:
+    """The refusal for work that the process has no room for, with the likely cause."""
+    values = (value for block in graph.walk() for value in (*block.values, *block.weights))
+    largest = max(values, key=lambda value: value.nbytes)
+    return PlanError(
+        f"there is not enough memory for `{graph.name}`, whose largest tensor is {largest!r}, of "
+        f"{format_bytes(largest.nbytes)}: use smaller inputs, or free some memory"
+        + f" ({error})"
+        * bool(str(error))
+    )

@@ -8,14 +8,13 @@ from weakref import WeakValueDictionary
 from nbpasses.collector import collector_paused
 from nbpasses.ir import Array
 from nbpasses.memory import Plan
+from nbpasses.memory.steps import OVERREAD_BYTES
 from nbpasses.runtime.binding.binder import Constants
 from nbpasses.runtime.crew import Crew
 from nbpasses.runtime.executor import Executor
+from nbpasses.runtime.feeds import out_of_memory
 from nbpasses.runtime.frame import new_arena
 from nbpasses.runtime.python_steps import StagedFrame
-
-# The integer kernel reads up to a vector past its operand, and ignores it.
-_SLACK = 64
 
 
 def _release_freed_memory() -> None:
@@ -32,7 +31,10 @@ class Machine:
 
     @collector_paused()
     def load(self, plan: Plan) -> Executor:
-        executor = Executor(plan, self._constants)
+        try:
+            executor = Executor(plan, self._constants)
+        except MemoryError as error:
+            raise out_of_memory(plan.graph, error) from None
         _release_freed_memory()
         return executor
 
@@ -44,5 +46,5 @@ class Machine:
         """The arena grows to the largest plan that has run."""
         arena, needed = self._arena, executor.plan.arena_bytes
         if len(arena) < needed:
-            arena = self._arena = new_arena(needed + _SLACK)[:needed]
+            arena = self._arena = new_arena(needed + OVERREAD_BYTES)[:needed]
         return executor.start(crew, arena if len(arena) == needed else arena[:needed], inputs)

@@ -18,7 +18,13 @@ from nbpasses.ir import Array, Graph
 from nbpasses.memory import Plan, check_plan
 from nbpasses.ops import Shapes
 from nbpasses.runtime.compiler import Compiler, Passes
-from nbpasses.runtime.feeds import Feeds, check_runnable, checked_inputs
+from nbpasses.runtime.feeds import (
+    Feeds,
+    check_runnable,
+    checked_inputs,
+    fed_defaults,
+    out_of_memory,
+)
 from nbpasses.runtime.plan_cache import PlanCache
 from nbpasses.runtime.poison import poisoned_run
 from nbpasses.runtime.profile import Profile, Row, profile_rows
@@ -46,7 +52,9 @@ class Model(Displayed):
     """Runs take turns, so any number of Python threads may call one model."""
 
     def __init__(self, compiler: Compiler, plan: Plan | None = None) -> None:
-        self._compiler = compiler
+        self._compiler = self._original = compiler
+        #: By the defaults that are fed, which the others fold as weights.
+        self._compilers: dict[frozenset[str], Compiler] = {}
         self._first = PlanCache()
         self._caches = {compiler: self._first}
         self._later_plans: list[Plan] = []
@@ -116,7 +124,18 @@ class Model(Displayed):
             self._machine = Machine(self.threads)
         return cache.executor(self._machine)
 
+    def _select_compiler(self, loaded: Graph, feeds: Feeds) -> None:
+        fed = fed_defaults(loaded, feeds)
+        if fed not in self._compilers:
+            compiler = self._original.for_feeds(feeds)
+            check_runnable(compiler.graph)
+            self._compilers[fed] = compiler
+        self._compiler = self._compilers[fed]
+        self._first = self._caches.setdefault(self._compiler, PlanCache())
+
     def _prepare(self, feeds: Feeds) -> _Visit:
+        if self._original.loaded is not None:
+            self._select_compiler(self._original.loaded, feeds)
         inputs = checked_inputs(self._compiler.graph, feeds)
         key = tuple(map(_shape, inputs))
         if executor := self._first.loaded(key):
@@ -166,6 +185,8 @@ class Model(Displayed):
         try:
             crew.start()
             return self._run(visits, crew, poison)
+        except MemoryError as error:
+            raise out_of_memory(visits[-1].executor.plan.graph, error) from None
         finally:
             crew.stop()
 
@@ -187,7 +208,10 @@ class Model(Displayed):
             visits = self._visits(feeds) if stage else [self._prepare(feeds)]
             if stage not in range(len(visits)):
                 raise InputError(f"the last stage of this run is {len(visits) - 1}, not {stage!r}")
-            return Stepper(visits[stage].executor, visits[stage].inputs)
+            try:
+                return Stepper(visits[stage].executor, visits[stage].inputs)
+            except MemoryError as error:
+                raise out_of_memory(visits[stage].executor.plan.graph, error) from None
 
     def profile(self, feeds: Feeds, runs: int = 3) -> Profile:
         """The time of each step, of later stages too: the least over `runs` runs."""
@@ -205,12 +229,14 @@ class Model(Displayed):
                     frame.later = lambda rest, inputs: results
                     rows[:0] = profile_rows(visit.executor, frame, runs)
                     results[:] = visit.executor.results(frame).values()
+            except MemoryError as error:
+                raise out_of_memory(visit.executor.plan.graph, error) from None
             finally:
                 crew.stop()
             return Profile(visits[0].executor.plan, rows)
 
     def __reduce__(self) -> tuple[type[Model], tuple[Any, ...]]:
-        return Model, (self._compiler,)
+        return Model, (self._original,)
 
     def __repr__(self) -> str:
         if not self.is_planned:

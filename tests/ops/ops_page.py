@@ -6,9 +6,11 @@ from pathlib import Path
 from nbpasses.formats.onnx.coverage import BY_DEFINITION, listed_ops, sequence_ops
 from nbpasses.ops import OPS
 from nbpasses.ops.control import FOR_EACH
+from nbpasses.ops.misfit import MISFIT
 from nbpasses.ops.registry import is_builtin
 
 PAGE = Path(__file__).parents[2] / "docs" / "ops.md"
+INTERNAL = (FOR_EACH, MISFIT)
 TEMPLATE = """\
 # Ops
 
@@ -59,7 +61,7 @@ def paragraph(names):
 
 
 def page():
-    ops = [op for name, op in sorted(OPS.items()) if is_builtin(op) and name != FOR_EACH]
+    ops = [op for name, op in sorted(OPS.items()) if is_builtin(op) and name not in INTERNAL]
     return TEMPLATE.format(
         count=len(ops),
         rows="\n".join(map(row, ops)),

@@ -19,15 +19,18 @@ from onnx import (
     helper,
 )
 
-from nbpasses.errors import FormatError, GraphError
+from nbpasses.errors import FormatError, GraphError, ShapeError
 from nbpasses.formats.limits import check_nesting, check_op_count
 from nbpasses.formats.onnx import structure
+from nbpasses.formats.onnx.coverage import BY_DEFINITION
 from nbpasses.formats.onnx.emitter import TRANSLATORS, Emitter, Untranslatable
 from nbpasses.formats.onnx.opaque import add_opaque
+from nbpasses.formats.onnx.recipe import Recipe, initializers
 from nbpasses.formats.onnx.schemas import LAST_OPSET, Schema, schema_of
-from nbpasses.formats.onnx.tensors import ForeignWeight, TensorStore, declared_type, text
-from nbpasses.ir import Graph, Node, Shape, Source, Value, Weight
+from nbpasses.formats.onnx.tensors import Declared, ForeignWeight, TensorStore, declared_type, text
+from nbpasses.ir import UNKNOWN, Graph, Node, Shape, Source, Value, Weight
 from nbpasses.ops import constant
+from nbpasses.ops.origin import UNTYPED, Overrides, translated
 
 # A sequence whose length is known while loading is just a list of tensors.
 Item = Value | list[Value]
@@ -38,11 +41,33 @@ class NodeError(FormatError):
     """A fault that has been given its node's name."""
 
 
+class MisfitError(NodeError):
+    """A node that cannot take its operands, which is no fault in a branch that never runs."""
+
+
+class UntypedResults(Untranslatable):
+    """A subgraph's results have no types until these ops in it are registered."""
+
+    def __init__(self, unknown_ops: tuple[str, ...]) -> None:
+        super().__init__("its subgraph gives a result of an unsupported op")
+        self.unknown_ops = unknown_ops
+
+
+@dataclass(frozen=True)
 class Model:
+    proto: ModelProto
+    store: TensorStore
+
+    def translate(self, name: str) -> Graph:
+        recipe = Recipe(Translation, self.proto, self.store, name)
+        return translated(recipe, recipe.defaults, typed=False)
+
+
+class Translation:
     """What all the blocks of one file share."""
 
-    def __init__(self, proto: ModelProto, store: TensorStore) -> None:
-        self.proto, self.store = proto, store
+    def __init__(self, proto: ModelProto, store: TensorStore, overrides: Overrides) -> None:
+        self.proto, self.store, self.overrides = proto, store, overrides
         self.functions = {
             (structure.domain_of(function.domain), function.name, function.overload): function
             for function in proto.functions
@@ -52,8 +77,10 @@ class Model:
         self.foreign: dict[Value, str] = {}
         #: Values that follow from an opaque result whose dtype the file does not give.
         self.guessed: set[Value] = set()
+        #: Values that follow from an opaque result, and whose dtype or rank is therefore unknown.
+        self.untyped: set[Value] = set()
 
-    def translate(self, name: str) -> Graph:
+    def translate(self, name: str, weights: Mapping[str, Weight]) -> Graph:
         proto, opsets = self.proto.graph, _opsets(self.proto)
         if opsets.get("", 1) > defs.onnx_opset_version():
             raise FormatError(
@@ -62,18 +89,18 @@ class Model:
             )
         structure.check_size(proto, self.functions)
         block = Block(self, Graph(name), {"": 1} | opsets)
-        weights = {tensor.name for tensor in proto.initializer}
         for declared in proto.input:
-            if declared.name in weights:  # Old files list their weights among the inputs.
+            if declared.name in weights and text(declared.name) not in self.overrides.fed:
                 continue
             kind = declared_type(text(declared.name), declared.type)
             if kind is None:
                 raise FormatError(f"its input `{text(declared.name)}` has no type")
-            value = block.graph.add_input(text(declared.name), kind.dtype, kind.shape)
+            shape = self.overrides.shapes.get(text(declared.name), kind.shape)
+            value = block.graph.add_input(text(declared.name), kind.dtype, shape)
             block.define(declared.name, value)
             if kind.foreign:
                 self.foreign[value] = kind.foreign
-        for declared, item in zip(proto.output, block.run(proto), strict=True):
+        for declared, item in zip(proto.output, block.run(proto, weights), strict=True):
             if isinstance(item, list):
                 node = helper.make_node("SequenceConstruct", [], [declared.name])
                 (item,) = add_opaque(block, node, item, {}, "", "a sequence cannot be an output")
@@ -94,7 +121,7 @@ def _snake_case(name: str) -> str:
 class Block:
     """The names of one ONNX graph or function call, and the graph that its nodes go to."""
 
-    model: Model
+    model: Translation
     graph: Graph
     opsets: Mapping[str, int]
     outer: Block | None = None
@@ -150,6 +177,8 @@ class Block:
             self.model.foreign[inner] = self.model.foreign[outer]
         if outer in self.model.guessed:
             self.model.guessed.add(inner)
+        if outer in self.model.untyped:
+            self.model.untyped.add(inner)
 
     def add_weight(self, name: str, weight: Any) -> Value:
         value = self.graph.add_weight(text(name), weight)
@@ -157,19 +186,22 @@ class Block:
             self.model.foreign[value] = str(weight.foreign)
         return value
 
+    def declared(self, name: str) -> Declared | None:
+        """The file's sizes no longer hold once those of an input have been overridden."""
+        kind = declared_type(text(name), self.types.get(name, TypeProto()))
+        if kind and kind.shape and self.model.overrides.shapes:
+            return kind._replace(shape=(UNKNOWN,) * len(kind.shape))
+        return kind
+
     def declared_shape(self, value: Value) -> Shape | None:
-        kind = declared_type(value.name, self.types.get(value.name, TypeProto()))
+        kind = self.declared(value.name)
         return kind.shape if kind else None
 
-    def run(self, proto: GraphProto) -> list[Item]:
+    def run(self, proto: GraphProto, weights: Mapping[str, Weight] | None = None) -> list[Item]:
         """Translate a graph whose inputs have been defined, and give its outputs."""
-        store = self.model.store
         self.types = {value.name: value.type for value in [*proto.output, *proto.value_info]}
-        weights: dict[str, Weight] = {
-            t.name: store.weight(t, text(t.name)) for t in proto.initializer
-        }
-        for sparse in proto.sparse_initializer:
-            weights[sparse.values.name] = store.sparse_weight(sparse, text(sparse.values.name))
+        if weights is None:
+            weights = initializers(proto, self.model.store)
         for name, weight in weights.items():
             if name not in self.names:
                 self.define(name, self.add_weight(name, weight))
@@ -198,7 +230,8 @@ class Block:
             except (FormatError, GraphError, *_MALFORMED) as error:
                 name = self.expanding.name if self.expanding else structure.node_name(node)
                 op_type = self.expanding.type if self.expanding else text(node.op_type)
-                raise NodeError(f"the node `{name}` ({op_type}) is not valid: {error}") from error
+                kind = MisfitError if isinstance(error, ShapeError) else NodeError
+                raise kind(f"the node `{name}` ({op_type}) is not valid: {error}") from error
 
     def _results(self, node: NodeProto, scope: str) -> Sequence[Item | None]:
         inputs, attrs = [self.lookup(name) for name in node.input], self._attributes(node)
@@ -206,6 +239,7 @@ class Block:
             v for item in inputs if item for v in (item if isinstance(item, list) else [item])
         ]
         guessed = not self.model.guessed.isdisjoint(values)
+        untyped = not self.model.untyped.isdisjoint(values)
         last = self.graph.last
         try:
             if function := self.model.functions.get(structure.function_key(node)):
@@ -220,7 +254,11 @@ class Block:
                 raise
             self._undo(last)
             reason = str(error) if isinstance(error, Untranslatable) else "its types are unknown"
-            return add_opaque(self, node, inputs, attrs, scope, reason)
+            opaque = add_opaque(self, node, inputs, attrs, scope, reason)
+            if isinstance(error, UntypedResults) or (untyped and self._is_supported(node, values)):
+                assert self.graph.last is not None
+                self.graph.last.hints[UNTYPED] = getattr(error, "unknown_ops", ())
+            return opaque
         fresh = {value for made in self.graph.since(last) for value in made.outputs}
         for name, item in zip(node.output, results, strict=False):
             if name and isinstance(item, Value) and item in fresh and not self.expanding:
@@ -228,7 +266,17 @@ class Block:
                 self.graph.rename(item, text(name))
             if guessed and isinstance(item, Value):
                 self.model.guessed.add(item)
+            if untyped and isinstance(item, Value) and (guessed or item.shape is None):
+                self.model.untyped.add(item)
         return results
+
+    def _is_supported(self, node: NodeProto, values: Sequence[Value]) -> bool:
+        """As far as can be told without its operands' types."""
+        if not self.model.foreign.keys().isdisjoint(values):
+            return False
+        if domain := structure.domain_of(node.domain):
+            return f"{domain}.{text(node.op_type)}" in TRANSLATORS
+        return node.op_type in TRANSLATORS or node.op_type in BY_DEFINITION
 
     def _undo(self, last: Node | None) -> None:
         for node in reversed(self.graph.since(last)):

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto
 
-from nbpasses.errors import FormatError
-from nbpasses.formats.onnx.block import Block, Item
+from nbpasses.errors import FormatError, ShapeError
+from nbpasses.formats.onnx.block import Block, Item, MisfitError, UntypedResults
 from nbpasses.formats.onnx.emitter import Emitter, Untranslatable, translates
 from nbpasses.formats.onnx.tensors import text
 from nbpasses.ir import UNKNOWN, Graph, Shape, Value
-from nbpasses.ops import scalar
+from nbpasses.ops import emit, scalar
+from nbpasses.ops.misfit import MISFIT, misfit_attrs
+from nbpasses.ops.origin import unknown_ops
 
 # Given the body's emitter, the step number and the carried values: those for the next step, and
 # the step's own results.
@@ -31,7 +33,7 @@ def _tensors(block: Block, items: Sequence[Item]) -> list[Value]:
     if len(tensors) < len(items) or any(value in block.model.foreign for value in tensors):
         raise Untranslatable("its subgraph gives a sequence or another unsupported type")
     if not block.model.guessed.isdisjoint(tensors):
-        raise Untranslatable("its subgraph gives a result of an unsupported op")
+        raise UntypedResults(tuple(unknown_ops(block.graph)))
     return tensors
 
 
@@ -41,17 +43,44 @@ def _close(region: Graph, results: Sequence[Value]) -> None:
         region.set_output(f"{value.name}.{index}" if taken else value.name, value)
 
 
+def _misfit(block: Block, error: MisfitError, like: Sequence[Value]) -> list[Value]:
+    """End a subgraph that cannot take the shapes that the file declares."""
+    attrs = misfit_attrs(str(error.__cause__), like)
+    return list(emit(block.graph, MISFIT, (), attrs).outputs)
+
+
+def _run_body(
+    block: Block, body: GraphProto, arguments: Sequence[Value], carried: Sequence[Value]
+) -> list[Value]:
+    """The next `carried` values, then the step's own results."""
+    try:
+        return _tensors(block, _run(block, body, arguments))
+    except MisfitError as error:  # The loop may never start.
+        kinds = [block.declared(value.name) for value in body.output[len(carried) :]]
+        own = [Value("", kind.dtype, kind.shape) for kind in kinds if kind]
+        if len(own) < len(kinds):
+            raise
+        return _misfit(block, error, [*carried, *own])
+
+
 @translates("If")
 def if_(
     b: Emitter, condition: Value, *, then_branch: GraphProto, else_branch: GraphProto
 ) -> tuple[Item, ...]:
     if (taken := scalar(condition)) is not None:
         return tuple(_run(b.block.nested(b.graph), then_branch if taken else else_branch))
-    blocks = []
-    for name, proto in (("then", then_branch), ("else", else_branch)):
-        block = b.block.nested(Graph(name))
-        _close(block.graph, _tensors(block, _run(block, proto)))
-        blocks.append(block)
+    blocks = [b.block.nested(Graph(name)) for name in ("then", "else")]
+    outcomes: list[list[Value] | MisfitError] = []
+    for block, proto in zip(blocks, (then_branch, else_branch), strict=True):
+        try:
+            outcomes.append(_tensors(block, _run(block, proto)))
+        except MisfitError as error:
+            outcomes.append(error)
+    fitting = next((outcome for outcome in outcomes if isinstance(outcome, list)), None)
+    if fitting is None:
+        raise ShapeError("; and ".join(map(str, outcomes)))
+    for block, own in zip(blocks, outcomes, strict=True):
+        _close(block.graph, own if isinstance(own, list) else _misfit(block, own, fitting))
     arguments = list(blocks[0].captured | blocks[1].captured)
     for block in blocks:
         block.graph.inputs = [block.capture(value) for value in arguments]
@@ -108,7 +137,7 @@ def loop(
         raise Untranslatable("it never ends")
 
     def step(inner: Emitter, count: Value, carried: list[Value]) -> Any:
-        again, *results = _tensors(inner.block, _run(inner.block, body, [count, *carried]))
+        again, *results = _run_body(inner.block, body, [count, *carried], carried)
         # With no condition given, the body's is ignored.
         again = inner.reshape(again) if condition else carried[0]
         return [again, *results[: len(initial)]], results[len(initial) :]
@@ -145,7 +174,7 @@ def scan(
 
     def step(inner: Emitter, count: Value, carried: list[Value]) -> Any:
         rows = [inner("gather", inner.block.capture(x), count) for x in scanned]
-        results = _tensors(inner.block, _run(inner.block, body, [*carried[1:], *rows]))
+        results = _run_body(inner.block, body, [*carried[1:], *rows], carried[1:])
         return [carried[0], *results[: len(initial)]], results[len(initial) :]
 
     limit = b("gather", b("shape", scanned[0]), b.array(0))

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from onnx import NodeProto, TypeProto
+from onnx import NodeProto
 
 from nbpasses.formats.onnx import structure
 from nbpasses.formats.onnx.schemas import schema_of
-from nbpasses.formats.onnx.tensors import Declared, declared_type, text
+from nbpasses.formats.onnx.tensors import Declared, text
 from nbpasses.ir import Node, Source, Value
-from nbpasses.ops import infer_node
+from nbpasses.ops import infer_node, op_of
 
 if TYPE_CHECKING:
     from nbpasses.formats.onnx.block import Attributes, Block, Item
@@ -53,6 +53,9 @@ def add_opaque(
     results = [_result(block, proto, index, inputs) for index in range(len(proto.output))]
     block.graph.insert(node, results)
     infer_node(node)
+    if op_of(node) and block.model.guessed.isdisjoint(operands):  # Its rules have given the types.
+        block.model.guessed.difference_update(results)
+        block.model.untyped.difference_update(results)
     return results
 
 
@@ -64,7 +67,7 @@ def _is_plain(content: Any) -> bool:
 def _result(block: Block, proto: NodeProto, index: int, inputs: Sequence[Item | None]) -> Value:
     name, domain = proto.output[index], structure.domain_of(proto.domain)
     tensors = [item if isinstance(item, Value) else None for item in inputs]
-    kind = declared_type(text(name), block.types.get(name, TypeProto()))
+    kind = block.declared(name)
     schema = schema_of(proto.op_type, block.opsets.get(domain, 1), domain)
     if kind is None and schema is not None:
         kind = schema.result_type(index, tensors)
@@ -78,4 +81,6 @@ def _result(block: Block, proto: NodeProto, index: int, inputs: Sequence[Item | 
         block.model.foreign[value] = kind.foreign
     if not certain:
         block.model.guessed.add(value)
+    if not certain or value.shape is None:
+        block.model.untyped.add(value)
     return value

@@ -82,3 +82,65 @@ def test_scan_with_axes_and_directions(write, run):
     x = floats(3, 5)
     result = run(nbp.load(path), {"s": np.zeros(3), "x": x})["y"]
     np.testing.assert_allclose(result, x[:, ::-1].cumsum(1)[:, ::-1], rtol=1e-6)
+
+
+BY_RATE = """
+    g (float[1, {n}] x, bool p, bool q) => (float[1, 4] y) {{
+        y = If(p) <
+            then_branch = t () => (r) {{ r = MatMul(x, wide) }},
+            else_branch = e () => (r) {{
+                r = If(q) <
+                    then_branch = et () => (s) {{ s = MatMul(x, narrow) }},
+                    else_branch = ee () => (s) {{ s = MatMul(x, middle) }}
+                >
+            }}
+        >
+    }}
+"""
+MATRICES = {"wide": floats(12, 4), "narrow": floats(6, 4), "middle": floats(9, 4)}
+CHOICES = {"wide": (True, True), "narrow": (False, True), "middle": (False, False)}
+
+
+@pytest.mark.parametrize("fitting", MATRICES)
+@pytest.mark.parametrize("bound", ["by the feeds", "by shapes", "by the file", "again"])
+def test_only_the_branch_that_is_taken_must_fit(write, run, fitting, bound):
+    n = len(MATRICES[fitting])
+    path = write(BY_RATE.format(n=n if bound == "by the file" else "n"), **MATRICES)
+    graph = nbp.load(path, {"by shapes": {"n": n}, "again": {"n": 6}}.get(bound))
+    graph = nbp.with_shapes(graph, {"n": n}) if bound == "again" else graph
+    nbp.verify(graph)
+    x = floats(1, n)
+    for name, (p, q) in CHOICES.items():
+        if name == fitting:
+            result = run(graph, {"x": x, "p": p, "q": q})["y"]
+            np.testing.assert_allclose(result, x @ MATRICES[name], atol=1e-5)
+        else:
+            with pytest.raises(nbp.ShapeError, match=f"a branch or a loop .*matmul.*{name}"):
+                run(graph, {"x": x, "p": p, "q": q})
+
+
+def test_a_size_that_no_branch_takes_is_refused_at_once(write, run):
+    graph = nbp.load(write(BY_RATE.format(n="n"), **MATRICES))
+    with pytest.raises(nbp.ShapeError, match=r"cannot take the size x\[1, 13\].* 12 for `n`"):
+        run(graph, {"x": floats(1, 13), "p": True, "q": True})
+
+
+@pytest.mark.parametrize("n", ["n", 5])
+def test_the_body_of_a_loop_that_never_starts_need_not_fit(write, run, n):
+    text = f"""
+        g (int64 turns, float[1, {n}] x, float[1, 4] start) => (y, all) {{
+            y, all = Loop(turns, "", start) <
+                body = b (int64 i, bool c, float[1, 4] s) => (d, next, float[1, 4] step) {{
+                    d = Identity(c)
+                    step = MatMul(x, narrow)
+                    next = Add(s, step)
+                }}
+            >
+        }}
+    """
+    graph, feeds = nbp.load(write(text, **MATRICES)), {"x": floats(1, 5), "start": floats(1, 4)}
+    results = run(graph, feeds | {"turns": 0})
+    np.testing.assert_array_equal(results["y"], feeds["start"])
+    assert results["all"].shape == (0, 1, 4)
+    with pytest.raises(nbp.ShapeError, match="a branch or a loop"):
+        run(graph, feeds | {"turns": 1})
