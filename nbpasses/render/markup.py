@@ -4,8 +4,10 @@ An untrusted notebook keeps only tables, `<details>`, images and inline styles, 
 use nothing else, and take their colours from the page.
 """
 
+import html
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from markupsafe import Markup, escape
@@ -29,23 +31,29 @@ def tag(element: str, /, *children: object, **attributes: Any) -> Markup:
     )
     if element in ("img", "meta"):
         return Markup(f"<{element}{written}>")
-    return Markup(f"<{element}{written}>{join(children)}</{element}>")
+    return Markup(f"<{element}{written}>{_joined(children)}</{element}>")
 
 
 def _attribute(value: object) -> str:
-    return f"{round(value, 1):g}" if isinstance(value, float) else escape(value)
+    return f"{round(value, 1):g}" if isinstance(value, float) else _escaped(value)
 
 
 def join(parts: Iterable[object]) -> Markup:
-    return Markup(
-        "".join(
-            join(part) if isinstance(part, list) else escape(part)
-            for part in parts
-            if part is not None
-        )
+    return Markup(_joined(parts))
+
+
+def _joined(parts: Iterable[object]) -> str:
+    return "".join(
+        [_joined(p) if isinstance(p, list) else _escaped(p) for p in parts if p is not None]
     )
 
 
+def _escaped(part: object) -> str:
+    """Most of a display's time would go into wrapping each part as `Markup`."""
+    return part if isinstance(part, Markup) else html.escape(str(part))
+
+
+@lru_cache(maxsize=4096)
 def clip(text: str, length: int = 200) -> str:
     """At most `length` printable characters: both ends of a name, or a path's telling parts."""
     if len(text) > length and text.startswith("/"):
