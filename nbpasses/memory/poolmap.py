@@ -11,6 +11,7 @@ from nbpasses.memory.paths import OpPath
 from nbpasses.memory.placement import Placement
 from nbpasses.memory.steps import Kernel, Step
 from nbpasses.memory.tensors import Buffer, Home, Tensor
+from nbpasses.ops import batch
 from nbpasses.ops.control import FOR_EACH
 
 if TYPE_CHECKING:
@@ -154,7 +155,8 @@ def _lay(
             ends = [*zip(child.inputs[::-1], step.inputs[::-1], strict=False)]
             ends += zip(child.outputs[::-1], step.outputs[::-1], strict=False)
             shared = {a.buffer: index_of[b.buffer] for a, b in ends if b.buffer in index_of}
-            first, turns = len(flat.steps), step.node.attrs.get("slices")
+            first = len(flat.steps)
+            turns = batch.repeats(**step.node.attrs)[number] if _is_slicing(step) else None
             offset = base + plan.placements[step.scratch].offset
             # Slicing is the planner's doing: its ops stay where the graph has them.
             inside = around if _is_slicing(step) else (*around, step.node.name, number)
@@ -171,8 +173,10 @@ def _lay(
 
 def _note(step: Step, region: int) -> str:
     if _is_slicing(step):
+        if region:
+            return "the rest of the batch"
         abreast = f", {step.lanes} at a time" if step.lanes > 1 else ""
-        return f"{step.node.attrs['slices']} slices of the batch{abreast}"
+        return f"{batch.repeats(**step.node.attrs)[0]} slices of the batch{abreast}"
     part = "body" if step.node.op == "while" else ("then", "else")[region]
     return f"{part} of {step.node.name}"
 

@@ -81,9 +81,10 @@ class Progress:
             array, index[axis] = array.take(slots, axis, mode="wrap"), slice(begin, end)
         if frame is not self._frame and self.last and self.last.item is not None:
             whole = next((v.shape for v in self.plan.graph.values if v.name == tensor.name), None)
+            is_left_over = any(frame.binder.plan in own[1:] for own in self.plan.nested.values())
             for axis, (size, full) in enumerate(zip(tensor.shape, whole or (), strict=False)):
                 if size != full:
-                    start = self.last.item * size
+                    start = int(full) - size if is_left_over else self.last.item * size
                     index[axis] = slice(start + index[axis].start, start + index[axis].stop)
         return Snapshot(np.array(array), tuple(index))
 
