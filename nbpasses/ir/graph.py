@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from nbpasses.display import Displayed
+from nbpasses.display import Displayed, with_gaps
 from nbpasses.errors import GraphError
 from nbpasses.ir import text
 from nbpasses.ir.node import Node, Value
@@ -269,10 +269,8 @@ class Graph(Displayed):
         inputs = ", ".join(f"{value.name}{format_shape(value.shape)}" for value in self.inputs)
         outputs = ", ".join(f"{name}{format_shape(v.shape)}" for name, v in self._outputs.items())
         weights = sum(value.nbytes for graph in self.walk() for value in graph.weights)
-        return (
-            f"<Graph {self.name}: {inputs} -> {outputs}; "
-            f"{self.op_counts().total()} ops, {format_bytes(weights)} of weights>"
-        )
+        contents = f"{self.op_counts().total()} ops, {format_bytes(weights)} of weights"
+        return with_gaps(f"<Graph {self.name}: {inputs} -> {outputs}; {contents}>", self)
 
 
 _PLAIN_NODE_SLOTS = [slot for slot in Node.__slots__ if slot not in ("inputs", "outputs")]

@@ -9,6 +9,7 @@ from nbpasses.ir import UNKNOWN, Array, Dim, Node, Shape, Value
 from nbpasses.ops.dims import axis_in, same, shape_of, with_dim
 from nbpasses.ops.elementwise import common_dtype
 from nbpasses.ops.facts import attrs_of, scalar
+from nbpasses.ops.ramps import ramp
 from nbpasses.ops.registry import Reach, Reaches, is_builtin, op_of, register_op
 
 
@@ -59,8 +60,8 @@ def _pad_reach(node: Node, axis: int) -> Reaches | None:
         taken = pad_sources(old[axis], before, after, attrs["mode"])
         first, stop = np.minimum.accumulate(taken[::-1])[::-1], np.maximum.accumulate(taken) + 1
         return [Reach(axis, first, stop)]
-    rows = np.arange(node.output.dims[axis]) - before
-    return [Reach(axis, rows.clip(0, old[axis]), (rows + 1).clip(0, old[axis]))]
+    rows = node.output.dims[axis]
+    return [Reach(axis, ramp(rows, -before, 1, old[axis]), ramp(rows, 1 - before, 1, old[axis]))]
 
 
 @register_op(shape=_pad_shape, reach=_pad_reach, keeps_rank=True)

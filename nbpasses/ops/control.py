@@ -6,6 +6,7 @@ import numpy as np
 
 from nbpasses.errors import ShapeError
 from nbpasses.ir import UNKNOWN, Array, DType, Graph, Shape, Value
+from nbpasses.ops.batch import batch_items, batch_slices
 from nbpasses.ops.evaluate import evaluate_graph, graph_function, weights_held
 from nbpasses.ops.facts import contents, scalar
 from nbpasses.ops.misfit import Argument, fit, pretend_results
@@ -114,21 +115,29 @@ FOR_EACH = "for_each"
 
 
 def _for_each_shapes(
-    *operands: Value, regions: Sequence[Graph], slices: int, cut: object
+    *operands: Value, regions: Sequence[Graph], slices: int, sizes: Sequence[int], cut: object
 ) -> list[Shape]:
-    return [(value.dims[0] * slices, *value.dims[1:]) for value in regions[0].outputs.values()]
+    items, parts = batch_items(slices, sizes), regions[0].outputs.values()
+    return [(part.dims[0] // sizes[0] * items, *part.dims[1:]) for part in parts]
 
 
 @register_op(FOR_EACH, shape=_for_each_shapes, dtype=_if_dtypes, flops=lambda node: 0)
 def for_each(
-    *arguments: Array, regions: Sequence[Graph], slices: int, cut: tuple[bool, ...]
+    *arguments: Array,
+    regions: Sequence[Graph],
+    slices: int,
+    sizes: tuple[int, ...],
+    cut: tuple[bool, ...],
 ) -> list[Array]:
-    """Run the region on each of `slices` equal parts of the arguments that are `cut`.
+    """Run a region on each slice of the arguments that are `cut`; see `batch.py`.
 
     Parts are taken, and results joined, along the first axis. The planner makes this op.
     """
-    parts = [
-        np.split(x, slices) if own else [x] * slices for x, own in zip(arguments, cut, strict=True)
-    ]
-    results = [evaluate_graph(regions[0], [x[i] for x in parts]) for i in range(slices)]
+    items, results = batch_items(slices, sizes), []
+    for region, taken in batch_slices(slices, sizes):
+        parts = [
+            x.reshape(items, -1)[taken].reshape(-1, *x.shape[1:]) if own else x
+            for x, own in zip(arguments, cut, strict=True)
+        ]
+        results.append(evaluate_graph(regions[region], parts))
     return [np.concatenate(result) for result in zip(*results, strict=True)]

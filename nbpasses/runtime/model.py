@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from nbpasses.display import Displayed
+from nbpasses.display import Displayed, with_gaps
 from nbpasses.errors import InputError, UnsupportedError
 from nbpasses.ir import Array, Graph
 from nbpasses.memory import Plan, check_plan
@@ -240,7 +240,8 @@ class Model(Displayed):
 
     def __repr__(self) -> str:
         if not self.is_planned:
-            return f"<Model {self.graph.name}: planned for each input shape when it is first seen>"
+            text = f"<Model {self.graph.name}: planned for each input shape when it is first seen>"
+            return with_gaps(text, self.graph)
         return repr(self.plan).replace("Plan", f"Model {self.graph.name}", 1)
 
 
