@@ -121,6 +121,8 @@ def _report(options: argparse.Namespace) -> None:
     graph = nbp.load(options.model)
     if options.shape:
         graph = nbp.with_shapes(graph, _shapes(graph, options.shape))
+    settings = {name: getattr(options, name) for name in ("budget", "threads", "overwrite")}
+    print(nbp.report(graph, options.output, **settings))
     gaps = gaps_of(graph)
     if gaps.is_open:
         inputs = ", ".join(repr(value) for value in graph.inputs if not value.is_static)
@@ -131,8 +133,6 @@ def _report(options: argparse.Namespace) -> None:
         )
     for note in gaps.notes[gaps.is_open :]:
         print(f"nbpasses: {note}", file=sys.stderr)
-    settings = {name: getattr(options, name) for name in ("budget", "threads", "overwrite")}
-    print(nbp.report(graph, options.output, **settings))
 
 
 def _shape_options(graph: nbp.Graph) -> str:

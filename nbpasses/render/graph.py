@@ -63,7 +63,7 @@ def graph_tables(graph: Graph) -> Markup:
 
 def _value_table(title: str, values: Iterable[tuple[str, str, Value]]) -> Markup:
     rows = [
-        (Name(name, 44, f"{role} {type_text(value)}".strip()), size_text(value))
+        (Name(name, 44, ", ".join(filter(None, (role, type_text(value))))), size_text(value))
         for role, name, value in values
     ]
     return markup.table([title, ">Bytes"], rows, limit=10)

@@ -66,7 +66,7 @@ def page_html(findings: Findings) -> Markup:
         markup.cautions(gaps),
         _figures(graph, plan) if plan else None,
         tag("h2", "Settings"),
-        _settings(findings),
+        settings_table(findings),
         _memory(graph, result, plan) if plan else excuse,
         tag("h2", "Passes"),
         result_html(result),
@@ -89,7 +89,7 @@ def _figures(graph: Graph, plan: Plan) -> Markup:
     return tag("div", tiles, class_="figures")
 
 
-def _settings(findings: Findings) -> Markup:
+def settings_table(findings: Findings) -> Markup:
     budget = findings.budget
     shapes = [tag("div", code(v.name), " ", type_text(v)) for v in findings.graph.inputs]
     return markup.properties(

@@ -63,8 +63,8 @@ def plan_html(plan: Plan, title: str = "Plan", *more_facts: str) -> Markup:
 def _plan_notes(plan: Plan) -> Markup:
     unshared, whole = map(plan.gaps.figure, (plan.unshared_bytes, plan.whole_bound_bytes))
     return markup.note(
-        f"Its ops' results add up to {unshared}. With nothing streamed or sliced, {whole} would "
-        "be live at once, counting scratch, copies and padding."
+        f"Its ops' results add up to {unshared}; scratch, copies and padding come on top. "
+        f"With nothing streamed or sliced, {whole} of all that would be live at once."
     ) + allocations_note(plan)
 
 

@@ -108,7 +108,10 @@ def relative_error(actual: Array | None, expected: Array) -> float:
 
 
 def output_errors(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> dict[str, float]:
-    """`expected` is the reference's: what `interpret` gives for the graph without passes."""
+    """By output, the largest difference from `expected`, over the largest expected magnitude.
+
+    It is infinite where the shapes, the dtypes or the places of infinities and NaNs differ.
+    """
     return {name: relative_error(actual.get(name), array) for name, array in expected.items()}
 
 
