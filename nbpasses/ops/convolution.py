@@ -10,6 +10,7 @@ from nbpasses.ir import UNKNOWN, Array, Dim, Node, Shape, Value
 from nbpasses.ops.dims import product, same, shape_of
 from nbpasses.ops.elementwise import common_dtype
 from nbpasses.ops.facts import attrs_of, first_operand_reach
+from nbpasses.ops.ramps import ramp
 from nbpasses.ops.registry import Reach, Reaches, register_op
 from nbpasses.ops.windows import check_geometry, result_dims, taps_of, windows
 
@@ -108,9 +109,9 @@ def transposed_reach(node: Node, axis: int) -> Reaches | None:
     stride, span = attrs["stride"][axis - 2], attrs["dilation"][axis - 2]
     span *= node.inputs[1].dims[axis] - 1
     before = attrs["padding"][axis - 2] if "padding" in attrs else 0
-    padded = np.arange(node.output.dims[axis]) + before
-    first, stop = -((span - padded) // stride), padded // stride + 1
-    return first_operand_reach(node, Reach(axis, first.clip(0, size), stop.clip(0, size)))
+    starts = before - span + stride - 1, before + stride
+    tables = (ramp(node.output.dims[axis], start, 1, size, stride) for start in starts)
+    return first_operand_reach(node, Reach(axis, *tables))
 
 
 def transposed_flops(node: Node) -> int:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, overload
 
 from nbpasses.errors import ShapeError
 from nbpasses.ir import Array, Node
+from nbpasses.ops.ramps import Table
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,8 +21,8 @@ class Reach:
     """
 
     axis: int
-    first: Array | None = None
-    stop: Array | None = None
+    first: Table | None = None
+    stop: Table | None = None
 
 
 # One entry for each operand; None where every row of the result may need all of that operand.

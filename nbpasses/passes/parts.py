@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from nbpasses.analysis.sweeps import base_of
 from nbpasses.ir import Array, DerivedWeight, Fused, Graph, Node, Value
 from nbpasses.ops import OPS, attrs_of, emit, reach
+from nbpasses.ops.views import slice_index
 
 _MOST_OPS, _SLIGHT = 40, 16
 # Ops whose attributes do not depend on the length of an axis that they can be cut along.
@@ -81,12 +82,12 @@ def cut_of(value: Value) -> Part | None:
         axis = attrs_of(node)["axis"] % len(value.dims)
         start = sum(other.dims[axis] for other in node.outputs[: node.outputs.index(value)])
         return Part(whole, axis, start, start + value.dims[axis])
-    reaches = [own[0] for axis in range(len(value.dims)) if (own := reach(node, axis))]
-    cuts = [(own.axis, own.first.tolist()) for own in reaches if own and own.first is not None]
+    index = enumerate(slice_index(len(whole.dims), **attrs_of(node)))
+    cuts = [(axis, range(whole.dims[axis])[cut]) for axis, cut in index if cut != slice(None)]
     if len(cuts) != 1 or not cuts[0][1]:
         return None
     axis, taken = cuts[0]
-    in_a_row = taken == list(range(taken[0], taken[-1] + 1))
+    in_a_row = taken == range(taken[0], taken[-1] + 1)
     return Part(whole, axis, taken[0], taken[-1] + 1) if in_a_row else None
 
 
