@@ -35,10 +35,16 @@ def _is_half(value: Value) -> bool:
     return bool(value.dtype == np.float16)
 
 
+def _is_argument(value: Value) -> bool:
+    return value.producer is None and value.weight is None
+
+
 def _can_widen(node: Node) -> bool:
     op = op_of(node)
     if op is None or not is_builtin(op) or node.regions or node.post or opaque_use(*node.outputs):
         return False
+    if node.op in ("append", "gather", "slice") and _is_argument(node.inputs[0]):
+        return False  # In a loop, each turn would convert all of it to move one row.
     return any(map(_is_half, node.inputs + node.outputs))
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 import nbpasses as nbp
+from tests.formats.onnx.models import model_from
 from tests.support.checks import assert_runs_right, labels, random_array, run_checked
 
 HALF = 3e-3
@@ -37,3 +38,20 @@ def test_a_rounding_between_float32_layers_stays():
     y = b.cast(b.cast(b.input("x", (2, 8)), dtype="float16"), dtype="float32")
     result = run_checked(b.build(y=y @ random_array(8, 8)), "widen_pass")
     assert labels(result.graph) == ["cast", "cast", "matmul"] and not result.changed
+
+
+def test_a_float16_loop_converts_only_its_turn():
+    text = """
+        g (float16[4] start, float16[50, 4] x) => (last, y) {
+            last, y = Scan(start, x) <num_scan_inputs = 1,
+                body = b (float16[4] s, float16[4] row) => (next, out) {
+                    next = MatMul(s, w)
+                    out = Add(next, row)
+                }>
+        }
+    """
+    model = nbp.compile(nbp.load(model_from(text, w=np.eye(4, dtype=np.float16))), threads=1)
+    _, body = model.plan.graph.walk()
+    assert {node.output.shape for node in body.nodes if node.op == "cast"} == {(4,)}
+    x = np.arange(200, dtype=np.float16).reshape(50, 4)
+    np.testing.assert_array_equal(model.run({"start": np.ones(4), "x": x})["y"], x + 1)
