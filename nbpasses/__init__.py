@@ -30,7 +30,7 @@ from nbpasses.rewrite import (
     make_pass,
     register_pass,
 )
-from nbpasses.runtime.comparison import check_passes
+from nbpasses.runtime.comparison import check_passes, output_errors
 from nbpasses.runtime.model import Model, compile
 from nbpasses.runtime.reference import interpret
 from nbpasses.runtime.sizing import frontier, largest_fit
@@ -72,6 +72,7 @@ __all__ = [
     "largest_fit",
     "load",
     "make_pass",
+    "output_errors",
     "passes",
     "register_op",
     "register_pass",
