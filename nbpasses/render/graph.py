@@ -46,19 +46,19 @@ def graph_html(graph: Graph) -> Markup:
 def graph_tables(graph: Graph) -> Markup:
     ports = [("input", value.name, value) for value in graph.inputs]
     ports += [("output", name, value) for name, value in graph.outputs.items()]
-    results = [value for node in graph.nodes for value in node.outputs if value.is_static]
-    largest = sorted(results, key=lambda value: -value.nbytes)[:5]
     counts = graph.op_counts().most_common()
     rows = [(code(op), f"{count:,}", markup.bar(count / counts[0][1])) for op, count in counts]
-    return markup.join(
-        [
-            _value_table("Interface", ports),
-            _value_table("Largest results", [("", v.name, v) for v in largest])
-            if largest
-            else None,
-            markup.table(["Op", ">Count", ""], rows, limit=8) if rows else None,
-        ]
-    )
+    ops = markup.table(["Op", ">Count", ""], rows, limit=8) if rows else None
+    return markup.join([_value_table("Interface", ports), _largest_results(graph), ops])
+
+
+def _largest_results(graph: Graph) -> Markup | None:
+    results = [value for node in graph.nodes for value in node.outputs]
+    sized = sorted((value for value in results if value.is_static), key=lambda v: -v.nbytes)
+    if not sized or not all(value.is_static for value in graph.inputs):
+        return None
+    title = "Largest results" + " of known size" * (len(sized) < len(results))
+    return _value_table(title, [("", value.name, value) for value in sized[:5]])
 
 
 def _value_table(title: str, values: Iterable[tuple[str, str, Value]]) -> Markup:

@@ -17,7 +17,7 @@ def _names(names: Iterable[str]) -> Markup:
     ordered = sorted(names)
     shown = [markup.clip(name, 36) for name in ordered[:_NAMES]]
     more = [f"and {len(ordered) - _NAMES} more"] * (len(ordered) > _NAMES)
-    return code(", ".join(shown + more), 300)
+    return markup.wrapping(code(", ".join(shown + more), 300))
 
 
 def liveness_html(liveness: Liveness) -> Markup:
@@ -41,12 +41,14 @@ def liveness_html(liveness: Liveness) -> Markup:
 
 
 def _entries(entries: Sequence[Entry]) -> list[Markup]:
-    lines = [tag("div", code(e.name, 36), f" {e.size_text}") for e in entries[:_NAMES]]
+    lines = [markup.wrapping(code(e.name, 36), f" {e.size_text}") for e in entries[:_NAMES]]
     return lines + [markup.note(f"and {len(entries) - _NAMES} more")] * (len(entries) > _NAMES)
 
 
 def _takings(event: PoolEvent) -> list[Markup]:
-    return [tag("div", prose(f"`{name}` takes `{e.name}`")) for name, e in event.taken[:_NAMES]]
+    return [
+        markup.wrapping(prose(f"`{name}` takes `{e.name}`")) for name, e in event.taken[:_NAMES]
+    ]
 
 
 def trace_html(trace: PoolTrace) -> Markup:

@@ -70,11 +70,15 @@ def _shortened_path(path: str, length: int) -> str:
     *folders, last = path[-_LONGEST_PATH:].split("/")
     unnumbered_first = sorted(range(len(folders)), key=lambda at: _has_digit(folders[at]))
     for index in unnumbered_first:
-        folders[index] = "…"
-        path = re.sub("(…/)+", "…/", "/".join([*folders, last]))
-        if len(path) <= length:
+        folder, folders[index] = folders[index], "…"
+        if (room := length - len(_path_of(folders, last))) >= 0:
+            folders[index] = folder[: room - 2] + "…" if room > 7 else "…"
             break
-    return path
+    return _path_of(folders, last)
+
+
+def _path_of(folders: Sequence[str], last: str) -> str:
+    return re.sub("(…/)+", "…/", "/".join([*folders, last]))
 
 
 def _has_digit(text: str) -> bool:
@@ -112,11 +116,14 @@ def _with_names_apart(column: Sequence[object]) -> list[object]:
 
 
 def _name_cell(name: Name, length: int) -> Markup:
-    """In a narrow place the name wraps, to no fewer than a dozen letters a line."""
-    style = f"min-width:{min(len(name.text), 12) * 0.62:.1f}em;white-space:normal"
     remark = tag("span", name.remark, style=f"display:inline-block;{MUTED}")
-    parts = [code(name.text, length), *([" ", remark] if name.remark else [])]
-    return tag("div", parts, style=f"{style};max-width:30em;overflow-wrap:anywhere")
+    return wrapping(code(name.text, length), [" ", remark] if name.remark else None)
+
+
+def wrapping(*names: object) -> Markup:
+    """In a narrow column these break anywhere, but to no fewer than a dozen letters a line."""
+    style = "min-width:7.5em;max-width:30em;white-space:normal;overflow-wrap:anywhere"
+    return tag("div", *names, style=style)
 
 
 def note(*parts: object) -> Markup:

@@ -58,7 +58,7 @@ def page_html(findings: Findings) -> Markup:
     ]
     overview, whole = Drawing(final), Drawing(final)
     whole.opened = whole.outline.opened_for(BOX_LIMIT)
-    overview.colour_by("bytes")
+    overview.colour_by("op" if gaps.is_open else "bytes")
     opened = markup.scrolled(_inline(whole), 800) if whole.opened != overview.opened else None
     body = [
         tag("h1", name),

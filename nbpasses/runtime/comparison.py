@@ -120,9 +120,11 @@ def differing_text(errors: Mapping[str, float]) -> str:
     worst, *others = sorted(errors, key=lambda name: -errors[name])
     how = f"by {errors[worst]:.2g} of its largest magnitude"
     how = how if math.isfinite(errors[worst]) else "in shape, dtype or NaNs, or is not made"
-    more = f" and {len(others) - 3} more" if len(others) > 3 else ""
-    also = f" (as do: {', '.join(f'`{name}`' for name in others[:3])}{more})" if others else ""
-    return f"the output `{worst}` differs from the reference {how}{also}"
+    text = f"the output `{worst}` differs from the reference {how}"
+    if others:
+        more = f" and {len(others) - 3} more" if len(others) > 3 else ""
+        text += f"; also differing: {', '.join(f'`{name}`' for name in others[:3])}{more}"
+    return text
 
 
 def _computation(graph: Graph) -> list[object]:

@@ -71,14 +71,18 @@ def test_every_display_of_a_partial_figure_names_the_cause_and_the_next_step(mak
 
 
 def test_no_display_gives_an_open_shape_a_size(tmp_path):
-    graph = nbp.zoo.teaching("side")
+    b = nbp.GraphBuilder()
+    x = b.input("x", ("rows", 64))
+    y = b.softmax(b.softmax(b.softmax(b.softmax(x) @ np.eye(64))))
+    graph = b.build(y=y, shape=b.shape(x) * 2)
     weights = format_bytes(sum(value.nbytes for value in graph.weights))
     texts = [text for thing in before_a_plan(graph) for text in forms_of(thing)]
+    texts.append(Page(nbp.report(graph, tmp_path / "report.html").read_text("utf-8")).text)
     for text in texts:
-        assert "unknown" in text and "with_shapes" in text
-        assert set(re.findall(SIZE, text)) <= {weights}, text
+        assert "unknown" in text and "with_shapes" in text and "Largest results" not in text
+        assert set(re.findall(SIZE, text)) <= {weights, "16 B"}, text  # A shape is two integers.
     notes = [note.text for step in nbp.DfgPassManager().run(graph) for note in step.record.notes]
-    assert not re.search(SIZE, " ".join(notes))
+    assert set(re.findall(SIZE, " ".join(notes))) <= {"16 B"}
 
 
 def test_the_advice_for_open_shapes_can_be_run():

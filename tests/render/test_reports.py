@@ -15,7 +15,7 @@ def test_a_report_states_its_settings(tmp_path):
     passes = [name for name in DEFAULT_PIPELINE if name != "stream_pass"]
     settings = {"passes": passes, "budget": "1MiB", "threads": 3}
     text = text_of(nbp.report(nbp.zoo.teaching(24), tmp_path / "a.html", **settings))
-    assert "x float32 1×3×24×24" in text and "threads3" in text and "budget1.00 MiB" in text
+    assert "x float32 1×3×24×24" in text and "threads 3" in text and "budget 1.00 MiB" in text
     assert "the default ones, without stream_pass" in text
     arena = nbp.compile(nbp.zoo.teaching(24), **settings).plan.arena_bytes
     assert f"{format_bytes(arena)}arena" in text

@@ -18,5 +18,8 @@ class Page(HTMLParser):
             source = dict(attrs)["src"].removeprefix("data:image/svg+xml;base64,")
             self.images.append(ET.fromstring(base64.b64decode(source)))
 
+    def handle_endtag(self, tag):
+        self.text += " " * (tag in ("td", "th"))
+
     def handle_data(self, data):
         self.text += data
