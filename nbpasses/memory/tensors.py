@@ -35,6 +35,8 @@ class Buffer:
     nbytes: int
     variable: str = ""
     weight: Weight | None = None
+    #: For a constant that is copied ahead of time: what it holds, in row-major order.
+    source: Tensor | None = None
 
 
 class Rows(NamedTuple):
@@ -89,6 +91,17 @@ class Tensor:
         return [pair for pair in zip(self.shape, self.strides, strict=True) if pair[0] != 1]
 
     @property
+    def runs(self) -> list[tuple[int, int]]:
+        """`extents`, with neighbours merged where one goes on from the other."""
+        runs: list[tuple[int, int]] = []
+        for size, stride in self.extents:
+            if runs and runs[-1][1] == size * stride:
+                runs[-1] = (runs[-1][0] * size, stride)
+            else:
+                runs.append((size, stride))
+        return runs
+
+    @property
     def order(self) -> tuple[int, ...]:
         """The axes from outermost to innermost. Those of size 1 come first."""
         return tuple(
@@ -134,13 +147,7 @@ class Tensor:
 
     def reshaped(self, shape: Sequence[int]) -> Tensor | None:
         """None if no strides give that shape without a copy."""
-        runs: list[tuple[int, int]] = []  # contiguous runs of axes, outermost first
-        for size, stride in self.extents:
-            if runs and runs[-1][1] == size * stride:
-                runs[-1] = (runs[-1][0] * size, stride)
-            else:
-                runs.append((size, stride))
-        strides, left, stride = [], 1, 1
+        runs, strides, left, stride = self.runs, [], 1, 1
         for size in reversed(shape):
             if left == 1 and size != 1:
                 left, stride = runs.pop()

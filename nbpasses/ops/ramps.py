@@ -28,7 +28,8 @@ class Ramp:
         return self.count
 
     def __getitem__(self, rows: Array | int) -> Array:
-        return np.asarray(np.clip((self.start + rows * self.step) // self.divisor, 0, self.limit))
+        line = (self.start + rows * self.step) // self.divisor
+        return np.asarray(np.minimum(np.maximum(line, 0), self.limit))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return self[np.arange(self.count)]

@@ -177,7 +177,7 @@ BANDED = {
         "`near` needs more rows",
     ),
     "a pool with no halo": (lambda plan: set_reach(plan, "pool", Reach(2)), "`pool` needs more"),
-    "a pad with no shift": (lambda plan: set_reach(plan, "pad", Reach(2)), "`pad` needs more"),
+    "a pad with no shift": (lambda plan: set_reach(plan, "pad", Reach(2)), "`pad` reads rows"),
     "all of a ring": (lambda plan: set_reach(plan, "soft", None), "`soft` needs all of `pool`"),
 }
 

@@ -34,7 +34,7 @@ def remove_copies(state: Lowering) -> None:
         layouts = {
             tensor: _moved(tensor, source, target) for tensor in (*tensors[old], *views[old])
         }
-        if not all(layouts[tensor] for tensor in tensors[old]):
+        if not all(layout or not tensor.size for tensor, layout in layouts.items()):
             continue
         for tensor, layout in layouts.items():
             if layout is not None:

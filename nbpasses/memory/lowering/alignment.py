@@ -85,6 +85,8 @@ def _other_ways(step: Step) -> Iterator[_Way]:
         if step.kernel in (Kernel.MATMUL, Kernel.ATTENTION) and axis == len(result.shape) - 2:
             whole = 1 if step.kernel is Kernel.MATMUL else len(reaches) - 1
             reaches[1 : 1 + whole] = [None] * whole  # The right matrix; keys, values and mask.
+        if step.kernel is Kernel.ATTENTION:
+            reaches[4:] = [None] * len(reaches[4:])  # A bias by distance has axes of its own.
         yield _Way(axis, reaches)
 
 

@@ -6,6 +6,7 @@ from nbpasses.ir import ArrayWeight, DType, Node
 from nbpasses.memory.lowering.pointwise import cast_while_storing, largest, lower_chain
 from nbpasses.memory.lowering.state import Lowering, constant_tensor
 from nbpasses.memory.steps import CONVERTIBLE, Link
+from nbpasses.memory.tensors import Tensor
 from nbpasses.ops import attrs_of
 
 _BITWISE = {"bitwise_and", "bitwise_or", "bitwise_xor"}
@@ -51,6 +52,13 @@ def _parameters(node: Node, dtype: DType) -> list[float] | None:
     return numbers if held else None
 
 
+def parameter_tensors(node: Node) -> list[Tensor] | None:
+    dtype = node.operands[-1].dtype
+    if (numbers := _parameters(node, dtype)) is None:
+        return None
+    return [constant_tensor(node.op, ArrayWeight(np.array(own, dtype))) for own in numbers]
+
+
 def _limits(dtype: DType) -> tuple[float, float]:
     return np.iinfo(dtype).min, np.iinfo(dtype).max
 
@@ -59,11 +67,10 @@ def lower_lone(state: Lowering, node: Node) -> bool:
     dtype = node.operands[-1].dtype
     if any(value.dtype.name not in CONVERTIBLE for value in (*node.operands, node.output)):
         return False
-    if not _has_kernel(node, dtype) or (numbers := _parameters(node, dtype)) is None:
+    if not _has_kernel(node, dtype) or (parameters := parameter_tensors(node)) is None:
         return False
     if node.op == "cast" and cast_while_storing(state, node):
         return True
-    tensors = [state.tensor(value) for value in node.operands]
-    tensors += [constant_tensor(node.op, ArrayWeight(np.array(own, dtype))) for own in numbers]
+    tensors = [state.tensor(value) for value in node.operands] + parameters
     links = [(Link("operand", {}), tensor) for tensor in tensors[1:]]
     return lower_chain(state, node, tensors[0], links, largest(tensors), lone=True)

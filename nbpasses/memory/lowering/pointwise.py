@@ -23,7 +23,7 @@ from nbpasses.ops.reduction import reduced_axes
 from nbpasses.ops.registry import is_builtin
 
 _FEW_PARTS, _MANY = 4, 32
-_PAIRWISE = {"sum": "add", "mean": "add", "max": "maximum", "min": "minimum", "prod": "multiply"}
+PAIRWISE = {"sum": "add", "mean": "add", "max": "maximum", "min": "minimum", "prod": "multiply"}
 
 
 def is_fusible(step: Fused) -> bool:
@@ -150,15 +150,17 @@ def lower_batch_norm(state: Lowering, node: Node) -> bool:
     x, *statistics = (state.tensor(value) for value in node.operands)
     if not all(tensor.is_constant for tensor in statistics):
         return False
-    scale, bias, mean, variance = map(as_weight, statistics)
-    shape, attrs = (x.shape[1], *[1] * (len(x.shape) - 2)), attrs_of(node)
+    factor, shift = batch_norm_tensors(node, statistics)
+    return lower_chain(state, node, x, [(Link("multiply", {}), factor), (Link("add", {}), shift)])
+
+
+def batch_norm_tensors(node: Node, statistics: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """The factor and the shift."""
+    x, (scale, bias, mean, variance) = node.inputs[0], map(as_weight, statistics)
+    shape, attrs = (x.dims[1], *[1] * (len(x.dims) - 2)), attrs_of(node)
     factor = DerivedWeight(x.dtype, shape, batch_norm_factor, scale, variance, **attrs)
     shift = DerivedWeight(x.dtype, shape, batch_norm_shift, scale, bias, mean, variance, **attrs)
-    links = [
-        (Link("multiply", {}), constant_tensor("factor", factor)),
-        (Link("add", {}), constant_tensor("shift", shift)),
-    ]
-    return lower_chain(state, node, x, links)
+    return constant_tensor("factor", factor), constant_tensor("shift", shift)
 
 
 def lower_reduction(state: Lowering, node: Node) -> bool:
@@ -178,7 +180,7 @@ def _combine_parts(state: Lowering, node: Node, x: Tensor, axis: int) -> bool:
         assert part is not None
         parts.append(part)
     links: list[tuple[Link, Tensor | None]] = [
-        (Link(_PAIRWISE[node.op], {}), own) for own in parts[1:]
+        (Link(PAIRWISE[node.op], {}), own) for own in parts[1:]
     ]
     if node.op == "mean":
         count = ArrayWeight(np.array(len(parts), np.float32))
@@ -227,5 +229,5 @@ CONVERTING: dict[str, Rule] = {
 }
 RULES: dict[str, Rule] = {
     "batch_norm": lower_batch_norm,
-    **dict.fromkeys(_PAIRWISE, lower_reduction),
+    **dict.fromkeys(PAIRWISE, lower_reduction),
 }

@@ -118,8 +118,9 @@ class Lowering:
         if (tensor, strides) not in self._copies:
             if tensor.is_constant:
                 perm = range(len(strides)) if order is None else order
-                copy = constant_tensor(tensor.name, as_weight(tensor.transposed(perm)))
-                copy = copy.view(tensor.shape, strides)
+                source = tensor.transposed(perm)
+                copy = constant_tensor(tensor.name, as_weight(source)).view(tensor.shape, strides)
+                copy.buffer.source = source
             else:
                 nbytes = tensor.size * tensor.dtype.itemsize
                 buffer = Buffer(f"copy of {tensor.name}", Home.ARENA, nbytes)

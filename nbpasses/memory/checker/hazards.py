@@ -1,45 +1,32 @@
-"""Prove a plan from its bytes, windows and steps alone, trusting none of the planner's analyses.
+"""Show that the reads which steps declare are safe, from the plan's bytes and bands.
 
-For every read it shows that each row needed has been written, by the step that makes that value,
-and has been neither overwritten in place, lapped in a ring, nor given to another buffer.
+Each row that is needed has been written, and has been neither overwritten in place, lapped in a
+ring, nor given to another buffer.
 """
-
-from __future__ import annotations
 
 import bisect
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nbpasses.errors import PlanError
 from nbpasses.ir import Array
 from nbpasses.memory.bands import Loop
+from nbpasses.memory.checker.rows import rows_needed
 from nbpasses.memory.overlaps import Overlaps
 from nbpasses.memory.placement import ALIGNMENT
+from nbpasses.memory.plan import Plan
 from nbpasses.memory.steps import Kernel, Step
 from nbpasses.memory.tensors import Buffer, Home, Tensor
-from nbpasses.ops import Reach, overwritable, reach
-from nbpasses.ops.ramps import Ramp
-
-if TYPE_CHECKING:
-    from nbpasses.memory.plan import Plan
+from nbpasses.ops import Reach, overwritable
 
 
-def check_plan(plan: Plan) -> None:
-    """Raise a PlanError that names the value and the two ops in conflict."""
-    plans = [plan]
-    for own in plans:
-        _Checker(own).run()
-        for step, children in own.nested.items():
-            plans.extend(children)
-            room = own.placements[step.scratch].size if step.scratch else 0
-            if any(child.arena_bytes * step.lanes > room for child in children):
-                raise PlanError(f"the regions of `{step.node.name}` overrun their arena")
+def check_hazards(plan: Plan) -> None:
+    _Hazards(plan).run()
 
 
-class _Checker:
+class _Hazards:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.position = {step: index for index, step in enumerate(plan.steps)}
@@ -54,13 +41,13 @@ class _Checker:
         return list(self.plan.steps[loop.first : loop.last + 1])
 
     def run(self) -> None:
+        self._check_form()
         for loop in self.plan.loops:
-            self._check_windows(loop)
+            self._check_bands(loop)
         for step in self.plan.steps:
             for tensor in step.outputs:
                 self._note_write(step, tensor)
         for step in self.plan.steps:
-            self._check_declared_reach(step)
             for tensor, rows in zip(step.inputs, step.reaches, strict=True):
                 self._check_access(step, tensor, rows)
                 self._check_read(step, tensor, rows)
@@ -81,7 +68,25 @@ class _Checker:
         loop = self.loop_of[step]
         return np.asarray(loop.bounds[self.position[step] - loop.first])
 
-    def _check_windows(self, loop: Loop) -> None:
+    def _check_form(self) -> None:
+        plan, end = self.plan, 0
+        for loop in sorted(plan.loops, key=lambda loop: loop.first):
+            count = loop.last + 1 - loop.first
+            if not end <= loop.first <= loop.last < len(plan.steps) or len(loop.bounds) != count:
+                raise PlanError(f"the loop from step {loop.first} does not have steps of its own")
+            end = loop.last + 1
+        for index, step in enumerate(plan.steps):
+            name = step.node.name
+            if self.position[step] != index:
+                raise PlanError(f"`{name}` is computed twice")
+            is_copy = step.kernel is Kernel.COPY
+            if len(step.reaches) != len(step.inputs) or (is_copy and len(step.buffers) != 2):
+                raise PlanError(f"`{name}` does not have the operands that it declares")
+            for buffer in step.buffers:
+                if buffer.home is Home.ARENA and buffer not in plan.placements:
+                    raise PlanError(f"`{name}` uses `{buffer.name}`, which has no place")
+
+    def _check_bands(self, loop: Loop) -> None:
         for step in self._body(loop):
             bounds = self._bounds(step)
             if (
@@ -105,34 +110,6 @@ class _Checker:
             if tensor.nbytes >= tensor.buffer.nbytes or _same_elements(old, tensor):
                 current.remove(old, writer)
         current.add(tensor, step)
-
-    def _check_declared_reach(self, step: Step) -> None:
-        """A window must read at least what the op itself says it needs."""
-        node = step.node
-        windowed = (
-            Kernel.CONV,
-            Kernel.INTEGER_CONV,
-            Kernel.WINOGRAD,
-            Kernel.DEPTHWISE,
-            Kernel.CONV_TRANSPOSE,
-            Kernel.RESIZE,
-            Kernel.POOL,
-            Kernel.PAD,
-        )
-        if step not in self.loop_of or step.axis is None or step.kernel not in windowed:
-            return
-        if node.op == "adaptive_pool2d":  # It declares no rows; it runs as a pool where it is one.
-            return
-        needed, declared = (reach(node, step.axis) or [None])[0], step.reaches[0]
-        if needed and declared and isinstance(needed.first, Ramp):
-            if (needed.first, needed.stop) == (declared.first, declared.stop):
-                return
-        if declared is not None:
-            rows = np.arange(step.rows)
-            low, high = _rows_needed(declared, rows, rows + 1)
-            wanted = None if needed is None else _rows_needed(needed, rows, rows + 1)
-            if wanted is None or (low > wanted[0]).any() or (high < wanted[1]).any():
-                raise PlanError(f"`{node.name}` needs more rows of its input than its step reads")
 
     def _touch(self, buffer: Buffer, first: int, last: int) -> None:
         old = self.lifetimes.get(buffer, (first, last))
@@ -158,7 +135,7 @@ class _Checker:
             raise PlanError(f"`{step.node.name}` needs all of `{tensor.name}`, which is a ring")
         self._touch(buffer, at, at)
         bounds = self._bounds(step)
-        oldest, stop = map(own.at, _rows_needed(rows, bounds[:-1], bounds[1:]))
+        oldest, stop = map(own.at, rows_needed(rows, bounds[:-1], bounds[1:]))
         if writes:
             self.newest[buffer] = np.maximum(self.newest[buffer], stop)
         if ((self.newest[buffer] - oldest > ring.length) & (oldest < stop)).any():
@@ -207,7 +184,7 @@ class _Checker:
                 f"but shares a loop with `{writer.node.name}`"
             )
         bounds = self._bounds(step)
-        low, high = map(own.at, _rows_needed(rows, bounds[:-1], bounds[1:]))
+        low, high = map(own.at, rows_needed(rows, bounds[:-1], bounds[1:]))
         return low, high, written.at(self._bounds(writer))
 
     def _spares(
@@ -281,7 +258,7 @@ class _Checker:
         own = tensor.rows_along(rows.axis, tensor.buffer.nbytes // size) if rows else None
         low, high = map(np.asarray, tensor.footprint())
         if rows and own:
-            low, high = map(own.at, _rows_needed(rows, bounds[:-1], bounds[1:]))
+            low, high = map(own.at, rows_needed(rows, bounds[:-1], bounds[1:]))
         start = self.plan.placements[tensor.buffer].offset
         rests = (bounds[1:] == bounds[:-1]) | (low >= high)
         return np.where(rests, np.inf, start + low * size), np.where(
@@ -307,17 +284,6 @@ class _Checker:
 def _writes(step: Step) -> Iterator[tuple[Tensor, Reach | None]]:
     for number, tensor in enumerate(step.outputs):
         yield tensor, None if number or step.written_axis is None else Reach(step.written_axis)
-
-
-def _rows_needed(rows: Reach, begin: Array, end: Array) -> tuple[Array, Array]:
-    if rows.first is None or rows.stop is None:
-        return begin, end
-    if isinstance(rows.first, Ramp) and isinstance(rows.stop, Ramp):
-        return rows.first.take(begin), np.where(end > begin, rows.stop.take(end - 1), 0)
-    # The least first row from here on and the greatest stop so far hold for any table.
-    first = np.append(np.minimum.accumulate(np.flip(rows.first))[::-1], 0)
-    stop = np.append(0, np.maximum.accumulate(rows.stop))
-    return first[begin], np.where(end > begin, stop[end], 0)
 
 
 def _same_elements(first: Tensor, second: Tensor) -> bool:

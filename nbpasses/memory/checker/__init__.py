@@ -1,0 +1,27 @@
+"""Prove that a plan computes its graph, using none of the planner's analyses.
+
+A step declares who wrote each operand and which of its rows it needs. `hazards.py` shows that those
+reads are safe. The other modules derive the same facts from the graph's ops, and refuse a plan that
+declares less. "The checker" in docs/architecture.md lists what is still trusted.
+"""
+
+from nbpasses.memory.checker.dataflow import check_dataflow
+from nbpasses.memory.checker.hazards import check_hazards
+from nbpasses.memory.checker.regions import check_regions
+from nbpasses.memory.checker.rows import check_rows
+from nbpasses.memory.checker.scratch import check_scratch
+from nbpasses.memory.checker.windows import check_windows
+from nbpasses.memory.plan import Plan
+
+
+def check_plan(plan: Plan) -> None:
+    """Raise a PlanError that names the op and the value at fault."""
+    plans = [plan]
+    for own in plans:
+        check_hazards(own)
+        check_dataflow(own)
+        check_windows(own)
+        check_rows(own)
+        check_scratch(own)
+        check_regions(own)
+        plans.extend(child for children in own.nested.values() for child in children)
