@@ -1,5 +1,7 @@
 """Match one step's tensors, in order, with what its op reads and writes."""
 
+from numpy.typing import DTypeLike
+
 from nbpasses.errors import PlanError
 from nbpasses.ir import Value
 from nbpasses.memory.checker.layouts import has_distinct_elements, same_elements
@@ -57,15 +59,17 @@ class Access:
         """The step's next output must be the value's place, or this view of all of it."""
         place = self.places.claimed(value)
         own = view or place
-        wanted, seen = own if isinstance(own, Tensor) else own.tensor, self.intermediate(own.shape)
-        if not same_elements(seen, wanted):
+        wanted = own if isinstance(own, Tensor) else own.tensor
+        if not same_elements(self.intermediate(own.shape, value.dtype), wanted):
             raise self.refusal(f"does not write all of `{value.name}` where it is kept")
         self.places.settle(value, place, (self.step,))
 
-    def intermediate(self, shape: tuple[int, ...]) -> Tensor:
+    def intermediate(self, shape: tuple[int, ...], dtype: DTypeLike) -> Tensor:
         """The step's next output, wherever it lies."""
         outputs = self.step.outputs[self._writes : self._writes + 1]
-        if not outputs or outputs[0].shape != shape or not has_distinct_elements(outputs[0]):
+        if [(own.shape, own.dtype) for own in outputs] != [
+            (shape, dtype)
+        ] or not has_distinct_elements(outputs[0]):
             raise self.refusal("does not write each element of its result once")
         self._writes += 1
         written = outputs[0].view(shape, outputs[0].strides)

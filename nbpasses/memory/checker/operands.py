@@ -61,7 +61,7 @@ def _regions(access: Access) -> None:
     _plain(access)
     if access.node.op == "while":  # Its body writes beside the state that it reads.
         for value in access.node.regions[0].outputs.values():
-            access.intermediate(value.dims)
+            access.intermediate(value.dims, value.dtype)
 
 
 def _convolution(access: Access) -> None:
@@ -132,7 +132,7 @@ def _boxes(lookup: Access, access: Access) -> None:
     """The number of each box's image is first looked up, which refuses one out of range."""
     x, boxes, images = access.operands
     lookup.reads(constant_tensor(x.name, ArrayWeight(np.arange(x.shape[0]))), images)
-    access.reads(x, boxes, lookup.intermediate(images.shape))
+    access.reads(x, boxes, lookup.intermediate(images.shape, np.int64))
     lookup.check_nothing_left()
     _write_results(access)
 
@@ -146,7 +146,7 @@ def _filters(places: Places, steps: Sequence[Step], last: Access) -> None:
             raise PlanError(f"`{node.name}` is computed twice")
         access, axis = Access(places, step), step.attrs["axis"]
         access.reads(x)
-        x = access.intermediate((*x.shape[:axis], dims[axis], *x.shape[axis + 1 :]))
+        x = access.intermediate((*x.shape[:axis], dims[axis], *x.shape[axis + 1 :]), x.dtype)
         access.check_nothing_left()
     last.reads(x)
     last.writes(_stored(last) if last.step.kernel is Kernel.ELEMENTWISE else node.output)
@@ -247,6 +247,8 @@ def _reduction(access: Access) -> None:
     fitting = (own for own in orders if same_elements(step.output, result.transposed(own)))
     kept = next(fitting, [axis for axis in result.order if axis not in single])
     access.writes(access.node.output, Regrouped(result.transposed(kept), shape))
+    if step.accumulates and step.outputs[1:]:  # A long sum keeps a wider total.
+        access.intermediate(shape, np.float64)
     seen = seen.transposed((0, 3, 1, 2)) if step.accumulates else seen
     orders = itertools.permutations(
         axis for axis in x.order if axis in single and x.shape[axis] > 1

@@ -67,7 +67,9 @@ class Places:
 
     def writers(self, seen: Tensor, wanted: Tensor, before: int | None = None) -> Writers | None:
         """The steps that give `seen` the elements of `wanted`, perhaps by copies; else None."""
-        if same_elements(seen, wanted) or (0 in seen.shape and 0 in wanted.shape):
+        if 0 in wanted.shape:
+            return () if 0 in seen.shape else None
+        if same_elements(seen, wanted):
             return wanted.writers
         if (source := seen.buffer.source) and seen.buffer.weight and not seen.offset:
             whole = seen.view(source.shape, dense_strides(source.shape))

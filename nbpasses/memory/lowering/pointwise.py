@@ -16,13 +16,15 @@ from nbpasses.memory.lowering.state import (
     row_axis,
 )
 from nbpasses.memory.steps import CONVERTIBLE, Kernel, Link, Step
-from nbpasses.memory.tensors import Home, Tensor, dense_strides
+from nbpasses.memory.tensors import Buffer, Home, Tensor, dense_strides
 from nbpasses.ops import OPS, Reach, attrs_of
 from nbpasses.ops.normalization import batch_norm_factor, batch_norm_shift
 from nbpasses.ops.reduction import reduced_axes
 from nbpasses.ops.registry import is_builtin
 
 _FEW_PARTS, _MANY = 4, 32
+# A float32 total of more terms than this may be off by over 1e-4, so it is kept in float64.
+_LONG_SUM = 4096
 PAIRWISE = {"sum": "add", "mean": "add", "max": "maximum", "min": "minimum", "prod": "multiply"}
 
 
@@ -217,6 +219,12 @@ def reduce_axes(state: Lowering, node: Node, axes: Sequence[int], mode: str) -> 
     kernel, axis = (Kernel.ACCUMULATE, 1) if inner else (Kernel.ROWWISE, row_axis(seen, 2))
     reaches: list[Reach | None] = [following(seen, axis)]
     step = Step(node, kernel, [seen], [target], axis, reaches, attrs={"mode": mode})
+    if inner and mode in ("sum", "mean") and shape[1] + shape[2] > _LONG_SUM:
+        buffer = Buffer(f"total of {node.name}", Home.ARENA, 8 * target.size)
+        wide = np.dtype(np.float64)
+        step.outputs.append(
+            Tensor(buffer.name, buffer, wide, target.shape, dense_strides(target.shape))
+        )
     result.writers = (state.add(step),)
     return True
 
