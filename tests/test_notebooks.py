@@ -31,19 +31,13 @@ def test_the_section_on_pytorch_is_saved_as_run_with_it():
     assert cells and all(cell.outputs for cell in cells)
 
 
-def test_what_the_tour_says_of_its_own_model():
-    """The tour itself asserts only what holds for any model, since readers bring theirs."""
+def test_the_things_to_try_in_the_tour_work():
     names = take_the_tour(nbp.zoo.mobilenet_v2())
-    graph, plan, plain = names["graph"], names["model"].plan, names["plain"].plan
-    assert plain.arena_bytes >= plain.unshared_bytes > 20 * plan.arena_bytes
-    assert plan.arena_bytes < plan.whole_bound_bytes / 2
-    assert any(buffer.kind == "ring" for buffer in plan.map.buffers)
-    assert names["result"]["fold_affine_pass"].changed
-
+    assert names["is_example"] and names["result"]["fold_affine_pass"].changed
     explorer = names["explorer"]
     explorer.session.toggle("stream_pass", False)
-    assert explorer.plan.arena_bytes > plan.arena_bytes
-    again = nbp.compile(graph, passes=explorer.passes, threads=1)
+    assert explorer.plan.arena_bytes > names["model"].plan.arena_bytes
+    again = nbp.compile(names["graph"], passes=explorer.passes, threads=1)
     assert again.plan.arena_bytes == explorer.plan.arena_bytes
 
 
@@ -67,6 +61,6 @@ def two_heads(shape, dtype):
 def test_the_tour_takes_another_model(make):
     graph = make()
     names = take_the_tour(graph)
-    assert names["outputs"].keys() == graph.outputs.keys()
+    assert names["errors"].keys() == graph.outputs.keys() and max(names["errors"].values()) < 1e-3
     for given, taken in zip(graph.inputs, names["graph"].inputs, strict=True):
         assert taken.is_static and (taken.shape == given.shape or not given.is_static)

@@ -17,4 +17,4 @@ def test_the_section_on_pytorch_runs():
 def test_the_tour_takes_a_real_model_with_open_shapes(name, form):
     graph = nbp.load(models.path(name, form))
     assert not graph.inputs[0].is_static
-    assert take_the_tour(graph)["outputs"].keys() == graph.outputs.keys()
+    assert max(take_the_tour(graph)["errors"].values()) < 1e-3
