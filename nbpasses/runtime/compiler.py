@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import copy
-import math
 import operator
-import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 from nbpasses.collector import collector_paused
 from nbpasses.errors import BudgetError, InputError, UnsupportedError
+from nbpasses.forks import forks_deferred
 from nbpasses.ir import Array, Graph, Node
 from nbpasses.memory import Plan, check_plan
 from nbpasses.memory.planner import Candidate, Lesson, Planner, check_plannable
@@ -19,6 +17,7 @@ from nbpasses.ops import Shapes, verify, with_shapes
 from nbpasses.ops.origin import ORIGIN, origin_of
 from nbpasses.rewrite import DfgPassManager, PassLike
 from nbpasses.runtime import stages
+from nbpasses.runtime.cores import usable_cores
 from nbpasses.runtime.feeds import Feeds, as_run, check_runnable, out_of_memory
 from nbpasses.units import parse_bytes
 
@@ -26,25 +25,13 @@ Passes = Iterable[PassLike] | None
 MAX_THREADS = 1024
 # What follows this many cuts runs in NumPy.
 MAX_LATER_STAGES = 32
-_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 # What the search finds for one input serves those up to this many times smaller, or a bit larger.
 _SMALLER, _LARGER = 4, 1.3
 
 
-def _usable_cores() -> int:
-    """A container sees all of its host's cores, but may be given the time of only a few."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-    try:
-        quota, period = map(int, _CPU_QUOTA.read_text().split())
-    except (OSError, ValueError):  # No such file, or a quota of "max".
-        return cores
-    return min(cores, math.ceil(quota / period))
-
-
 def thread_count(threads: Any) -> int:
     if threads is None:
-        return min(MAX_THREADS, _usable_cores())
+        return min(MAX_THREADS, usable_cores())
     if not hasattr(threads, "__index__") or not 1 <= operator.index(threads) <= MAX_THREADS:
         raise InputError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
     return operator.index(threads)
@@ -53,6 +40,7 @@ def thread_count(threads: Any) -> int:
 class Compiler:
     """Keeps its own copy of the graph. The passes that need no shapes run once."""
 
+    @forks_deferred()
     def __init__(
         self,
         graph: Graph,
@@ -121,10 +109,12 @@ class Compiler:
         """The budget, or else the arena of the largest inputs, which smaller ones keep within."""
         return max(self._largest.values(), default=0) if self.budget is None else self.budget
 
+    @forks_deferred()
     @collector_paused()
     def plan(self, shapes: Shapes | None = None) -> Plan:
         return self._plan(self.planner(shapes))
 
+    @forks_deferred()
     @collector_paused()
     def plan_stage(self, inputs: Sequence[Array], constants: dict[int, Array]) -> Plan:
         """The plan of a later stage for what has arrived."""

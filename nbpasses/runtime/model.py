@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from nbpasses.display import Displayed, with_gaps
 from nbpasses.errors import InputError, UnsupportedError
+from nbpasses.forks import forks_deferred
 from nbpasses.ir import Array, Graph
 from nbpasses.memory import Plan, check_plan
 from nbpasses.ops import Shapes
@@ -115,11 +116,12 @@ class Model(Displayed):
         if self._machine is not None:
             self._machine.shrink_to(nbytes)
 
+    @forks_deferred()
     def _load(self, cache: PlanCache) -> Executor:
         """Load the kernels of the cache's latest plan, and pack its weights."""
         if self._machine is None:
             check_runnable(self.plan.graph)
-            from nbpasses.runtime.machine import Machine  # This is what loads Numba.
+            from nbpasses.runtime.machine import Machine  # This is what loads LLVM.
 
             self._machine = Machine(self.threads)
         return cache.executor(self._machine)

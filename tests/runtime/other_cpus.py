@@ -47,8 +47,6 @@ def run(everything):
 def neon(everything):
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    import numba  # noqa: F401  It must see the real processor.
-
     real, binding.get_process_triple = binding.get_process_triple, lambda: TRIPLE
     from nbpasses.runtime.kernels.target import TARGET
 

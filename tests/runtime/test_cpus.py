@@ -1,4 +1,4 @@
-"""The kernels for other vector units. Numba fixes its CPU at import, so each needs a process."""
+"""The kernels for other vector units. The CPU is fixed at import, so each needs a process."""
 
 import os
 import platform
@@ -13,8 +13,8 @@ on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reaso
 
 
 def python(*arguments, **settings):
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("NUMBA_CPU")}
-    environment |= {f"NUMBA_CPU_{key.upper()}": value for key, value in settings.items()}
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("NBPASSES_CPU")}
+    environment |= {f"NBPASSES_CPU_{key.upper()}": value for key, value in settings.items()}
     command = [sys.executable, *arguments]
     return subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
 

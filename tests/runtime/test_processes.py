@@ -1,7 +1,7 @@
 """A model among threads, processes and signals, and what a new process loads."""
 
+import gc
 import multiprocessing
-import os
 import pickle
 import shutil
 import signal
@@ -10,23 +10,15 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import nbpasses as nbp
-from nbpasses.runtime import compiler
+from nbpasses.forks import forks_deferred
 from nbpasses.runtime.executor import Executor
 from nbpasses.runtime.kernels import jit
 from tests.support.checks import assert_close, random_array
-
-TINY_RUN = """
-import nbpasses as nbp
-b = nbp.GraphBuilder()
-model = nbp.compile(b.build(y=b.input("x", (2, 2)).T), threads=1)
-assert model.run({"x": [[1.0, 2.0], [3.0, 4.0]]})["y"].tolist() == [[1, 3], [2, 4]]
-"""
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +56,7 @@ def test_a_fork_while_another_thread_is_busy_gets_a_model_that_works(served):
 
     def stay_busy():
         with model._lock:
-            with jit._lock:
+            with forks_deferred(), jit._lock:
                 busy.set()
                 time.sleep(0.2)
             forked.wait()
@@ -107,12 +99,64 @@ def test_a_fork_in_the_middle_of_a_run_gets_right_answers():
     assert [child.exitcode for child in children] == [0, 0, 0]
 
 
-@pytest.mark.parametrize(("quota", "threads"), [("max", 8), (250, 3), (10, 1), (6400, 8)])
-def test_the_default_threads_keep_to_a_containers_quota(quota, threads, tmp_path, monkeypatch):
-    (tmp_path / "cpu.max").write_text(f"{quota} 100\n")
-    monkeypatch.setattr(compiler, "_CPU_QUOTA", tmp_path / "cpu.max")
-    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(8), raising=False)
-    assert nbp.compile(nbp.zoo.teaching("side")).threads == threads
+FORK_DURING = """
+import os, signal, sys, threading, time
+import nbpasses as nbp
+graph = nbp.zoo.teaching(32)
+threading.Thread(target=nbp.compile, args=(graph,)).start()
+while {moment!r} not in sys.modules:
+    time.sleep(0.001)
+if not (child := os.fork()):
+    signal.alarm(120)
+    nbp.compile(graph, threads=2).run(nbp.zoo.sample_inputs(graph))
+    os._exit(0)
+assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+@pytest.mark.parametrize("moment", ["nbpasses", "llvmlite", "nbpasses.runtime.executor"])
+def test_a_fork_during_the_first_compilation_gets_a_child_that_can_compile(moment):
+    python(FORK_DURING.format(moment=moment))
+
+
+AFTER_MAIN = """
+import threading
+import nbpasses as nbp
+graph = nbp.zoo.teaching(64)
+feeds, early = nbp.zoo.sample_inputs(graph), nbp.compile(graph, threads=2)
+expected = early.run(feeds)["y"]
+def serve():
+    threading.main_thread().join()
+    for model in (early, nbp.compile(graph, threads=2)):
+        print((model.run(feeds)["y"] == expected).all())
+threading.Thread(target=serve).start()
+"""
+
+
+def test_a_thread_that_outlives_the_main_one_runs_models():
+    assert python(AFTER_MAIN).split() == ["True", "True"]
+
+
+def test_a_run_needs_no_helper_and_helpers_end_with_their_model(served, monkeypatch):
+    model, feeds, expected = served
+    model, before = nbp.compile(model.graph, threads=3), set(threading.enumerate())
+
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    large = {"x": random_array(1, 3, 200, 200)}
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", refuse)
+        alone = model.run(large)
+    assert_close(model.run(large), alone, 0)
+    assert_close(model.run(feeds[0]), expected[0])
+    helpers = set(threading.enumerate()) - before
+    assert len(helpers) == 2
+    del model
+    gc.collect()
+    for helper in helpers:
+        helper.join(30)
+        assert not helper.is_alive()
 
 
 def test_a_pickle_keeps_the_options_and_needs_no_file(tmp_path):
@@ -165,37 +209,10 @@ def test_an_interrupt_stops_a_long_run_and_leaves_the_model_usable(threads, monk
     assert_close(model.run(short), nbp.interpret(graph, short))
 
 
-def python(code, folder=None, **variables):
-    environment = {k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"} | variables
-    command = [sys.executable, "-c", code]
-    return subprocess.check_output(command, cwd=folder, env=environment, text=True)
+def python(code):
+    return subprocess.check_output([sys.executable, "-c", code], text=True)
 
 
 def test_importing_and_planning_load_no_compiler():
     code = "import sys, nbpasses as nbp; nbp.frontier(nbp.zoo.teaching()); print(*sys.modules)"
-    assert {"numba", "llvmlite", "onnx", "ipywidgets"}.isdisjoint(python(code).split())
-
-
-@pytest.fixture
-def installed(tmp_path):
-    """A copy of the package in which no cache can be made, even by root."""
-    package = tmp_path / "nbpasses"
-    shutil.copytree(Path(nbp.__file__).parent, package)
-    shutil.rmtree(package / "runtime/kernels/__pycache__", ignore_errors=True)
-    (package / "runtime/kernels/__pycache__").touch()
-    return tmp_path
-
-
-def test_kernels_are_cached_for_the_user_if_the_package_is_read_only(installed):
-    home = installed / "home"
-    variables = {"HOME": str(home), "XDG_CACHE_HOME": str(home), "NUMBA_DEBUG_CACHE": "1"}
-    assert f"data saved to '{home}" in python(TINY_RUN, installed, **variables)
-    second = python(TINY_RUN, installed, **variables)
-    assert "data loaded" in second and "data saved" not in second
-
-
-def test_a_model_runs_where_nothing_can_be_written(installed):
-    (installed / "home").touch()
-    python(
-        TINY_RUN, installed, HOME=str(installed / "home"), XDG_CACHE_HOME=str(installed / "home")
-    )
+    assert {"llvmlite", "onnx", "ipywidgets"}.isdisjoint(python(code).split())

@@ -28,11 +28,11 @@ from nbpasses.runtime.kernels.values import (
     intrinsic,
     select,
 )
+from nbpasses.runtime.kernels.waiting import SPINS, wait
 
-_PATIENT_SPINS, _IDLE_SPINS = 400, 20_000
 # The board that threads share: a cache line for the post, then `LINES_A_THREAD` for each.
 LINE, LINES_A_THREAD = 128, 4
-TICKET, STRETCH, TEAM, FIRINGS, RUN = range(0, 40, 8)
+TICKET, STRETCH, TEAM, FIRINGS, RUNNING = range(0, 40, 8)
 # The last ticket that a thread joined and left, and the last firing claimed and done of its part.
 _JOINED, _LEFT, _CLAIMED, _DONE = range(LINE, 5 * LINE, LINE)
 
@@ -91,14 +91,11 @@ def _wins(mark: Int, number: Int) -> Flag:
     return Int(builder().atomic_rmw("max", pointer(I64, mark), number.raw, "acq_rel")) < number
 
 
-def _pause() -> None:
-    if TARGET.x86:
-        intrinsic("x86.sse2.pause", ir.VoidType())
-
-
 def _wait_for(mark: Int, number: Int) -> None:
+    tries = Variable(integer(0))
     with repeat(lambda: _acquire(mark) < number):
-        _pause()
+        wait(tries.value)
+        tries.value += 1
 
 
 @contextmanager
@@ -147,25 +144,26 @@ class _Firing(NamedTuple):
         for offset in loop(0, parts):
             part = (self.thread + offset) % parts
             claimed, done = (_mark(self.team.board, part, which) for which in (_CLAIMED, _DONE))
-            spins = Variable(select(part.equals(self.thread), integer(0), patience.value))
+            claim_at = select(part.equals(self.thread), integer(0), patience.value)
+            tries = Variable(integer(0))
             with repeat(lambda: _acquire(done) < self.number):  # noqa: B023
                 # Looking at another's claim takes its cache line away, so that is the last resort.
-                with when(spins.value.equals(0)):
+                with when(tries.value.equals(claim_at)):
                     won = _wins(claimed, self.number)
                     with when(won):
                         self.run(part, parts)
                         _release(self.number, done)
                     with when(~part.equals(self.thread)):
-                        patience.value = select(won, integer(0), _PATIENT_SPINS)
-                with when(~spins.value.equals(0)):
-                    _pause()
-                spins.value -= 1
+                        patience.value = select(won, integer(0), SPINS)
+                with when(~tries.value.equals(claim_at)):
+                    wait(tries.value)
+                tries.value += 1
 
 
 def _walk(stretch_address: Int, team_address: Int, thread: Int, firings: Int) -> Int:
     """Gives the number of the last firing."""
     stretch, team = read(Stretch, stretch_address), read(Team, team_address)
-    number, patience = Variable(firings), Variable(integer(_PATIENT_SPINS))
+    number, patience = Variable(firings), Variable(integer(SPINS))
     for turn in loop(stretch.first_turn, stretch.stop_turn):
         for address in loop(stretch.first_call, stretch.stop_call, 8 * word_count(CallArgs)):
             call = read(CallArgs, address)
@@ -195,13 +193,9 @@ def lead(stretch: Int, team_address: Int) -> None:
 
 
 def serve(board: Int, thread: Int) -> None:
-    """Join each stretch that is posted. Returns when the run ends or goes quiet."""
+    """Join each stretch that is posted. Returns when the run ends."""
     seen, idle = Variable(integer(0)), Variable(integer(0))
-
-    def is_wanted() -> Flag:
-        return (idle.value < _IDLE_SPINS) & (_acquire(board + RUN) > 0)
-
-    with _denormals_as_zero(), repeat(is_wanted):
+    with _denormals_as_zero(), repeat(lambda: _acquire(board + RUNNING) > 0):
         ticket = _acquire(board + TICKET)
         fresh = ticket > seen.value
         seen.value, idle.value = ticket, select(fresh, integer(0), idle.value + 1)
@@ -209,7 +203,7 @@ def serve(board: Int, thread: Int) -> None:
             stretch, team, firings = (load_int(board, at) for at in (STRETCH, TEAM, FIRINGS))
             _walk(stretch, team, thread, firings)
             _release(ticket, _mark(board, thread, _LEFT))
-        _pause()
+        wait(idle.value)
 
 
 class AbreastArgs(NamedTuple):

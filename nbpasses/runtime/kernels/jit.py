@@ -1,48 +1,39 @@
-"""Compile kernels with Numba, which also caches them on disk."""
+"""Compile each kernel once, or load it from the cache."""
 
-import hashlib
-import os
+import ctypes
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
-from functools import cache
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numba
 from llvmlite import ir
-from numba.extending import intrinsic
 
-from nbpasses.runtime.kernels.target import TARGET
+from nbpasses.forks import forks_deferred
+from nbpasses.runtime.kernels import cache, native
 from nbpasses.runtime.kernels.values import BUILDER, I64, Int
 
 # A function that emits a kernel from two addresses, and the constants it is specialised for.
 Variant = tuple[Callable[..., None], *tuple[int, ...]]
 
-_SIGNATURE = "void(int64, int64)"
+_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
 _PATIENCE_SECONDS = 2.0
+
+
+class Compiled(NamedTuple):
+    address: int
+    #: Calls the kernel without the GIL.
+    ctypes: Callable[[int, int], None]
+
+
 _lock = threading.Lock()
-_variants: dict[str, Variant] = {}
-_compiled: dict[Variant, Any] = {}
-
-if hasattr(os, "register_at_fork"):  # A child must not inherit a compilation that is half done.
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
-
-
-@cache
-def _edition() -> str:
-    """Numba only watches this file for changes, so each name carries a digest of them all."""
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    return hashlib.sha256(sources + repr(TARGET).encode()).hexdigest()[:12]
+_compiled: dict[Variant, Compiled] = {}
 
 
 def emit_function(module: Any, name: str, variant: Variant) -> Any:
     emitter, *constants = variant
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64, I64]), name)
-    function.attributes.add("noinline")
+    function.attributes.add("nounwind")
     entry, body = function.append_basic_block("entry"), function.append_basic_block("body")
     ir.IRBuilder(entry).branch(body)
     token = BUILDER.set(ir.IRBuilder(body))
@@ -52,37 +43,29 @@ def emit_function(module: Any, name: str, variant: Variant) -> Any:
     return function
 
 
-def _emit(context: Any, caller: Any, signature: Any, arguments: Any) -> None:
-    name = signature.args[0].literal_value
-    function = emit_function(caller.module, name, _variants[name])
-    function.linkage = "internal"
-    caller.call(function, arguments[1:])
+def _object_code(variant: Variant, name: str) -> bytes:
+    file = cache.CacheFile(name)
+    entry = file.read()
+    if entry is not None and entry.sources == cache.SOURCES:
+        return entry.code
+    module = ir.Module()
+    emit_function(module, name, variant)
+    text = str(module)
+    digest = cache.digest(text, native.RECIPE)
+    code = entry.code if entry and entry.llvm_ir == digest else native.object_code(text)
+    file.write(cache.Entry(cache.SOURCES, digest, code))
+    return code
 
 
-def _typed(context: Any, name: Any, first: Any, second: Any) -> Any:
-    return numba.void(name, first, second), _emit
-
-
-_body = intrinsic(prefer_literal=True)(_typed)
-
-
-def _compile(variant: Variant) -> Any:
+def _compile(variant: Variant) -> Compiled:
     emitter, *constants = variant
-    name = "_".join([emitter.__name__, *map(str, map(int, constants)), _edition()])
-    _variants[name] = variant
-
-    def entry(first: int, second: int) -> None:
-        _body(name, first, second)
-
-    entry.__qualname__ = name  # A cache file of its own, so processes never rewrite a shared one.
-    try:
-        return numba.cfunc(_SIGNATURE, cache=True)(entry)
-    except (RuntimeError, OSError):  # No folder can be written, or the disk is full.
-        return numba.cfunc(_SIGNATURE)(entry)
+    family = emitter.__module__.rpartition(".")[2]
+    name = "_".join([family, emitter.__name__, *map(str, map(int, constants))])
+    address = native.load(_object_code(variant, name), name)
+    return Compiled(address, _SIGNATURE(address))
 
 
-def compiled(variant: Variant) -> Any:
-    """The kernel: its `address`, and `ctypes` to call it without the GIL."""
+def compiled(variant: Variant) -> Compiled:
     if variant not in _compiled:
         compile_all([variant])
     return _compiled[variant]
@@ -90,7 +73,7 @@ def compiled(variant: Variant) -> Any:
 
 def compile_all(variants: Iterable[Variant]) -> None:
     """Shows progress once it has taken a while."""
-    with _lock:
+    with forks_deferred(), _lock:
         missing = [variant for variant in dict.fromkeys(variants) if variant not in _compiled]
         start, shown = time.monotonic(), False
         for done, variant in enumerate(missing):

@@ -1,14 +1,24 @@
-"""The vector unit that Numba compiles for, which its CPU settings can change."""
+"""The processor that kernels are compiled for: the host's, unless the environment names one."""
 
+import os
 from dataclasses import dataclass
 
 from llvmlite import binding
-from numba import config
-from numba.core.codegen import get_host_cpu_features
 
 CACHE_LINE = 64
-_CHOSEN = config.CPU_FEATURES
-FEATURES = (get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(",")
+TRIPLE: str = binding.get_process_triple()
+
+
+def _host_features() -> str:
+    try:
+        return str(binding.get_host_cpu_features().flatten())
+    except RuntimeError:  # LLVM cannot list them on every system; the CPU's name implies them.
+        return ""
+
+
+_NAMED = os.environ.get("NBPASSES_CPU_NAME")
+CPU: str = _NAMED or binding.get_host_cpu_name()
+FEATURES = os.environ.get("NBPASSES_CPU_FEATURES", "" if _NAMED else _host_features()).split(",")
 
 
 @dataclass(frozen=True)
@@ -30,7 +40,7 @@ class Target:
 
 
 def _detect() -> Target:
-    if not binding.get_process_triple().startswith("x86"):
+    if not TRIPLE.startswith("x86"):
         return Target(lanes=4, registers=32, x86=False)
     # A feature implies the older ones, which need not be listed.
     if any(feature.startswith("+avx512") for feature in FEATURES):
