@@ -9,8 +9,8 @@ dependencies:
   - huggingface_hub>=0.30
   - ipywidgets>=8.1
   - jupyterlab>=4.4
+  - llvmlite>=0.45
   - markupsafe>=2.1
-  - numba>=0.61
   - numpy>=2.0
   - onnx>=1.18
   - platformdirs>=4
