@@ -87,11 +87,21 @@ class PoolMap:
     def peak(self) -> int:
         return self.live.index(max(self.live)) if self.live else 0
 
+    def holds_slice(self, buffer: MapBuffer) -> bool:
+        """What passes into or out of the slices of a batch lives longer than their steps."""
+        slicings = (loop for loop in self.loops if loop.kind == "items")
+        return any(loop.first <= buffer.first and buffer.last <= loop.last for loop in slicings)
+
     def step_of(self, path: OpPath) -> MapStep | None:
         """The step that computes an op: its last, leaving out any copies that only serve it."""
         own = [step for step in self.steps if step.path == path]
         kernels = [step for step in own if step.kernel != Kernel.COPY]
-        return (kernels or own)[-1] if own else None
+        return self.steps[self.repeats_of((kernels or own)[-1])[0]] if own else None
+
+    def repeats_of(self, step: MapStep) -> list[int]:
+        """The step, and the same work on the items that are left over from a batch's slices."""
+        work = step.path, step.label, step.results
+        return [own.index for own in self.steps if (own.path, own.label, own.results) == work]
 
 
 def flatten(plan: Plan) -> PoolMap:

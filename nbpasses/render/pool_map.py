@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from markupsafe import Markup
 
+from nbpasses.memory.paths import path_text
 from nbpasses.memory.plan import Plan
 from nbpasses.memory.poolmap import MapBuffer, MapLoop, MapStep, PoolMap
 from nbpasses.render.axes import Scale, marks, rules
@@ -72,9 +73,8 @@ def pool_picture(
         _meanings(plan, all_buffers, bool(all_loops), len(buffers) - len(shown)), width - 52
     )
     loop_rows = 1 + max((row for _, row in all_loops), default=-1)
-    top = (
-        max(other.arena_bytes for other in beside) if same_scale([plan, *beside]) and beside else 0
-    )
+    plans = [plan, *beside]
+    top = max(own.arena_bytes for own in plans) if beside and same_scale(plans) else 0
     x = Scale(start, stop, 62, width - 10)
     y = Scale(0, max(top, highest, 1), height - key.height - 22, 18 + _LOOP_ROW * loop_rows)
     heirs = {buffer.takes_over: buffer for buffer in buffers}
@@ -91,7 +91,7 @@ def pool_picture(
         [_caption(_clear_part(pool, buffer, heirs), x, y) for buffer in shown],
         tag("g", key.body, transform=f"translate(52 {height - key.height})"),
     ]
-    return Picture(width, height, join(parts), f"An arena of {format_bytes(plan.arena_bytes)}")
+    return Picture(width, height, join(parts), f"An arena of {plan.gaps.figure(plan.arena_bytes)}")
 
 
 def _meanings(
@@ -101,7 +101,10 @@ def _meanings(
     entries = [(style, meaning) for style, meaning in _KINDS.items() if style in styles]
     entries += [("heat0", "loop or branch")] * loops
     entries += [("blank", "a slope: written over as it is used up")] * any(b.shared for b in shown)
-    entries += [("curve", "live bytes"), ("curve bound", f"bound {format_bytes(plan.bound_bytes)}")]
+    entries += [
+        ("curve", "live bytes"),
+        ("curve bound", f"bound {plan.gaps.figure(plan.bound_bytes)}"),
+    ]
     return entries + [("blank", f"{counted(left_out, 'small buffer')} not drawn")] * bool(left_out)
 
 
@@ -152,7 +155,7 @@ def _buffer(pool: PoolMap, buffer: MapBuffer, x: Scale, y: Scale, tips: bool) ->
         _outline(pool, buffer, x, y),
         class_=f"buffer {buffer_style(buffer)}",
         data_buffer=buffer.index if tips else None,
-        data_op=clip(writer_of(pool, buffer).name) if tips else None,
+        data_op=clip(path_text(writer_of(pool, buffer).path)) if tips else None,
     )
 
 

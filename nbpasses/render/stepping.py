@@ -4,44 +4,33 @@ import numpy as np
 from markupsafe import Markup
 
 from nbpasses.errors import InputError
-from nbpasses.ir import Value
-from nbpasses.memory import Plan
+from nbpasses.ir import Node, Value
+from nbpasses.memory.paths import OpPath, ops_by_path
+from nbpasses.memory.poolmap import MapStep
 from nbpasses.render import markup
 from nbpasses.render.axes import Scale, marks
 from nbpasses.render.markup import code, tag
 from nbpasses.render.pool_map import BUFFER_LIMIT, buffer_style
+from nbpasses.render.runs import outputs_verdict
 from nbpasses.render.svg import Picture, label, rectangle
 from nbpasses.render.tensors import heat_image, heat_map, statistics, typical_magnitude
 from nbpasses.runtime.stepper import Stepper
 
-#: The largest error, relative to the largest expected magnitude, that counts as agreement.
-TOLERANCE = 1e-3
 _STRIP = 24
 
 
-def agreement(error: float) -> Markup:
-    if error <= TOLERANCE:
-        return tag("span", f"✓ matches the reference (error {error:.1g})", class_="agrees")
-    return tag("b", f"✗ differs from the reference (error {error:.2g})", class_="differs")
-
-
-def position_text(plan: Plan, stepper: Stepper) -> str:
+def position_text(stepper: Stepper) -> str:
     if stepper.current is None:
         return "not started"
-    firing, step = stepper.current, plan.map.steps[stepper.current.step]
-    parts = [
-        f"Call {stepper.position:,}, step {step.index}: {markup.clip(step.name)} ({step.label})"
-    ]
-    if firing.item is not None:
-        parts.append(f"slice {firing.item}")
-    if firing.rows is not None:
-        parts.append(f"rows {firing.rows[0]} to {firing.rows[1] - 1}")
-    parts += ["in place"] * step.in_place + ["finished"] * stepper.done
-    return ", ".join(parts)
+    step = stepper.plan.map.steps[stepper.current.step]
+    call = f"Call {stepper.position:,}, step {step.index}: {markup.clip(step.name)} ({step.label})"
+    remarks = ["in place"] * step.in_place + ["finished"] * stepper.done
+    return ", ".join([call, *map(markup.clip, stepper.where), *remarks])
 
 
-def arena_picture(plan: Plan, stepper: Stepper, width: int = 860) -> Picture:
+def arena_picture(stepper: Stepper, width: int = 860) -> Picture:
     """The arena's own bytes read as floats, under what was just written and over what is live."""
+    plan = stepper.plan
     x, y = Scale(0, plan.arena_bytes or 1, 62, width - 24), Scale(0, 1, 22 + _STRIP + 12, 0)
     columns, floats = int(x.stop - x.start), stepper.arena[: plan.arena_bytes // 4 * 4].view("f4")
     parts = [
@@ -67,34 +56,51 @@ def arena_picture(plan: Plan, stepper: Stepper, width: int = 860) -> Picture:
     return Picture(width, 78, body, "The bytes of the arena")
 
 
+def written_value(node: Node, step: MapStep | None) -> Value:
+    """The largest that a step of the op writes. A copy may write one of the op's operands."""
+    names = step.results if step else ()
+    written = [value for value in (*node.outputs, *node.inputs) if value.name in names]
+    results = [value for value in written if value in node.outputs]
+    return max(results or written or node.outputs, key=lambda value: value.nbytes)
+
+
 def tensor_view(
-    stepper: Stepper, value: Value, width: int, check: bool
+    stepper: Stepper, value: Value, region: OpPath, width: int, check: bool
 ) -> tuple[Markup, Picture | None]:
-    """The facts of what the arena now holds of a value, and its heat map."""
-    snapshot = stepper.tensor(value.name)
-    if snapshot is None:
+    """The facts of what the arena now holds of a value, and its heat map.
+
+    `region` is the path of the loop body or branch that has the value; () is the main graph.
+    """
+    if region and region != stepper.region:
+        absent = f"`{value.name}` is shown while the ops beside it in `{region[-2]}` run."
+        return markup.note(markup.prose(absent)), None
+    if (snapshot := stepper.tensor(value.name, in_region=bool(region))) is None:
         return markup.note(markup.prose(f"`{value.name}` is not in memory now.")), None
     array, shape = snapshot.array, value.dims if value.is_static else snapshot.array.shape
     held = markup.shape_text(array.shape)
     held += f" of {markup.shape_text(shape)}" if array.shape != shape else ""
     rows = [("value", code(value.name, 26)), ("holds", held), *statistics(array)]
-    verdict = None
-    if check:
-        try:
-            verdict = tag("div", agreement(stepper.check(value.name)))
-        except InputError:
-            verdict = markup.note("Values inside a branch or a loop are not checked.")
+    verdict = _verdict(stepper, value, region) if check else None
     facts = markup.join([markup.properties(rows), verdict])
     return facts, heat_map(array, snapshot.index, shape, width)
+
+
+def _verdict(stepper: Stepper, value: Value, region: OpPath) -> Markup:
+    if region:
+        return markup.note(markup.prose(f"Not checked until `{region[0]}` ends."))
+    try:
+        return tag("div", outputs_verdict({value.name: stepper.check(value.name)}))
+    except InputError as error:
+        return markup.note("Not checked: ", markup.prose(str(error)), ".")
 
 
 def stepper_html(stepper: Stepper) -> Markup:
     plan, parts = stepper.plan, []
     if stepper.current is not None:
-        parts.append(tag("div", arena_picture(plan, stepper).image(), style="margin-top:6px"))
-        name = plan.map.steps[stepper.current.step].name
-        nodes = (node for block in plan.graph.walk() for node in block.nodes)
-        if node := next((node for node in nodes if node.name == name), None):
-            facts, picture = tensor_view(stepper, node.output, 570, check=False)
+        parts.append(tag("div", arena_picture(stepper).image(), style="margin-top:6px"))
+        step = plan.map.steps[stepper.current.step]
+        if node := ops_by_path(plan.graph).get(step.path):
+            value = written_value(node, step)
+            facts, picture = tensor_view(stepper, value, stepper.region, 570, check=False)
             parts.append(markup.columns(facts, picture.image() if picture else None))
-    return markup.card("Stepper", [position_text(plan, stepper)], parts)
+    return markup.card("Stepper", [position_text(stepper)], parts)

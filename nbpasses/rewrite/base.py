@@ -64,7 +64,11 @@ class Pass:
     @property
     def built_in(self) -> bool:
         """Such a pass depends on nothing but its options and the graph, and notes every change."""
-        return type(self).__module__.startswith("nbpasses.passes.")
+        return is_built_in(type(self))
+
+
+def is_built_in(kind: type[Pass]) -> bool:
+    return kind.__module__.startswith("nbpasses.passes.")
 
 
 def _misfit(annotation: Any, given: Any) -> str | None:

@@ -34,7 +34,7 @@ def register_pass(definition: Any = None, /, *, name: str | None = None) -> Any:
     """
     if definition is None or isinstance(definition, str):
         return lambda decorated: register_pass(decorated, name=definition or name)
-    kind = _class_of(definition)
+    kind = class_of(definition)
     kind.name = name or kind.name
     PASSES[kind.name] = kind
     return definition
@@ -49,7 +49,7 @@ def make_pass(entry: PassLike, /, **options: Any) -> Pass:
             return entry
         options = entry.options | options
         entry = type(entry)
-    kind = _named(entry) if isinstance(entry, str) else _class_of(entry)
+    kind = _named(entry) if isinstance(entry, str) else class_of(entry)
     _check_option_names(kind, options)
     try:
         return kind(**options)
@@ -58,13 +58,18 @@ def make_pass(entry: PassLike, /, **options: Any) -> Pass:
 
 
 def _check_option_names(kind: type[Pass], options: Mapping[str, Any]) -> None:
-    known = {option.name: option for option in dataclasses.fields(kind) if option.init}
+    known = [option.name for option in dataclasses.fields(kind) if option.init]
     for name in (name for name in options if name not in known):
         listed = ", ".join(known) or "none"
         raise PassError(f"`{kind.name}` has no option `{name}`; its options are: {listed}")
-    for name, option in known.items():
-        if name not in options and option.default is option.default_factory is dataclasses.MISSING:
-            raise PassError(f"`{kind.name}` needs a value for its option `{name}`")
+    for name in lacking_options(kind, options):
+        raise PassError(f"`{kind.name}` needs a value for its option `{name}`")
+
+
+def lacking_options(kind: type[Pass], options: Mapping[str, Any]) -> list[str]:
+    """The required options that are not among `options`."""
+    absent = (own for own in dataclasses.fields(kind) if own.init and own.name not in options)
+    return [own.name for own in absent if own.default is own.default_factory is dataclasses.MISSING]
 
 
 def _named(name: str) -> type[Pass]:
@@ -75,7 +80,7 @@ def _named(name: str) -> type[Pass]:
     return PASSES[name]
 
 
-def _class_of(definition: Any) -> type[Pass]:
+def class_of(definition: Any) -> type[Pass]:
     if isinstance(definition, type) and issubclass(definition, Pass):
         if "__dataclass_fields__" not in vars(definition):
             dataclasses.dataclass(frozen=True)(definition)

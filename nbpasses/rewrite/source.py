@@ -2,10 +2,11 @@
 
 import ast
 import dataclasses
+import dis
 import inspect
 import linecache
 import sys
-from collections.abc import Iterator
+from collections import defaultdict
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -47,16 +48,21 @@ def globals_read(kind: type[Pass]) -> list[object]:
     return found
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in filter(inspect.iscode, code.co_consts):
-        yield from _names(inner)
+def _names(code: CodeType) -> list[str]:
+    """Less those that the code sets itself, such as a count of its calls."""
+    codes, uses = [code], defaultdict[str, list[str]](list)
+    for own in codes:
+        codes += filter(inspect.iscode, own.co_consts)
+        for instruction in dis.get_instructions(own):
+            uses[instruction.opname].append(instruction.argval)
+    return [name for name in uses["LOAD_GLOBAL"] if name not in uses["STORE_GLOBAL"]]
 
 
 def chosen_options(each: Pass) -> dict[str, Any]:
     """Those that differ from their defaults. They are compared as text, as arrays have no `==`."""
     defaults = {option.name: repr(default_of(option)) for option in dataclasses.fields(each)}
-    return {name: given for name, given in each.options.items() if repr(given) != defaults[name]}
+    given = {own.name: getattr(each, own.name) for own in dataclasses.fields(each) if own.init}
+    return {name: value for name, value in given.items() if repr(value) != defaults[name]}
 
 
 def default_of(option: dataclasses.Field[Any]) -> Any:

@@ -9,8 +9,9 @@ import numpy as np
 
 from nbpasses.ir import Array
 from nbpasses.memory import Plan
-from nbpasses.memory.steps import Kernel, Step
+from nbpasses.memory.steps import Step
 from nbpasses.memory.tensors import Buffer, Home, Tensor
+from nbpasses.ops.control import FOR_EACH
 
 if TYPE_CHECKING:
     from nbpasses.runtime.executor import Event
@@ -30,13 +31,13 @@ class Progress:
 
     def __init__(self, plan: Plan, frame: Frame) -> None:
         self.plan, self._frame, self.arena = plan, frame, frame.arena
-        #: The last kernel that ran.
+        #: The last kernel that ran, or the last `if` or `while` that ended.
         self.last: Event | None = None
         self._latest: dict[Step, Event] = {}
 
     def note(self, event: Event) -> None:
         self._latest[event.step] = event
-        if event.step.kernel is not Kernel.REGIONS:
+        if event.step.node.op != FOR_EACH:
             self.last = event
 
     @property
@@ -58,9 +59,9 @@ class Progress:
                 ranges.append((low - self.arena.ctypes.data, high - self.arena.ctypes.data))
         return ranges
 
-    def tensor(self, name: str) -> Snapshot | None:
-        """As much of the value as is in memory now."""
-        frames = [self._frame] if self.last is None else [self.last.frame, self._frame]
+    def tensor(self, name: str, nested: bool) -> Snapshot | None:
+        """As much of the value as is in memory now. `nested` looks in the running plan first."""
+        frames = [self.last.frame, self._frame] if self.last and nested else [self._frame]
         for frame in frames:
             tensor = frame.binder.plan.tensors.get(name)
             if tensor is not None and (held := self._held(frame, tensor)) is not None:

@@ -1,37 +1,48 @@
-"""Running an outcome's plan: whole, timed or a step at a time."""
+"""What a plan is run on, and how its outputs compare with the reference's."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+
+import numpy as np
+from markupsafe import Markup
 
 from nbpasses.ir import Array, Graph
-from nbpasses.memory import Plan
-from nbpasses.runtime.comparison import relative_error
+from nbpasses.ops import op_of
+from nbpasses.ops.registry import is_builtin
+from nbpasses.render.runs import outputs_verdict
+from nbpasses.runtime.comparison import output_errors
 from nbpasses.runtime.model import Model
-from nbpasses.runtime.profile import Profile
 from nbpasses.runtime.reference import interpret
-from nbpasses.runtime.stepper import Stepper
+from nbpasses.units import format_seconds
 from nbpasses.zoo import sample_inputs
 
-_PREPARING = "Preparing kernels and running; the first time on a machine is the slowest"
+PREPARING = "Preparing kernels and running; the first time on a machine is the slowest"
+COMPARING = "Running the NumPy reference, to compare"
 
 
 class Sample:
-    """Inputs for a graph: the user's if they fit it, else seeded ones. It outlives a toggle."""
+    """Inputs for a graph without passes: a copy of the user's if they fit it, else seeded ones."""
 
-    def __init__(self, graph: Graph, given: dict[str, Array] | None) -> None:
+    def __init__(self, graph: Graph, given: Mapping[str, Array]) -> None:
         self.graph = graph
-        fits = given and all(given[value.name].shape == value.shape for value in graph.inputs)
-        self.given = given if fits else None
+        given = given if all(given[v.name].shape == v.shape for v in graph.inputs if given) else {}
+        self.is_given = bool(given)
+        self.feeds = {name: array.copy() for name, array in given.items()} or sample_inputs(graph)
+        self._expected: dict[str, Array] | None = None
 
-    @cached_property
-    def feeds(self) -> dict[str, Array]:
-        return self.given or sample_inputs(self.graph)
+    def is_current(self, graph: Graph, given: Mapping[str, Array]) -> bool:
+        """A cell may have changed the user's arrays in place."""
+        copied = self.feeds if self.is_given else {}
+        same = (np.array_equal(own, given[name], equal_nan=True) for name, own in copied.items())
+        return graph is self.graph and all(same)
 
-    @cached_property
     def expected(self) -> dict[str, Array]:
-        return interpret(self.graph, self.feeds)
+        """Kept through toggles, unless the graph has a user's op, which may have been edited."""
+        ops = (op_of(node) for block in self.graph.walk() for node in block.nodes)
+        if self._expected is None or not all(op and is_builtin(op) for op in ops):
+            self._expected = interpret(self.graph, self.feeds)
+        return self._expected
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,35 +52,18 @@ class Verdict:
     outputs: dict[str, Array]
     errors: dict[str, float]
     seconds: float
+    on_given_inputs: bool
 
 
-class Execution:
-    def __init__(self, plan: Plan, sample: Sample) -> None:
-        self.model, self.sample = Model.from_plan(plan), sample
-        self.stepper: Stepper | None = None
-        self.verdict: Verdict | None = None
-        self.profile: Profile | None = None
+def judge(model: Model, sample: Sample, say: Callable[[str], None]) -> Verdict:
+    model.run(sample.feeds)
+    start = time.perf_counter()
+    outputs = model.run(sample.feeds)
+    seconds = time.perf_counter() - start
+    say(COMPARING)
+    return Verdict(outputs, output_errors(outputs, sample.expected()), seconds, sample.is_given)
 
-    def run(self, say: Callable[[str], None]) -> Verdict:
-        say(_PREPARING)
-        self.model.run(self.sample.feeds)
-        start = time.perf_counter()
-        outputs = self.model.run(self.sample.feeds)
-        seconds = time.perf_counter() - start
-        say("Running the NumPy reference, to compare")
-        expected = self.sample.expected
-        errors = {name: relative_error(outputs[name], expected[name]) for name in outputs}
-        self.verdict = Verdict(outputs, errors, seconds)
-        return self.verdict
 
-    def started(self, say: Callable[[str], None]) -> Stepper:
-        if self.stepper is None:
-            say(_PREPARING)
-            self.stepper = self.model.stepper(self.sample.feeds)
-        return self.stepper
-
-    def profiled(self, say: Callable[[str], None]) -> Profile:
-        if self.profile is None:
-            say(_PREPARING)
-            self.profile = self.model.profile(self.sample.feeds)
-        return self.profile
+def verdict_html(verdict: Verdict) -> Markup:
+    inputs = "your inputs" if verdict.on_given_inputs else "random inputs"
+    return outputs_verdict(verdict.errors) + f" on {inputs}; {format_seconds(verdict.seconds)}"

@@ -8,7 +8,7 @@ import ipywidgets
 from nbpasses.ir import Graph
 from nbpasses.memory import Plan
 from nbpasses.ops import Shapes
-from nbpasses.render import to_html
+from nbpasses.render.page import Findings
 from nbpasses.rewrite import DfgPassManager, PassLike
 from nbpasses.runtime.feeds import Feeds
 from nbpasses.runtime.model import Model
@@ -19,6 +19,7 @@ from nbpasses.widgets.panes.passes import PassesPane
 from nbpasses.widgets.panes.run import RunPane
 from nbpasses.widgets.panes.summary import SummaryPane
 from nbpasses.widgets.session import Session
+from nbpasses.widgets.still import Still
 
 
 class Explorer(ipywidgets.Box):  # type: ignore[misc]
@@ -32,6 +33,8 @@ class Explorer(ipywidgets.Box):  # type: ignore[misc]
         top = [self.summary_pane, self.passes_pane, self.graph_pane, self.details_pane]
         super().__init__([*top, self.memory_pane, self.run_pane])
         self.add_class("nbp-explorer")
+        self._still = Still(session, self.model_id, "Explorer")
+        self.summary_pane.stills = [*self.summary_pane.stills, self._still.name]
 
     @property
     def passes(self) -> DfgPassManager:
@@ -46,19 +49,22 @@ class Explorer(ipywidgets.Box):  # type: ignore[misc]
     def model(self) -> Model:
         return self.session.model
 
+    def findings(self) -> Findings:
+        """What `report` writes."""
+        return self.session.findings()
+
     def close(self) -> None:
+        self._still.close()
         for pane in self.children:
             pane.close()
         super().close()
 
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        # Readers of a saved notebook have no kernel, and see the HTML.
-        outcome = self.session.outcome
-        still = {"text/html": to_html(outcome.plan or outcome.result)}
-        return {**super()._repr_mimebundle_(**options), **still}
+    def _ipython_display_(self) -> None:
+        self._still.display()
 
     def __repr__(self) -> str:
-        return f"<Explorer {self.session.outcome.graph.name}: {self.summary_pane.facts()}>"
+        outcome = self.session.state.outcome
+        return outcome.gaps.noted(f"<Explorer {outcome.graph.name}: {outcome.facts}>")
 
 
 def explore(

@@ -1,13 +1,29 @@
 """What one choice of shapes, passes and budget leads to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
-from nbpasses.ir import Graph
+from nbpasses.analysis.gaps import Gaps, gaps_of
+from nbpasses.errors import Error, PlanError
+from nbpasses.ir import Graph, Node
 from nbpasses.memory import Plan
+from nbpasses.memory.paths import OpPath, ops_by_path
+from nbpasses.render.markup import counted
+from nbpasses.render.page import Findings
 from nbpasses.render.plan import plan_or_obstacle
-from nbpasses.rewrite import Pass, PassResult, PassStep
-from nbpasses.widgets.pipeline import Pipeline
+from nbpasses.rewrite import DfgPassManager, PassResult, PassStep
+from nbpasses.runtime.model import Model
+from nbpasses.widgets.pipeline import Entry
+
+
+class Without(NamedTuple):
+    """The plan with one pass unticked, and all else as it is; or why there is none."""
+
+    arena_bytes: int = 0
+    seconds: float = 0
+    obstacle: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,59 +31,105 @@ class Outcome:
     """`graph` has its shapes but no passes. Where `plan` is None, `obstacle` says why."""
 
     graph: Graph
-    pipeline: Pipeline
+    entries: tuple[Entry, ...]
     budget: int | None
     threads: int
     result: PassResult
     plan: Plan | None
     obstacle: str
-    #: The arena if the pipeline stopped after these passes; None if that cannot be planned.
-    arenas: dict[tuple[Pass, ...], int | None] = field(default_factory=dict)
+    #: By pass, as far as they have been measured.
+    without: dict[str, Without] = field(default_factory=dict)
+
+    @property
+    def passes(self) -> DfgPassManager:
+        return _manager(self.entries)
+
+    @cached_property
+    def steps(self) -> dict[str, PassStep]:
+        return {entry.name: step for entry, step in zip(self.entries, self.result, strict=True)}
 
     @property
     def final_graph(self) -> Graph:
         """What runs: under a budget, the planner may repeat ops of the passes' result."""
         return self.plan.graph if self.plan else self.result.graph
 
-    def _changing(self) -> list[PassStep]:
-        return [step for step in self.result if step.changed]
+    @cached_property
+    def ops(self) -> dict[OpPath, Node]:
+        return ops_by_path(self.final_graph)
 
-    def _prefix(self, count: int) -> tuple[Pass, ...]:
-        return tuple(step.pass_ for step in self._changing()[:count])
+    @cached_property
+    def gaps(self) -> Gaps:
+        return self.plan.gaps if self.plan else gaps_of(self.result.graph)
 
-    def measure_next(self) -> bool:
-        """Plan one more stage of the pipeline, the latest first. False if none was left."""
-        steps = self._changing()
-        for count in reversed(range(len(steps) if self.plan else 0)):
-            if self._prefix(count) not in self.arenas:
-                plan, _ = plan_or_obstacle(steps[count].before, None, self.threads)
-                self.arenas[self._prefix(count)] = plan.arena_bytes if plan else None
-                return True
-        return False
+    def require_plan(self) -> Plan:
+        if self.plan is None:
+            raise PlanError(self.obstacle)
+        return self.plan
 
-    def arena_changes(self) -> dict[str, tuple[int, int]]:
-        """By pass, the arena before and after it, as far as they have been measured."""
-        steps = self._changing()
-        sizes = [self.arenas.get(self._prefix(count)) for count in range(len(steps))]
-        sizes.append(self.plan.arena_bytes if self.plan else None)
-        return {
-            step.name: (before, after)
-            for step, before, after in zip(steps, sizes, sizes[1:], strict=False)
-            if before is not None and after is not None
-        }
+    @cached_property
+    def model(self) -> Model:
+        return Model.from_plan(self.require_plan())
 
     @property
-    def measured(self) -> bool:
-        counts = range(len(self._changing()) if self.plan else 0)
-        return all(self._prefix(count) in self.arenas for count in counts)
+    def findings(self) -> Findings:
+        return Findings(
+            self.graph, self.result, self.plan, self.obstacle, self.budget, self.threads
+        )
+
+    @property
+    def facts(self) -> str:
+        arena = f"arena {self.gaps.figure(self.plan.arena_bytes)}" if self.plan else "no plan"
+        return f"{counted(self.final_graph.op_counts().total(), 'op')}, {arena}"
+
+    @cached_property
+    def code(self) -> str:
+        """Python that compiles `graph` to this plan."""
+        shapes = {v.name: v.shape for v in self.graph.inputs if v.shape is not None}
+        budget = "" if self.budget is None else f", budget={self.budget}"
+        return (
+            f"passes = {self.result.code}\n"
+            f"graph = nbp.with_shapes(graph, {shapes!r})\n"
+            f"model = nbp.compile(graph, passes=passes{budget}, threads={self.threads})"
+        )
+
+    @property
+    def unmeasured(self) -> list[str]:
+        """A pass that changed nothing needs no measuring."""
+        changing = (name for name, step in self.steps.items() if step.changed)
+        return [name for name in changing if name not in self.without] if self.plan else []
+
+    def measure_next(self) -> None:
+        """The latest pass goes first, so that each trial reuses the stages of the one before."""
+        for name in self.unmeasured[-1:]:
+            try:
+                result = _manager(e for e in self.entries if e.name != name).run(self._trial_graph)
+                plan, obstacle = plan_or_obstacle(result.graph, self.budget, self.threads)
+            except Error as error:
+                plan, obstacle = None, str(error).splitlines()[0]
+            self.without[name] = (
+                Without(plan.arena_bytes, plan.seconds) if plan else Without(obstacle=obstacle)
+            )
+
+    @cached_property
+    def _trial_graph(self) -> Graph:
+        """Managers keep the stages of a graph's last run, and `graph`'s serve the next toggle."""
+        return self.graph.copy()
+
+
+def _manager(entries: Iterable[Entry]) -> DfgPassManager:
+    return DfgPassManager([entry.pass_ for entry in entries])
 
 
 def work_out(
-    graph: Graph, pipeline: Pipeline, budget: int | None, threads: int, say: Callable[[str], None]
+    graph: Graph,
+    entries: tuple[Entry, ...],
+    budget: int | None,
+    threads: int,
+    say: Callable[[str], None],
 ) -> Outcome:
     """A graph that cannot be planned still has an outcome; a budget that cannot be met has none."""
     say("Running the passes")
-    result = pipeline.manager.run(graph)
+    result = _manager(entries).run(graph)
     say("Planning memory")
     plan, obstacle = plan_or_obstacle(result.graph, budget, threads)
-    return Outcome(graph, pipeline, budget, threads, result, plan, obstacle)
+    return Outcome(graph, entries, budget, threads, result, plan, obstacle)

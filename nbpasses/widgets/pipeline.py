@@ -2,35 +2,71 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import MISSING, dataclass, fields, replace
+import operator
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any
 
 from nbpasses.errors import PassError
 from nbpasses.passes import DEFAULT_PIPELINE
 from nbpasses.rewrite import PASSES, DfgPassManager, Pass, PassLike, make_pass
+from nbpasses.rewrite.base import is_built_in
+from nbpasses.rewrite.registry import class_of, lacking_options
+from nbpasses.rewrite.source import chosen_options, globals_of, globals_read, variable_of
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Entry:
-    pass_: Pass
-    enabled: bool
-    #: It is the pass that was registered under its name, so a new registration replaces it.
-    registered: bool
+    """A row of the list. One that is off may still lack a required option."""
+
+    #: The pass's own, with a number if that is taken, as a second lambda's is.
+    name: str
+    kind: type[Pass]
+    #: Only those that were chosen, so that the others follow their defaults through an edit.
+    options: Mapping[str, Any] = field(default_factory=dict)
+    enabled: bool = False
+    #: Where an edited definition will turn up: in the registry, or else in this global variable.
+    registered: bool = True
+    variable: str | None = None
+    #: The definition and the globals that it reads, as they were.
+    seen: tuple[object, ...] = ()
 
     @classmethod
-    def of(cls, each: Pass, enabled: bool) -> Entry:
-        return cls(each, enabled, PASSES.get(each.name) is type(each))
+    def of(cls, name: str, kind: type[Pass], **settings: Any) -> Entry:
+        if is_built_in(kind):
+            return cls(name, kind, registered=PASSES.get(kind.name) is kind, **settings)
+        registered, seen = PASSES.get(kind.name) is kind, tuple(globals_read(kind))
+        return cls(
+            name, kind, registered=registered, variable=variable_of(kind), seen=seen, **settings
+        )
+
+    @cached_property
+    def pass_(self) -> Pass:
+        return make_pass(self.kind, **self.options)
 
     def renewed(self) -> Entry:
-        kind = PASSES.get(self.pass_.name)
-        if not self.registered or kind is None or kind is type(self.pass_):
+        """Itself, unless the pass or a global that it reads has been defined again."""
+        kind = self._latest_kind()
+        now = () if is_built_in(kind) else globals_read(kind)
+        if (
+            kind is self.kind
+            and len(now) == len(self.seen)
+            and all(map(operator.is_, now, self.seen))
+        ):
             return self
         known = {option.name for option in fields(kind)}
-        old_defaults = {option.name: option.default for option in fields(self.pass_)}
-        options = self.pass_.options.items()
-        kept = {key: given for key, given in options if key in known and given != old_defaults[key]}
-        return replace(self, pass_=make_pass(kind, **kept))
+        options = {name: given for name, given in self.options.items() if name in known}
+        return Entry.of(self.name, kind, options=options, enabled=self.enabled)
+
+    def _latest_kind(self) -> type[Pass]:
+        if self.registered:
+            return PASSES.get(self.kind.name, self.kind)
+        try:
+            kind = class_of(globals_of(self.kind.__module__).get(self.variable or ""))
+        except PassError:  # The variable is gone, or now holds something else.
+            return self.kind
+        return kind if kind.name == self.kind.name else self.kind
 
 
 @dataclass(frozen=True)
@@ -41,55 +77,64 @@ class Pipeline:
 
     @classmethod
     def of(cls, passes: Iterable[PassLike] | None) -> Pipeline:
-        return cls(tuple(Entry.of(each, True) for each in DfgPassManager(passes))).up_to_date()
+        entries: list[Entry] = []
+        for each in DfgPassManager(passes):
+            twins = sum(entry.kind.name == each.name for entry in entries)
+            name = f"{each.name} {twins + 1}" if twins else each.name
+            entries.append(Entry.of(name, type(each), options=chosen_options(each), enabled=True))
+        return cls(tuple(entries)).up_to_date()
 
     def up_to_date(self) -> Pipeline:
         """With every registered pass: a user's come first, and the others in their places."""
         entries = [entry.renewed() for entry in self.entries]
         place = 0
         for name in dict.fromkeys([*DEFAULT_PIPELINE, *PASSES]):
-            names = [entry.pass_.name for entry in entries]
+            names = [entry.name for entry in entries]
             if name in names:
                 place = names.index(name) + 1
-            elif not any(map(_is_required, fields(PASSES[name]))):
-                each = make_pass(name)
-                other = len(entries) if each.built_in else 0
-                entries.insert(place if name in DEFAULT_PIPELINE else other, Entry.of(each, False))
+            else:
+                other = len(entries) if is_built_in(PASSES[name]) else 0
+                entry = Entry.of(name, PASSES[name])
+                entries.insert(place if name in DEFAULT_PIPELINE else other, entry)
                 place += 1
         return Pipeline(tuple(entries))
 
     @property
-    def manager(self) -> DfgPassManager:
-        return DfgPassManager([entry.pass_ for entry in self.entries if entry.enabled])
+    def enabled(self) -> tuple[Entry, ...]:
+        return tuple(entry for entry in self.entries if entry.enabled)
 
-    def index(self, name: str) -> int:
-        names = [entry.pass_.name for entry in self.entries]
-        if name not in names:
-            raise PassError(f"there is no pass `{name}`: the passes are {', '.join(names)}")
-        return names.index(name)
+    def __getitem__(self, name: str) -> Entry:
+        for entry in self.entries:
+            if entry.name == name:
+                return entry
+        names = ", ".join(entry.name for entry in self.entries)
+        raise PassError(f"there is no pass `{name}`: the passes are {names}")
 
     def toggled(self, name: str, enabled: bool | None = None) -> Pipeline:
-        entry = self.entries[self.index(name)]
+        entry = self[name]
         return self._with(replace(entry, enabled=not entry.enabled if enabled is None else enabled))
 
-    def only(self, names: Iterable[str]) -> Pipeline:
-        chosen = set(names)
-        return Pipeline(tuple(replace(e, enabled=e.pass_.name in chosen) for e in self.entries))
+    def cleared(self) -> Pipeline:
+        return Pipeline(tuple(replace(entry, enabled=False) for entry in self.entries))
 
-    def configured(self, name: str, **options: Any) -> Pipeline:
-        entry = self.entries[self.index(name)]
-        return self._with(replace(entry, pass_=make_pass(entry.pass_, **options)))
+    def defaults(self) -> Pipeline:
+        """The default passes, order and options. A user's own passes stay listed, and go off."""
+        default = Pipeline.of(None).entries
+        own = [e for e in self.cleared().entries if not is_built_in(e.kind)]
+        own = [entry for entry in own if entry.name not in DEFAULT_PIPELINE]
+        names = {entry.name for entry in own}
+        return Pipeline((*own, *(entry for entry in default if entry.name not in names)))
+
+    def configured(self, name: str, /, **options: Any) -> Pipeline:
+        entry = replace(self[name], options={**self[name].options, **options})
+        if not lacking_options(entry.kind, entry.options):  # They are given one at a time.
+            make_pass(entry.kind, **entry.options)
+        return self._with(entry)
 
     def moved(self, name: str, position: int) -> Pipeline:
-        entries = list(self.entries)
-        entries.insert(max(0, position), entries.pop(self.index(name)))
-        return Pipeline(tuple(entries))
+        others = [entry for entry in self.entries if entry.name != name]
+        others.insert(max(0, position), self[name])
+        return Pipeline(tuple(others))
 
     def _with(self, entry: Entry) -> Pipeline:
-        entries = list(self.entries)
-        entries[self.index(entry.pass_.name)] = entry
-        return Pipeline(tuple(entries))
-
-
-def _is_required(option: Any) -> bool:
-    return option.default is MISSING and option.default_factory is MISSING
+        return Pipeline(tuple(entry if own.name == entry.name else own for own in self.entries))

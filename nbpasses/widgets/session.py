@@ -1,27 +1,39 @@
-"""The state that panes share: settings, their outcome, one selection and one current step."""
+"""The state that panes share, and every way to change it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import replace
+from types import EllipsisType
+from typing import Any, TypeVar
 
-from nbpasses.errors import InputError, PlanError
-from nbpasses.ir import Graph, Node
+import numpy as np
+
+from nbpasses.errors import Error, InputError, PassError
+from nbpasses.ir import Array, Graph
 from nbpasses.memory import Plan
+from nbpasses.memory.paths import ops_by_path
 from nbpasses.ops import Shapes, with_shapes
+from nbpasses.render.drawing.items import items_of
+from nbpasses.render.page import Findings
 from nbpasses.render.pool_map import writer_of
-from nbpasses.rewrite import DfgPassManager, PassLike, PassResult, PassStep
+from nbpasses.rewrite import DfgPassManager, PassLike, PassResult
 from nbpasses.runtime.compiler import thread_count
 from nbpasses.runtime.feeds import Feeds, checked_inputs
 from nbpasses.runtime.model import Model
 from nbpasses.runtime.stepper import Stepper
 from nbpasses.units import parse_bytes
-from nbpasses.widgets.execution import Execution, Sample, Verdict
-from nbpasses.widgets.outcome import work_out
+from nbpasses.widgets.execution import PREPARING, Sample, Verdict, judge
+from nbpasses.widgets.outcome import Outcome, work_out
 from nbpasses.widgets.pipeline import Pipeline
+from nbpasses.widgets.state import Selection, State
+
+T = TypeVar("T")
+#: It works out its view of a state, and gives the function that shows that view.
+Watcher = Callable[[State], Callable[[], None]]
 
 
 class Session:
-    """Each method that fails raises an `Error` and changes nothing."""
+    """Each change is a transaction: if it fails, or any pane cannot show it, nothing changes."""
 
     def __init__(
         self,
@@ -39,33 +51,42 @@ class Session:
                 "make one with `nbp.load`, `nbp.GraphBuilder` or `nbp.zoo`"
             )
         graph = with_shapes(graph, shapes) if shapes else graph.copy()
-        self._inputs = None
+        self._given: dict[str, Array] = {}
         if inputs is not None:
-            arrays = checked_inputs(graph, inputs)
-            self._inputs = {value.name: a for value, a in zip(graph.inputs, arrays, strict=True)}
-            graph = with_shapes(graph, {name: a.shape for name, a in self._inputs.items()})
+            checked_inputs(graph, inputs)
+            self._given = {value.name: np.asarray(inputs[value.name]) for value in graph.inputs}
+            graph = with_shapes(graph, {name: own.shape for name, own in self._given.items()})
+        self._sample: Sample | None = None
         #: Called with a few words before each piece of long work.
         self.say: Callable[[str], None] = lambda words: None
-        self.listeners: list[Callable[[], None]] = []
-        self.outcome = work_out(
-            graph, Pipeline.of(passes), _bytes(budget), thread_count(threads), self.say
-        )
-        self.sample = Sample(graph, self._inputs)
-        self.execution: Execution | None = None
-        self.previous_plan: Plan | None = None
-        #: The name of the selected op or value, or "".
-        self.selected = ""
-        #: The index in `plan.map.buffers` of the selected buffer.
-        self.buffer: int | None = None
-        #: The name of the pass whose work is shown, or "".
-        self.shown_pass = ""
-        #: The graph is shown as it was before the passes.
-        self.original = False
+        self.watchers: list[Watcher] = []
+        pipeline, threads = Pipeline.of(passes), thread_count(threads)
+        outcome = work_out(graph, pipeline.enabled, _bytes(budget), threads, self.say)
+        self.state = State(pipeline, outcome)
+
+    def _commit(self, state: State) -> None:
+        shows = [watcher(state) for watcher in self.watchers]
+        self.state = state
+        for show in shows:
+            show()
+
+    def _update(self, **changes: Any) -> None:
+        self._commit(replace(self.state, **changes))
+
+    # What the settings lead to.
+
+    @property
+    def outcome(self) -> Outcome:
+        """With the user's passes as they are now."""
+        self.catch_up()
+        if self.state.stale:
+            raise PassError(self.state.stale)
+        return self.state.outcome
 
     @property
     def passes(self) -> DfgPassManager:
         """The passes that are on, in order, with their options."""
-        return self.outcome.pipeline.manager
+        return self.outcome.passes
 
     @property
     def result(self) -> PassResult:
@@ -73,146 +94,190 @@ class Session:
 
     @property
     def plan(self) -> Plan:
-        if self.outcome.plan is None:
-            raise PlanError(self.outcome.obstacle)
-        return self.outcome.plan
+        return self.outcome.require_plan()
 
     @property
     def model(self) -> Model:
-        return self.prepared().model
+        return self.outcome.model
 
     @property
     def code(self) -> str:
         """Python that compiles `graph` as the session does."""
-        outcome, lines = self.outcome, []
-        shapes = {value.name: value.shape for value in outcome.graph.inputs}
-        lines.append(f"passes = {self.passes.code}")
-        lines.append(f"graph = nbp.with_shapes(graph, {shapes!r})")
-        budget = "" if outcome.budget is None else f", budget={outcome.budget}"
-        lines.append(
-            f"model = nbp.compile(graph, passes=passes{budget}, threads={outcome.threads})"
-        )
-        return "\n".join(lines)
+        return self.outcome.code
 
-    def toggle(self, name: str, enabled: bool | None = None) -> None:
-        self.use(self.pipeline().toggled(name, enabled))
+    def findings(self) -> Findings:
+        """What `report` writes."""
+        return self.outcome.findings
 
-    def move(self, name: str, position: int) -> None:
-        self.use(self.pipeline().moved(name, position))
-
-    def configure(self, name: str, /, **options: Any) -> None:
-        self.use(self.pipeline().configured(name, **options))
+    # Settings.
 
     def pipeline(self) -> Pipeline:
-        return self.outcome.pipeline.up_to_date()
+        return self.state.pipeline.up_to_date()
 
-    def use(self, pipeline: Pipeline) -> None:
-        self._change(self.outcome.graph, pipeline, self.outcome.budget)
+    def toggle(self, name: str, enabled: bool | None = None) -> None:
+        self.change(pipeline=self.pipeline().toggled(name, enabled))
+
+    def move(self, name: str, position: int) -> None:
+        self.change(pipeline=self.pipeline().moved(name, position))
+
+    def configure(self, name: str, /, **options: Any) -> None:
+        self.change(pipeline=self.pipeline().configured(name, **options))
 
     def set_shapes(self, shapes: Shapes) -> None:
-        self._change(with_shapes(self.outcome.graph, shapes), self.pipeline(), self.outcome.budget)
+        self.change(shapes=shapes)
 
     def set_budget(self, budget: int | str | None) -> None:
-        self._change(self.outcome.graph, self.pipeline(), _bytes(budget))
+        self.change(budget=budget)
 
-    def _change(self, graph: Graph, pipeline: Pipeline, budget: int | None) -> None:
-        old = self.outcome
-        self.outcome = work_out(graph, pipeline, budget, old.threads, self.say)
-        if graph is old.graph:
-            self.outcome.arenas.update(old.arenas)
-        else:
-            self.sample = Sample(graph, self._inputs)
-        self.previous_plan, self.execution, self.buffer = old.plan, None, None
-        self.notify()
+    def change(
+        self,
+        *,
+        shapes: Shapes | None = None,
+        budget: int | str | EllipsisType | None = ...,
+        pipeline: Pipeline | None = None,
+    ) -> None:
+        """Change several settings at once, as when a larger shape needs a larger budget."""
+        state, old = self.state, self.state.outcome
+        pipeline = pipeline or self.pipeline()
+        graph = old.graph if shapes is None else with_shapes(old.graph, shapes)
+        settings = graph, pipeline.enabled, old.budget if budget is ... else _bytes(budget)
+        if settings == (old.graph, old.entries, old.budget):
+            return self._update(pipeline=pipeline, stale="")
+        outcome = work_out(*settings, old.threads, self.say)
+        selection = replace(state.selection, step=None, buffer=None)
+        return self._commit(
+            State(pipeline, outcome, "", old.plan, selection, state.shown_pass, state.original)
+        )
+
+    def catch_up(self) -> None:
+        """List the passes that have been registered since, and run those that have been edited."""
+        pipeline = self.pipeline()
+        if pipeline != self.state.pipeline:
+            try:
+                self.change(pipeline=pipeline)
+            except Exception as error:
+                self._update(pipeline=pipeline, stale=describe(error))
+
+    # What is looked at.
 
     def select(self, name: str) -> None:
         """Select an op, an input or an output by name; "" selects nothing."""
-        self.selected, self.buffer, self.shown_pass = name, None, self.shown_pass * bool(name)
-        self.notify()
+        self.choose(self._named(name) if name else Selection())
+
+    def _named(self, name: str) -> Selection:
+        for graph in self.state.graphs:
+            if paths := [path for path in ops_by_path(graph) if path[-1] == name]:
+                return Selection(min(paths, key=len))
+        for item in items_of(self.state.graphs[0]):
+            if item.name == name:
+                return Selection(port=item.key)
+        raise InputError(f"the graph has no op, input or output named `{name}`")
+
+    def choose(self, selection: Selection) -> None:
+        """An op may be chosen in a pass's diff. A step or a buffer is the plan's, and ends that."""
+        in_diff = selection and selection.step is None
+        self._update(selection=selection, shown_pass=self.state.shown_pass if in_diff else "")
+
+    def select_step(self, index: int) -> None:
+        self.choose(Selection.of(_entry(self.plan.map.steps, index, "step")))
 
     def select_buffer(self, index: int) -> None:
-        """Select a buffer of the plan's map, and the op that first writes it."""
+        """Select a buffer of the plan's map, and the step that first writes it."""
         pool = self.plan.map
-        writer = writer_of(pool, pool.buffers[index])
-        self.selected, self.buffer, self.shown_pass = writer.name, index, ""
-        self.notify()
+        self.choose(Selection.of(writer_of(pool, _entry(pool.buffers, index, "buffer")), index))
 
     def show_pass(self, name: str) -> None:
         """Show what a pass did; "" goes back to the graph."""
-        if name:
-            self.pipeline().index(name)
-        self.selected, self.buffer, self.shown_pass = "", None, name
-        self.notify()
+        self.catch_up()
+        self._update(selection=Selection(), shown_pass=name and self.state.pipeline[name].name)
 
-    @property
-    def shown_step(self) -> PassStep | None:
-        return next((step for step in self.result if step.name == self.shown_pass), None)
+    def show_original(self, original: bool) -> None:
+        self._update(original=original)
 
-    @property
-    def selected_node(self) -> Node | None:
-        """From the graph that is shown, or else from any that has it."""
-        step = self.shown_step
-        graphs = [step.after, step.before] if step else [self.outcome.graph] * self.original
-        graphs += [self.outcome.final_graph, self.outcome.graph]
-        nodes = (node for graph in graphs for block in graph.walk() for node in block.nodes)
-        return next((n for n in nodes if n.name == self.selected), None) if self.selected else None
+    # Running.
 
-    @property
-    def selected_step(self) -> int | None:
-        """The step of the plan's map at which the selected op runs."""
-        steps = self.outcome.plan.map.steps if self.outcome.plan else []
-        matching = [step.index for step in steps if step.name == self.selected]
-        return self.current_step if self.current_step in matching else next(iter(matching), None)
-
-    @property
-    def stepper(self) -> Stepper | None:
-        return self.execution.stepper if self.execution else None
-
-    @property
-    def current_step(self) -> int | None:
-        """The step of the plan's map that ran last."""
-        return self.stepper.current.step if self.stepper and self.stepper.current else None
-
-    def prepared(self) -> Execution:
-        if self.execution is None:
-            self.execution = Execution(self.plan, self.sample)
-        return self.execution
+    def _prepared(self) -> tuple[Model, Sample]:
+        """What was run on inputs that have since changed is dropped."""
+        self.say(PREPARING)
+        model, graph = self.model, self.state.outcome.graph
+        if self._sample is None or not self._sample.is_current(graph, self._given):
+            self._sample = Sample(graph, self._given)
+            if self.state.verdict or self.state.stepper:
+                self._update(verdict=None, stepper=None)
+        return model, self._sample
 
     def run(self) -> Verdict:
         """Run the plan, and compare its outputs with the reference's, which has no passes."""
-        verdict = self.prepared().run(self.say)
-        self.notify()
+        verdict = judge(*self._prepared(), self.say)
+        self._update(verdict=verdict)
         return verdict
+
+    def profile(self) -> None:
+        """Time each step, for the graph's colours."""
+        model, sample = self._prepared()
+        self._update(profile=self.state.profile or model.profile(sample.feeds), original=False)
+
+    def _stepper(self) -> Stepper:
+        """One that is under way keeps its inputs."""
+        self.catch_up()
+        if self.state.stepper and self.state.stepper.position:
+            return self.state.stepper
+        model, sample = self._prepared()
+        return self.state.stepper or model.stepper(sample.feeds).compare_with(sample.graph)
 
     @contextmanager
     def stepping(self) -> Iterator[Stepper]:
         """Move the stepper inside this block; the panes then follow it."""
-        stepper = self.prepared().started(self.say)
+        stepper = self._stepper()
+        start = stepper.position
         try:
             yield stepper
-        finally:
-            step = self.current_step
-            self.shown_pass = ""
-            self.select("" if step is None else self.plan.map.steps[step].name)
+            firing, steps = stepper.current, stepper.plan.map.steps
+            selection = Selection.of(steps[firing.step]) if firing else Selection()
+            self._update(stepper=stepper, selection=selection, shown_pass="")
+        except BaseException:
+            stepper.seek(start)
+            raise
 
     def step(self, count: int = 1) -> None:
         """Forwards, or back if `count` is negative."""
         with self.stepping() as stepper:
-            (stepper.step if count >= 0 else stepper.back)(abs(count))
+            stepper.seek(stepper.position + count)
 
     def step_op(self, direction: int = 1) -> None:
-        """To the next step of the map, through the rest of a loop if need be; or, for -1, back."""
+        """To the next op, or for -1 to the one before, in each turn and each slice."""
         with self.stepping() as stepper:
-            goal = (stepper.current.step if stepper.current else -1) + direction
-            if direction < 0:
-                stepper.reset()
-            while not stepper.done and (stepper.current.step if stepper.current else -1) < goal:
-                stepper.step()
+            (stepper.step_op if direction > 0 else stepper.back_op)()
 
-    def notify(self) -> None:
-        for listener in self.listeners:
-            listener()
+    def run_to_selected(self) -> None:
+        """To the next time that the selected step runs; after its last time, to its first."""
+        self.catch_up()
+        if (goal := self.state.selected_step) is None:
+            raise InputError("select an op that is a step of the plan, in the graph or the map")
+        with self.stepping() as stepper:
+            goals = stepper.plan.map.repeats_of(goal)
+
+            def arrives() -> bool:
+                start, firing = stepper.position, stepper.run_to(goal.index).current
+                return stepper.position > start and firing is not None and firing.step in goals
+
+            if not (arrives() or (stepper.reset() and arrives())):
+                raise InputError(
+                    f"`{goal.name}` does not run on these inputs: they skip its branch or loop"
+                )
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, KeyboardInterrupt):
+        return "Interrupted."
+    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
 
 
 def _bytes(budget: int | str | None) -> int | None:
     return None if budget is None else parse_bytes(budget)
+
+
+def _entry(entries: Sequence[T], index: int, noun: str) -> T:
+    if index not in range(len(entries)):
+        raise InputError(f"the plan has no {noun} {index!r}: it has {len(entries):,}, from 0")
+    return entries[index]

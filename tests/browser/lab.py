@@ -58,12 +58,37 @@ class Lab:
         script = "async ([name, args]) => { await jupyterapp.commands.execute(name, args) }"
         self.page.evaluate(script, [name, arguments])
 
+    def run_cell(self, index, source=None):
+        """With `source`, the cell is edited first."""
+        script = """([index, source]) => {
+            const notebook = jupyterapp.shell.currentWidget.content;
+            notebook.activeCellIndex = index;
+            if (source) notebook.activeCell.model.sharedModel.setSource(source);
+        }"""
+        self.page.evaluate(script, [index, source])
+        self.command("notebook:run-cell")
+
     def use_theme(self, name):
         self.command("apputils:change-theme", theme=f"JupyterLab {name}")
         expect(self.page.locator("body")).to_have_attribute(
             "data-jp-theme-name", f"JupyterLab {name}"
         )
         expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+
+
+def press(page, name):
+    page.locator(".nbp-pane").get_by_role("button", name=name, exact=True).click()
+
+
+def field(page, label):
+    return page.locator(".nbp-pane").get_by_label(label, exact=True)
+
+
+def enter(page, label, text):
+    field(page, label).click()
+    page.keyboard.press("ControlOrMeta+a")
+    page.keyboard.type(text)  # Real keys, which the notebook must not take as shortcuts.
+    page.keyboard.press("Enter")
 
 
 def _server_file(runtime, process):

@@ -2,45 +2,19 @@
 
 import re
 
-import pytest
 from playwright.sync_api import expect
 
 import nbpasses as nbp
 from nbpasses.passes import DEFAULT_PIPELINE
 from nbpasses.units import format_bytes
-from tests.browser.lab import running_lab
+from tests.browser.lab import enter, press
 
 HOSTILE = "<img src=//example.invalid/x onerror=console.error(1)>$x$"
-
-
-@pytest.fixture(scope="module")
-def shared_lab(tmp_path_factory):
-    with running_lab(tmp_path_factory.mktemp("lab")) as lab:
-        yield lab
-
-
-@pytest.fixture
-def lab(shared_lab):
-    yield shared_lab
-    problems, shared_lab.problems = shared_lab.problems, []
-    assert problems == []
 
 
 def arena_text(without=None, size=32):
     passes = [name for name in DEFAULT_PIPELINE if name != without]
     return format_bytes(nbp.compile(nbp.zoo.teaching(size), passes, threads=1).plan.arena_bytes)
-
-
-def press(page, name):
-    page.locator(".nbp-pane").get_by_role("button", name=name, exact=True).click()
-
-
-def enter(page, label, text):
-    field = page.locator(".nbp-pane").get_by_label(label, exact=True)
-    field.click()
-    field.press("ControlOrMeta+a")
-    field.press_sequentially(text)  # Real keys, which the notebook must not take as shortcuts.
-    field.press("Enter")
 
 
 def test_toggle_select_step_and_run(lab):
@@ -54,9 +28,12 @@ def test_toggle_select_step_and_run(lab):
     page.get_by_label("stream_pass").uncheck()
     assert arena_text("stream_pass") != arena_text()
     expect(arena).to_have_text(arena_text("stream_pass"))
-    expect(page.locator('[data-name="fuse_elementwise_pass"]')).to_contain_text(
-        re.compile("−.*KiB")
+    expect(page.locator('[data-name="memory_optimize_pass"]')).to_contain_text(
+        re.compile("KiB|same")
     )
+    expect(page.get_by_label("dead_code_pass")).to_be_hidden()
+    page.locator(".nbp-family", has_text="Clean-up").get_by_role("button").click()
+    expect(page.get_by_label("dead_code_pass")).to_be_checked()
 
     buffer = page.locator('.buffer[data-op="widen"]').first
     buffer.hover()
@@ -121,11 +98,9 @@ def test_a_large_graph_with_open_shapes_and_a_hostile_name(lab):
     page.mouse.up()
     expect(plot).not_to_have_attribute("data-start", "0")
 
-    page.locator('[data-name="view_pass"] span').first.scroll_into_view_if_needed()
-    page.locator('[data-name="view_pass"]').drag_to(page.locator('[data-name="stream_pass"]'))
-    expect(page.locator('[data-name="stream_pass"] + .nbp-pass')).to_have_attribute(
-        "data-name", "view_pass"
-    )
+    moved, target = '[data-name="mkldnn_inplace_pass"]', '[data-name="stream_pass"]'
+    page.locator(moved).drag_to(page.locator(target))
+    expect(page.locator(f".nbp-entry:has({target}) + * + .nbp-entry > {moved}")).to_be_visible()
 
 
 def test_saved_outputs_read_in_an_untrusted_notebook(lab):

@@ -1,9 +1,12 @@
 """What the stepper shows is what lies in the arena."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import nbpasses as nbp
+from nbpasses.runtime.executor import Executor
 from tests.memory.plans import banded_plan, loops_of
 from tests.memory.test_regrouped_rows import GRAPHS
 from tests.memory.test_takeover import planned
@@ -158,3 +161,60 @@ def test_a_view_whose_rows_would_wrap_round_a_ring_is_not_shown():
     stepper = nbp.Model.from_plan(plan).stepper(nbp.zoo.sample_inputs(graph))
     while not stepper.step().done:
         assert stepper.tensor("image") is None
+
+
+def nested_loops():
+    b = nbp.GraphBuilder()
+    x = b.input("x", (4, 8))
+
+    def inner(turn, y):
+        return turn + 1, b.softmax(y, name="inner")
+
+    def outer(turn, y):
+        return turn + 1, b.while_loop(lambda turn, _: turn < 2, inner, (0, y + x))[1]
+
+    return b.build(y=b.while_loop(lambda turn, _: turn < 3, outer, (0, x))[1])
+
+
+def test_the_position_has_the_turn_of_each_loop():
+    graph = nested_loops()
+    stepper = nbp.compile(graph, threads=1).stepper(nbp.zoo.sample_inputs(graph))
+    turns = [stepper.run_to("inner").current.turns for _ in range(6)]
+    assert turns == [(outer, inner) for outer in range(3) for inner in range(2)]
+    assert [words.split(" of ")[0] for words in stepper.where] == ["turn 3", "turn 2"]
+    loop = next(node for node in stepper.plan.graph.nodes if node.op == "while")
+    assert stepper.run_to(loop.name).done and stepper.check(loop.outputs[1].name) < 1e-5
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_ops_are_stepped_through_and_back_in_every_turn_and_slice(name):
+    _, _, stepper = started(name)
+    firsts = {}
+    while not stepper.done:
+        position = stepper.position
+        firing = stepper.step().current
+        assert stepper.position == position + 1
+        firsts.setdefault((firing.step, firing.item, firing.turns), stepper.position)
+    stops = list(firsts.values())
+    assert [stepper.reset().step_op().position] + [
+        stepper.step_op().position for _ in stops[1:]
+    ] == stops
+    assert [stepper.back_op().position for _ in stops] == [*stops[-2::-1], 0]
+
+
+@pytest.mark.parametrize("fault", [ZeroDivisionError, KeyboardInterrupt])
+def test_a_failed_move_leaves_the_stepper_where_it_was(monkeypatch, fault):
+    model, feeds, stepper = started("rings")
+    arena, fire, calls = stepper.step(3).arena.copy(), Executor._fire, itertools.count()
+
+    def fail_once(*arguments):
+        if next(calls) == 2:
+            raise fault
+        return fire(*arguments)
+
+    monkeypatch.setattr(Executor, "_fire", fail_once)
+    with pytest.raises(fault):
+        stepper.step(5)
+    np.testing.assert_array_equal(stepper.arena, arena)
+    assert (stepper.position, stepper.step().position, stepper.done) == (3, 4, False)
+    assert_close(stepper.finish(), nbp.interpret(model.graph, feeds))

@@ -1,28 +1,20 @@
 """The panes, driven by the actions that their scripts send."""
 
+import re
+
 import numpy as np
 import pytest
 
 import nbpasses as nbp
-from nbpasses.passes import DEFAULT_PIPELINE
-from nbpasses.rewrite import PASSES
 from nbpasses.units import format_bytes
-from nbpasses.widgets import MemoryPane
+from nbpasses.widgets import MemoryPane, RunPane
 from tests.passes.test_recompute import selective_kernels
+from tests.widgets.driving import do, looping
 
 
 @pytest.fixture
 def explorer():
     return nbp.explore(nbp.zoo.teaching("side"), shapes={"side": 32}, threads=1)
-
-
-def do(pane, action, **arguments):
-    pane.act(action, **arguments)
-    assert pane.error == ""
-
-
-def row(explorer, name):
-    return next(row for row in explorer.passes_pane.state["rows"] if row["name"] == name)
 
 
 def test_the_copied_code_compiles_what_is_shown(explorer):
@@ -31,8 +23,7 @@ def test_the_copied_code_compiles_what_is_shown(explorer):
     do(passes, "move", name="memory_optimize_pass", position=0)
     do(passes, "option", name="memory_optimize_pass", option="skip", text="wide, skip")
     do(passes, "option", name="memory_optimize_pass", option="fit", text="'equal'")
-    do(explorer.summary_pane, "shapes", shapes={"x": "1x3x48x48"})
-    do(explorer.summary_pane, "budget", text="8 MiB")
+    do(explorer.summary_pane, "settings", shapes={"x": "1x3x48x48"}, budget="8 MiB")
     assert explorer.passes.passes[0].skip == ("wide", "skip")
     names = {"nbp": nbp, "graph": nbp.zoo.teaching("side")}
     exec(passes.state["code"], names)
@@ -40,24 +31,13 @@ def test_the_copied_code_compiles_what_is_shown(explorer):
     assert format_bytes(explorer.plan.arena_bytes) in repr(explorer)
 
 
-def test_the_changes_in_the_arena_add_up(explorer):
-    while not explorer.passes_pane.state["measured"]:
-        do(explorer.passes_pane, "measure")
-    outcome = explorer.session.outcome
-    total = sum(after - before for before, after in outcome.arena_changes().values())
-    plain = nbp.compile(outcome.graph, [], threads=1).plan
-    assert plain.arena_bytes + total == explorer.plan.arena_bytes
-    assert row(explorer, "fold_affine_pass")["bytes"] == "−64.00 KiB"
-    assert row(explorer, "dead_code_pass")["idle"]
-
-
 @pytest.mark.parametrize(
     ("pane", "action", "arguments", "message"),
     [
-        ("summary_pane", "budget", {"text": "1kB"}, "no plan fits"),
-        ("summary_pane", "budget", {"text": "lots"}, "not a size"),
-        ("summary_pane", "shapes", {"shapes": {"x": "1x4x8x8"}}, "has shape"),
-        ("summary_pane", "shapes", {"shapes": {"x": "1.5"}}, "not a shape"),
+        ("summary_pane", "settings", {"shapes": {}, "budget": "1kB"}, "no plan fits"),
+        ("summary_pane", "settings", {"shapes": {}, "budget": "lots"}, "not a size"),
+        ("summary_pane", "settings", {"shapes": {"x": "1x4x8x8"}}, "has shape"),
+        ("summary_pane", "settings", {"shapes": {"x": "1.5"}}, "not a shape"),
         ("graph_pane", "search", {"text": "zebra"}, "matches"),
         ("run_pane", "run_to", {}, "select an op"),
         (
@@ -72,21 +52,8 @@ def test_an_error_is_shown_and_changes_nothing(explorer, pane, action, arguments
     pane, plan = getattr(explorer, pane), explorer.plan
     pane.act(action, **arguments)
     assert message in pane.error and pane.progress == "" and explorer.plan is plan
-    do(pane, "select", name="pool")
-
-
-def test_a_users_pass_appears_and_can_be_replaced(explorer, monkeypatch):
-    monkeypatch.setitem(PASSES, "mine", None)
-    nbp.register_pass(lambda graph: 1 / 0, name="mine")
-    do(explorer.passes_pane, "look")
-    assert explorer.passes_pane.state["rows"][0]["name"] == "mine"
-    explorer.passes_pane.act("toggle", name="mine", enabled=True)
-    assert "mine" in explorer.passes_pane.error and not row(explorer, "mine")["enabled"]
-    nbp.register_pass(lambda graph, record: record.refused(None, "not today"), name="mine")
-    do(explorer.passes_pane, "toggle", name="mine", enabled=True)
-    do(explorer.passes_pane, "show", name="mine")
-    assert explorer.passes.names == ["mine", *DEFAULT_PIPELINE]
-    assert "not today" in explorer.details_pane.state["html"]
+    explorer.session.select("pool")
+    assert pane.error == ""
 
 
 def test_run_reports_a_wrong_pass():
@@ -105,16 +72,6 @@ def test_run_reports_a_wrong_pass():
     assert "matches" in explorer.run_pane.state["verdict"]
 
 
-def looping():
-    b = nbp.GraphBuilder()
-    x = b.input("x", (4, 8))
-
-    def body(count, t):
-        return count + 1, b.cond(t.sum() > 0, lambda: b.softmax(t) - x, lambda: t * 2)
-
-    return b.build(y=b.while_loop(lambda count, t: count < 2, body, (0, x))[1])
-
-
 @pytest.mark.parametrize(
     "make", [nbp.zoo.teaching, looping, lambda: nbp.zoo.transformer(8, batch=2, width=16, layers=1)]
 )
@@ -127,10 +84,10 @@ def test_every_step_buffer_pass_and_view_can_be_shown(make):
         do(run, "step", count=1)
         assert "differs" not in run.state["tensor"]
         assert explorer.graph_pane.state["running"]
-        assert memory.state["written"] == list(session.plan.map.steps[session.current_step].writes)
-    last = session.current_step
+        assert memory.state["written"] == list(session.state.current_step.writes)
+    last = session.state.current_step
     do(run, "step_op", direction=-1)
-    assert session.current_step != last
+    assert session.state.current_step != last
     for what in ("live", "previous", "pinned", "plain"):
         do(memory, "beside", what=what)
     for buffer in session.plan.map.buffers:
@@ -154,7 +111,7 @@ def test_a_pane_stands_alone():
 
 def test_the_plan_with_no_passes_follows_the_shapes(explorer):
     do(explorer.memory_pane, "beside", what="plain")
-    do(explorer.summary_pane, "shapes", shapes={"x": "1x3x8x8"})
+    do(explorer.summary_pane, "settings", shapes={"x": "1x3x8x8"})
     plain = nbp.compile(nbp.zoo.teaching(8), [], threads=1).plan
     assert (
         f"No passes</b>: {format_bytes(plain.arena_bytes)}" in explorer.memory_pane.state["aside"]
@@ -165,5 +122,124 @@ def test_ops_that_a_budget_repeats_are_drawn_and_can_be_selected():
     session = nbp.explore(selective_kernels(), budget="56 KiB", threads=1).session
     again = next(own for own in session.plan.map.buffers if own.name.endswith(".again"))
     session.select_buffer(again.index)
-    assert session.selected_node in session.outcome.final_graph
-    assert session.selected_node not in session.result.graph
+    assert session.state.selected_node in session.outcome.final_graph
+    assert session.state.selected_node not in session.result.graph
+
+
+def test_a_shape_and_a_budget_are_set_together(explorer):
+    summary = explorer.summary_pane
+    do(summary, "settings", shapes={}, budget="600 KiB")
+    summary.act("settings", shapes={"x": "1x3x512x512"})
+    assert "no plan fits" in summary.error
+    do(summary, "settings", shapes={"x": "1x3x512x512"}, budget="200 MiB")
+    assert explorer.plan.inputs[0].shape == (1, 3, 512, 512)
+
+
+def test_an_empty_batch_can_be_shown():
+    explorer = nbp.explore(nbp.zoo.teaching(8, batch="n"), threads=1)
+    do(explorer.summary_pane, "settings", shapes={"x": "0x3x8x8"})
+    do(explorer.memory_pane, "beside", what="live")
+
+
+@pytest.mark.parametrize("fault", [ZeroDivisionError, KeyboardInterrupt, SystemExit])
+def test_if_the_last_pane_fails_no_pane_changes(explorer, monkeypatch, fault):
+    def fail(*arguments):
+        raise fault
+
+    explorer.session.step(2)
+    before = [(pane.state, pane.art) for pane in explorer.children]
+    with monkeypatch.context() as patch:
+        patch.setattr(RunPane, "view", fail)
+        explorer.passes_pane.act("toggle", name="stream_pass", enabled=False)
+        explorer.run_pane.act("step", count=1)
+    assert explorer.passes_pane.error and explorer.run_pane.error
+    assert [(pane.state, pane.art) for pane in explorer.children] == before
+    assert "stream_pass" in explorer.passes.names and explorer.session.state.stepper.position == 2
+
+
+def test_the_peak_is_the_step_and_not_a_copy_that_shares_its_name():
+    explorer = nbp.explore(nbp.zoo.teaching(), threads=1)
+    pool, memory = explorer.plan.map, explorer.memory_pane
+    assert pool.steps[0].name == pool.steps[1].name == "stem"
+    do(memory, "beside", what="live")
+    for step in pool.steps:
+        do(memory, "step", index=step.index)
+        assert f"{format_bytes(pool.live[step.index])} live" in memory.state["aside"]
+        assert explorer.details_pane.state["title"] == step.label
+    explorer.session.select("stem")
+    assert memory.state["step"] == 1
+    explorer.session.select("")
+    assert f'data-step="{pool.peak}"' in explorer.details_pane.state["html"]
+
+
+def test_ops_of_one_name_in_two_branches_are_told_apart():
+    b = nbp.GraphBuilder()
+    x = b.input("x", (4, 8))
+    y = b.cond(x.sum() > 0, lambda: b.softmax(x), lambda: b.tanh(x))
+    graph = b.build(y=b.cond(y.max() > 0, lambda: b.exp(y), lambda: y))
+    for region in list(graph.walk())[1:]:
+        for node in region.nodes:
+            node.name = "twin"
+    explorer = nbp.explore(graph, passes=[], threads=1)
+    twins = [step for step in explorer.plan.map.steps if step.name == "twin"]
+    keys = set()
+    for step in twins:
+        do(explorer.memory_pane, "step", index=step.index)
+        keys.add(key := explorer.graph_pane.state["selected"])
+        explorer.session.select("")
+        do(explorer.graph_pane, "click", key=key)
+        assert explorer.memory_pane.state["step"] == step.index
+    assert len(keys) == len(twins) >= 3
+
+
+def test_a_search_says_where_else_to_look(explorer):
+    explorer.graph_pane.act("search", text="batch_norm")
+    assert "The original graph has 1 match" in explorer.graph_pane.error
+    do(explorer.graph_pane, "original", original=True)
+    do(explorer.graph_pane, "search", text="batch_norm")
+    assert explorer.graph_pane.state["found"] == "1/1"
+
+
+def test_the_pinned_plan_outlives_other_views(explorer):
+    memory, pinned = explorer.memory_pane, format_bytes(explorer.plan.arena_bytes)
+    do(memory, "beside", what="pinned")
+    do(explorer.passes_pane, "preset", defaults=False)
+    do(memory, "beside", what="plain")
+    do(memory, "beside", what="pinned")
+    assert f"Pinned</b>: {pinned}" in memory.state["aside"]
+    assert pinned != format_bytes(explorer.plan.arena_bytes)
+
+
+def test_both_sides_of_a_comparison_zoom_alike(explorer):
+    memory = explorer.memory_pane
+    do(memory, "pin")
+    do(memory, "zoom", start=4, stop=5)
+    ours, theirs = (
+        re.findall(r"<text.*?</text>", art) for art in (memory.art, memory.state["aside"])
+    )
+    assert ours == theirs and 'data-start="4"' in memory.state["aside"]
+
+
+def test_partial_figures_say_so():
+    graph = nbp.zoo.teaching()
+    graph.nodes[2].op = "mystery"
+    explorer = nbp.explore(graph, threads=1)
+    assert "mystery" in explorer.summary_pane.state["cautions"]
+    for text in (repr(explorer), explorer.memory_pane.state["facts"]):
+        assert f"{format_bytes(explorer.plan.arena_bytes)} (partial)" in text
+
+
+def test_the_hint_suits_tokens():
+    b = nbp.GraphBuilder()
+    graph = b.build(y=b.input("ids", ("batch", "length"), "int64") + 1)
+    assert nbp.explore(graph).summary_pane.state["inputs"][0]["example"] == "1x128"
+
+
+def test_a_report_is_of_what_is_shown(explorer, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    explorer.session.toggle("stream_pass", False)
+    do(explorer.summary_pane, "report")
+    (page,) = tmp_path.iterdir()
+    assert page.name in explorer.summary_pane.printed
+    assert format_bytes(explorer.plan.arena_bytes) in page.read_text()
+    assert nbp.report(explorer, "again.html").read_text() == page.read_text()

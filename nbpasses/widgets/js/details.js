@@ -7,8 +7,9 @@ export default pane("details", ({ bar, body, act }) => {
   const close = button("×", "Select nothing", () => act("close"));
   bar.append(title, close);
   body.onclick = (event) => {
-    const { name, buffer } = event.target.closest("a")?.dataset ?? {};
+    const { name, step, buffer } = event.target.closest("a")?.dataset ?? {};
     if (name) act("select", { name });
+    if (step) act("step", { index: Number(step) });
     if (buffer) act("buffer", { index: Number(buffer) });
   };
   return (state) => {

@@ -5,6 +5,7 @@ import { pane } from "./pane.js";
 import { viewport } from "./viewport.js";
 
 const READABLE_SCALE = 0.68;
+const STAGES = { after: "optimised", before: "original" };
 const COLOURS = { op: "by op", storage: "by storage", bytes: "by bytes", time: "by time" };
 
 export default pane("graph", ({ bar, body, act, onceSized, cleanups }) => {
@@ -24,11 +25,12 @@ export default pane("graph", ({ bar, body, act, onceSized, cleanups }) => {
   search.addEventListener("keydown", ({ key }) => {
     if (key === "Enter") act("search", { text: search.value });
   });
+  search.oninput = () => search.value || act("search", { text: "" });
   const found = h("span", { className: "nbp-soft" });
-  const stage = menu("Which graph", { after: "optimised", before: "original" }, (which) =>
+  const stage = menu("Which graph", Object.entries(STAGES), (which) =>
     act("original", { original: which === "before" }),
   );
-  const colour = menu("Colour", COLOURS, (name) => act("colour", { colour: name }));
+  const colour = menu("Colour", Object.entries(COLOURS), (name) => act("colour", { colour: name }));
   const diff = button("", "Back to the whole graph", () => act("leave_diff"));
   diff.className = "nbp-chip";
   const expand = (everything) => act("expand", { everything }).then(() => view.fit(READABLE_SCALE));
@@ -47,7 +49,7 @@ export default pane("graph", ({ bar, body, act, onceSized, cleanups }) => {
     button("Fit", "Show all of it", () => view.fit()),
   );
   bar.append(h("h4", {}, "Graph"), found, search, stage, colour, diff);
-  body.append(canvas, legend, tools);
+  body.append(canvas, h("div", { className: "nbp-foot" }, legend, tools));
 
   canvas.onpointerover = (event) => {
     const key = event.target.closest(".box")?.dataset.key;

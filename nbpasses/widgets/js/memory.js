@@ -9,7 +9,7 @@ const BESIDE = {
   live: "Show live buffers",
   pool: "Show the reuse pool",
   previous: "Compare with previous",
-  pinned: "Pin and compare",
+  pinned: "Compare with pinned",
   plain: "Compare with no passes",
 };
 
@@ -38,10 +38,12 @@ export default pane("memory", ({ bar, body, act, watchWidth, cleanups }) => {
   const map = h("div", { className: "nbp-map" }, picture, selected, running, tip);
   const aside = h("div", { className: "nbp-aside" });
   const facts = h("span", { className: "nbp-soft nbp-facts" });
+  const chosen = h("span", { className: "nbp-chosen" });
+  const pin = button("Pin", "Keep this plan, to compare others with", () => act("pin"));
   const hint = h("span", { className: "nbp-soft" }, "drag to zoom");
   const unzoom = button("Show all steps", "Undo the zoom", () => act("zoom"));
-  const beside = menu("What to show", BESIDE, (what) => act("beside", { what }));
-  bar.append(h("h4", {}, "Memory"), facts, hint, unzoom, beside);
+  const beside = menu("What to show", Object.entries(BESIDE), (what) => act("beside", { what }));
+  bar.append(h("h4", {}, "Memory"), facts, chosen, hint, unzoom, pin, beside);
   body.append(map, aside);
   watchWidth(body);
 
@@ -70,9 +72,10 @@ export default pane("memory", ({ bar, body, act, watchWidth, cleanups }) => {
     aside.hidden = !state.aside;
     facts.textContent = state.facts ?? "";
     beside.value = state.beside;
-    beside.hidden = !art;
+    chosen.textContent = chosen.title = state.chosen ?? "";
+    beside.hidden = pin.hidden = !art;
     unzoom.hidden = !state.zoomed;
-    hint.hidden = state.zoomed || !art;
+    hint.hidden = state.zoomed || !art || Boolean(state.chosen);
     const among = (indices) => buffers(({ buffer }) => indices?.includes(Number(buffer)));
     mark(map, "nbp-selected", among(state.written));
     mark(map, "nbp-read", among(state.read));

@@ -2,6 +2,7 @@
 import { button, h } from "./dom.js";
 
 const QUIET_MS = 150;
+const NOTICES = { error: "alert", printed: "log" };
 
 // `build` fills the toolbar and the body, and returns a function that shows the state.
 export function pane(name, build) {
@@ -9,25 +10,25 @@ export function pane(name, build) {
     const bar = h("div", { className: "nbp-bar" });
     const body = h("div", { className: "nbp-body" });
     const progress = h("div", { className: "nbp-progress", role: "status" });
-    const message = h("span");
-    const error = h("div", { className: "nbp-error", role: "alert" }, message);
-    error.append(button("×", "Dismiss", () => (error.hidden = true)));
+    const notices = Object.entries(NOTICES).map(([trait, role]) => {
+      const text = h("span");
+      const dismiss = button("×", "Dismiss", () => act("dismiss"));
+      const element = h("div", { className: `nbp-notice nbp-${trait}`, role }, text, dismiss);
+      return { trait, text, element };
+    });
+    const hiding = h("style");
     el.classList.add("nbp-pane", `nbp-${name}`, "tex2jax_ignore", "mathjax_ignore");
     el.dataset.lmSuppressShortcuts = "true";
-    // JupyterLab swallows the Enter that would commit a field. Leaving the field commits it too.
-    el.onkeydown = ({ key, target }) => {
-      if (key !== "Enter" || target.type !== "text") return;
-      target.blur();
-      target.focus();
-    };
-    el.append(bar, error, body, progress);
+    el.append(hiding, bar, ...notices.map(({ element }) => element), body, progress);
 
-    const waiting = [];
+    const waiting = new Map();
     const cleanups = [];
-    // Resolves, once the kernel has done the action, to whether it went well.
+    // Resolves, once the kernel has done the action, to whether it went well. Every view of the
+    // pane hears the answer, so it bears a ticket.
     function act(action, details = {}) {
-      model.send({ action, ...details });
-      return new Promise((resolve) => waiting.push(resolve));
+      const ticket = Math.random().toString(36);
+      model.send({ action, ticket, ...details });
+      return new Promise((resolve) => waiting.set(ticket, resolve));
     }
 
     function watchWidth(element) {
@@ -59,19 +60,29 @@ export function pane(name, build) {
     function updateNotices() {
       progress.textContent = model.get("progress");
       progress.hidden = !model.get("progress");
-      message.textContent = model.get("error");
-      error.hidden = !model.get("error");
+      for (const { trait, text, element } of notices) {
+        if (text.textContent !== model.get(trait)) text.textContent = model.get(trait);
+        element.hidden = !model.get(trait);
+      }
+    }
+    function hideStills() {
+      const rules = model.get("stills").map((still) => `.${still} { display: none; }`);
+      hiding.textContent = rules.join("");
     }
     model.on("change:state", update);
     model.on("change:art", update);
-    model.on("change:progress", updateNotices);
-    model.on("change:error", updateNotices);
-    model.on("msg:custom", ({ succeeded }) => {
+    model.on("change:stills", hideStills);
+    for (const trait of ["progress", ...Object.keys(NOTICES)]) {
+      model.on(`change:${trait}`, updateNotices);
+    }
+    model.on("msg:custom", ({ ticket, succeeded }) => {
       if (!succeeded) update(); // The controls go back to the state that still holds.
-      waiting.shift()?.(succeeded);
+      waiting.get(ticket)?.(succeeded);
+      waiting.delete(ticket);
     });
     update();
     updateNotices();
+    hideStills();
     return () => cleanups.forEach((cleanup) => cleanup());
   }
   return { render };

@@ -1,84 +1,12 @@
-// The list of passes.
-import { button, h, menu } from "./dom.js";
+// The list of passes, by family.
+import { button, h, setChildren } from "./dom.js";
 import { pane } from "./pane.js";
+import { passRow } from "./passrow.js";
 
 const IDLE_MS = 700;
 
-function optionField(row, option, act) {
-  const send = (text) => act("option", { name: row.name, option: option.name, text });
-  const control = option.choices.length
-    ? menu(option.name, Object.fromEntries(option.choices.map((text) => [text, text])), send)
-    : h("input", { type: "text", spellcheck: false, onchange: () => send(control.value) });
-  control.value = option.text;
-  return h("label", {}, option.name, control);
-}
-
-function settings(row, position, act) {
-  const move = (by) => () => act("move", { name: row.name, position: position + by });
-  return h(
-    "div",
-    { className: "nbp-options" },
-    ...row.options.map((option) => optionField(row, option, act)),
-    h("div", {}, button("↑ Earlier", "Run it earlier", move(-1)), button("↓ Later", "Run it later", move(1))),
-  );
-}
-
-function passRow(row, position, shown, act) {
-  const tick = h("input", { type: "checkbox", ariaLabel: row.name });
-  tick.onchange = async () => {
-    tick.pending = true; // Until the answer comes, older states must not undo the click.
-    if (!(await act("toggle", { name: row.name, enabled: tick.checked }))) tick.checked ^= true;
-    tick.pending = false;
-  };
-  const name = button(row.name.replace(/_pass$/, ""), "", () =>
-    act("show", { name: shown ? "" : row.name }),
-  );
-  const element = h(
-    "div",
-    { className: "nbp-pass", draggable: true },
-    tick,
-    name,
-    h("span"),
-    h("span"),
-  );
-  element.dataset.name = row.name;
-  element.classList.toggle("nbp-idle", row.idle);
-  element.classList.toggle("nbp-own", row.own);
-  element.classList.toggle("nbp-shown", shown);
-  element.ondragstart = (event) => event.dataTransfer.setData("text/x-nbpasses", row.name);
-  element.ondragover = (event) => event.preventDefault();
-  element.ondrop = (event) => {
-    const dragged = event.dataTransfer.getData("text/x-nbpasses");
-    if (dragged) act("move", { name: dragged, position });
-  };
-  return shown ? [element, settings(row, position, act)] : [element];
-}
-
-export default pane("passes", ({ bar, body, act, onceSized, cleanups }) => {
-  const list = h("div");
-  const code = h("textarea", { readOnly: true, hidden: true, wrap: "off", ariaLabel: "Code" });
-  const head = ["", "", "ops", "arena"].map((text) => h("span", {}, text));
-  const title = "What each pass changes, given the passes above it";
-  body.append(code, h("div", { className: "nbp-pass nbp-head", title }, ...head), list);
-  body.onpointerenter = () => act("look");
-  // The passes that matter most to memory come last, but a user's own come first.
-  onceSized(() => list.querySelector(".nbp-own") || body.scrollTo(0, body.scrollHeight));
-
-  function toggleCode() {
-    code.hidden = !code.hidden;
-    if (code.hidden) return;
-    body.scrollTop = 0;
-    code.select();
-    navigator.clipboard?.writeText(code.value).catch(() => {}); // If refused, it is still selected.
-  }
-  bar.append(
-    h("h4", {}, "Passes"),
-    button("Default", "Turn on just the default passes", () => act("preset", { defaults: true })),
-    button("None", "Turn every pass off", () => act("preset", { defaults: false })),
-    button("Copy code", "Show and copy these settings as Python", toggleCode),
-  );
-
-  // Each measurement is its own message, so a click waits for one of them at most.
+// Each measurement is its own message, so a click waits for one of them at most.
+function measurer(act, cleanups) {
   let timer;
   let measuring = false;
   let measured = true;
@@ -92,34 +20,123 @@ export default pane("passes", ({ bar, body, act, onceSized, cleanups }) => {
     clearTimeout(timer);
     if (!measured && !measuring) timer = setTimeout(measure, delay);
   }
-  cleanups.push(() => {
-    measured = true;
-    clearTimeout(timer);
-  });
-
-  let shownRows = "";
-  return (state) => {
-    code.value = state.code;
-    measured = state.measured;
+  function follow(allMeasured) {
+    measured = allMeasured;
     schedule(IDLE_MS);
-    // Rows are rebuilt only if more than their figures changed, so that a click or a drag goes on.
-    const rows = JSON.stringify([state.shown, state.rows.map((r) => [r.name, r.idle, r.options])]);
-    if (rows !== shownRows) {
-      shownRows = rows;
-      const built = state.rows.map((row, at) => passRow(row, at, row.name === state.shown, act));
-      list.replaceChildren(...built.flat());
-      const bottom = list.querySelector(".nbp-options")?.getBoundingClientRect().bottom ?? 0;
-      body.scrollBy(0, Math.max(0, bottom - body.getBoundingClientRect().bottom));
+  }
+  cleanups.push(() => follow(true));
+  return follow;
+}
+
+// A pass that was moved out of its family's place starts a run of its own.
+function familyRuns(rows) {
+  const runs = [];
+  for (const row of rows) {
+    if (runs.at(-1)?.[0].family === row.family) runs.at(-1).push(row);
+    else runs.push([row]);
+  }
+  return runs;
+}
+
+function codeBox() {
+  const text = h("textarea", { readOnly: true, wrap: "off", ariaLabel: "Code" });
+  const close = button("×", "Hide the code", () => (element.hidden = true));
+  const element = h("div", { className: "nbp-code", hidden: true }, text, close);
+  function copy() {
+    element.hidden = false;
+    text.select();
+    navigator.clipboard?.writeText(text.value).catch(() => {}); // If refused, it is still selected.
+  }
+  return { element, text, copy };
+}
+
+export default pane("passes", ({ bar, body, act, onceSized, cleanups }) => {
+  const list = h("div");
+  const code = codeBox();
+  const head = ["", "If unticked:", "time", "arena"].map((text) => h("span", {}, text));
+  const title = "How the estimated time and the arena would change without that one pass";
+  body.append(h("div", { className: "nbp-pass nbp-head", title }, ...head), list);
+  body.before(code.element);
+
+  const rows = new Map();
+  const headers = new Map();
+  const unfolded = new Set();
+  // A row that falls idle stays in sight, so that the list does not shift under the pointer.
+  const inSight = new Set();
+  let shown = null;
+
+  async function restoreDefaults() {
+    if (!(await act("preset", { defaults: true }))) return;
+    inSight.clear();
+    draw();
+  }
+  bar.append(
+    h("h4", {}, "Passes"),
+    button("Default", "The default passes, order and options", restoreDefaults),
+    button("None", "Turn every pass off", () => act("preset", { defaults: false })),
+    button("Copy code", "Show and copy these settings as Python", code.copy),
+  );
+
+  function header([{ name, family }], idle) {
+    if (!headers.has(name)) {
+      const fold = button("", "Passes that have nothing to do here", () => {
+        unfolded.delete(family) || unfolded.add(family);
+        draw();
+      });
+      headers.set(name, h("div", { className: "nbp-family" }, h("b", {}, family), fold));
     }
-    list.querySelectorAll(".nbp-pass").forEach((element, at) => fill(element, state.rows[at]));
+    const fold = headers.get(name).lastChild;
+    fold.hidden = !idle;
+    fold.ariaExpanded = String(unfolded.has(family));
+    fold.textContent = `${unfolded.has(family) ? "▾" : "▸"} ${idle} idle`;
+    return headers.get(name);
+  }
+
+  function draw() {
+    const elements = familyRuns(shown.rows).flatMap((run) => [
+      header(run, run.filter(({ name }) => !inSight.has(name) && isIdle(name)).length),
+      ...run.map(drawRow),
+    ]);
+    setChildren(list, elements);
+  }
+  const isIdle = (name) => shown.rows.find((row) => row.name === name).idle && name !== shown.shown;
+
+  function drawRow(row) {
+    if (!rows.has(row.name)) rows.set(row.name, passRow(row.name, act, neighbour));
+    if (!isIdle(row.name)) inSight.add(row.name);
+    const { element, fill } = rows.get(row.name);
+    element.hidden = !inSight.has(row.name) && !unfolded.has(row.family);
+    fill(row, shown.rows.indexOf(row), row.name === shown.shown);
+    return element;
+  }
+
+  // The position of the next row in sight, above or below.
+  function neighbour(position, direction) {
+    let at = position + direction;
+    while (shown.rows[at] && rows.get(shown.rows[at].name).element.hidden) at += direction;
+    return at;
+  }
+
+  function reveal(element) {
+    const [inner, outer] = [element.getBoundingClientRect(), body.getBoundingClientRect()];
+    body.scrollBy(0, Math.max(0, inner.bottom - outer.bottom));
+  }
+  // The passes that matter most to memory come last, but a user's own come first.
+  onceSized(() => list.querySelector(".nbp-own") || body.scrollTo(0, body.scrollHeight));
+  const followMeasuring = measurer(act, cleanups);
+
+  return (state) => {
+    const isNew = state.rows.some((row) => row.own && !rows.has(row.name));
+    const opened = state.shown && state.shown !== shown?.shown;
+    // The row in use keeps its place on the screen, whatever appears above it.
+    const anchor = list.querySelector(".nbp-entry:hover, .nbp-entry:focus-within");
+    const top = anchor?.getBoundingClientRect().top;
+    shown = state;
+    draw();
+    if (isNew) body.scrollTop = 0;
+    else if (anchor) body.scrollBy(0, anchor.getBoundingClientRect().top - top);
+    if (opened) reveal(rows.get(state.shown).element);
+    if (code.text.value !== state.code) code.text.value = state.code;
+    followMeasuring(state.measured);
   };
 });
-
-function fill(element, row) {
-  const [tick, name, ops, bytes] = element.children;
-  if (!tick.pending) tick.checked = row.enabled;
-  element.title = name.title = row.tip;
-  ops.textContent = row.ops;
-  bytes.textContent = row.bytes;
-  bytes.className = { "+": "nbp-more", "−": "nbp-less" }[row.bytes[0]] ?? "";
-}

@@ -1,5 +1,5 @@
 // The controls of the executor, the arena's bytes and the current tensor.
-import { button, h, menu, setMarkup } from "./dom.js";
+import { button, h, menu, menuOptions, setMarkup } from "./dom.js";
 import { pane } from "./pane.js";
 
 const FRAME_MS = 140;
@@ -8,7 +8,7 @@ const STRIDES = { 1: "1 call", 10: "10 calls", 100: "100 calls", op: "1 op" };
 export default pane("run", ({ bar, body, act, watchWidth, cleanups }) => {
   let shown = {};
   let playing = null;
-  const stride = menu("How far a step goes", STRIDES, () => {});
+  const stride = menu("How far a step goes", Object.entries(STRIDES), () => {});
   function step(direction) {
     if (stride.value === "op") return act("step_op", { direction });
     return act("step", { count: direction * Number(stride.value) });
@@ -42,7 +42,8 @@ export default pane("run", ({ bar, body, act, watchWidth, cleanups }) => {
   check.onchange = () => act("check", { checking: check.checked });
   const checkLabel = h("label", { title: "Compare each tensor with the reference" }, check, "check each");
   const verdict = h("span", { className: "nbp-verdict" });
-  bar.append(run, reset, back, forward, play, stride, runTo, checkLabel, verdict);
+  const output = menu("Output", [], (name) => act("output", { name }));
+  bar.append(run, reset, back, forward, play, stride, runTo, checkLabel, verdict, output);
 
   const status = h("div", { className: "nbp-status" });
   const arena = h("div");
@@ -51,7 +52,12 @@ export default pane("run", ({ bar, body, act, watchWidth, cleanups }) => {
   watchWidth(arena);
 
   return (state, art) => {
+    if (JSON.stringify(state.outputs) !== JSON.stringify(shown.outputs)) {
+      output.replaceChildren(...menuOptions(state.outputs));
+    }
     shown = state;
+    output.value = state.output;
+    output.hidden = state.outputs.length < 2 && (!state.outputs.length || state.output !== null);
     run.disabled = play.disabled = check.disabled = !state.ready;
     reset.disabled = back.disabled = !state.position;
     forward.disabled = !state.ready || state.done;

@@ -1,5 +1,6 @@
 // The headline figures, the input shapes and the budget.
-import { h } from "./dom.js";
+import { button, h, setMarkup } from "./dom.js";
+import { textField } from "./field.js";
 import { pane } from "./pane.js";
 
 function figure({ name, value, remark }) {
@@ -11,40 +12,58 @@ function figure({ name, value, remark }) {
   );
 }
 
-function field(name, properties) {
-  const size = Math.max(9, properties.value.length + 1);
-  const input = h("input", { type: "text", spellcheck: false, size, ...properties });
-  return h("label", {}, h("span", { className: "nbp-soft" }, name), input);
+function labelled(text, { input }) {
+  input.ariaLabel = text;
+  return h("label", {}, h("span", { className: "nbp-soft" }, text), input);
 }
 
 export default pane("summary", ({ body, act }) => {
   const figures = h("div", { className: "nbp-figures" });
-  const fields = h("div", { className: "nbp-fields" });
-  body.append(figures, fields);
-  let shownFields = "";
+  const form = h("div", { className: "nbp-fields" });
+  const cautions = h("div", { className: "nbp-cautions" });
+  const title = "The largest arena, such as 16MiB";
+  const budget = textField({ size: 9, placeholder: "none", title }, submit);
+  const budgetLabel = labelled("budget", budget);
+  const shapes = new Map();
+  const report = button("Report", "Write what is shown to a new HTML file", () => act("report"));
+  form.append(budgetLabel, report);
+  body.append(figures, form, cautions);
 
-  // Inputs often share a dimension, so all the shapes are sent together.
-  function sendShapes() {
-    const inputs = [...fields.querySelectorAll("input[name]")];
-    act("shapes", { shapes: Object.fromEntries(inputs.map(({ name, value }) => [name, value])) });
+  // Inputs may share a dimension, and a shape may need a budget, so all edits are sent together.
+  function submit() {
+    const edited = [...shapes].filter(([, field]) => field.needsSending());
+    const answer = act("settings", {
+      shapes: Object.fromEntries(edited.map(([name, { input }]) => [name, input.value])),
+      budget: budget.needsSending() ? budget.input.value : null,
+    });
+    for (const field of [...shapes.values(), budget]) {
+      if (field.needsSending()) field.follow(answer);
+    }
+  }
+
+  // A field is made once, so that it keeps the focus and its text.
+  function showShapes(inputs) {
+    for (const [name, { input }] of shapes) {
+      if (inputs.some((own) => own.name === name)) continue;
+      input.parentNode.remove();
+      shapes.delete(name);
+    }
+    for (const { name, label, shape, example } of inputs) {
+      if (!shapes.has(name)) {
+        const size = Math.max(shape.length, example.length, 8) + 2;
+        const hints = { placeholder: example, title: `Such as ${example}` };
+        shapes.set(name, textField({ name, size, ...hints }, submit));
+        budgetLabel.before(labelled(label, shapes.get(name)));
+      }
+      shapes.get(name).input.previousSibling.textContent = label;
+      shapes.get(name).show(shape);
+    }
   }
 
   return (state) => {
     figures.replaceChildren(h("h4", {}, state.title), ...state.figures.map(figure));
-    // What was typed and refused stays, so that it can be corrected.
-    const wanted = JSON.stringify([state.inputs, state.budget]);
-    if (wanted === shownFields) return;
-    shownFields = wanted;
-    fields.replaceChildren(
-      ...state.inputs.map(({ name, label, shape }) =>
-        field(label, { name, value: shape, title: "Such as 1x3x224x224", onchange: sendShapes }),
-      ),
-      field("budget", {
-        value: state.budget,
-        placeholder: "none",
-        title: "The largest arena, such as 16MiB",
-        onchange: (event) => act("budget", { text: event.target.value }),
-      }),
-    );
+    setMarkup(cautions, state.cautions);
+    showShapes(state.inputs);
+    budget.show(state.budget);
   };
 });

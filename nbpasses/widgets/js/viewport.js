@@ -1,7 +1,6 @@
 // Pan by dragging or scrolling, and zoom with Ctrl and the wheel, over the SVG in a scrolling box.
 
 const DRAG_PIXELS = 4;
-const TOOLS_PIXELS = 36; // Buttons cover this much of the bottom.
 const ZOOMS = [0.05, 3];
 
 export function viewport(box, onclick) {
@@ -21,7 +20,7 @@ export function viewport(box, onclick) {
     x ??= frame.left + frame.width / 2;
     y ??= frame.top + frame.height / 2;
     const before = svg().getBoundingClientRect();
-    scale = Math.min(ZOOMS[1], Math.max(ZOOMS[0], scale * factor));
+    scale = Math.min(ZOOMS[1], Math.max(Math.min(ZOOMS[0], scale), scale * factor));
     apply();
     const after = svg().getBoundingClientRect();
     box.scrollBy(
@@ -31,7 +30,7 @@ export function viewport(box, onclick) {
   }
 
   // Shows all of the drawing, unless that would take it under the scale `least`.
-  function fit(least = ZOOMS[0]) {
+  function fit(least = 0) {
     if (!svg() || !box.clientWidth) return;
     const { width, height } = svg().viewBox.baseVal;
     const across = Math.min(1, (box.clientWidth - 16) / width);
@@ -44,7 +43,7 @@ export function viewport(box, onclick) {
   function bringIntoView(element) {
     const [inner, outer] = [element.getBoundingClientRect(), box.getBoundingClientRect()];
     const beside = inner.left < outer.left || inner.right > outer.right;
-    const beyond = inner.top < outer.top || inner.bottom > outer.bottom - TOOLS_PIXELS;
+    const beyond = inner.top < outer.top || inner.bottom > outer.bottom;
     box.scrollBy(
       beside ? (inner.left + inner.right - outer.left - outer.right) / 2 : 0,
       beyond ? (inner.top + inner.bottom - outer.top - outer.bottom) / 2 : 0,

@@ -1,147 +1,128 @@
 """The graph: before or after the passes, or one pass's change."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
 from nbpasses.errors import InputError
+from nbpasses.ir import Graph
 from nbpasses.render import markup
-from nbpasses.render.drawing.drawing import BOX_LIMIT, Drawing
-from nbpasses.render.drawing.items import Item
-from nbpasses.render.drawing.layout import LayoutError
+from nbpasses.render.drawing.drawing import BOX_LIMIT
 from nbpasses.render.drawing.picture import key_attribute, key_from
-from nbpasses.render.graph import graph_tables
-from nbpasses.render.passes import change_drawing
-from nbpasses.render.svg import legend
-from nbpasses.render.timing import seconds_by_op
-from nbpasses.widgets.panes.pane import Pane
+from nbpasses.rewrite import PassStep
+from nbpasses.widgets.chart import Chart
+from nbpasses.widgets.panes.pane import Pane, View
+from nbpasses.widgets.state import Selection, State
+
+
+@dataclass(frozen=True)
+class _Options:
+    colour: str = "op"
+    query: str = ""
+    #: The blocks that the user has opened (True) or closed, which outlive a toggle.
+    choices: Mapping[str, bool] = field(default_factory=dict)
+    #: What is drawn, its open blocks, and the selected box that they were last opened for.
+    chart: Chart | None = None
+    opened: frozenset[str] = frozenset()
+    revealed: str = ""
 
 
 class GraphPane(Pane):
     script = "graph"
+    options: _Options = _Options()
 
-    def start(self) -> None:
-        self._colour, self._found = "op", ""
-        self._subject: object = None
-        self._drawn: object = None
-        self._revealed = self._legend = ""
-        #: The blocks that the user has opened (True) or closed, which outlive a toggle.
-        self._choices: dict[str, bool] = {}
-
-    def refresh(self) -> None:
-        session, step = self.session, self.session.shown_step
-        step = step if step and step.changed else None
-        graph = session.outcome.graph if session.original else session.outcome.final_graph
-        if (step or graph) is not self._subject:
-            self._subject, self._revealed = step or graph, ""
-            self.drawing = change_drawing(step) if step else Drawing(graph)
-            if step is None:
-                closed = {key for key, opened in self._choices.items() if not opened}
-                self.drawing.opened = (self.drawing.opened | self._choices.keys()) - closed
-        selected = self._key_of(session.selected)
-        if selected != self._revealed:
-            self._revealed = selected
+    def view(self, state: State, options: _Options) -> View:
+        subject = _subject(state)
+        chart = self.memo(Chart, subject)
+        if chart is not options.chart:
+            opened = chart.opened_with({} if isinstance(subject, PassStep) else options.choices)
+            options = replace(options, chart=chart, opened=opened, revealed="")
+        selected, current = chart.key_of(state.selection), state.current_step
+        if selected != options.revealed:
             # Opening a block at every step would make the drawing jump, and take time.
-            if session.current_step is None or session.selected_step != session.current_step:
-                self.drawing.reveal(selected)
-        profile = session.execution.profile if session.execution else None
-        if self._colour == "time" and profile is None:
-            self._colour = "op"
-        wanted = (self.drawing, frozenset(self.drawing.opened), self._colour)
-        with self.hold_sync():
-            if wanted != self._drawn:
-                self._drawn = wanted
-                if step is None:
-                    times = seconds_by_op(profile) if profile else {}
-                    self.drawing.colour_by(times if self._colour == "time" else self._colour)
-                self._draw()
-            self._publish(step.name if step else "", selected)
-
-    def _draw(self) -> None:
-        self._names = {
-            key_attribute(box.key): [markup.clip(item.name) for item in box.items]
-            for box in self.drawing.scene().boxes
-            if box.items
+            stepping = current is not None and state.selected_step is current
+            around = () if stepping else chart.outline.around(selected)
+            options = replace(options, opened=options.opened.union(around), revealed=selected)
+        if options.colour == "time" and (state.profile is None or state.original):
+            options = replace(options, colour="op")
+        colour = state.profile if options.colour == "time" and state.profile else options.colour
+        art, parts = self.memo(Chart.draw, chart, options.opened, colour)
+        hits = self.memo(Chart.search, chart, options.query)
+        marked = {
+            "selected": selected,
+            "running": chart.key_of(Selection.of(current)) if current else "",
+            "focus": chart.focus,
         }
-        try:
-            picture, meanings = self.drawing.picture()
-            self.art, self._legend = picture.inline(), legend(meanings, 1000).inline()
-        except LayoutError as error:
-            excuse = markup.note("No drawing: ", markup.prose(str(error)))
-            self.art, self._legend = excuse + graph_tables(self.drawing.graph), ""
-
-    def _publish(self, diff: str, selected: str) -> None:
-        step = self.session.current_step
-        running = self._key_of(self.session.plan.map.steps[step].name) if step is not None else ""
-        self.state = {
-            "colour": self._colour,
-            "original": self.session.original,
-            "diff": diff,
-            "legend": self._legend,
-            "names": self._names,
-            "found": self._found,
-            "blocks": bool(self.drawing.outline.blocks),
-            "selected": key_attribute(self.drawing.visible(selected)),
-            "running": key_attribute(self.drawing.visible(running)),
-            "focus": key_attribute(self.drawing.visible(self.drawing.focus)),
+        shown: dict[str, Any] = {
+            "colour": options.colour,
+            "original": state.original,
+            "diff": state.shown_pass if isinstance(subject, PassStep) else "",
+            "found": f"{hits.index(selected) + 1}/{len(hits)}" if selected in hits else "",
+            "blocks": bool(chart.outline.blocks),
         }
+        for mark, key in marked.items():
+            shown[mark] = key_attribute(chart.visible(key, options.opened))
+        return View(options, shown | parts, art)
 
-    def _key_of(self, name: str) -> str:
-        items = self.drawing.outline.items
-        if not name or name in items:
-            return name
-        return next((key for key, item in items.items() if item.name == name), "")
+    @property
+    def _chart(self) -> Chart:
+        assert self.options.chart
+        return self.options.chart
 
     def on_click(self, key: str) -> None:
-        key, outline = key_from(key), self.drawing.outline
-        if key in outline.blocks:
-            self.drawing.opened ^= {key}
-            self._choices[key] = key in self.drawing.opened
+        key, options = key_from(key), self.options
+        if key in self._chart.outline.blocks:
             self.session.say("Laying out")
-            self.refresh()
+            choices = {**options.choices, key: key not in options.opened}
+            self.adjust(opened=options.opened ^ {key}, choices=choices)
         else:
-            self.session.select(outline.items[key].name)
+            self.session.choose(self._chart.selection_of(key))
 
     def on_expand(self, everything: bool) -> None:
-        outline = self.drawing.outline
+        outline = self._chart.outline
         self.session.say("Laying out")
-        self.drawing.opened = outline.opened_for(BOX_LIMIT) if everything else set()
-        self._choices = {key: key in self.drawing.opened for key in outline.blocks}
-        self.refresh()
+        opened = frozenset(outline.opened_for(BOX_LIMIT) if everything else ())
+        self.adjust(opened=opened, choices={key: key in opened for key in outline.blocks})
 
     def on_colour(self, colour: str) -> None:
         if colour == "time":
-            self.session.prepared().profiled(self.session.say)
-            self.session.original = False
-        self._colour = colour
-        self.session.notify()
+            self.session.profile()
+        self.adjust(colour=colour)
 
     def on_original(self, original: bool) -> None:
-        self.session.original = original
-        self.session.notify()
+        self.session.show_original(original)
 
     def on_leave_diff(self) -> None:
         self.session.show_pass("")
 
     def on_search(self, text: str) -> None:
         """Select the next op whose name, type or results hold the text."""
-        wanted, self._found = text.strip().lower(), ""
-        if not wanted:
-            self.refresh()
-            return
-        items = [item for item in self.drawing.outline.items.values() if wanted in _words(item)]
-        exact = [i for i in items if wanted in (i.name.lower(), i.node and i.node.op.lower())]
-        hits = list(dict.fromkeys(item.name for item in exact + items))
-        if not hits:
-            raise InputError(f"no op, type or value in this drawing matches {text!r}")
-        index = (hits.index(self.session.selected) + 1) if self.session.selected in hits else 0
-        self._found = f"{index % len(hits) + 1}/{len(hits)}"
-        self.drawing.reveal(self._key_of(hits[index % len(hits)]))
-        self.session.select(hits[index % len(hits)])
+        chart, state, query = self._chart, self.session.state, text.strip()
+        if not query:
+            return self.adjust(query="")
+        if not (hits := chart.search(query)):
+            raise InputError(f"nothing in this drawing matches {query!r}{_elsewhere(state, query)}")
+        selected = chart.key_of(state.selection)
+        key = hits[(hits.index(selected) + 1) % len(hits) if selected in hits else 0]
+        self.session.choose(chart.selection_of(key))
+        return self.adjust(query=query, opened=self.options.opened.union(chart.outline.around(key)))
 
     def facts(self) -> str:
-        ops = markup.counted(self.drawing.graph.op_counts().total(), "op")
-        return f"{ops} in {markup.counted(len(self.drawing.scene().boxes), 'box', 'boxes')}"
+        ops = markup.counted(self._chart.graph.op_counts().total(), "op")
+        return f"{ops} in {markup.counted(len(self.state['names']), 'box', 'boxes')}"
 
 
-def _words(item: Item) -> str:
-    words = [item.name, *(value.name for value in item.values)]
-    if node := item.node:
-        words += [node.label, node.scope, node.source.type if node.source else ""]
-    return "\n".join(words).lower()
+def _subject(state: State) -> Graph | PassStep:
+    if (step := state.shown_step) and step.changed:
+        return step
+    return state.outcome.graph if state.original else state.outcome.final_graph
+
+
+def _elsewhere(state: State, query: str) -> str:
+    """The passes may have fused away what is sought, or made it."""
+    graphs = {"original": state.outcome.graph, "optimised": state.outcome.final_graph}
+    for title, graph in graphs.items():
+        if hits := Chart(graph).search(query):
+            count = markup.counted(len(hits), "match", "matches")
+            return f'. The {title} graph has {count}: choose "{title}" in the menu.'
+    return ""

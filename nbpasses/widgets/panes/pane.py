@@ -1,21 +1,29 @@
 """What all panes share: their scripts, their messages, progress and errors."""
 
+import io
 import re
-from functools import cache
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from dataclasses import replace
+from functools import cache, partial
 from importlib.resources import files
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 import anywidget
 import traitlets
+from IPython.core.getipython import get_ipython
 
-from nbpasses.errors import Error
 from nbpasses.ir import Graph
 from nbpasses.render.svg import stylesheet
-from nbpasses.widgets.session import Session
+from nbpasses.widgets.session import Session, describe
+from nbpasses.widgets.state import State
+from nbpasses.widgets.still import Still
 
+T = TypeVar("T")
 _IMPORT = re.compile(r'^import .* from "\./(\w+)\.js";\n', re.MULTILINE)
-#: Scripts send these by themselves, so they must not clear an error that the user is reading.
-_UNASKED = ("look", "measure", "resize")
+#: Scripts send these by themselves, so they must not clear a notice that the user is reading.
+_UNASKED = ("measure", "resize")
+_PRINTED_LIMIT = 4000
 
 
 @cache
@@ -31,6 +39,14 @@ def bundle(script: str) -> str:
     return "\n".join(_IMPORT.sub("", _read(f"js/{name}.js")) for name in reversed(names))
 
 
+class View(NamedTuple):
+    """What a pane shows. `options` are its own settings, as they stand with this view."""
+
+    options: Any
+    state: dict[str, Any]
+    art: str = ""
+
+
 class Pane(anywidget.AnyWidget):  # type: ignore[misc]
     """A view of a session, or of a new one for a graph.
 
@@ -38,56 +54,88 @@ class Pane(anywidget.AnyWidget):  # type: ignore[misc]
     """
 
     script: ClassVar[str]
+    #: The pane's own settings: a frozen dataclass, which only `adjust` and `view` replace.
+    options: Any = None
 
     state = traitlets.Dict().tag(sync=True)
     #: SVG, which is sent apart since it is large and changes seldom.
     art = traitlets.Unicode().tag(sync=True)
-    #: The work in hand, and the error of the last action.
+    #: The work in hand, and the error and the printed output of the last action.
     progress = traitlets.Unicode().tag(sync=True)
     error = traitlets.Unicode().tag(sync=True)
+    printed = traitlets.Unicode().tag(sync=True)
+    #: The saved pictures that the pane hides while it is on the page.
+    stills = traitlets.List(traitlets.Unicode()).tag(sync=True)
 
     def __init__(self, source: Session | Graph, **settings: Any) -> None:
         self.session = source if isinstance(source, Session) else Session(source, **settings)
         self._esm, self._css = bundle(self.script), stylesheet() + _read("style.css")
+        self._memos: dict[Callable[..., Any], tuple[tuple[Any, ...], Any]] = {}
         super().__init__()
-        self.start()
-        self.refresh()
-        self.session.listeners.append(self.refresh)
+        self._still = Still(self.session, self.model_id, type(self).__name__)
+        self.adjust()
+        self.session.watchers.append(self._watch)
+        if shell := get_ipython():
+            shell.events.register("post_run_cell", self._after_cell)
         self.on_msg(lambda _, message, buffers: self.act(**message))
 
-    def start(self) -> None:
-        """Set the pane's own settings."""
-
-    def refresh(self) -> None:
-        """Bring `state` and `art` up to date with the session."""
+    def view(self, state: State, options: Any) -> View:
+        """It changes nothing, since another pane may yet fail and the state be dropped."""
         raise NotImplementedError
 
-    def act(self, action: str, **arguments: Any) -> None:
+    def memo(self, work: Callable[..., T], *arguments: Any) -> T:
+        """`work(*arguments)`, which is not done again while the arguments stay equal."""
+        if work not in self._memos or self._memos[work][0] != arguments:
+            self._memos[work] = arguments, work(*arguments)
+        return cast(T, self._memos[work][1])
+
+    def adjust(self, **changes: Any) -> None:
+        """Change the pane's own settings."""
+        options = replace(self.options, **changes) if changes else self.options
+        self._show(self.view(self.session.state, options), self.error)
+
+    def _watch(self, state: State) -> Callable[[], None]:
+        return partial(self._show, self.view(state, self.options), "")
+
+    def _show(self, view: View, error: str) -> None:
+        with self.hold_sync():
+            self.options, self.state, self.art, self.error = *view, error
+
+    def _after_cell(self, result: object) -> None:
+        self.session.catch_up()
+
+    def act(self, action: str, ticket: str = "", **arguments: Any) -> None:
         """Do what the script asks. A failure is shown in the pane, which stays usable."""
-        quiet, failure = self.session.say, ""
-        if action not in _UNASKED:
-            self.error = ""
+        quiet, failure, printed = self.session.say, "", io.StringIO()
         self.session.say = lambda words: setattr(self, "progress", words)
         try:
-            getattr(self, f"on_{action}")(**arguments)
-        except Error as error:
-            failure = str(error)
-        except KeyboardInterrupt:
-            failure = "Interrupted."
-        except Exception as error:  # From a user's op, say. A notebook would hide it in its log.
-            failure = f"{type(error).__name__}: {error}"
-        finally:
-            self.session.say, self.progress = quiet, ""
-            self.error = failure or self.error
-            self.send({"succeeded": not failure})
+            with redirect_stdout(printed):  # A notebook would hide it, and any error, in its log.
+                getattr(self, f"on_{action}")(**arguments)
+        except BaseException as error:  # Also `SystemExit` from a user's op: it ends the kernel.
+            failure = describe(error)
+        self.session.say = quiet
+        with self.hold_sync():
+            self.progress = ""
+            if action not in _UNASKED:
+                self.printed = printed.getvalue()[-_PRINTED_LIMIT:].rstrip()
+            if failure or action not in _UNASKED:
+                self.error = failure
+        self.send({"ticket": ticket, "succeeded": not failure})
 
-    def on_select(self, name: str) -> None:
-        self.session.select(name)
+    def on_dismiss(self) -> None:
+        """Any action clears the notices of the last one."""
 
     def close(self) -> None:
-        if hasattr(self, "session") and self.refresh in self.session.listeners:
-            self.session.listeners.remove(self.refresh)
+        if hasattr(self, "session") and self._watch in self.session.watchers:
+            self.session.watchers.remove(self._watch)
+            self._still.close()
+            if shell := get_ipython():
+                shell.events.unregister("post_run_cell", self._after_cell)
         super().close()
+
+    def _ipython_display_(self) -> None:
+        self.stills = list(dict.fromkeys([*self.stills, self._still.name]))
+        self._still.display()
 
     def facts(self) -> str:
         raise NotImplementedError

@@ -1,59 +1,46 @@
 """The pipeline: toggle, reorder and configure its passes."""
 
 import ast
-from dataclasses import Field, fields
+from dataclasses import MISSING, Field, fields
 from typing import Any, Literal, get_args, get_origin
 
 from nbpasses.errors import InputError
-from nbpasses.passes import DEFAULT_PIPELINE
+from nbpasses.passes import FAMILIES
 from nbpasses.render.markup import counted
-from nbpasses.render.passes import bytes_change, ops_change, step_facts
-from nbpasses.units import format_bytes
-from nbpasses.widgets.panes.pane import Pane
-from nbpasses.widgets.pipeline import Entry
+from nbpasses.render.passes import bytes_change, signed, step_facts
+from nbpasses.rewrite.base import is_built_in
+from nbpasses.rewrite.registry import lacking_options
+from nbpasses.rewrite.source import default_of
+from nbpasses.widgets.outcome import Outcome
+from nbpasses.widgets.panes.pane import Pane, View
+from nbpasses.widgets.pipeline import Entry, Pipeline
+from nbpasses.widgets.state import State
+
+_FAMILY_OF = {name: family for family, names in FAMILIES.items() for name in names}
+# The cost model cannot tell times apart that are closer than this.
+_NOTICED_TIME = 0.01
 
 
 class PassesPane(Pane):
-    """Each pass's effect on the arena takes a plan, so the script asks for them when idle."""
+    """What a pass is worth takes a plan without it, so the script asks for those when idle."""
 
     script = "passes"
 
-    def refresh(self) -> None:
-        outcome = self.session.outcome
-        changes = outcome.arena_changes()
-        self.state = {
-            "rows": [self._row(entry, changes) for entry in self.session.pipeline().entries],
-            "shown": self.session.shown_pass,
-            "code": self.session.code,
-            "measured": outcome.measured,
-        }
-
-    def _row(self, entry: Entry, changes: dict[str, tuple[int, int]]) -> dict[str, Any]:
-        each, outcome = entry.pass_, self.session.outcome
-        step = next((step for step in outcome.result if step.name == each.name), None)
-        tip, change = f"{each.name}\n{each.description}", ""
-        if each.name in changes:
-            before, after = changes[each.name]
-            change = bytes_change(after - before)
-            tip += f"\nArena if the passes stopped here: {format_bytes(after)}"
-        elif step and step.changed and not outcome.measured:
-            change = "…"
-        return {
-            "name": each.name,
-            "tip": f"{tip}\n{', '.join(step_facts(step))}" if step else tip,
-            "enabled": entry.enabled,
-            "own": not each.built_in,
-            "idle": not (step and step.changed),
-            "ops": ops_change(step).split(" ")[0] if step else "",
-            "bytes": change,
-            "options": [_option(option, each.options[option.name]) for option in fields(each)],
-        }
+    def view(self, state: State, options: None) -> View:
+        outcome = state.outcome
+        rows = self.memo(_rows, state.pipeline, outcome, len(outcome.without))
+        shown = {"shown": state.shown_pass, "measured": not outcome.unmeasured}
+        return View(options, {"rows": rows, "code": outcome.code, **shown})
 
     def on_toggle(self, name: str, enabled: bool) -> None:
+        entry = self.session.pipeline()[name]
+        if enabled and lacking_options(entry.kind, entry.options):
+            self.session.show_pass(name)  # The toggle will fail, beside the field that mends it.
         self.session.toggle(name, enabled)
 
     def on_preset(self, defaults: bool) -> None:
-        self.session.use(self.session.pipeline().only(DEFAULT_PIPELINE if defaults else ()))
+        pipeline = self.session.pipeline()
+        self.session.change(pipeline=pipeline.defaults() if defaults else pipeline.cleared())
 
     def on_move(self, name: str, position: int) -> None:
         self.session.move(name, position)
@@ -62,35 +49,75 @@ class PassesPane(Pane):
         self.session.show_pass(name)
 
     def on_option(self, name: str, option: str, text: str) -> None:
-        pipeline = self.session.pipeline()
-        old = pipeline.entries[pipeline.index(name)].pass_.options[option]
+        entry = self.session.pipeline()[name]
+        old = next(_value(entry, own) for own in fields(entry.kind) if own.name == option)
         self.session.configure(name, **{option: _typed(option, text, old)})
 
-    def on_look(self) -> None:
-        """Another cell may have registered a pass."""
-        self.refresh()
-
     def on_measure(self) -> None:
-        self.session.outcome.measure_next()
-        self.refresh()
+        self.session.state.outcome.measure_next()
+        self.adjust()
 
     def facts(self) -> str:
-        return f"{counted(len(self.session.passes), 'pass', 'passes')} on"
+        return f"{counted(len(self.session.state.outcome.entries), 'pass', 'passes')} on"
 
 
-def _option(option: Field[Any], value: Any) -> dict[str, Any]:
+def _rows(pipeline: Pipeline, outcome: Outcome, measured: int) -> list[dict[str, Any]]:
+    return [_row(entry, outcome) for entry in pipeline.entries]
+
+
+def _row(entry: Entry, outcome: Outcome) -> dict[str, Any]:
+    step, own = outcome.steps.get(entry.name), not is_built_in(entry.kind)
+    arena, time, worth = _worth(entry.name, outcome)
+    tip = [entry.name, entry.kind.description, ", ".join(step_facts(step)) if step else "", worth]
+    # A default pass that is off stays in sight, to be turned on again.
+    idle = not step.changed if step else entry.name not in _FAMILY_OF
+    return {
+        "name": entry.name,
+        "family": "Yours" if own else _FAMILY_OF.get(entry.name, "Others"),
+        "tip": "\n".join(filter(None, tip)),
+        "enabled": entry.enabled,
+        "own": own,
+        "idle": idle and not own,
+        "arena": arena,
+        "time": time,
+        "options": [_option(option, entry) for option in fields(entry.kind) if option.init],
+    }
+
+
+def _worth(name: str, outcome: Outcome) -> tuple[str, str, str]:
+    """How the arena and the estimated time would change if the pass were unticked."""
+    plan, without = outcome.plan, outcome.without.get(name)
+    if plan is None or without is None:
+        return "…" * (name in outcome.unmeasured), "", ""
+    if without.obstacle:
+        return "needed", "", f"Without it, {without.obstacle}"
+    slower = without.seconds / plan.seconds - 1 if plan.seconds else 0
+    time = signed(round(100 * slower), f"{abs(slower):.0%}") if abs(slower) >= _NOTICED_TIME else ""
+    sentence = f"Without it, the arena is {plan.gaps.figure(without.arena_bytes)}"
+    return bytes_change(without.arena_bytes - plan.arena_bytes) or "same", time, sentence
+
+
+def _value(entry: Entry, option: Field[Any]) -> Any:
+    value = entry.options.get(option.name, default_of(option))
+    return tuple(value) if isinstance(value, list) else value
+
+
+def _option(option: Field[Any], entry: Entry) -> dict[str, Any]:
+    value = _value(entry, option)
     choices = get_args(option.type) if get_origin(option.type) is Literal else ()
     choices = (True, False) if isinstance(value, bool) else choices
-    return {"name": option.name, "text": repr(value), "choices": list(map(repr, choices))}
+    text = "" if value is MISSING else repr(value)
+    return {"name": option.name, "text": text, "choices": list(map(repr, choices))}
 
 
 def _typed(option: str, text: str, old: Any) -> Any:
     """A Python literal; where names are wanted, they need no quotes."""
     try:
         return ast.literal_eval(text.strip())
-    except (SyntaxError, ValueError):
-        if isinstance(old, str):
+    except (SyntaxError, TypeError, ValueError):
+        if isinstance(old, str) or (old is MISSING and text):
             return text
         if old is None or isinstance(old, tuple):
             return tuple(text.replace(",", " ").split()) or (old and ())
-        raise InputError(f"`{option}` takes a value such as {old!r}, not {text!r}") from None
+        example = "a Python literal" if old is MISSING else f"a value such as {old!r}"
+        raise InputError(f"`{option}` takes {example}, not {text!r}") from None

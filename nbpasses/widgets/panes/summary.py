@@ -1,68 +1,86 @@
 """The headline figures, the input shapes and the budget."""
 
-from nbpasses.ir import UNKNOWN, Shape, Value, is_static
+from typing import Any
+
+from nbpasses.analysis.liveness import result_bytes
+from nbpasses.ir import UNKNOWN, Graph, Shape, Value, is_static
+from nbpasses.memory import Plan
 from nbpasses.ops.binding import DECLARED
-from nbpasses.render.markup import clip, counted
+from nbpasses.render import report
+from nbpasses.render.markup import clip, join, prose, tag
 from nbpasses.units import format_bytes, parse_shape
-from nbpasses.widgets.panes.pane import Pane
+from nbpasses.widgets.outcome import Outcome
+from nbpasses.widgets.panes.pane import Pane, View
+from nbpasses.widgets.state import State
+from nbpasses.zoo.samples import example_shape
 
 
 class SummaryPane(Pane):
     script = "summary"
 
-    def start(self) -> None:
-        self._drawn: object = None
+    def view(self, state: State, options: None) -> View:
+        gaps = state.outcome.gaps
+        # Open shapes are mended in the fields, not as the note on them says.
+        notes = filter(None, [state.staleness, *gaps.notes[gaps.is_open :]])
+        cautions = join(tag("div", prose(line)) for note in notes for line in note.splitlines())
+        headline = self.memo(_headline, state.outcome, state.previous_plan)
+        return View(options, headline | {"cautions": cautions})
 
-    def refresh(self) -> None:
-        outcome, before = self.session.outcome, self.session.previous_plan
-        if outcome is self._drawn:
-            return
-        self._drawn = outcome
-        ops = [graph.op_counts().total() for graph in (outcome.graph, outcome.final_graph)]
-        remark = f"from {ops[0]:,}" if ops[0] != ops[1] else ""
-        figures = [{"name": "ops", "value": f"{ops[1]:,}", "remark": remark}]
-        if plan := outcome.plan:
-            moved = before is not None and before.arena_bytes != plan.arena_bytes
-            remark = f"was {format_bytes(before.arena_bytes)}" if before and moved else ""
-            figures.insert(
-                0, {"name": "arena", "value": format_bytes(plan.arena_bytes), "remark": remark}
-            )
-            results = (value for node in outcome.graph.nodes for value in node.outputs)
-            unshared = sum(v.nbytes for v in results if not outcome.graph.is_output(v))
-            figures.insert(1, {"name": "unshared", "value": format_bytes(unshared), "remark": ""})
-        self.state = {
-            "title": clip(outcome.graph.name, 40),
-            "figures": figures,
-            "inputs": [
-                {"name": name, "label": _label(values), "shape": _typable(values[0].shape)}
-                for name, values in self._input_groups().items()
-            ],
-            "budget": "" if outcome.budget is None else format_bytes(outcome.budget),
-        }
+    def on_settings(self, shapes: dict[str, str], budget: str | None = None) -> None:
+        """The fields that were edited, together: a shape may fit only with a new budget."""
+        groups = _input_groups(self.session.state.outcome.graph)
+        typed = {v.name: parse_shape(text) for name, text in shapes.items() for v in groups[name]}
+        limit = ... if budget is None else budget.strip() or None
+        self.session.change(shapes=typed or None, budget=limit)
 
-    def _input_groups(self) -> dict[str, list[Value]]:
-        """Inputs whose named dimensions agree, as tokens and their mask do, share one field."""
-        graph = self.session.outcome.graph
-        groups: dict[object, list[Value]] = {}
-        for value in graph.inputs:
-            declared = graph.attrs.get(DECLARED, {}).get(value.name, value.shape)
-            named = declared and not is_static(declared) and UNKNOWN not in declared
-            if value.shape != ():
-                groups.setdefault((declared, value.shape) if named else value, []).append(value)
-        return {values[0].name: values for values in groups.values()}
-
-    def on_shapes(self, shapes: dict[str, str]) -> None:
-        groups = self._input_groups()
-        typed = {name: parse_shape(text) for name, text in shapes.items() if text.strip()}
-        self.session.set_shapes({v.name: shape for n, shape in typed.items() for v in groups[n]})
-
-    def on_budget(self, text: str) -> None:
-        self.session.set_budget(text.strip() or None)
+    def on_report(self) -> None:
+        print(f"Wrote {report(self.session).resolve()}")  # noqa: T201 (the pane shows it)
 
     def facts(self) -> str:
-        outcome = self.session.outcome
-        arena = f"arena {format_bytes(outcome.plan.arena_bytes)}" if outcome.plan else "no plan"
-        return f"{counted(outcome.final_graph.op_counts().total(), 'op')}, {arena}"
+        return self.session.state.outcome.facts
+
+
+def _headline(outcome: Outcome, before: Plan | None) -> dict[str, Any]:
+    figures, figure = [], outcome.gaps.figure
+    if plan := outcome.plan:
+        moved = before is not None and before.arena_bytes != plan.arena_bytes
+        remark = f"was {format_bytes(before.arena_bytes)}" if before and moved else ""
+        figures.append(("arena", figure(plan.arena_bytes), remark))
+        figures.append(("unshared", figure(result_bytes(outcome.graph)), ""))
+    else:
+        figures.append(("arena", "unknown", "type a shape" * outcome.gaps.is_open))
+    first, last = (graph.op_counts().total() for graph in (outcome.graph, outcome.final_graph))
+    figures.append(("ops", f"{last:,}", f"from {first:,}" * (first != last)))
+    return {
+        "title": clip(outcome.graph.name, 40),
+        "figures": [dict(zip(("name", "value", "remark"), own, strict=True)) for own in figures],
+        "inputs": [
+            {
+                "name": name,
+                "label": _label(values),
+                "shape": _typable(values[0].shape),
+                "example": _typable(example_shape(_declared(outcome.graph, values[0]))),
+            }
+            for name, values in _input_groups(outcome.graph).items()
+        ],
+        "budget": "" if outcome.budget is None else format_bytes(outcome.budget),
+    }
+
+
+def _declared(graph: Graph, value: Value) -> Shape | None:
+    declared: Shape | None = graph.attrs.get(DECLARED, {}).get(value.name, value.shape)
+    return declared
+
+
+def _input_groups(graph: Graph) -> dict[str, list[Value]]:
+    """Inputs whose named dimensions agree, as tokens and their mask do, share one field."""
+    groups: dict[object, list[Value]] = {}
+    for value in graph.inputs:
+        declared = _declared(graph, value)
+        named = declared and not is_static(declared) and UNKNOWN not in declared
+        if value.shape != ():
+            groups.setdefault((declared, value.shape) if named else value, []).append(value)
+    return {values[0].name: values for values in groups.values()}
 
 
 def _label(values: list[Value]) -> str:

@@ -1,0 +1,131 @@
+"""The list of passes: its figures, and a user's own passes."""
+
+import sys
+
+import pytest
+
+import nbpasses as nbp
+from nbpasses.passes import DEFAULT_PIPELINE
+from nbpasses.render.passes import bytes_change
+from nbpasses.rewrite import PASSES
+from tests.support.checks import least_arena
+from tests.widgets.driving import do, measure_all, row
+
+DROPPED = "stream"
+
+
+@pytest.fixture
+def explorer():
+    before = dict(PASSES)
+    yield nbp.explore(nbp.zoo.teaching(), threads=1)
+    PASSES.clear()
+    PASSES.update(before)
+
+
+@pytest.mark.parametrize("slack", [None, 1, 40])
+def test_each_figure_is_what_unticking_the_pass_does(explorer, slack):
+    graph = nbp.zoo.teaching()
+    budget = slack and slack * least_arena(graph, nbp.zoo.sample_inputs(graph), threads=1)
+    explorer.session.set_budget(budget)
+    measure_all(explorer)
+    rows = [own for own in explorer.passes_pane.state["rows"] if not own["idle"]]
+    assert 4 < len(rows) < 15 and row(explorer, "dead_code_pass")["idle"]
+    assert ("needed" in [own["arena"] for own in rows]) == (slack == 1)
+    for own in rows:
+        others = [name for name in DEFAULT_PIPELINE if name != own["name"]]
+        try:
+            without = nbp.compile(graph, others, budget, threads=1).plan.arena_bytes
+            assert own["arena"] == (bytes_change(without - explorer.plan.arena_bytes) or "same")
+        except nbp.BudgetError:
+            assert own["arena"] == "needed"
+
+
+def test_default_restores_the_order_and_the_options(explorer):
+    code = explorer.session.code
+    explorer.session.move("view_pass", 0)
+    explorer.session.configure("memory_optimize_pass", fit="equal")
+    do(explorer.passes_pane, "preset", defaults=True)
+    assert explorer.session.code == code
+
+
+def test_a_users_pass_appears_fails_prints_and_is_replaced(explorer):
+    passes = explorer.passes_pane
+    nbp.register_pass(lambda graph: sys.exit(sys.stdout.write("looking")), name="mine")
+    explorer.session.catch_up()
+    assert [passes.state["rows"][0][key] for key in ("name", "family")] == ["mine", "Yours"]
+    passes.act("toggle", name="mine", enabled=True)
+    assert "`mine` failed" in passes.error and not row(explorer, "mine")["enabled"]
+    assert passes.printed == "looking"
+    nbp.register_pass(lambda graph, record: record.refused(None, OSError("not today")), name="mine")
+    do(passes, "toggle", name="mine", enabled=True)
+    do(passes, "show", name="mine")
+    assert explorer.passes.names == ["mine", *DEFAULT_PIPELINE]
+    assert "not today" in explorer.details_pane.state["html"]
+
+
+def test_required_and_dict_options(explorer):
+    seen, passes = [], explorer.passes_pane
+
+    @nbp.register_pass
+    def tabled(graph, *, table, limit):
+        seen.append((table, limit))
+        graph.nodes[0].hints["seen"] = True
+
+    passes.act("toggle", name="tabled", enabled=True)
+    assert "option `table`" in passes.error and passes.state["shown"] == "tabled"
+    do(passes, "option", name="tabled", option="table", text="{'a': [1]}")
+    do(passes, "option", name="tabled", option="limit", text="3")
+    do(passes, "toggle", name="tabled", enabled=True)
+    measure_all(explorer)
+    do(passes, "toggle", name="tabled", enabled=False)
+    assert seen[0] == ({"a": [1]}, 3) and "tabled" not in explorer.passes.names
+
+
+def unmark(node):
+    node.hints.pop(DROPPED, None)
+
+
+def arena_of_code(explorer):
+    names = globals() | {"graph": nbp.zoo.teaching()}
+    exec(explorer.passes_pane.state["code"], names)
+    return names["model"].plan.arena_bytes
+
+
+@pytest.mark.parametrize("edit", ["function", "global", "registration"])
+def test_an_edited_pass_is_picked_up(explorer, monkeypatch, edit):
+    streamed = explorer.plan.arena_bytes
+    if edit == "registration":
+        nbp.register_pass(unmark)
+    explorer = nbp.explore(nbp.zoo.teaching(), passes=[*DEFAULT_PIPELINE, unmark], threads=1)
+    assert explorer.plan.arena_bytes > streamed
+
+    def edited(node):
+        pass
+
+    edited.__name__ = "unmark"
+    if edit == "registration":
+        nbp.register_pass(edited)
+    elif edit == "function":
+        monkeypatch.setitem(globals(), "unmark", edited)
+    else:
+        monkeypatch.setitem(globals(), "DROPPED", "nothing")
+    assert explorer.plan.arena_bytes == streamed == arena_of_code(explorer)
+
+
+def test_a_pass_that_is_edited_to_fail_marks_the_figures_as_old(explorer):
+    nbp.register_pass(lambda graph: None, name="mine")
+    explorer.session.toggle("mine")
+    nbp.register_pass(lambda graph: 1 / 0, name="mine")
+    with pytest.raises(nbp.PassError, match="ZeroDivisionError"):
+        explorer.session.run()
+    assert "from before a pass was edited" in explorer.summary_pane.state["cautions"]
+    do(explorer.passes_pane, "toggle", name="mine", enabled=False)
+    assert explorer.summary_pane.state["cautions"] == ""
+
+
+def test_two_lambdas_are_two_rows():
+    passes = ["stream_pass", lambda graph: None, lambda node: node.hints.pop("stream", None)]
+    explorer = nbp.explore(nbp.zoo.teaching(), passes=passes, threads=1)
+    whole = arena_of_code(explorer)
+    do(explorer.passes_pane, "toggle", name="<lambda> 2", enabled=False)
+    assert whole > explorer.plan.arena_bytes == arena_of_code(explorer)
