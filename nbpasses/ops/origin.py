@@ -54,10 +54,6 @@ class Origin:
     def matters_to_runs(self) -> bool:
         return bool(self.defaults or self.awaited)
 
-    @property
-    def is_outdated(self) -> bool:
-        return not self.awaited.isdisjoint(OPS)
-
     def __reduce_ex__(self, protocol: Any) -> Any:
         """A pickle holds the model's description a second time only if a run may need it."""
         return super().__reduce_ex__(protocol) if self.matters_to_runs else (type(None), ())

@@ -8,24 +8,25 @@ from numpy.typing import ArrayLike
 
 from nbpasses.errors import InputError, PlanError, UnsupportedError
 from nbpasses.ir import Array, Graph, Value, format_shape
-from nbpasses.ops import op_of, with_shapes
+from nbpasses.ops import OPS, op_of, with_shapes
 from nbpasses.ops.origin import UNTYPED, origin_of, translated_again, unknown_ops
 from nbpasses.units import format_bytes
 
 Feeds = Mapping[str, ArrayLike]
 
 
-def fed_defaults(graph: Graph, feeds: Feeds) -> frozenset[str]:
-    """The inputs that have a default, and are fed all the same."""
-    origin = origin_of(graph)
-    is_dict = isinstance(feeds, Mapping)
-    return origin.defaults.intersection(feeds) if origin and is_dict else frozenset()
+def changes_since_loading(graph: Graph, feeds: Feeds) -> tuple[frozenset[str], frozenset[str]]:
+    """The defaults that are fed, and the awaited ops that have been registered."""
+    if (origin := origin_of(graph)) is None:
+        return frozenset(), frozenset()
+    fed = origin.defaults.intersection(feeds if isinstance(feeds, Mapping) else ())
+    return fed, frozenset(op for op in origin.awaited if op in OPS)
 
 
 def as_run(graph: Graph, feeds: Feeds) -> Graph:
     """The graph with the ops registered since it was loaded, and the fed defaults as inputs."""
-    origin, fed = origin_of(graph), fed_defaults(graph, feeds)
-    if origin is None or not (fed or origin.is_outdated):
+    fed, registered = changes_since_loading(graph, feeds)
+    if not (fed or registered):
         return graph
     if fresh := translated_again(graph, fed=fed):
         return with_shapes(fresh, {v.name: v.shape for v in graph.inputs if v.shape is not None})

@@ -7,7 +7,7 @@ import operator
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -21,9 +21,9 @@ from nbpasses.ops import Shapes
 from nbpasses.runtime.compiler import Compiler, Passes
 from nbpasses.runtime.feeds import (
     Feeds,
+    changes_since_loading,
     check_runnable,
     checked_inputs,
-    fed_defaults,
     out_of_memory,
 )
 from nbpasses.runtime.plan_cache import PlanCache
@@ -54,8 +54,8 @@ class Model(Displayed):
 
     def __init__(self, compiler: Compiler, plan: Plan | None = None) -> None:
         self._compiler = self._original = compiler
-        #: By the defaults that are fed, which the others fold as weights.
-        self._compilers: dict[frozenset[str], Compiler] = {}
+        #: One for each translation of the model that runs have called for.
+        self._compilers: dict[Hashable, Compiler] = {}
         self._first = PlanCache()
         self._caches = {compiler: self._first}
         self._later_plans: list[Plan] = []
@@ -65,7 +65,7 @@ class Model(Displayed):
         if plan is not None or compiler.is_static:
             self._remember(plan or compiler.plan())
             with contextlib.suppress(UnsupportedError):  # It can be looked at; `run` says why not.
-                self._load(self._first)
+                self._load_first()
 
     @classmethod
     def from_plan(cls, plan: Plan) -> Model:
@@ -116,23 +116,24 @@ class Model(Displayed):
         if self._machine is not None:
             self._machine.shrink_to(nbytes)
 
+    def _load_first(self) -> Executor:
+        check_runnable(self.plan.graph)
+        return self._load(self._first)
+
     @forks_deferred()
     def _load(self, cache: PlanCache) -> Executor:
         """Load the kernels of the cache's latest plan, and pack its weights."""
         if self._machine is None:
-            check_runnable(self.plan.graph)
             from nbpasses.runtime.machine import Machine  # This is what loads LLVM.
 
             self._machine = Machine(self.threads)
         return cache.executor(self._machine)
 
     def _select_compiler(self, loaded: Graph, feeds: Feeds) -> None:
-        fed = fed_defaults(loaded, feeds)
-        if fed not in self._compilers:
-            compiler = self._original.for_feeds(feeds)
-            check_runnable(compiler.graph)
-            self._compilers[fed] = compiler
-        self._compiler = self._compilers[fed]
+        key = changes_since_loading(loaded, feeds)
+        if key not in self._compilers:
+            self._compilers[key] = self._original.for_feeds(feeds)
+        self._compiler = self._compilers[key]
         self._first = self._caches.setdefault(self._compiler, PlanCache())
 
     def _prepare(self, feeds: Feeds) -> _Visit:
@@ -145,7 +146,7 @@ class Model(Displayed):
         if not self._first.recall(key):
             names = [value.name for value in self.graph.inputs]
             self.plan_for(dict(zip(names, key, strict=True)))
-        return _Visit(self._load(self._first), inputs)
+        return _Visit(self._load_first(), inputs)
 
     def _prepare_later(self, rest: Rest, inputs: Sequence[Array]) -> _Visit:
         cache, constants = (

@@ -124,3 +124,8 @@ def test_only_the_unknown_op_is_blamed_and_registering_it_is_enough(write, unkno
             assert_close(run(nbp.load(path), feeds)["y"], wanted)
     finally:
         del OPS["local.Order"]
+
+
+def test_an_unknown_op_that_no_output_needs_is_not_missed(write):
+    graph = nbp.load(write("g (float[2] x) => (y) { unused = local.Order(x)  y = Neg(x) }"))
+    assert compiled(graph, {"x": [1.0, 2.0]})["y"].tolist() == [-1, -2]
