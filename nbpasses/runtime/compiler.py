@@ -64,11 +64,15 @@ class Compiler:
         #: The arena for each set of input dimensions that no other seen so far covers.
         self._largest: dict[tuple[float, ...], int] = {}
         verify(graph, types=False)
-        self.graph = graph = as_run(graph, {}).copy()
+        #: The graph before any pass.
+        self.source = graph = as_run(graph, {}).copy()
         origin = origin_of(graph)
-        #: The graph before any pass, if it has defaults or awaits ops; see `for_feeds`.
-        self.loaded = graph.copy() if origin and origin.matters_to_runs else None
-        graph.attrs.pop(ORIGIN, None)
+        #: Whether the source has defaults or awaits ops; see `for_feeds`.
+        self.has_variants = origin is not None and origin.matters_to_runs
+        if not self.has_variants:
+            graph.attrs.pop(ORIGIN, None)
+        self.graph = graph.copy()
+        self.graph.attrs.pop(ORIGIN, None)
         self.is_static = all(value.is_static for value in graph.inputs)
         if not all(value.is_static for value in graph.values):
             DfgPassManager([each for each in self._passes if each.before_shapes]).transform(
@@ -77,7 +81,7 @@ class Compiler:
 
     def for_feeds(self, feeds: Feeds) -> Compiler:
         """This compiler, unless defaults are fed or awaited ops have been registered."""
-        if self.loaded is None or (graph := as_run(self.loaded, feeds)) is self.loaded:
+        if (graph := as_run(self.source, feeds)) is self.source:
             return self
         return Compiler(graph, self._passes, self.budget, self.threads, self._later_stages)
 

@@ -129,16 +129,16 @@ class Model(Displayed):
             self._machine = Machine(self.threads)
         return cache.executor(self._machine)
 
-    def _select_compiler(self, loaded: Graph, feeds: Feeds) -> None:
-        key = changes_since_loading(loaded, feeds)
+    def _select_compiler(self, feeds: Feeds) -> None:
+        key = changes_since_loading(self._original.source, feeds)
         if key not in self._compilers:
             self._compilers[key] = self._original.for_feeds(feeds)
         self._compiler = self._compilers[key]
         self._first = self._caches.setdefault(self._compiler, PlanCache())
 
     def _prepare(self, feeds: Feeds) -> _Visit:
-        if self._original.loaded is not None:
-            self._select_compiler(self._original.loaded, feeds)
+        if self._original.has_variants:
+            self._select_compiler(feeds)
         inputs = checked_inputs(self._compiler.graph, feeds)
         key = tuple(map(_shape, inputs))
         if executor := self._first.loaded(key):
@@ -212,9 +212,10 @@ class Model(Displayed):
             if stage not in range(len(visits)):
                 raise InputError(f"the last stage of this run is {len(visits) - 1}, not {stage!r}")
             try:
-                return Stepper(visits[stage].executor, visits[stage].inputs)
+                stepper = Stepper(visits[stage].executor, visits[stage].inputs)
             except MemoryError as error:
                 raise out_of_memory(visits[stage].executor.plan.graph, error) from None
+            return stepper if stage else stepper.compare_with(self._compiler.source)
 
     def profile(self, feeds: Feeds, runs: int = 3) -> Profile:
         """The time of each step, of later stages too: the least over `runs` runs."""

@@ -285,4 +285,4 @@ def test_only_a_run_that_is_long_enough_wakes_other_threads(length, wakes):
     model = nbp.compile(b.build(y=b.relu(b.input("x", (length,)))), threads=2)
     x = random_array(length)
     np.testing.assert_array_equal(model.run({"x": x})["y"], np.maximum(x, 0))
-    assert (model._machine.crew._pool is not None) == wakes
+    assert bool(model._machine.crew._calls) == wakes

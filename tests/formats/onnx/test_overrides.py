@@ -126,6 +126,16 @@ def test_only_the_unknown_op_is_blamed_and_registering_it_is_enough(write, unkno
         del OPS["local.Order"]
 
 
-def test_an_unknown_op_that_no_output_needs_is_not_missed(write):
-    graph = nbp.load(write("g (float[2] x) => (y) { unused = local.Order(x)  y = Neg(x) }"))
-    assert compiled(graph, {"x": [1.0, 2.0]})["y"].tolist() == [-1, -2]
+def test_an_unknown_op_is_not_missed_where_the_shapes_rule_it_out(write):
+    text = """
+        g (float[n] x) => (y) <int64[1] one = {1}> {
+            n = Shape(x)
+            single = Equal(n, one)
+            y = If(single) <then_branch = a () => (float[n] r) { r = local.Order(x) },
+                            else_branch = b () => (r) { r = Neg(x) }>
+        }
+    """
+    model = nbp.compile(nbp.load(write(text)), threads=1)
+    assert model.run({"x": [1.0, 2.0]})["y"].tolist() == [-1, -2]
+    with pytest.raises(nbp.UnsupportedError, match=r"local\.Order"):
+        model.run({"x": [1.0]})
