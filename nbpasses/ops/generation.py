@@ -8,7 +8,6 @@ import numpy as np
 from nbpasses.errors import ShapeError
 from nbpasses.ir import UNKNOWN, Array, Dim, Node, Shape, Value
 from nbpasses.ops.dims import product, shape_of
-from nbpasses.ops.elementwise import common_dtype
 from nbpasses.ops.facts import attrs_of
 from nbpasses.ops.registry import Reach, Reaches, register_op
 
@@ -67,12 +66,6 @@ def tril(x: Array, *, diagonal: int = 0) -> Array:
 @register_op(**_TRIANGLE)
 def triu(x: Array, *, diagonal: int = 0) -> Array:
     return np.triu(x, diagonal)
-
-
-@register_op(shape=lambda stack, item: (UNKNOWN, *item.shape), dtype=common_dtype)
-def append(stack: Array, item: Array) -> Array:
-    """Add `item` along a leading axis. An empty stack takes an item of any shape."""
-    return np.concatenate([stack, item[None]]) if len(stack) else item[None].copy()
 
 
 @register_op(symbolic=("ratio", "training"), keeps_rank=True, dtype=lambda x, **attrs: bool)

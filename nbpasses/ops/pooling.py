@@ -53,10 +53,17 @@ def pool2d(
     auto_pad: str | None = None,
     ceil_mode: bool = False,
     count_padding: bool = False,
+    count_overhang: bool = False,
 ) -> Array:
-    """`mode` is "max" or "avg"; the geometry is that of `conv2d`."""
+    """`mode` is "max" or "avg"; the geometry is that of `conv2d`.
+
+    A window may overhang the padded input in `ceil_mode`, or if it is the only one. An average
+    that counts the padding counts that part too if `count_overhang`.
+    """
     geometry = {"stride": stride, "padding": padding, "dilation": dilation, "auto_pad": auto_pad}
-    rows, columns = windows(x.shape, kernel, ceil_mode=ceil_mode, **geometry)
+    rows, columns = windows(
+        x.shape, kernel, ceil_mode=ceil_mode, count_overhang=count_overhang, **geometry
+    )
     lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
     fill, combine = (lowest, np.maximum) if mode == "max" else (0, np.add)
     result = np.full((*x.shape[:2], rows.count, columns.count), fill, x.dtype)

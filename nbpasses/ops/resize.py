@@ -1,7 +1,7 @@
 """Resizing, one axis at a time."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,17 +13,28 @@ from nbpasses.ops.facts import attrs_of
 from nbpasses.ops.registry import Reach, Reaches, register_op
 
 MODES = ("nearest", "linear")
-COORDINATES = ("asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners", "paddle")
-ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "round_prefer_floor": lambda position: np.ceil(position - 0.5),
-    "round_prefer_ceil": lambda position: np.floor(position + 0.5),
+COORDINATES: tuple[str, ...] = ("asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners")
+# Paddle's asymmetric, half-pixel and corner modes, which multiply by a rounded ratio.
+COORDINATES += ("paddle", "paddle_half_pixel", "paddle_align_corners")
+PRECISIONS = ("float32", "float64")
+# From the positions, and whether the axis shrinks.
+ROUNDINGS: dict[str, Callable[[Array, bool], Array]] = {
+    "floor": lambda position, shrinks: np.floor(position),
+    "ceil": lambda position, shrinks: np.ceil(position),
+    "round_prefer_floor": lambda position, shrinks: np.ceil(position - 0.5),
+    "round_prefer_ceil": lambda position, shrinks: np.floor(position + 0.5),
+    "ceil_if_shrinking": lambda position, shrinks: (np.ceil if shrinks else np.floor)(position),
 }
 
 
+def scaled_length(length: int, factor: float, precision: str) -> int:
+    """90 rows by 0.7 are 63 in float32, and 62 in float64."""
+    number = np.dtype(precision).type
+    return math.floor(number(length) * number(factor))
+
+
 def _resized(
-    shape: Shape, size: tuple[Dim, ...] | None, scale: tuple[float, ...] | None
+    shape: Shape, size: tuple[Dim, ...] | None, scale: tuple[float, ...] | None, precision: str
 ) -> tuple[Dim, ...]:
     given = size or scale
     if not given or len(given) > len(shape):
@@ -32,20 +43,73 @@ def _resized(
     if size:
         return (*kept, *size)
     return kept + tuple(
-        dim
-        if factor == 1
-        else UNKNOWN
-        if isinstance(dim, str)
-        else math.floor(np.float32(dim) * np.float32(factor))
-        for dim, factor in zip(changed, scale or (), strict=True)
+        dim if by == 1 else UNKNOWN if isinstance(dim, str) else scaled_length(dim, by, precision)
+        for dim, by in zip(changed, scale or (), strict=True)
     )
 
 
-def _shape(x: Value, *, size: Any, scale: Any, mode: str, coordinates: str, rounding: str) -> Shape:
-    for given, choices in ((mode, MODES), (coordinates, COORDINATES), (rounding, ROUNDINGS)):
-        if given not in choices:
-            raise ShapeError(f"{given!r} is not one of {', '.join(choices)}")
-    return _resized(shape_of(x), size, scale)
+def _shape(x: Value, *, size: Any, scale: Any, **how: str) -> Shape:
+    options = {"mode": MODES, "coordinates": COORDINATES, "rounding": ROUNDINGS}
+    for name, choices in (options | {"precision": PRECISIONS}).items():
+        if how[name] not in choices:
+            raise ShapeError(f"{how[name]!r} is not one of {', '.join(choices)}")
+    return _resized(shape_of(x), size, scale, how["precision"])
+
+
+def positions(
+    old: int,
+    new: int,
+    scale: float | None,
+    coordinates: str,
+    nearest: bool,
+    crop: Sequence[float] = (),
+) -> Array:
+    """Where each of `new` elements lies among `old` ones. With no `scale`, it is `new / old`.
+
+    The last digit of a position can decide which element is `nearest`, so for that it is worked
+    out as the runtimes do it: in float32, and in the same order.
+    """
+    number = np.float32 if nearest and max(old, new) < 2**24 else np.float64
+    index, gaps = np.arange(new).astype(number), max(1, new - 1)
+    factor = number(scale or new / max(1, old))
+    ratio = number(0 if new < 2 else 1 / scale if scale else old / new)
+    if factor == 1 and coordinates != "tf_crop_and_resize":
+        return index.astype(np.float64)
+    match coordinates:
+        case "asymmetric":
+            position = index / factor
+        case "pytorch_half_pixel" if new == 1:
+            position = index
+        case "half_pixel" | "pytorch_half_pixel":
+            position = (index + 0.5) / factor - 0.5
+        case "half_pixel_symmetric":
+            offset = old / 2 * (1 - new / (factor * old))
+            position = (offset + (index.astype(np.float64) + 0.5) / factor - 0.5).astype(number)
+        case "tf_half_pixel_for_nn":
+            position = (index + 0.5) / factor
+        case "align_corners":
+            position = index * (old - 1) / gaps
+        case "tf_crop_and_resize":
+            start, end = map(number, crop)
+            steps = index if new > 1 else index + 0.5
+            position = start * (old - 1) + steps * (end - start) * (old - 1) / gaps
+        case "paddle":
+            position = index * ratio
+        case "paddle_half_pixel":
+            position = (index + 0.5) * ratio - 0.5
+        case "paddle_align_corners":
+            position = index * number((old - 1) / gaps)
+        case _:
+            raise ShapeError(f"{coordinates!r} is not a coordinate mode")
+    position = position.astype(np.float64)
+    if not nearest:  # A whole position reads one element: a trace of the next could be a NaN.
+        return _snapped(position, np.rint(position), 1e-14 * old)
+    # ONNX Runtime takes what is nearly halfway as a tie.
+    return _snapped(position, np.floor(position) + 0.5, 0 if "paddle" in coordinates else 1e-6)
+
+
+def _snapped(position: Array, target: Array, tolerance: float) -> Array:
+    return np.where(np.abs(position - target) < tolerance, target, position)
 
 
 def sources(
@@ -57,24 +121,17 @@ def sources(
     mode: str,
     coordinates: str,
     rounding: str,
+    precision: str,
 ) -> tuple[Array, Array, Array]:
     """For each position along `axis`: the two that it blends, and the share of the second."""
-    old, new = shape[axis], int(_resized(shape, size, scale)[axis])
-    scaled = not size and scale and axis >= len(shape) - len(scale)
-    # As a fraction, so that a position that is a whole number comes out as one.
-    numerator, denominator = (1, scale[axis - len(shape)]) if scale and scaled else (old, new)
-    index = np.arange(new)
-    position: Array
-    if coordinates == "align_corners":
-        position = index * (old - 1) / max(1, new - 1)
-    elif coordinates == "paddle":  # Asymmetric, in float32: a whole position may fall short.
-        position = index.astype(np.float32) * np.float32(numerator / denominator)
-    elif coordinates == "asymmetric" or (coordinates == "pytorch_half_pixel" and new == 1):
-        position = index * numerator / denominator
-    else:
-        position = (index + 0.5) * numerator / denominator - 0.5
+    resized = _resized(shape, size, scale, precision)
+    old, new = shape[axis], int(resized[axis])
+    if resized == tuple(shape) or axis < len(shape) - len(size or scale or ()):
+        return np.arange(old), np.arange(old), np.zeros(old)
+    factor = scale[axis - len(shape)] if scale and axis >= len(shape) - len(scale) else None
+    position = positions(old, new, factor, coordinates, mode == "nearest")
     if mode == "nearest":
-        position = ROUNDINGS[rounding](position)
+        position = ROUNDINGS[rounding](position, new < old)
     position = position.clip(0, old - 1)
     low = np.floor(position).astype(np.int64)
     return low, np.ceil(position).astype(np.int64), position - low
@@ -96,10 +153,16 @@ def interpolate(
     mode: str = "nearest",
     coordinates: str = "asymmetric",
     rounding: str = "floor",
+    precision: str = "float32",
 ) -> Array:
-    """Resize the trailing axes to `size`, or by `scale`. The options are those of ONNX's Resize."""
+    """Resize the trailing axes to `size`, or by `scale`. The options are those of ONNX's Resize.
+
+    Lengths are multiplied by `scale` in `precision`. If none changes, the result is a copy. Given
+    both, `size` sets the lengths and `scale` the spacing.
+    """
     shape = x.shape
     options = {"mode": mode, "coordinates": coordinates, "rounding": rounding}
+    options["precision"] = precision
     for axis in range(x.ndim - len(size or scale or ()), x.ndim):
         low, high, share = sources(shape, axis, size=size, scale=scale, **options)
         result = x.take(low, axis)

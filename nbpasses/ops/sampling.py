@@ -13,9 +13,10 @@ from nbpasses.ops.dims import axes_in, same, shape_of, with_dim
 from nbpasses.ops.elementwise import common_dtype
 from nbpasses.ops.facts import attrs_of
 from nbpasses.ops.registry import Reach, Reaches, register_op
-from nbpasses.ops.resize import ROUNDINGS
+from nbpasses.ops.resize import ROUNDINGS, positions, scaled_length
 
 _RADII = {"linear": 1, "cubic": 2}
+_TIES = ("even", "away", "even_unreflected")
 
 
 def _filter_taps(
@@ -36,13 +37,13 @@ def _filter_taps(
 
 
 def _targets(
-    old: Sequence[int], size: Sequence[int], scale: Sequence[float], fit: str
+    old: Sequence[int], size: Sequence[int], scale: Sequence[float], fit: str, precision: str
 ) -> list[tuple[int, float]]:
     """The new length and the scale of each resized axis."""
     if not size:
         pairs = zip(old, scale, strict=True)
-        return [(math.floor(np.float32(dim) * np.float32(by)), by) for dim, by in pairs]
-    scale = [new / dim for dim, new in zip(old, size, strict=True)]
+        return [(scaled_length(dim, by, precision), by) for dim, by in pairs]
+    scale = scale or [new / dim for dim, new in zip(old, size, strict=True)]
     if fit == "stretch":
         return list(zip(size, scale, strict=True))
     shared = min(scale) if fit == "not_larger" else max(scale)
@@ -55,7 +56,7 @@ def _resample_shape(x: Value, *, axes: Any, size: Any, scale: Any, fit: str, **a
     old: list[Any] = [shape[axis] for axis in axes]
     new: Sequence[Dim]
     if str not in map(type, [*old, *size]):
-        new = [length for length, _ in _targets(old, size, scale, fit)]
+        new = [length for length, _ in _targets(old, size, scale, fit, attrs["precision"])]
     elif size:
         new = size if fit == "stretch" else [UNKNOWN] * len(axes)
     else:
@@ -70,41 +71,22 @@ def _resample_reach(node: Node, axis: int) -> Reaches | None:
     return None if axis in resized else [Reach(axis)]
 
 
-def _positions(old: int, new: int, scale: float, coordinates: str, crop: Sequence[float]) -> Array:
-    index = np.arange(new, dtype=np.float64)
-    match coordinates:
-        case "align_corners":
-            return index * (old - 1) / max(1, new - 1)
-        case "tf_crop_and_resize":
-            start, end = crop
-            return (start + (end - start) * (index / (new - 1) if new > 1 else index + 0.5)) * (
-                old - 1
-            )
-        case "asymmetric":
-            return index / scale
-        case "tf_half_pixel_for_nn":
-            return (index + 0.5) / scale
-        case "half_pixel_symmetric":
-            return (index + 0.5 - new / 2) / scale + old / 2 - 0.5
-        case "pytorch_half_pixel" if new == 1:
-            return index
-        case "half_pixel" | "pytorch_half_pixel":
-            return (index + 0.5) / scale - 0.5
-    raise ShapeError(f"{coordinates!r} is not a coordinate mode")
-
-
 def resample_taps(
     shape: Sequence[int], *, axes: Sequence[int], mode: str, coordinates: str, **attrs: Any
 ) -> Iterator[tuple[int, Array, Array, Array]]:
     """For each axis that changes: indices and weights as [position, tap], and what is inside."""
-    targets = _targets([shape[axis] for axis in axes], attrs["size"], attrs["scale"], attrs["fit"])
+    lengths = [shape[axis] for axis in axes]
+    targets = _targets(lengths, *(attrs[key] for key in ("size", "scale", "fit", "precision")))
+    if lengths == [new for new, _ in targets] and coordinates != "tf_crop_and_resize":
+        return
     for order, (axis, (new, factor)) in enumerate(zip(axes, targets, strict=True)):
-        old = shape[axis]
-        position = _positions(old, new, factor, coordinates, attrs["crop"][order :: len(axes)])
+        old, crop = shape[axis], attrs["crop"][order :: len(axes)]
+        position = positions(old, new, factor, coordinates, mode == "nearest", crop)
         if np.array_equal(position, np.arange(old)):
             continue
         if mode == "nearest":
-            taps = [(ROUNDINGS[attrs["rounding"]](position).clip(0, old - 1), np.ones(new))]
+            nearest = ROUNDINGS[attrs["rounding"]](position, new < old)
+            taps = [(nearest.clip(0, old - 1), np.ones(new))]
         else:
             stretch = max(1, 1 / factor) if attrs["antialias"] else 1
             taps = _filter_taps(position, mode, attrs["cubic_a"], stretch)
@@ -132,11 +114,12 @@ def resample(
     exclude_outside: bool = False,
     crop: tuple[float, ...] = (),
     outside: float = 0.0,
+    precision: str = "float32",
 ) -> Array:
     """`interpolate` with the rest of ONNX's Resize: cubic, antialiasing, crops, a kept aspect."""
     attrs: dict[str, Any] = {"axes": axes, "size": size, "scale": scale, "fit": fit, "crop": crop}
     attrs |= {"mode": mode, "coordinates": coordinates, "rounding": rounding, "cubic_a": cubic_a}
-    attrs |= {"antialias": antialias, "exclude_outside": exclude_outside}
+    attrs |= {"antialias": antialias, "exclude_outside": exclude_outside, "precision": precision}
     result = x.astype(np.result_type(x.dtype, np.float32))
     inside = np.ones((1,) * x.ndim, bool)
     for axis, indices, weights, kept in resample_taps(x.shape, **attrs):
@@ -152,7 +135,11 @@ def resample(
     return result
 
 
-def _grid_shape(x: Value, grid: Value, *, mode: str, padding: str, align_corners: bool) -> Shape:
+def _grid_shape(
+    x: Value, grid: Value, *, mode: str, padding: str, ties: str, **attrs: Any
+) -> Shape:
+    if ties not in _TIES:
+        raise ShapeError(f"{ties!r} is not one of {', '.join(_TIES)}")
     if mode not in ("nearest", *_RADII) or padding not in ("zeros", "border", "reflection"):
         raise ShapeError(f"there is no mode {mode!r} with padding {padding!r}")
     shape = shape_of(x, least=3)
@@ -174,6 +161,13 @@ def _folded_in(position: Array, size: int, padding: str, align_corners: bool) ->
     return position if padding == "zeros" else position.clip(0, size - 1)
 
 
+def _nearest(position: Array, ties: str) -> Array:
+    even: Array = np.rint(position)
+    if ties != "away":
+        return even
+    return np.where(np.abs(position - even) == 0.5, position + np.copysign(0.5, position), even)
+
+
 @register_op(shape=_grid_shape, reach=_grid_reach, keeps_rank=True)
 def grid_sample(
     x: Array,
@@ -182,14 +176,19 @@ def grid_sample(
     mode: str = "linear",
     padding: str = "zeros",
     align_corners: bool = False,
+    ties: str = "even",
 ) -> Array:
-    """The last axis of `grid` holds coordinates in [-1, 1], that of the last axis of `x` first."""
+    """The last axis of `grid` holds coordinates in [-1, 1], that of the last axis of `x` first.
+
+    Halfway between two elements, the nearest is the "even" one, the one "away" from zero, or the
+    one that is even before any reflection ("even_unreflected").
+    """
     per_axis = []
     for size, unit in zip(x.shape[2:], np.moveaxis(grid, -1, 0)[::-1], strict=True):
         position = (unit + 1) / 2 * (size - 1) if align_corners else ((unit + 1) * size - 1) / 2
-        if mode != "cubic":
+        if mode == "linear" or (mode == "nearest" and ties != "even_unreflected"):
             position = _folded_in(position, size, padding, align_corners)
-        nearest = [(np.rint(position), np.ones_like(position))]
+        nearest = [(_nearest(position, ties), np.ones_like(position))]
         taps = []
         for index, weight in nearest if mode == "nearest" else _filter_taps(position, mode):
             index = _folded_in(index, size, padding, align_corners)
@@ -273,9 +272,10 @@ def roi_align(
     x, corners = np.ascontiguousarray(np.moveaxis(x, 1, -1)), boxes * scale - 0.5 * aligned
     starts, lengths = corners[:, 1::-1], corners[:, :1:-1] - corners[:, 1::-1]
     lengths = lengths if aligned else np.maximum(lengths, 1)
-    counts = np.maximum(1, np.ceil(lengths / np.array(size, x.dtype)))
+    counts = np.ceil(lengths / np.array(size, x.dtype))
     counts = np.full_like(counts, samples) if samples else counts
-    for count in np.unique(counts, axis=0):  # Boxes with as many samples are taken together.
+    # Boxes with as many samples are taken together. An empty box has none, and gives zeros.
+    for count in np.unique(counts[(counts > 0).all(axis=1)], axis=0):
         alike = np.flatnonzero((counts == count).all(axis=1))
         rows, columns = (
             _box_taps(starts[alike, i], lengths[alike, i], size[i], int(count[i]), x.shape[1 + i])

@@ -11,6 +11,7 @@ from nbpasses.errors import ShapeError
 from nbpasses.ir import UNKNOWN, Array, Dim, Node, Shape, Value, format_shape, is_static
 from nbpasses.ops.dims import axes_in, axis_in, broadcast, product, shape_of, with_dim
 from nbpasses.ops.facts import attrs_of, broadcast_reach
+from nbpasses.ops.ramps import ramp
 from nbpasses.ops.registry import Function, Reach, Reaches, register_op
 
 
@@ -22,8 +23,8 @@ def _reshape_reach(node: Node, axis: int) -> Reaches | None:
         if math.prod(old[:own]) == outer and (size > 1 or rows == 1) and rows and size:
             if size == rows:
                 return [Reach(own)]
-            bounds = np.arange(rows + 1) * size
-            return [Reach(own, bounds[:-1] // rows, -(-bounds[1:] // rows))]
+            starts = 0, size + rows - 1
+            return [Reach(own, *(ramp(rows, start, size, size, rows) for start in starts))]
     return None
 
 
@@ -158,8 +159,12 @@ def _slice_reach(node: Node, axis: int) -> Reaches:
     cut = slice_index(len(old), **attrs_of(node))[axis]
     if cut == slice(None):
         return [Reach(axis)]
-    taken = np.arange(old[axis])[cut]
-    return [Reach(axis, taken, taken + 1)]
+    taken = range(old[axis])[cut]
+    if taken.step < 0:
+        first = np.arange(taken.start, taken.stop, taken.step)
+        return [Reach(axis, first, first + 1)]
+    starts = taken.start, taken.start + 1
+    return [Reach(axis, *(ramp(len(taken), start, taken.step, old[axis]) for start in starts))]
 
 
 @register_op(

@@ -154,10 +154,13 @@ def pool_nd(
     auto_pad: str | None = None,
     ceil_mode: bool = False,
     count_padding: bool = False,
+    count_overhang: bool = False,
 ) -> Array:
     """`mode` is "max", "avg", "sum", or "argmax": the maximum's flat position in its channel."""
     geometry = {"stride": stride, "padding": padding, "dilation": dilation, "auto_pad": auto_pad}
-    windows = volume_windows(x.shape, kernel, ceil_mode=ceil_mode, **geometry)
+    windows = volume_windows(
+        x.shape, kernel, ceil_mode=ceil_mode, count_overhang=count_overhang, **geometry
+    )
     if mode in ("avg", "sum"):
         total = reduce(np.add, (met for _, met in _taps(x, windows, 0)))
         counts = reduce(np.multiply.outer, (tap_counts(w, count_padding) for w in windows))

@@ -1,13 +1,14 @@
 """The geometry that convolutions and pools share: a window sliding along one axis."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from nbpasses.errors import ShapeError
 from nbpasses.ir import UNKNOWN, Array, Dim
+from nbpasses.ops.ramps import ramp
 from nbpasses.ops.registry import Reach
 
 
@@ -28,6 +29,13 @@ class Window:
         return (self.taps - 1) * self.dilation + 1
 
     @property
+    def overhang(self) -> int:
+        """How far the last window passes the end of the padding."""
+        return max(
+            0, (self.count - 1) * self.stride + self.span - self.size - self.before - self.after
+        )
+
+    @property
     def positions(self) -> Array:
         """What each tap meets, as [position of the result, tap]. Some lie outside the input."""
         starts = np.arange(self.count) * self.stride - self.before
@@ -36,8 +44,8 @@ class Window:
     def reach(self, axis: int) -> Reach:
         if (self.span, self.stride, self.before, self.count) == (1, 1, 0, self.size):
             return Reach(axis)
-        first = np.arange(self.count) * self.stride - self.before
-        return Reach(axis, first.clip(0, self.size), (first + self.span).clip(0, self.size))
+        starts = -self.before, self.span - self.before
+        return Reach(axis, *(ramp(self.count, own, self.stride, self.size) for own in starts))
 
 
 def window(
@@ -49,10 +57,14 @@ def window(
     padding: Sequence[int],
     dilation: Sequence[int],
     auto_pad: str | None,
-    ceil_mode: bool = False,
+    ceil_mode: bool | None = None,
+    count_overhang: bool = False,
     **other_attrs: Any,
 ) -> Window:
-    """`axis` is 0 for height and 1 for width; `padding` is (top, left, bottom, right)."""
+    """`axis` is 0 for height and 1 for width; `padding` is (top, left, bottom, right).
+
+    Only pools have a `ceil_mode`. With `count_overhang`, the padding reaches the last window's end.
+    """
     check_geometry(stride, padding, dilation)
     step, span = stride[axis], (taps - 1) * dilation[axis] + 1
     before, after = padding[axis], padding[axis + 2]
@@ -64,9 +76,12 @@ def window(
     count = (-(-room // step) if ceil_mode else room // step) + 1
     if ceil_mode and (count - 1) * step >= size + before:
         count -= 1  # A window may not start in the padding at the end.
+    if ceil_mode is not None and -step < room < 0:
+        count = 1  # The runtimes round towards zero, so a pool's one window may overhang.
     if count < 1 or taps < 1:
         raise ShapeError(f"a window of {span} does not fit in {size + before + after}")
-    return Window(size, taps, step, dilation[axis], before, after, count)
+    result = Window(size, taps, step, dilation[axis], before, after, count)
+    return replace(result, after=after + result.overhang) if count_overhang else result
 
 
 def check_geometry(stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int]) -> None:

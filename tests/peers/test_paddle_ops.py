@@ -49,8 +49,7 @@ def test_ops_are_written_right(exported, group, tmp_path):
     again = nbp.load(saved)
     assert not wrong_cases(lambda feed: nbp.interpret(again, feed), exported / group)
     assert not wrong_cases(engines.paddle(saved, optimize=False), exported / group)
-    # oneDNN takes other pixels in a nearest resize by a fraction, in Paddle's own exports too.
-    assert wrong_cases(engines.paddle(saved), exported / group) <= {"nearest {}"}
+    assert not wrong_cases(engines.paddle(saved), exported / group)
 
 
 def test_opaque_ops_go_back_to_their_own_format_only(exported, tmp_path):

@@ -162,6 +162,12 @@ class Emitter:
         parts = [s if isinstance(s, Value) else self.array([s], np.int64) for s in sizes]
         return self("concat", *parts)
 
+    def if_empty(self, entries: Value, default: Value) -> Value:
+        """For a vector whose length is only known at run time."""
+        is_empty = self.cast(self("equal", self("shape", entries), 0), np.int64)
+        length = self("multiply", self("shape", default), is_empty)
+        return self("concat", entries, self("slice", default, starts=[0], ends=length))
+
     def product(self, *sizes: Size) -> Size:
         total: Size = 1
         for size in sizes:

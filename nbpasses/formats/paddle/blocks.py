@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from enum import IntEnum, auto
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -156,11 +157,23 @@ def nested(ops: list[Operation]) -> Iterator[Operation]:
             pending.extend(op.bodies)
 
 
+class Dialect(IntEnum):
+    """What wrote a program. A few ops mean other things from one of these to the next."""
+
+    PADDLE_2 = auto()
+    PADDLE_3_0 = auto()  # An end of -1 is the last element also in a slice that goes backwards.
+    PADDLE_3_1 = auto()  # `round` takes halves to the even side,
+    PADDLE_3_2 = auto()  # and so does `grid_sample`.
+    PADDLE_3_3 = auto()  # A resize finds its size in float64.
+    NBPASSES_0_2 = auto()  # Its `save` wrote our ops under Paddle's names, with our meanings.
+
+
 @dataclass
 class Network:
     """A program of either format: each variable has its own name, and bodies sit in their ops."""
 
     is_pir: bool
+    dialect: Dialect
     variables: dict[str, Variable]
     inputs: list[str]
     ops: list[Operation]

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from nbpasses.formats.limits import check_tensor
-from nbpasses.formats.paddle.blocks import Operation, Variable, dtype_of
+from nbpasses.formats.paddle.blocks import Dialect, Operation, Variable, dtype_of
 from nbpasses.formats.paddle.emitter import Emitter, Ints, Number, Untranslatable, require
 from nbpasses.ir import DType, Graph, Node, Source, Value
 from nbpasses.ops import emit, scalar
@@ -42,9 +42,10 @@ class Call(Emitter):
         source: Source,
         declared: Sequence[Variable | None],
         fresh_name: Callable[[str], str],
+        dialect: Dialect,
     ) -> None:
         super().__init__(graph)
-        self.type, self.declared = op.type, declared
+        self.type, self.declared, self.dialect = op.type, declared, dialect
         self.is_pir = source.format == "pir"
         self.nodes: list[Node] = []
         self.made: set[Value] = set()

@@ -14,6 +14,7 @@ from nbpasses.formats.paddle.blocks import (
     TENSOR,
     TENSOR_ARRAY,
     Block,
+    Dialect,
     Operation,
     Slots,
     Typed,
@@ -46,6 +47,23 @@ def decode(data: bytes) -> list[Block]:
     if not blocks:
         raise FormatError("it is cut short, damaged or not a model: download or export it again")
     return blocks
+
+
+def was_saved_here(data: bytes) -> bool:
+    """Paddle lists the versions of its ops in each program, and `encode` lists none."""
+    program = ProgramDesc.FromString(data)
+    return program.version.version == _WRITTEN_VERSION and not program.op_version_map
+
+
+def dialect_of(data: bytes) -> Dialect:
+    program = ProgramDesc.FromString(data)
+    version = program.version.version
+    if version == _WRITTEN_VERSION and not program.HasField("op_version_map"):
+        return Dialect.NBPASSES_0_2
+    if version < 3_000_000:
+        return Dialect.PADDLE_2
+    minor = version // 1000 - 3000
+    return Dialect(min(Dialect.PADDLE_3_0 + minor, Dialect.PADDLE_3_3))
 
 
 def _variable(message: Any) -> Variable:
@@ -97,6 +115,7 @@ def _plain(content: Any) -> Any:
 def encode(blocks: Sequence[Block], inputs: Sequence[str]) -> bytes:
     program = ProgramDesc()
     program.version.version = _WRITTEN_VERSION
+    program.op_version_map = b""  # Paddle always writes this field, and nbpasses 0.2 never did.
     for index, block in enumerate(blocks):
         message = program.blocks.add(idx=index, parent_idx=block.parent)
         for variable in block.variables.values():

@@ -92,6 +92,17 @@ class Emitter(ABC):
             return value if dims == value.dims else self.derived(value, dims, np.asarray)
         return self("reshape", value, shape=shape)
 
+    def is_tie(self, x: Value, rounded: Value) -> Value:
+        """Where `x` lies halfway between two whole numbers."""
+        distance = self("abs", self("subtract", x, rounded))
+        return self("equal", distance, self.constant(0.5, x.dtype))
+
+    def round_away(self, x: Value) -> Value:
+        """Halves go away from zero."""
+        even = self("round", x)
+        away = self("add", x, self("scale", self("sign", x), scale=0.5))
+        return self("where", self.is_tie(x, even), away, even)
+
     def tensor(self, number: Number, dtype: DTypeLike) -> Value:
         """A number as a tensor with no dimensions."""
         if isinstance(number, Value):

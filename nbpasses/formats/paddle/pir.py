@@ -11,6 +11,7 @@ from nbpasses.formats.limits import check_nesting, check_op_count
 from nbpasses.formats.paddle.blocks import (
     RAW,
     TENSOR_ARRAY,
+    Dialect,
     Network,
     Operation,
     Variable,
@@ -21,7 +22,12 @@ from nbpasses.formats.paddle.blocks import (
     shape_from,
 )
 
-VERSIONS = (1, 2, 3, 4)
+VERSIONS = {
+    1: Dialect.PADDLE_3_0,
+    2: Dialect.PADDLE_3_1,
+    3: Dialect.PADDLE_3_2,
+    4: Dialect.PADDLE_3_3,
+}
 _DTYPES = {
     "0.t_bool": "bool",
     "0.t_ui8": "uint8",
@@ -47,7 +53,7 @@ def parse_pir(data: bytes) -> Network:
             raise FormatError("it is JSON, but not a Paddle program: it has no `base_code`")
         if header["version"] not in VERSIONS:
             raise FormatError(f"it is PIR version {header['version']}; 1 to 4 can be read")
-        return _Parser().network(document["program"])
+        return _Parser().network(document["program"], VERSIONS[header["version"]])
     except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
         raise FormatError(f"the program is damaged ({error!r}): export it again") from error
 
@@ -77,12 +83,12 @@ class _Parser:
         self.outputs: list[tuple[int, str, str]] = []
         self.op_count = 0
 
-    def network(self, program: Any) -> Network:
+    def network(self, program: Any, dialect: Dialect) -> Network:
         ops = self.block(program["regions"][0], [], 0)
         if not self.outputs:
             raise FormatError("it has no `fetch` op: export it with `paddle.jit.save`")
         outputs = [(name, variable) for _, name, variable in sorted(self.outputs)]
-        return Network(True, self.variables, self.inputs, ops, outputs)
+        return Network(True, dialect, self.variables, self.inputs, ops, outputs)
 
     def declare(self, name: str, kind: Any, persistable: bool = False) -> list[str]:
         if kind["#"] == "0.t_vec":

@@ -12,7 +12,7 @@ from nbpasses.errors import FormatError, InputError, UnsupportedError
 from nbpasses.formats.files import PathLike, blaming, read_program_bytes
 from nbpasses.formats.locate import locate, model_name
 from nbpasses.formats.paddle.blocks import Block, Variable
-from nbpasses.formats.paddle.desc import decode, encode
+from nbpasses.formats.paddle.desc import decode, dialect_of, encode
 from nbpasses.formats.paddle.params import Record, combined_file, read_weights
 from nbpasses.formats.paddle.reader import Reader
 from nbpasses.formats.paddle.store import program_path, write_together
@@ -91,7 +91,8 @@ class Program(Displayed):
         `graph.attrs["control_vars"]` orders each version's writer and readers before the next.
         """
         with blaming(Path(self.name)):
-            reader = Reader(self.name, network_of(self.blocks), self.weights)
+            network = network_of(self.blocks, dialect_of(self.data))
+            reader = Reader(self.name, network, self.weights)
         restore_variables(reader.graph, reader.versions)
         used, declared = self.used_names, self.blocks[0].variables.values()
         idle = (each for each in declared if each.name not in used and not each.persistable)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from nbpasses.errors import FormatError, GraphError
+from nbpasses.errors import FormatError, GraphError, ShapeError
 from nbpasses.formats.paddle import read_ops  # noqa: F401
 from nbpasses.formats.paddle.blocks import (
     BFLOAT16_BITS,
@@ -28,12 +28,15 @@ from nbpasses.formats.paddle.call import (
     Call,
     Rule,
 )
-from nbpasses.formats.paddle.emitter import Untranslatable, require
+from nbpasses.formats.paddle.emitter import Untranslatable, fixed, require
 from nbpasses.formats.paddle.scope import Scope
 from nbpasses.ir import UNKNOWN, Graph, Node, Shape, Source, Value, Weight
 from nbpasses.ops import emit, infer_node
+from nbpasses.ops.misfit import MISFIT, misfit_attrs
 
 OPAQUE_PREFIX = "paddle."
+# What Paddle 2 puts in a variable that Python left undefined on one path.
+_UNDEFINED = 1.77113e27
 
 
 class Reader:
@@ -109,19 +112,21 @@ class Reader:
         for name in op.reads:  # First, so that undoing a translation leaves them alone.
             scope.find(name)
         source = Source(self._format, op.type, op.writes[0] if op.writes else "")
-        call = Call(scope.graph, op, source, declared, self._fresh_name)
+        call = Call(scope.graph, op, source, declared, self._fresh_name, self.network.dialect)
         try:
             results = self._translate(scope, op, rule, call, slots)
         except (Untranslatable, GraphError) as error:
-            reason = str(error)
+            reason, misfits = str(error), isinstance(error, ShapeError)
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-            reason = f"its options are malformed ({error})"
+            reason, misfits = f"its options are malformed ({error})", False
         else:
             for name, value in results.items():
                 self._write(scope, name, value, is_new=value in call.made)
             return
         call.undo()
-        self._opaque(scope, op, reason)
+        node = self._opaque(scope, op, reason)
+        if misfits and scope.parent is not None:  # No fault, unless this region runs.
+            node.op, node.attrs = MISFIT, misfit_attrs(reason, node.outputs)
 
     def _translate(
         self, scope: Scope, op: Operation, rule: Rule, call: Call, slots: Sequence[str]
@@ -154,7 +159,7 @@ class Reader:
                 scope.graph.rename(value, wanted)
             versions.append(value)
 
-    def _opaque(self, scope: Scope, op: Operation, reason: str | None) -> None:
+    def _opaque(self, scope: Scope, op: Operation, reason: str | None) -> Node:
         inputs = [
             (slot, self._read(scope, name, op.type))
             for slot, names in op.inputs.items()
@@ -194,6 +199,7 @@ class Reader:
         scope.graph.insert(node, values)
         for (_, name, _), value in zip(results, values, strict=True):
             self._write(scope, name, value, is_new=True)
+        return node
 
     def _region(self, scope: Scope, name: str, ops: list[Operation], loops: bool) -> Scope:
         inner = Scope(Graph(name), scope, set(_written([ops])) if loops else ())
@@ -219,10 +225,11 @@ class Reader:
         kept = self._kept(op, regions)
         for index, name in enumerate(kept):
             values = [region.find(name) for region in regions]
-            like = max(filter(None, values), key=lambda value: value.weight is None)
+            like = max(filter(None, values), key=_says_most)
             for region, value in zip(regions, values, strict=True):
-                if value is None or _is_marker(value, like):
+                if value is None or _is_marker(value):
                     value = self._placeholder(region, name, like)
+                value = _retyped(region.graph, value, like)
                 region.graph.set_output(f"result_{index}", value)
         names = list(dict.fromkeys(name for region in regions for name in region.captured))
         operands = [self._read(scope, name, "an if/else") for name in names]
@@ -237,9 +244,9 @@ class Reader:
         kept, operands = self._kept(op, [body]), []
         for index, name in enumerate(kept):
             first, last = scope.find(name), body.values[name]
-            if first is None or (name not in body.captured and _is_marker(first, last)):
+            if first is None or (name not in body.captured and _is_marker(first)):
                 first = self._placeholder(scope, name, last)
-            operands.append(first)
+            operands.append(first if name in body.captured else _retyped(scope.graph, first, last))
             body.graph.set_output(f"result_{index}", last)
         names = list(dict.fromkeys([*kept, *body.captured]))
         operands += [self._read(scope, name, "a loop") for name in names[len(kept) :]]
@@ -275,10 +282,28 @@ def _written(bodies: Sequence[list[Operation]]) -> list[str]:
     return list(dict.fromkeys(name for op in changing for name in op.writes))
 
 
-def _is_marker(value: Value, other: Value) -> bool:
-    """Paddle 2 fills a variable that Python left undefined with one number, of any dtype."""
-    ranks = [None if each.shape is None else len(each.shape) for each in (value, other)]
-    return value.weight is not None and (value.dtype != other.dtype or ranks[0] != ranks[1])
+def _is_marker(value: Value) -> bool:
+    known = fixed(value)
+    return known is not None and known.size == 1 and np.isclose(known.item(), _UNDEFINED)
+
+
+def _says_most(value: Value) -> tuple[bool, bool, bool]:
+    """Of what a variable holds on two paths, the one to take its type from."""
+    return not _is_marker(value), value.weight is None, value.dtype.kind == "f"
+
+
+def _retyped(graph: Graph, value: Value, like: Value) -> Value:
+    """Paddle lets a variable's dtype and rank depend on the path. A constant takes the other's."""
+    known = fixed(value)
+    if known is None:
+        return value
+    if known.size == 1 and like.shape is not None:
+        known = known.reshape((1,) * len(like.shape))
+    if (known.dtype, known.shape) == (like.dtype, value.shape):
+        return value
+    retyped = known.astype(like.dtype)
+    is_exact = like.dtype.kind == "f" or np.array_equal(retyped, known)
+    return graph.add_weight(value.name, retyped) if is_exact else value
 
 
 def _as_declared(call: Call, value: Value, variable: Variable) -> Value:

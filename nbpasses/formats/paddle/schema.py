@@ -9,7 +9,11 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 # For each field: its number, then its type, with `*` if it is repeated.
 _MESSAGES = {
-    "ProgramDesc": {"blocks": (1, "BlockDesc*"), "version": (4, "Version")},
+    "ProgramDesc": {
+        "blocks": (1, "BlockDesc*"),
+        "version": (4, "Version"),
+        "op_version_map": (5, "bytes"),
+    },
     "Version": {"version": (1, "int64")},
     "BlockDesc": {
         "idx": (1, "int32"),

@@ -9,6 +9,7 @@ from nbpasses.formats.limits import check_nesting
 from nbpasses.formats.paddle.blocks import (
     TENSOR_ARRAY,
     Block,
+    Dialect,
     Network,
     Operation,
     Slots,
@@ -20,7 +21,7 @@ from nbpasses.formats.paddle.blocks import (
 )
 
 
-def network_of(blocks: Sequence[Block]) -> Network:
+def network_of(blocks: Sequence[Block], dialect: Dialect) -> Network:
     nester = _Nester(blocks)
     ops = nester.body(0, [])
     inputs = [_only(op, op.writes) for op in _by_column(ops, "feed")]
@@ -35,7 +36,7 @@ def network_of(blocks: Sequence[Block]) -> Network:
     ops = [bind([fetched[op]], op.reads) if op in fetched else op for op in ops]
     ops = [op for op in ops if op.type != "feed"]
     named = list(zip(outputs, fetched.values(), strict=True))
-    return Network(False, nester.variables, inputs, ops, named)
+    return Network(False, dialect, nester.variables, inputs, ops, named)
 
 
 def _by_column(ops: list[Operation], kind: str) -> list[Operation]:

@@ -25,6 +25,7 @@ from nbpasses.formats.paddle.read_ops.arithmetic import BINARY, UNARY
 from nbpasses.formats.paddle.schema import OpDesc
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import verify
+from nbpasses.ops.misfit import restore
 from nbpasses.ops.storage import BORROWED, aliases_base
 
 # Paddle's kernels for these are right when the result is also an operand of the same shape.
@@ -41,6 +42,8 @@ class Writer:
         self.naming = Naming()
         self._shared = shared
         self._graph = graph.copy()  # Lowerings add readers to its values.
+        for block in self._graph.walk():
+            restore(block)
         self._parents: dict[Graph, Graph] = {}
         self._block_of = {self._graph: self.blocks[0]}
         self._indices = {self._graph: 0}
@@ -75,6 +78,8 @@ class Writer:
                 block.ops.append(_assign(name, self._name(value)))
         for column, name in enumerate(graph.outputs):
             block.ops.append(Operation("fetch", {"X": [name]}, {"Out": [fetch]}, {"col": column}))
+        if not naming.weights:  # Paddle 2 refuses a weights file that holds none.
+            self._name(graph.add_weight("unused", np.zeros(1, np.float32)))
 
     def _holder(self, block: Block, kind: int) -> str:
         name = self.naming.claim({FEED_HOLDER: "feed", FETCH_HOLDER: "fetch"}.get(kind, "scopes"))

@@ -6,7 +6,7 @@ from nbpasses.memory.steps import Step
 from nbpasses.runtime.binding.binder import Binder, Call
 from nbpasses.runtime.binding.channelwise import image
 from nbpasses.runtime.kernels.records import float_word
-from nbpasses.runtime.kernels.sampling import Padding, SampleArgs, grid_sample, roi_align
+from nbpasses.runtime.kernels.sampling import Mode, Padding, SampleArgs, grid_sample, roi_align
 
 
 def bind_sample(binder: Binder, step: Step) -> Iterator[Call]:
@@ -16,7 +16,9 @@ def bind_sample(binder: Binder, step: Step) -> Iterator[Call]:
     if not images:
         ends = image(binder, x), image(binder, y), binder.operand(places)
         args = SampleArgs(*ends, *sizes, items, attrs["align_corners"])
-        variant = (grid_sample, attrs["mode"] == "nearest", Padding[attrs["padding"].upper()])
+        nearest = Mode.NEAREST_AWAY if attrs["ties"] == "away" else Mode.NEAREST_EVEN
+        mode = nearest if attrs["mode"] == "nearest" else Mode.LINEAR
+        variant = (grid_sample, mode, Padding[attrs["padding"].upper()])
         yield Call(variant, args, rows, columns, 1, binder.sharing.split(step, rows, columns, 1))
         return
     ends = image(binder, x), binder.operand(y, (2, 0, 3, 1)), binder.operand(places, (0, 0, 1, 1))

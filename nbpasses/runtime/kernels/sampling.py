@@ -21,6 +21,15 @@ class Padding(IntEnum):
     BORDER = 1
 
 
+class Mode(IntEnum):
+    LINEAR = 0
+    NEAREST_EVEN = 1
+    NEAREST_AWAY = 2
+
+
+_LLVM_ROUNDINGS = {Mode.LINEAR: "floor", Mode.NEAREST_EVEN: "rint", Mode.NEAREST_AWAY: "round"}
+
+
 class SampleArgs(NamedTuple):
     x: Operand
     y: Operand
@@ -36,9 +45,11 @@ class SampleArgs(NamedTuple):
     scale: Word = 0
 
 
-def _neighbours(position: Vector, size: Int, nearest: bool = False) -> list[tuple[Vector, Vector]]:
+def _neighbours(
+    position: Vector, size: Int, mode: Mode = Mode.LINEAR
+) -> list[tuple[Vector, Vector]]:
     """The index and weight of each. What lies outside is at index 0, and weighs nothing."""
-    low = position.call("rint" if nearest else "floor")
+    low, nearest = position.call(_LLVM_ROUNDINGS[mode]), mode != Mode.LINEAR
     share = position - low
     taps = []
     for index, weight in [(low, vector(1))] if nearest else [(low, 1 - share), (low + 1, share)]:
@@ -60,7 +71,7 @@ def _blend(x: Int, y: Int, corners: list[_Tap], channels: Int, adds: bool) -> No
         store(total, y, channel * 4, lanes)
 
 
-def grid_sample(args_address: Int, box_address: Int, nearest: int, padding: int) -> None:
+def grid_sample(args_address: Int, box_address: Int, mode: int, padding: int) -> None:
     """The corners are worked out for a vector of pixels at a time, and wait on the stack."""
     args, box = read(SampleArgs, args_address), read(Box, box_address)
 
@@ -72,10 +83,11 @@ def grid_sample(args_address: Int, box_address: Int, nearest: int, padding: int)
             position = position.at_least(0).at_most(count - 1)
         return [
             (Int(as_integers(index, np.dtype(np.int64))) * stride, weight)
-            for index, weight in _neighbours(position, size, bool(nearest))
+            for index, weight in _neighbours(position, size, Mode(mode))
         ]
 
-    slots = [(stack(8 * TARGET.lanes), stack(4 * TARGET.lanes)) for _ in range(1 if nearest else 4)]
+    corner_count = 4 if mode == Mode.LINEAR else 1
+    slots = [(stack(8 * TARGET.lanes), stack(4 * TARGET.lanes)) for _ in range(corner_count)]
     for item in loop(0, args.items):
         x = args.x.start(box.bases, item)
         for row in loop(box.top, box.bottom):
@@ -125,7 +137,7 @@ def _side(args: SampleArgs, corner: Int, bins: Int, size: Int, stride: Int) -> _
     shift, scale = args.aligned.to_vector() * 0.5, word_vector(args.scale)
     start, end = (load_splat(corner, args.places.column * at) * scale - shift for at in (0, 2))
     length = select(args.aligned > 0, end - start, (end - start).at_least(1)) / bins.to_vector()
-    count = select(length > 1, length.call("ceil").at_most(2**30), 1)
+    count = select(length > 0, length.call("ceil").at_most(2**30), 0)
     return _Side(
         start, length, select(args.samples > 0, args.samples.to_vector(), count), size, stride
     )

@@ -26,6 +26,8 @@ def reduction(
 ) -> Value:
     before, op, after = _REDUCTIONS[b.op_type]
     axes = given(axes) if isinstance(axes, Value) else axes or None
+    if isinstance(axes, Value) and not axes.is_static and not noop_with_empty_axes:
+        axes = b.if_empty(axes, b("arange", end=b("shape", b("shape", x))))
     x = b(before, x) if before else x
     if axes is not None or not noop_with_empty_axes:
         x = b(op, x, axes=axes, keepdim=bool(keepdims))

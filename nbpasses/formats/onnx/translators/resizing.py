@@ -30,15 +30,6 @@ def upsample(b: Emitter, x: Value, scales: Any, *, mode: str) -> Value:
     return _interpolate(b, x, None, scales, mode=_OLD_MODES.get(mode, mode))
 
 
-def _first_resize(b: Emitter, x: Value, scales: Value, mode: str) -> Value:
-    """Opset 10 rounds up along the axes that shrink."""
-    factors = constant(scales)
-    if mode == "nearest" and (factors is None or factors.min() < 1):
-        x = _interpolate(b, x, None, b("minimum", scales, 1), rounding="ceil")
-        scales = b("maximum", scales, 1)
-    return upsample(b, x, scales, mode=mode)
-
-
 @translates("Resize")
 def resize(
     b: Emitter,
@@ -58,7 +49,8 @@ def resize(
     keep_aspect_ratio_policy: str = "stretch",
 ) -> Value:
     if b.version < 11:
-        return _first_resize(b, x, roi, mode)
+        rounding = "ceil_if_shrinking" if mode == "nearest" else None
+        return _interpolate(b, x, None, roi, mode=_OLD_MODES.get(mode, mode), rounding=rounding)
     sizes = given(sizes)
     scales = None if sizes else given(scales)
     if not (sizes or scales):
@@ -91,9 +83,9 @@ def grid_sample(
     b: Emitter, x: Value, grid: Value, *, mode: str, padding_mode: str, align_corners: int
 ) -> Value:
     mode = _OLD_MODES.get(mode, mode)
-    return b(
-        "grid_sample", x, grid, mode=mode, padding=padding_mode, align_corners=bool(align_corners)
-    )
+    ties = "even_unreflected" if (mode, padding_mode) == ("nearest", "reflection") else None
+    options = {"padding": padding_mode, "align_corners": bool(align_corners), "ties": ties}
+    return b("grid_sample", x, grid, mode=mode, **options)
 
 
 @translates("RoiAlign")

@@ -1,5 +1,6 @@
 """Constants, shapes and the ops that rearrange a tensor."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,11 @@ from nbpasses.formats.onnx.emitter import (
     translates,
 )
 from nbpasses.formats.onnx.tensors import ForeignWeight
-from nbpasses.ir import Value, Weight
+from nbpasses.ir import Array, Value, Weight
+from nbpasses.ops import constant as known_contents
+
+# To ONNX Runtime these mean "as far as there is", also in a Slice that goes backwards.
+_NO_END = (2**31 - 1, 2**63 - 1)
 
 
 @translates("Constant")
@@ -99,6 +104,8 @@ def flatten(b: Emitter, x: Value, *, axis: int) -> Value:
 
 @translates("Squeeze")
 def squeeze(b: Emitter, x: Value, axes: Any = None) -> Value:
+    if isinstance(axes, Value) and not axes.is_static:
+        axes = b.if_empty(axes, b.reshape(b("nonzero", b("equal", b("shape", x), 1)), -1))
     return b("squeeze", x, axes=given(axes) if isinstance(axes, Value) else axes or None)
 
 
@@ -139,7 +146,8 @@ def split(
         listed = sections.size
     if listed != count or num_outputs not in (None, count):
         raise ShapeError(f"the sections do not match its {count} outputs")
-    attrs = {"axis": axis, "sections": sections, "parts": None if sections else count}
+    may_be_empty = not sections or (isinstance(sections, Value) and not sections.is_static)
+    attrs = {"axis": axis, "sections": sections, "parts": count if may_be_empty else None}
     return b.node("split", [x], attrs, count).outputs
 
 
@@ -147,7 +155,29 @@ def split(
 def slice_(
     b: Emitter, x: Value, starts: Any, ends: Any, axes: Any = None, steps: Value | None = None
 ) -> Value:
+    if steps is not None and _may_hold(steps, lambda step: step < 0):
+        starts, ends = _backward_bounds(b, x, starts, ends, axes, steps)
     return b("slice", x, starts=starts, ends=ends, axes=axes, steps=steps)
+
+
+def _may_hold(value: Value, test: Callable[[Array], Array]) -> bool:
+    contents = known_contents(value)
+    return contents is None or bool(test(contents).any())
+
+
+def _backward_bounds(
+    b: Emitter, x: Value, starts: Value, ends: Value, axes: Value | None, steps: Value
+) -> tuple[Value, Value]:
+    """Where a backward Slice differs from Python's, which would be empty."""
+    if _may_hold(starts, lambda start: start < -1):  # A start before the first element is at it.
+        lengths = b("gather", b("shape", x), axes or b("arange", end=b("shape", starts)))
+        starts = b("maximum", b.cast(starts, np.int64), b("subtract", 0, lengths))
+    if _may_hold(ends, lambda end: np.isin(end, _NO_END)):
+        ends = b.cast(ends, np.int64)
+        is_open = b("logical_or", *(b("equal", ends, end) for end in _NO_END))
+        is_open = b("logical_and", is_open, b("less_than", steps, 0))
+        ends = b("where", is_open, -_NO_END[-1], ends)
+    return starts, ends
 
 
 @translates("Pad")

@@ -1,6 +1,5 @@
 """Convolutions and pools. One spatial axis becomes the height of an image of width 1."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -128,17 +127,26 @@ def pool(
     if b.op_type == "LpPool":
         total = b("pool_nd", b("pow", b("abs", x), p), mode="sum", **attrs)
         return (b("pow", total, 1 / p),)
-    if count_include_pad and ceil_mode and max(attrs["dilation"]) > 1:
-        # The standard's reference counts the taps past the padding too. PyTorch and Paddle do not,
-        # and their exports are read as they run; but neither has a dilated average.
-        return (b("divide", b("pool_nd", x, mode="sum", **attrs), math.prod(kernel_shape)),)
     attrs |= {"mode": "max" if b.op_type == "MaxPool" else "avg"}
-    attrs |= {"count_padding": bool(count_include_pad)}
+    if count_include_pad:
+        attrs |= {"count_padding": True, "count_overhang": _counts_overhang(b, attrs)}
     result = planar(b, "pool2d", x, **attrs) if len(kernel_shape) <= 2 else b("pool_nd", x, **attrs)
     if not b.wants(1):
         return (result,)
     positions = b("pool_nd", x, **attrs | {"mode": "argmax"})
     return result, _flat_indices(b, x, positions, bool(storage_order))
+
+
+def _counts_overhang(b: Emitter, attrs: dict[str, Any]) -> bool:
+    """Whether an average that counts its padding also counts what lies beyond that."""
+    if b.source.type == "QLinearAveragePool":
+        return True
+    if attrs["ceil_mode"]:
+        # The standard's reference does. PyTorch and Paddle do not, and their exports are read as
+        # they run; but neither has a dilated average.
+        return bool(max(attrs["dilation"]) > 1)
+    # Only a window larger than the input overhangs, which takes a stride.
+    return b.version < 19 and max(attrs["stride"]) > 1
 
 
 def _flat_indices(b: Emitter, x: Value, positions: Value, column_major: bool) -> Value:

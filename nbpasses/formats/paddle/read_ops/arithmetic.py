@@ -2,6 +2,7 @@
 
 import math
 
+from nbpasses.formats.paddle.blocks import Dialect
 from nbpasses.formats.paddle.call import Call, reads
 from nbpasses.formats.paddle.emitter import (
     Number,
@@ -74,7 +75,8 @@ def classify(call: Call, x: Value) -> Value:
 @reads("round")
 def round_(call: Call, x: Value, *, decimals: int = 0) -> Value:
     require(not decimals, "it rounds to decimals")
-    return call("round", x)
+    to_even = call.dialect >= Dialect.PADDLE_3_1 or x.dtype.kind != "f"
+    return call("round", x) if to_even else call.round_away(x)
 
 
 @reads("rsqrt")
@@ -84,7 +86,9 @@ def rsqrt(call: Call, x: Value) -> Value:
 
 @reads("log2 log10")
 def logarithm(call: Call, x: Value) -> Value:
-    return call("scale", call("log", x), scale=1 / math.log(int(call.type.removeprefix("log"))))
+    """In float64, so that a power of the base still gives a whole number in float32."""
+    natural, base = call("log", call.cast(x, "float64")), int(call.type.removeprefix("log"))
+    return call.cast(call("scale", natural, scale=1 / math.log(base)), call.result_dtype())
 
 
 @reads("scale", factor="ScaleTensor scale")

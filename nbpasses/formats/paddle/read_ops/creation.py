@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nbpasses.formats.paddle.blocks import Dialect
 from nbpasses.formats.paddle.call import Call, reads
 from nbpasses.formats.paddle.emitter import (
     Ints,
@@ -87,14 +88,28 @@ def assign_value(
 def arange(
     call: Call, start: Number, end: Number, step: Number, *, dtype: DType | None = None
 ) -> Value:
-    return call("arange", start=start, end=end, step=step, dtype=call.result_dtype().name)
+    """Paddle brings the bounds to the result's dtype, and counts the elements in that."""
+    dtype = call.result_dtype()
+    if call.dialect == Dialect.NBPASSES_0_2:
+        return call("arange", start=start, end=end, step=step, dtype=dtype.name)
+    first, last, gap = (call.tensor(number, dtype) for number in (start, end, step))
+    if dtype != np.float32 or (start, step) == (0, 1):
+        return call("arange", start=first, end=last, step=gap, dtype=dtype.name)
+    count = call("ceil", call("divide", call("subtract", last, first), gap))
+    return _evenly_spaced(call, start, step, count, dtype)
+
+
+def _evenly_spaced(call: Call, start: Number, step: Number, count: Number, dtype: DType) -> Value:
+    """In float64, so that what should be a whole number is one in float32."""
+    steps = call("arange", end=count, dtype="float64")
+    offsets = call("multiply", steps, call.tensor(step, "float64"))
+    return call.cast(call("add", offsets, call.tensor(start, "float64")), dtype)
 
 
 @reads("linspace", number="Num")
 def linspace(call: Call, start: float, stop: float, number: int, *, dtype: DType) -> Value:
     require(dtype.kind == "f", "it makes integers")
-    steps = call("arange", end=number, dtype=dtype.name)
-    return call("scale", steps, scale=(stop - start) / max(1, number - 1), bias=start)
+    return _evenly_spaced(call, start, (stop - start) / max(1, number - 1), number, dtype)
 
 
 @reads("shape shape64", "shape")

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from nbpasses.formats.paddle.blocks import Dialect
 from nbpasses.formats.paddle.call import Call, reads
 from nbpasses.formats.paddle.emitter import (
     TO_THE_END,
@@ -32,25 +33,47 @@ def slice_(
     axes: tuple[int, ...],
     decrease_axis: tuple[int, ...] = (),
 ) -> Value:
+    starts, ends = _as_in_python(call, input, starts, ends, steps or (), axes)
     if decrease_axis and isinstance(starts, Value):
         return _indexed(call, input, starts, ends, steps, axes, decrease_axis)
     if isinstance(starts, tuple) and isinstance(ends, tuple):
         ends = tuple(
-            _end(call, start, end, step, axis in decrease_axis)
-            for axis, start, end, step in zip(
-                axes, starts, ends, steps or (1,) * len(axes), strict=True
-            )
+            TO_THE_END if axis in decrease_axis and (start, end) == (-1, 0) else end
+            for axis, start, end in zip(axes, starts, ends, strict=True)
         )
     steps = None if steps is None or set(steps) == {1} else steps
     part = call("slice", input, starts=starts, ends=ends, axes=axes, steps=steps)
     return call("squeeze", part, axes=decrease_axis) if decrease_axis else part
 
 
-def _end(call: Call, start: int, end: int, step: int, is_index: bool) -> int:
-    if is_index and (start, end) == (-1, 0):
-        return TO_THE_END
-    # Going backwards, Paddle 2 wrote "through the first element" as -1.
-    return -TO_THE_END if step < 0 and end == -1 and not call.is_pir else end
+def _as_in_python(
+    call: Call, x: Value, starts: Ints, ends: Ints, steps: Ints, axes: tuple[int, ...]
+) -> tuple[Ints, Ints]:
+    """Going backwards, Paddle 2 writes "through the first element" as an end of -1.
+
+    It moves a start that lies before the first element onto it, and `strided_slice` an end too.
+    """
+    goes_forwards = isinstance(steps, tuple) and min(steps, default=1) > 0
+    if call.dialect != Dialect.PADDLE_2 or goes_forwards:
+        return starts, ends
+
+    def clamped(bounds: Ints) -> Ints:
+        if isinstance(bounds, tuple) and min(bounds) >= -1:
+            return bounds
+        lengths = call.vector(call.pick(call.dims(x), [axis % rank_of(x) for axis in axes]))
+        return call("maximum", call.vector(bounds), call("subtract", call.constant(0), lengths))
+
+    last = clamped(ends) if call.type == "strided_slice" else ends
+    if isinstance(last, tuple) and isinstance(steps, tuple):
+        pairs = zip(last, steps, strict=True)
+        last = tuple(-TO_THE_END if end == -1 and step < 0 else end for end, step in pairs)
+    else:
+        backwards = call("less_than", call.vector(steps), call.constant(0))
+        is_open = call(
+            "logical_and", backwards, call("equal", call.vector(ends), call.constant(-1))
+        )
+        last = call("where", is_open, call.constant(-TO_THE_END), call.vector(last))
+    return clamped(starts), last
 
 
 def _indexed(
@@ -94,6 +117,7 @@ def set_value_with_tensor(
     none_axes: tuple[int, ...] = (),
 ) -> Value:
     require(not none_axes or value.shape in ((), (1,)), "its index has new axes")
+    starts, ends = _as_in_python(call, x, starts, ends, steps, axes)
     bounds = {"starts": starts, "ends": ends, "steps": steps or None}
     value = call.cast(value, x.dtype)
     return call("set_value", x, value, **bounds, axes=axes, decrease_axes=decrease_axes)

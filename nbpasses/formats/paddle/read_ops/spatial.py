@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import numpy as np
+
+from nbpasses.formats.paddle.blocks import Dialect
 from nbpasses.formats.paddle.call import Call, reads
 from nbpasses.formats.paddle.emitter import (
     Ints,
@@ -183,31 +186,52 @@ def interpolate(
     data_format: str = "NCHW",
 ) -> Value:
     x, count = channels_first(call, x, data_format), rank_of(x) - 2
-    factors = scale if isinstance(scale, tuple) else (scale,)
-    target: dict[str, Any] = {"size": size_tensor or out_size or (out_d, out_h, out_w)[-count:]}
-    if not (size_tensor or out_size):
-        if scale_tensor is not None:
-            target = {"scale": call("expand", call.reshape(scale_tensor, -1), shape=(count,))}
-        elif factors and min(factors) > 0:
-            target = {"scale": factors * count if len(factors) == 1 else factors}
-    if "scale" in target and not (call.is_pir or call.type.endswith("_v2")):
-        target = _whole_target(call, x, target["scale"])
-    kind = call.type.partition("_")[0]
-    if align_corners:
-        coordinates = "align_corners"
-    elif kind == "nearest":
-        coordinates = "asymmetric" if is_whole(target.get("scale")) else "paddle"
+    factors: Any = scale if isinstance(scale, tuple) else (scale,)
+    if scale_tensor is not None:
+        factors = call("expand", call.reshape(scale_tensor, -1), shape=(count,))
+    elif factors and min(factors) > 0:
+        factors = factors * count if len(factors) == 1 else factors
     else:
-        coordinates = "pytorch_half_pixel" if kind == "bicubic" or not align_mode else "asymmetric"
+        factors = None
+    is_first_version = not (call.is_pir or call.type.endswith("_v2"))
+    target: dict[str, Any]
+    if size_tensor or not factors or (out_size and is_first_version):
+        target = {"size": size_tensor or out_size or (out_d, out_h, out_w)[-count:]}
+    elif out_size:  # The scale still gives the spacing.
+        target = {"size": out_size, "scale": factors}
+    elif is_first_version:
+        target = _whole_target(call, x, factors)
+    elif call.dialect == Dialect.PADDLE_3_3 and not is_whole(factors):
+        target = {"scale": factors, "precision": "float64"}
+    else:
+        target = {"scale": factors}
+    kind = call.type.partition("_")[0]
+    coordinates = _coordinates(call, kind, align_corners, align_mode, target.get("scale"))
     if kind == "bicubic":
         result = call("resample", x, axes=(2, 3), coordinates=coordinates, **target)
-        require(align_corners or 1 not in (result.shape or ())[2:], "it is cubic, to a length of 1")
     elif kind == "nearest":
         rounding = "round_prefer_ceil" if align_corners else "floor"
         result = call("interpolate", x, coordinates=coordinates, rounding=rounding, **target)
     else:
         result = call("interpolate", x, mode="linear", coordinates=coordinates, **target)
     return in_format(call, result, data_format)
+
+
+def _coordinates(call: Call, kind: str, align_corners: bool, align_mode: int, scale: Any) -> str:
+    """The standard mode, wherever Paddle's arithmetic cannot give another result."""
+    is_ours = call.dialect == Dialect.NBPASSES_0_2
+    if align_corners:
+        return "paddle_align_corners" if kind == "nearest" and not is_ours else "align_corners"
+    if kind == "nearest":
+        return "asymmetric" if (is_whole if is_ours else repeats_evenly)(scale) else "paddle"
+    if kind == "bicubic" and not is_ours:
+        return "paddle_half_pixel"
+    return "pytorch_half_pixel" if kind == "bicubic" or not align_mode else "asymmetric"
+
+
+def repeats_evenly(scale: Any) -> bool:
+    """Whether Paddle's nearest resize repeats each element `scale` times. By 41, it does not."""
+    return is_whole(scale) and all(np.float32(1 / by) * np.float64(by) >= 1 for by in scale)
 
 
 def is_whole(scale: object) -> bool:
@@ -233,10 +257,9 @@ def grid_sample(
     padding_mode: str = "zeros",
     align_corners: bool = True,
 ) -> Value:
-    mode = mode.removeprefix("bi")
-    return call(
-        "grid_sample", x, grid, mode=mode, padding=padding_mode, align_corners=align_corners
-    )
+    ties = "away" if mode == "nearest" and call.dialect < Dialect.PADDLE_3_2 else "even"
+    options = {"padding": padding_mode, "align_corners": align_corners, "ties": ties}
+    return call("grid_sample", x, grid, mode=mode.removeprefix("bi"), **options)
 
 
 @reads("pixel_shuffle")

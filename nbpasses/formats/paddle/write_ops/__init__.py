@@ -6,5 +6,6 @@ from nbpasses.formats.paddle.write_ops import (  # noqa: F401
     layers,
     layout,
     quantized,
+    resizing,
     spatial,
 )

@@ -27,15 +27,28 @@ _RENAMED: dict[str, tuple[str, dict[str, Any]]] = {
     "softplus": ("softplus", {"beta": 1.0, "threshold": 20.0}),
     "mish": ("mish", {"threshold": 20.0}),
 }
+_ON_INTEGERS = ("abs", "sign", "square", "bitwise_not", "logical_not")
 _EXACT_IN_FLOAT32 = 2**24
 
 
-@writes(" ".join([UNARY, *_RENAMED, "round leaky_relu elu"]))
+@writes(" ".join([UNARY, *_RENAMED, "leaky_relu elu"]))
 def unary(out: Lowering, x: Value, **attrs: float) -> Value:
     if x.dtype.kind != "f" and out.node.op in ("relu", "relu6"):
         return out("clip", x, min=0, max=6 if out.node.op == "relu6" else None)
+    if x.dtype.kind in "iu" and out.node.op not in _ON_INTEGERS:
+        return out.cast(out(out.node.op, out.cast(x, np.float64), **attrs), out.node.output.dtype)
     kind, added = _RENAMED.get(out.node.op, (out.node.op, {}))
     return out.put(kind, added | {name: float(given) for name, given in attrs.items()}, X=x)
+
+
+@writes("round")
+def round_(out: Lowering, x: Value) -> Value:
+    """Paddle's own op takes halves to the even side only since 3.1."""
+    if x.dtype.kind != "f":
+        return x
+    nearest = out.put("round", X=x)
+    even = out("scale", out("floor", out("scale", x, scale=0.5, bias=0.5)), scale=2)
+    return out.put("where", Condition=out.is_tie(x, nearest), X=even, Y=nearest)
 
 
 @writes("gelu")
@@ -54,7 +67,11 @@ def binary(out: Lowering, x: Value, y: Value) -> Value:
     elif op in ("subtract", "divide") and x.dtype == np.float32 and _is_stretched(x, y):
         if op == "subtract":
             return out("add", out("scale", y, scale=-1.0), x)
-        return out("multiply", out("reciprocal", y), x)
+        x, _ = broadcast_together(out, x, y)
+    if op == "add":  # Paddle would fuse it into the product that it stretches, and keep that size.
+        x, y = (
+            out.apart(a) if not a.weight and _is_stretched(a, b) else a for a, b in ((x, y), (y, x))
+        )
     attrs = {} if op.startswith(("logical", "bitwise")) else {"axis": -1}
     return out.put(BINARY.get(op, op), attrs, X=x, Y=y)
 
@@ -146,6 +163,8 @@ def prelu(out: Lowering, x: Value, alpha: Value) -> Value:
 def matmul(out: Lowering, x: Value, y: Value, *, transpose_x: bool, transpose_y: bool) -> Value:
     # Under oneDNN, Paddle's own transposing flags go wrong on some layouts.
     x, y = (_swapped(out, v) if flag else v for v, flag in ((x, transpose_x), (y, transpose_y)))
+    # It also takes a stack of matrices to be in the plain layout, whichever op made it.
+    x, y = (out.apart(v) if not v.weight and rank_of(v) > 3 else v for v in (x, y))
     return out.put("matmul_v2", {"trans_x": False, "trans_y": False}, X=x, Y=y)
 
 
@@ -174,7 +193,7 @@ def reduce(out: Lowering, x: Value, *, axes: tuple[int, ...] | None, keepdim: bo
     op = out.node.op
     if axes == () or x.shape == ():
         return x
-    if op == "mean" and x.dtype.kind != "f":
+    if op in ("mean", "logsumexp") and x.dtype.kind != "f":
         return out.cast(out(op, out.cast(x, np.float64), axes=axes, keepdim=keepdim), x.dtype)
     attrs: dict[str, Any] = {"reduce_all": axes is None}
     if op == "logsumexp":

@@ -7,7 +7,7 @@ import numpy as np
 from nbpasses.formats.paddle.blocks import DTYPE_CODES, Typed
 from nbpasses.formats.paddle.emitter import TO_THE_END, Ints, length_of, rank_of, require, size_of
 from nbpasses.formats.paddle.lowering import Lowering, writes
-from nbpasses.ir import Value
+from nbpasses.ir import UNKNOWN, Value
 from nbpasses.ops.dims import axes_in
 
 
@@ -28,34 +28,41 @@ def slice_(
     axes = axes_in(range(length_of(starts)) if axes is None else axes, rank_of(x))
     if not axes:
         return x
-    if steps and min(steps) < 0:
-        return _backwards(out, x, starts, ends, axes, steps)
+    if steps and min(steps) < 0:  # Paddle's releases disagree on these, so flip and go forwards.
+        bounds = _mirrored(out, starts, ends, steps)
+        return out("slice", _flipped(out, x, axes, steps), axes=axes, **bounds)
     if isinstance(starts, tuple):  # Under oneDNN, Paddle does not clamp a start.
         dims = [(x.shape or ())[axis] for axis in axes]
         starts = tuple(
             0 if start <= -(TO_THE_END if isinstance(dim, str) else dim) else start
             for start, dim in zip(starts, dims, strict=True)
         )
+    if isinstance(starts, tuple) and isinstance(ends, tuple):  # Paddle 2 refuses an earlier end.
+        lengths = [(out.node.output.shape or ())[axis] for axis in axes]
+        starts, ends = (
+            tuple(0 if length == 0 else bound for bound, length in zip(own, lengths, strict=True))
+            for own in (starts, ends)
+        )
     attrs: dict[str, Any] = {"axes": axes, "decrease_axis": ()}
     tensors = {}
-    for name, bounds in (("starts", starts), ("ends", ends)):
-        attrs[name] = () if isinstance(bounds, Value) else _clamped(bounds)
-        if isinstance(bounds, Value):
-            bounds = out("clip", out.vector(bounds), min=-TO_THE_END, max=TO_THE_END)
-            tensors[f"{name.title()}Tensor"] = out.cast(bounds, np.int32)
+    for name, given in (("starts", starts), ("ends", ends)):
+        attrs[name] = () if isinstance(given, Value) else _clamped(given)
+        if isinstance(given, Value):
+            given = out("clip", out.vector(given), min=-TO_THE_END, max=TO_THE_END)
+            tensors[f"{name.title()}Tensor"] = out.cast(given, np.int32)
     attrs["infer_flags"] = (-1 if tensors else 1,) * len(axes)
     if steps and max(steps) > 1:
         return out.put("strided_slice", attrs | {"strides": _clamped(steps)}, Input=x, **tensors)
     return out.put("slice", attrs, Input=x, **tensors)
 
 
-def _backwards(
-    out: Lowering, x: Value, starts: Ints, ends: Ints, axes: tuple[int, ...], steps: tuple[int, ...]
-) -> Value:
-    """Paddle's releases disagree on negative steps, so flip and then go forwards."""
-    flipped = [axis for axis, step in zip(axes, steps, strict=True) if step < 0]
-    x = out.put("flip", {"axis": flipped}, {"Out": out.fresh(x.dtype, x.shape)}, X=x)
-    # Position p is position -1 - p of the flipped tensor.
+def _flipped(out: Lowering, x: Value, axes: tuple[int, ...], steps: tuple[int, ...]) -> Value:
+    backward = [axis for axis, step in zip(axes, steps, strict=True) if step < 0]
+    return out.put("flip", {"axis": backward}, {"Out": out.fresh(x.dtype, x.shape)}, X=x)
+
+
+def _mirrored(out: Lowering, starts: Ints, ends: Ints, steps: tuple[int, ...]) -> dict[str, Any]:
+    """Position p is position -1 - p of the flipped tensor."""
     signs, shifts = np.sign(steps), np.minimum(np.sign(steps), 0)
     bounds = {
         name: out(
@@ -65,7 +72,7 @@ def _backwards(
         else signs * _clamped(given) + shifts
         for name, given in (("starts", starts), ("ends", ends))
     }
-    return out("slice", x, **bounds, axes=axes, steps=np.abs(steps))
+    return bounds | {"steps": np.abs(steps)}
 
 
 @writes("set_value", late="starts ends steps")
@@ -78,6 +85,12 @@ def set_value(
     decrease_axes: tuple[int, ...],
     **bounds: Ints | None,
 ) -> Value:
+    steps = bounds["steps"]
+    if isinstance(steps, tuple) and min(steps, default=1) < 0:
+        forwards = _mirrored(out, bounds["starts"] or (), bounds["ends"] or (), steps)
+        x = _flipped(out, x, axes, steps)
+        x = out("set_value", x, value, axes=axes, decrease_axes=decrease_axes, **forwards)
+        return _flipped(out, x, axes, steps)
     attrs: dict[str, Any] = {"dtype": DTYPE_CODES.get(x.dtype.name, -1)}
     lists = {"axes": axes, "decrease_axes": decrease_axes, "none_axes": (), "shape": ()}
     tensors = {}
@@ -130,6 +143,12 @@ def gather_nd(out: Lowering, x: Value, indices: Value, *, batch_dims: int) -> Va
 def take_along_axis(out: Lowering, x: Value, indices: Value, *, axis: int) -> Value:
     axis %= rank_of(x)
     indices = _from_the_start(out, indices, out.dims(x, axis, axis + 1))
+    # Paddle 2 takes the indices to be as long as `x` along the other axes.
+    lengths = zip(x.shape or (), indices.shape or (), strict=True)
+    longer = [i for i, (own, used) in enumerate(lengths) if own != used or own == UNKNOWN]
+    if others := tuple(other for other in longer if other != axis):
+        ends = out.pick(out.dims(indices), others)
+        x = out("slice", x, starts=(0,) * len(others), ends=ends, axes=others)
     return out.put("take_along_axis", {"Axis": axis}, "Result", Input=x, Index=indices)
 
 

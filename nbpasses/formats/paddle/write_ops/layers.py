@@ -62,7 +62,15 @@ def rms_norm(out: Lowering, x: Value, *scale: Value, axis: int, epsilon: float) 
     return out("multiply", result, *scale) if scale else result
 
 
-@writes("softmax log_softmax")
+@writes("log_softmax")
+def log_softmax(out: Lowering, x: Value, *, axis: int) -> Value:
+    """Paddle's own op raises whatever lies more than 64 below the largest."""
+    over = {"axes": (axis,), "keepdim": True}
+    shifted = out("subtract", x, out("max", x, **over))
+    return out("subtract", shifted, out("log", out("sum", out("exp", shifted), **over)))
+
+
+@writes("softmax")
 def softmax(out: Lowering, x: Value, *, axis: int) -> Value:
     return out.put(out.node.op, {"axis": axis}, X=x)
 

@@ -76,6 +76,8 @@ def transpose(out: Lowering, x: Value, *, perm: tuple[int, ...]) -> Value:
 
 @writes("concat")
 def concat(out: Lowering, *parts: Value, axis: int) -> Value:
+    # One of Paddle's passes crashes on a part that no op makes.
+    parts = tuple(out.apart(part) if part.weight else part for part in parts)
     return out.put("concat", {"axis": axis % rank_of(parts[0])}, X=parts)
 
 
@@ -200,8 +202,21 @@ def full(out: Lowering, *, shape: Ints, value: Number, dtype: str) -> Value:
 
 @writes("arange", late="start end step")
 def arange(out: Lowering, *, start: Number, end: Number, step: Number, dtype: str) -> Value:
-    first, last, gap = (out.reshape(out.tensor(each, dtype), 1) for each in (start, end, step))
-    return out.put("range", Start=first, End=last, Step=gap)
+    """Paddle counts the elements in `dtype`, adds the step up, and refuses an empty range."""
+    numbers = (start, end, step)
+    is_whole = np.dtype(dtype).kind == "i" and all(map(_is_integer, numbers))
+    if is_whole and not isinstance(step, Value):
+        first, last, gap = (out.reshape(out.tensor(each, dtype), 1) for each in numbers)
+        last = out("maximum" if step > 0 else "minimum", last, first)
+        return out.put("range", Start=first, End=last, Step=gap)
+    first, last, gap = (out.tensor(each, np.float64) for each in numbers)
+    count = out.cast(out("ceil", out("divide", out("subtract", last, first), gap)), np.int64)
+    steps = out.cast(out("arange", end=count), np.float64)
+    return out.cast(out("add", out("multiply", steps, gap), first), dtype)
+
+
+def _is_integer(number: Number) -> bool:
+    return number.dtype.kind == "i" if isinstance(number, Value) else float(number).is_integer()
 
 
 @writes("tril triu")

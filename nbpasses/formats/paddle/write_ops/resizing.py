@@ -1,0 +1,189 @@
+"""Resizes and samples."""
+
+from typing import Any
+
+import numpy as np
+
+from nbpasses.formats.paddle.blocks import Typed
+from nbpasses.formats.paddle.emitter import Ints, Untranslatable, length_of, rank_of, require
+from nbpasses.formats.paddle.lowering import Lowering, writes
+from nbpasses.formats.paddle.read_ops.spatial import is_whole, repeats_evenly
+from nbpasses.ir import Value, is_static
+from nbpasses.ops.resize import sources
+
+# By mode, coordinates and rounding: Paddle's op, its `align_corners` and its `align_mode`.
+_RESIZES = {
+    ("nearest", "paddle", "floor"): ("nearest", False, 1),
+    ("nearest", "paddle_align_corners", "round_prefer_ceil"): ("nearest", True, 1),
+    ("linear", "align_corners", None): ("bilinear", True, 1),
+    ("linear", "pytorch_half_pixel", None): ("bilinear", False, 0),
+    ("linear", "asymmetric", None): ("bilinear", False, 1),
+    ("cubic", "align_corners", None): ("bicubic", True, 0),
+    ("cubic", "paddle_half_pixel", None): ("bicubic", False, 0),
+}
+_NO_SUCH_RESIZE = "Paddle has no such resize for unknown sizes"
+_PADDLE_NEAREST = {"coordinates": "paddle", "rounding": "floor"}
+
+
+def _native(result: Value, how: dict[str, Any]) -> tuple[str, bool, int] | None:
+    mode, coordinates = how["mode"], how["coordinates"]
+    # The half-pixel modes differ only on an axis of length 1.
+    if coordinates in ("half_pixel", "pytorch_half_pixel") and 1 not in (result.shape or ())[2:]:
+        coordinates = "paddle_half_pixel" if mode == "cubic" else "pytorch_half_pixel"
+    return _RESIZES.get((mode, coordinates, how["rounding"] if mode == "nearest" else None))
+
+
+def _last_two(out: Lowering, given: Any) -> Any:
+    return out.pick(given, range(length_of(given) - 2, length_of(given))) if given else ()
+
+
+def _new_sizes(out: Lowering, x: Value, size: Ints | None, scale: Any, precision: str) -> Ints:
+    """The height and the width. Paddle's releases find them from a scale in different ways."""
+    if size:
+        return out.ints(_last_two(out, size))
+    known = (out.node.output.shape or ())[2:]
+    if is_static(known):
+        return known
+    factors = (out.vector(each, precision) for each in (out.dims(x, 2), _last_two(out, scale)))
+    return out.cast(out("multiply", *factors), np.int64)
+
+
+def _resize(
+    out: Lowering, x: Value, native: tuple[str, bool, int], size: Any, scale: Any, precision: str
+) -> Value:
+    method, align_corners, align_mode = native
+    factors = _last_two(out, scale)
+    # oneDNN takes other pixels as the nearest. It is not used for an op with an int32 operand.
+    repeats = not size and not align_corners and repeats_evenly(factors)
+    needs_operand = (method == "nearest" and not repeats) or not (size or is_whole(factors))
+    sizes = _new_sizes(out, x, size, scale, precision) if size or needs_operand else ()
+    tensor = out.vector(sizes, np.int32) if needs_operand or isinstance(sizes, Value) else None
+    height, width = sizes if isinstance(sizes, tuple) and sizes else (-1, -1)
+    attrs = {"out_d": -1, "out_h": height, "out_w": width, "data_layout": "NCHW"}
+    attrs |= {"interp_method": method, "align_corners": align_corners, "align_mode": align_mode}
+    computed = factors if isinstance(factors, Value) else None
+    attrs["scale"] = Typed("floats", () if computed else factors)
+    return out.put(f"{method}_interp_v2", attrs, X=x, OutSize=tensor, Scale=computed)
+
+
+@writes("interpolate", late="size scale")
+def interpolate(out: Lowering, x: Value, *, size: Ints | None, scale: Any, **how: Any) -> Value:
+    result = out.node.output
+    kept = zip((x.shape or ())[:2], result.shape or (), strict=False)
+    is_planar = rank_of(x) == 4 and length_of(size or scale) >= 2
+    is_planar &= all(old == new or str in (type(old), type(new)) for old, new in kept)
+    dims: Any = x.shape
+    if is_planar:  # Only the height and the width need be known.
+        dims, size, scale = (1, 1, *dims[2:]), _last_two(out, size), _last_two(out, scale)
+    is_known = is_static(dims) and not isinstance(scale, Value)
+    if isinstance(size, Value) and is_static(known := (result.shape or ())[-length_of(size) :]):
+        size = known
+    is_known &= not isinstance(size, Value)
+    target = {"size": size or None, "scale": scale or None}
+    if how["mode"] == "nearest" and _as_paddle_does(dims if is_known else None, target, how):
+        how |= _PADDLE_NEAREST
+    if is_planar and (native := _native(result, how)):
+        return _resize(out, x, native, size, scale, how["precision"])
+    if not is_known:
+        require(is_planar and how["mode"] == "nearest", _NO_SUCH_RESIZE)
+        return _gathered(out, x, size, scale, how)
+    for axis in range(len(dims)):
+        low, high, share = sources(dims, axis, **target, **how)
+        if share.any() or not np.array_equal(low, np.arange(dims[axis])):
+            x = _blend(out, x, axis, low, high, share)
+    return x
+
+
+def _as_paddle_does(dims: tuple[int, ...] | None, target: Any, how: dict[str, Any]) -> bool:
+    """Whether a nearest resize takes the same elements as Paddle's."""
+    is_centred = how["coordinates"] in ("half_pixel", "pytorch_half_pixel")
+    repeats = (how["coordinates"], how["rounding"]) == ("asymmetric", "floor")
+    repeats |= is_centred and how["rounding"].startswith("round")
+    if repeats and not target["size"] and repeats_evenly(target["scale"]):
+        return True
+    if dims is None:
+        return False
+    stored = target | {"scale": target["scale"] and np.float32(target["scale"]).tolist()}
+    return all(
+        np.array_equal(
+            sources(dims, axis, **target, **how)[0],
+            sources(dims, axis, **stored, **how | _PADDLE_NEAREST)[0],
+        )
+        for axis in range(len(dims))
+    )
+
+
+def _gathered(out: Lowering, x: Value, size: Ints | None, scale: Any, how: dict[str, Any]) -> Value:
+    """A nearest resize of unknown sizes, with its indices computed in the program."""
+    to_corners = (how["coordinates"], how["rounding"]) == ("align_corners", "round_prefer_ceil")
+    floors = (how["coordinates"], how["rounding"]) == ("asymmetric", "floor")
+    require(to_corners or floors, _NO_SUCH_RESIZE)
+    sizes = _new_sizes(out, x, size, scale, how["precision"])
+    old, new = out.vector(out.dims(x, 2), np.float32), out.vector(sizes, np.float32)
+    last, factors = out("scale", old, bias=-1), out("divide", new, old)
+    if scale:
+        is_copy = out("min", out("equal", new, old), keepdim=True)
+        factors = out("where", is_copy, factors, out.vector(_last_two(out, scale), np.float32))
+    for axis in (0, 1):
+        count, end, by = (out.vector(out.pick(v, [axis]), v.dtype) for v in (new, last, factors))
+        index = out.cast(out("arange", end=out.cast(count, np.int64)), np.float32)
+        if to_corners:
+            gaps = out("clip", out("scale", count, bias=-1), min=1)
+            position = out("scale", out("divide", out("multiply", index, end), gaps), bias=0.5)
+        else:
+            position = out("divide", index, by)
+        x = out("gather", x, out.cast(out("minimum", position, end), np.int64), axis=2 + axis)
+    return x
+
+
+def _blend(out: Lowering, x: Value, axis: int, low: Any, high: Any, share: Any) -> Value:
+    first = out("gather", x, out.constant(low), axis=axis)
+    if not share.any():
+        return first
+    gap = out("subtract", out("gather", x, out.constant(high), axis=axis), first)
+    share = out.constant(share.reshape(-1, *[1] * (rank_of(x) - axis - 1)), x.dtype)
+    return out("add", first, out("multiply", gap, share))
+
+
+@writes("resample", late="size scale")
+def resample(out: Lowering, x: Value, *, size: Ints, scale: Any, **how: Any) -> Value:
+    native = _native(out.node.output, how)
+    usual = (how["axes"], how["fit"], how["cubic_a"]) == ((2, 3), "stretch", -0.75)
+    if not (native and usual and rank_of(x) == 4) or how["antialias"] or how["exclude_outside"]:
+        raise Untranslatable("Paddle has no such resize")
+    return _resize(out, x, native, size, scale, how["precision"])
+
+
+@writes("grid_sample")
+def grid_sample(
+    out: Lowering, x: Value, grid: Value, *, mode: str, padding: str, align_corners: bool, ties: str
+) -> Value:
+    require(mode != "cubic", "Paddle's is not cubic")
+    if mode == "nearest":
+        grid = _on_centres(out, x, grid, padding, align_corners, ties)
+        padding, align_corners = "zeros" if padding == "zeros" else "border", False
+    attrs = {"mode": "bilinear" if mode == "linear" else mode, "padding_mode": padding}
+    return out.put(
+        "grid_sampler", attrs | {"align_corners": bool(align_corners)}, "Output", X=x, Grid=grid
+    )
+
+
+def _on_centres(
+    out: Lowering, x: Value, grid: Value, padding: str, align_corners: bool, ties: str
+) -> Value:
+    """Paddle's releases disagree on ties, so the grid is moved onto the nearest pixels first."""
+    sizes = out.vector(out.pick(out.dims(x), range(rank_of(x) - 1, 1, -1)), grid.dtype)
+    span = out("scale", sizes, bias=-1) if align_corners else sizes
+    edge = 0.0 if align_corners else 0.5  # How far the image reaches past its first centre.
+    position = out(
+        "scale", out("multiply", out("scale", grid, bias=1), span), scale=0.5, bias=-edge
+    )
+    if ties == "even_unreflected":
+        position = out("round", position)
+    if padding == "reflection":
+        period = out("clip", out("scale", span, scale=2), min=1)
+        phase = out("remainder", out("scale", position, bias=edge), period)
+        folded = out("subtract", out("abs", out("subtract", phase, span)), span)
+        position = out("scale", folded, scale=-1, bias=-edge)
+    nearest = out.round_away(position) if ties == "away" else out("round", position)
+    return out("scale", out("divide", out("scale", nearest, scale=2, bias=1), sizes), bias=-1)
