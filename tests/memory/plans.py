@@ -9,10 +9,10 @@ from nbpasses.memory.search import Choice
 def banded_plan(graph, band, threads=1, passes=None):
     """Every run of steps that can be a loop is one, of `band` rows. With 0, none is."""
     block = Block(nbp.DfgPassManager(passes).run(graph).graph, threads, packed=True, frugal=False)
-    return block.build(_every_loop(block, band))
+    return block.build(every_loop(block, band))
 
 
-def _every_loop(block, band):
+def every_loop(block, band):
     runs = []
     for index, passage in enumerate(block.flow.passages):
         if not (band and passage.streams):
@@ -22,7 +22,7 @@ def _every_loop(block, band):
         else:
             runs.append([index, index])
     nested = {
-        index: tuple(_every_loop(child, band) for child in children)
+        index: tuple(every_loop(child, band) for child in children)
         for index, children in block.children.items()
     }
     return Choice(0, 0, tuple(Region(first, last, band) for first, last in runs), nested)

@@ -10,6 +10,7 @@ from nbpasses.memory.checker.hazards import check_hazards
 from nbpasses.memory.checker.regions import check_regions
 from nbpasses.memory.checker.rows import check_rows
 from nbpasses.memory.checker.scratch import check_scratch
+from nbpasses.memory.checker.strides import check_strides
 from nbpasses.memory.checker.windows import check_windows
 from nbpasses.memory.plan import Plan
 
@@ -22,6 +23,7 @@ def check_plan(plan: Plan) -> None:
         check_dataflow(own)
         check_windows(own)
         check_rows(own)
+        check_strides(own)
         check_scratch(own)
         check_regions(own)
         plans.extend(child for children in own.nested.values() for child in children)

@@ -82,6 +82,8 @@ class _Hazards:
             is_copy = step.kernel is Kernel.COPY
             if len(step.reaches) != len(step.inputs) or (is_copy and len(step.buffers) != 2):
                 raise PlanError(f"`{name}` does not have the operands that it declares")
+            if step.scratch and step.scratch.home is not Home.ARENA:
+                raise PlanError(f"the scratch of `{name}` is not in the arena")
             for buffer in step.buffers:
                 if buffer.home is Home.ARENA and buffer not in plan.placements:
                     raise PlanError(f"`{name}` uses `{buffer.name}`, which has no place")

@@ -17,7 +17,7 @@ from nbpasses.ops.registry import Reaches
 
 # Their operands are broadcast to the shape of the result.
 _ALIGNED = (Kernel.COPY, Kernel.ELEMENTWISE, Kernel.QUANTIZE)
-_IMAGES = (*SLIDING, Kernel.CONV_TRANSPOSE, Kernel.RESIZE)
+IMAGES = (*SLIDING, Kernel.CONV_TRANSPOSE, Kernel.RESIZE)
 
 
 def check_rows(plan: Plan) -> None:
@@ -44,7 +44,7 @@ def _reaches(step: Step, axis: int) -> Reaches | None:
     last = len(step.output.shape) - 1
     if kernel in _ALIGNED:
         return [same] * len(step.inputs)
-    if kernel in _IMAGES:
+    if kernel in IMAGES:
         return _image_reach(step) if axis == HEIGHT else None
     match kernel:
         case Kernel.ROWWISE if axis < last:

@@ -20,7 +20,7 @@ def check_scratch(plan: Plan) -> None:
             raise PlanError(f"`{name}` reads past `{operand.name}`, which is not in the arena")
         if (scratch.nbytes if scratch else 0) < (needed := _needed_bytes(step, plan.threads)):
             raise PlanError(f"`{name}` has less scratch than the {needed} bytes that it uses")
-        if scratch and (scratch in used or scratch.home is not Home.ARENA):
+        if scratch and scratch in used:
             raise PlanError(f"`{name}` uses `{scratch.name}` as scratch, which holds a value")
         if scratch and plan.placements[scratch].ring:
             raise PlanError(f"`{name}` needs all of its scratch, which is a ring")
