@@ -72,12 +72,6 @@ def _users(flat: PoolMap, buffer: MapBuffer) -> list[MapStep]:
     return [step for step in steps if buffer.index in step.reads + step.writes] or steps
 
 
-def _is_sliced(flat: PoolMap, buffer: MapBuffer) -> bool:
-    """What passes into or out of the slices of a batch lives longer than their steps."""
-    slicings = (loop for loop in flat.loops if loop.kind == "items")
-    return any(loop.first <= buffer.first and buffer.last <= loop.last for loop in slicings)
-
-
 def _reason(flat: PoolMap, buffer: MapBuffer) -> str:
     users = _users(flat, buffer)
     first, last = users[0], users[-1]
@@ -90,7 +84,7 @@ def _reason(flat: PoolMap, buffer: MapBuffer) -> str:
         if first.name == last.name:
             return f"{rows}, in the layout that `{first.name}` needs"
         return f"{rows}, passing from `{first.name}` to `{last.name}`"
-    held = "one slice of the batch" if _is_sliced(flat, buffer) else "whole"
+    held = "one slice of the batch" if flat.holds_slice(buffer) else "whole"
     old = None if buffer.takes_over is None else flat.buffers[buffer.takes_over]
     if old is not None and flat.peak <= old.last:
         shared = format_bytes(buffer.shared)
@@ -113,7 +107,7 @@ def _blocker(plan: Plan, largest: MapBuffer) -> str:
         reader = _users(flat, largest)[-1].name
         return f"{name} is already a ring: it holds one band, and what `{reader}` looks back on."
     users, plans = _users(flat, largest), [plan]
-    stays = f"{name} {'is not streamed' if _is_sliced(flat, largest) else 'stays whole'}"
+    stays = f"{name} {'is not streamed' if flat.holds_slice(largest) else 'stays whole'}"
     for own in plans:
         plans.extend(child for children in own.nested.values() for child in children)
         for step, passage in zip(own.steps, Flow(list(own.steps)).passages, strict=True):

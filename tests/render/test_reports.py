@@ -21,6 +21,19 @@ def test_a_report_states_its_settings(tmp_path):
     assert f"{format_bytes(arena)}arena" in text
 
 
+def test_a_report_of_an_explorer_shows_what_it_shows_now(tmp_path):
+    explorer = nbp.explore(nbp.zoo.teaching("side"), shapes={"side": 16}, threads=3)
+    explorer.session.toggle("stream_pass", False)
+    explorer.session.set_shapes({"side": 40})
+    explorer.session.set_budget("2MiB")
+    text = text_of(nbp.report(explorer, tmp_path / "a.html"))
+    assert f"{format_bytes(explorer.plan.arena_bytes)}arena" in text
+    for setting in ("1×3×40×40", "threads 3", "budget 2.00 MiB", "without stream_pass"):
+        assert setting in text
+    with pytest.raises(nbp.InputError, match="that explorer's"):
+        nbp.report(explorer, tmp_path / "b.html", budget="3MiB")
+
+
 @pytest.mark.parametrize(
     ("passes", "text"),
     [
