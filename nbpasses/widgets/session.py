@@ -1,10 +1,12 @@
 """The state that panes share, and every way to change it."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import wraps
 from types import EllipsisType
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -28,8 +30,20 @@ from nbpasses.widgets.pipeline import Pipeline
 from nbpasses.widgets.state import Selection, State
 
 T = TypeVar("T")
+P = ParamSpec("P")
 #: It works out its view of a state, and gives the function that shows that view.
 Watcher = Callable[[State], Callable[[], None]]
+
+
+def _locked(
+    method: Callable[Concatenate["Session", P], T],
+) -> Callable[Concatenate["Session", P], T]:
+    @wraps(method)
+    def in_turn(session: "Session", /, *arguments: P.args, **options: P.kwargs) -> T:
+        with session.lock:
+            return method(session, *arguments, **options)
+
+    return in_turn
 
 
 class Session:
@@ -60,6 +74,8 @@ class Session:
         #: Called with a few words before each piece of long work.
         self.say: Callable[[str], None] = lambda words: None
         self.watchers: list[Watcher] = []
+        #: Held through each change: Jupyter may run the panes' actions beside a cell.
+        self.lock = threading.RLock()
         pipeline, threads = Pipeline.of(passes), thread_count(threads)
         outcome = work_out(graph, pipeline.enabled, _bytes(budget), threads, self.say)
         self.state = State(pipeline, outcome)
@@ -70,7 +86,8 @@ class Session:
         for show in shows:
             show()
 
-    def _update(self, **changes: Any) -> None:
+    @_locked
+    def _update(self, /, **changes: Any) -> None:
         self._commit(replace(self.state, **changes))
 
     # What the settings lead to.
@@ -129,6 +146,7 @@ class Session:
     def set_budget(self, budget: int | str | None) -> None:
         self.change(budget=budget)
 
+    @_locked
     def change(
         self,
         *,
@@ -149,6 +167,7 @@ class Session:
             State(pipeline, outcome, "", old.plan, selection, state.shown_pass, state.original)
         )
 
+    @_locked
     def catch_up(self) -> None:
         """List the passes that have been registered since, and run those that have been edited."""
         pipeline = self.pipeline()
@@ -178,9 +197,11 @@ class Session:
         in_diff = selection and selection.step is None
         self._update(selection=selection, shown_pass=self.state.shown_pass if in_diff else "")
 
+    @_locked
     def select_step(self, index: int) -> None:
         self.choose(Selection.of(_entry(self.plan.map.steps, index, "step")))
 
+    @_locked
     def select_buffer(self, index: int) -> None:
         """Select a buffer of the plan's map, and the step that first writes it."""
         pool = self.plan.map
@@ -206,12 +227,14 @@ class Session:
                 self._update(verdict=None, stepper=None)
         return model, self._sample
 
+    @_locked
     def run(self) -> Verdict:
         """Run the plan, and compare its outputs with the reference's, which has no passes."""
         verdict = judge(*self._prepared(), self.say)
         self._update(verdict=verdict)
         return verdict
 
+    @_locked
     def profile(self) -> None:
         """Time each step, for the graph's colours."""
         model, sample = self._prepared()
@@ -228,16 +251,17 @@ class Session:
     @contextmanager
     def stepping(self) -> Iterator[Stepper]:
         """Move the stepper inside this block; the panes then follow it."""
-        stepper = self._stepper()
-        start = stepper.position
-        try:
-            yield stepper
-            firing, steps = stepper.current, stepper.plan.map.steps
-            selection = Selection.of(steps[firing.step]) if firing else Selection()
-            self._update(stepper=stepper, selection=selection, shown_pass="")
-        except BaseException:
-            stepper.seek(start)
-            raise
+        with self.lock:
+            stepper = self._stepper()
+            start = stepper.position
+            try:
+                yield stepper
+                firing, steps = stepper.current, stepper.plan.map.steps
+                selection = Selection.of(steps[firing.step]) if firing else Selection()
+                self._update(stepper=stepper, selection=selection, shown_pass="")
+            except BaseException:
+                stepper.seek(start)
+                raise
 
     def step(self, count: int = 1) -> None:
         """Forwards, or back if `count` is negative."""
@@ -249,6 +273,7 @@ class Session:
         with self.stepping() as stepper:
             (stepper.step_op if direction > 0 else stepper.back_op)()
 
+    @_locked
     def run_to_selected(self) -> None:
         """To the next time that the selected step runs; after its last time, to its first."""
         self.catch_up()

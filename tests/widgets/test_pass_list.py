@@ -1,6 +1,7 @@
 """The list of passes: its figures, and a user's own passes."""
 
 import sys
+import threading
 
 import pytest
 
@@ -129,3 +130,27 @@ def test_two_lambdas_are_two_rows():
     whole = arena_of_code(explorer)
     do(explorer.passes_pane, "toggle", name="<lambda> 2", enabled=False)
     assert whole > explorer.plan.arena_bytes == arena_of_code(explorer)
+
+
+def test_a_cell_that_runs_beside_an_action_keeps_its_output_and_its_change(explorer, capsys):
+    def cell():
+        sys.stdout.write("from the cell")
+        printed.set()
+        explorer.session.set_budget("1MiB")
+
+    printed, thread = threading.Event(), threading.Thread(target=cell)
+
+    @nbp.register_pass
+    def starts_cell(graph):
+        if not printed.is_set():
+            thread.start()
+            printed.wait()
+            sys.stdout.write("from the pass")
+
+    do(explorer.passes_pane, "toggle", name="starts_cell", enabled=True)
+    thread.join()
+    assert (capsys.readouterr().out, explorer.passes_pane.printed) == (
+        "from the cell",
+        "from the pass",
+    )
+    assert row(explorer, "starts_cell")["enabled"] and explorer.summary_pane.state["budget"]

@@ -1,9 +1,7 @@
 """What all panes share: their scripts, their messages, progress and errors."""
 
-import io
 import re
 from collections.abc import Callable
-from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import cache, partial
 from importlib.resources import files
@@ -15,6 +13,7 @@ from IPython.core.getipython import get_ipython
 
 from nbpasses.ir import Graph
 from nbpasses.render.svg import stylesheet
+from nbpasses.widgets.printing import caught_output
 from nbpasses.widgets.session import Session, describe
 from nbpasses.widgets.state import State
 from nbpasses.widgets.still import Still
@@ -106,14 +105,8 @@ class Pane(anywidget.AnyWidget):  # type: ignore[misc]
 
     def act(self, action: str, ticket: str = "", **arguments: Any) -> None:
         """Do what the script asks. A failure is shown in the pane, which stays usable."""
-        quiet, failure, printed = self.session.say, "", io.StringIO()
-        self.session.say = lambda words: setattr(self, "progress", words)
-        try:
-            with redirect_stdout(printed):  # A notebook would hide it, and any error, in its log.
-                getattr(self, f"on_{action}")(**arguments)
-        except BaseException as error:  # Also `SystemExit` from a user's op: it ends the kernel.
-            failure = describe(error)
-        self.session.say = quiet
+        with self.session.lock, caught_output() as printed:
+            failure = self._attempt(partial(getattr(self, f"on_{action}"), **arguments))
         with self.hold_sync():
             self.progress = ""
             if action not in _UNASKED:
@@ -121,6 +114,17 @@ class Pane(anywidget.AnyWidget):  # type: ignore[misc]
             if failure or action not in _UNASKED:
                 self.error = failure
         self.send({"ticket": ticket, "succeeded": not failure})
+
+    def _attempt(self, work: Callable[[], None]) -> str:
+        """Gives the reason if it fails, which a notebook would hide in its log."""
+        quiet, self.session.say = self.session.say, lambda words: setattr(self, "progress", words)
+        try:
+            work()
+        except BaseException as error:  # Also `SystemExit` from a user's op: it ends the kernel.
+            return describe(error)
+        finally:
+            self.session.say = quiet
+        return ""
 
     def on_dismiss(self) -> None:
         """Any action clears the notices of the last one."""
