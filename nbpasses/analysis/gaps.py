@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from nbpasses.errors import UnsupportedError
 from nbpasses.ir import Graph, Node, Value, format_shape
 from nbpasses.ops import op_of
+from nbpasses.ops.origin import UNTYPED, unknown_ops
 from nbpasses.units import format_bytes
 from nbpasses.zoo.samples import example_shapes
 
@@ -34,10 +35,10 @@ class Gaps:
 
 def gaps_of(graph: Graph) -> Gaps:
     nodes = [node for block in graph.walk() for node in block.nodes]
-    open_inputs, unknown_ops = _open_inputs(graph), _unknown_ops(nodes)
+    open_inputs, ops = _open_inputs(graph), _unknown_ops(graph, nodes)
     # Either of those leaves later sizes open, and is then the cause to name.
-    sizes = "" if open_inputs or unknown_ops else _sizes_from_data(nodes)
-    notes = (open_inputs, unknown_ops, _missing_weights(nodes), sizes)
+    sizes = "" if open_inputs or ops else _sizes_from_data(nodes)
+    notes = (open_inputs, ops, _missing_weights(nodes), sizes)
     return Gaps(tuple(filter(None, notes)), bool(open_inputs))
 
 
@@ -57,21 +58,18 @@ def _open_inputs(graph: Graph) -> str:
     )
 
 
-def _unknown_ops(nodes: Sequence[Node]) -> str:
+def _unknown_ops(graph: Graph, nodes: Sequence[Node]) -> str:
     opaque = [node for node in nodes if op_of(node) is None]
-    # A reader may give up on an op only because an earlier one left its operand with no shape.
-    causes = [
-        node
-        for node in opaque
-        if "unsupported" not in node.hints or all(v.shape is not None for v in node.inputs)
-    ] or opaque
-    if not causes:
+    if not opaque:
         return ""
-    refused = next((node for node in causes if "unsupported" in node.hints), None)
+    if not (ops := unknown_ops(graph)):
+        return "Figures are partial: an op was unknown when the model was loaded. Load it again."
+    refusals = (n for n in opaque if "unsupported" in n.hints and UNTYPED not in n.hints)
+    refused = next(refusals, None)
     why = f" (`{refused.op}` is refused where {refused.hints['unsupported']})" if refused else ""
     return (
         f"Figures are partial, and the graph cannot run: there is no implementation of "
-        f"{_listed(node.op for node in causes)}{why}, so later results may have no size. "
+        f"{_listed(ops)}{why}, so later results may have no size. "
         "Declare each with `nbp.register_op`, then load the model again."
     )
 

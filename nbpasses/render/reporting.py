@@ -13,6 +13,7 @@ from nbpasses.render.page import Findings, page_html
 from nbpasses.render.plan import plan_or_obstacle
 from nbpasses.rewrite import DfgPassManager, PassLike
 from nbpasses.runtime.compiler import thread_count
+from nbpasses.runtime.feeds import as_run
 from nbpasses.units import parse_bytes
 
 
@@ -74,6 +75,7 @@ def _findings(
             "give what `nbp.load` or `nbp.explore` returns"
         )
     limit, threads = None if budget is None else parse_bytes(budget), thread_count(threads)
+    graph = as_run(graph, {})
     result = DfgPassManager(passes).run(graph)
     plan, obstacle = plan_or_obstacle(result.graph, limit, threads)
     return Findings(graph, result, plan, obstacle, limit, threads)

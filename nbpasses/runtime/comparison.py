@@ -12,7 +12,7 @@ from nbpasses.ir import Array, Graph, Node, Value
 from nbpasses.ops import evaluate
 from nbpasses.rewrite import DfgPassManager, PassLike, PassManager, PassStep
 from nbpasses.rewrite.fingerprint import computation_print
-from nbpasses.runtime.feeds import Feeds, checked_inputs
+from nbpasses.runtime.feeds import Feeds, as_run, checked_inputs
 from nbpasses.runtime.reference import interpret
 from nbpasses.zoo import sample_inputs
 
@@ -75,6 +75,7 @@ def check_passes(
     if isinstance(feeds, list | tuple | PassManager):
         raise PassError("the second argument is the inputs: write `passes=[...]`")
     manager = passes if isinstance(passes, PassManager) else DfgPassManager(passes)
+    graph = as_run(graph, {} if feeds is None else feeds)
     result = manager.run(graph)
     feeds = sample_inputs(graph) if feeds is None else feeds
     expected = interpret(graph, feeds)

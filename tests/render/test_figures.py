@@ -8,10 +8,12 @@ import pytest
 import nbpasses as nbp
 from nbpasses.analysis.gaps import gaps_of
 from nbpasses.ir import Node
+from nbpasses.ops import OPS
 from nbpasses.render.markup import Name, clip, table
 from nbpasses.render.runs import outputs_verdict
 from nbpasses.runtime.comparison import output_errors
 from nbpasses.units import format_bytes, format_bytes_up, format_seconds, parse_bytes
+from tests.formats.onnx.models import model_from
 from tests.support.pages import Page
 
 SIZE = r"-?\d+(?:\.\d+)? (?:B|[KMG]iB)"
@@ -68,6 +70,20 @@ def test_every_display_of_a_partial_figure_names_the_cause_and_the_next_step(mak
     for text in texts:
         assert all(word in text for word in ["partial", *words]), text
     assert re.search(rf"arena {SIZE} \(partial\)", repr(nbp.compile(graph)))
+
+
+def test_only_the_unknown_op_is_named_and_declaring_it_closes_the_gap(tmp_path):
+    text = "g (float[2, 5] x) => (y) { t = local.Odd(x)  s = Softmax(t)  y = Tanh(s) }"
+    model = model_from(text, opset=11)
+    graph = nbp.load(model)
+    assert "`local.Odd`" in repr(graph) and "onnx." not in repr(graph)
+    try:
+        nbp.register_op("local.Odd")(lambda x: -x)
+        assert "Load it again" in repr(graph) and not gaps_of(nbp.load(model))
+        assert "(partial)" not in nbp.report(graph, tmp_path / "report.html").read_text("utf-8")
+        assert nbp.check_passes(graph)
+    finally:
+        del OPS["local.Odd"]
 
 
 def test_no_display_gives_an_open_shape_a_size(tmp_path):

@@ -3,6 +3,7 @@ import pytest
 
 import nbpasses as nbp
 from nbpasses.runtime.comparison import relative_error
+from tests.formats.onnx.models import floats, model_from
 
 
 def wrong_activation(graph):
@@ -32,6 +33,12 @@ def test_an_output_wired_to_another_value_is_found():
     ):
         found = nbp.check_passes(graph, feeds, [lambda g, pick=pick: g.set_output("y", pick(g))])
         assert found.divergence.op == op
+
+
+def test_an_input_with_a_default_may_be_fed():
+    text = "g (float[2, 4] x, float gain) => (y) { p = Mul(x, gain)  y = Relu(p) }"
+    graph = nbp.load(model_from(text, gain=np.float32(2)))
+    assert nbp.check_passes(graph, {"x": floats(2, 4), "gain": -3.0})
 
 
 @pytest.mark.parametrize(
