@@ -148,10 +148,11 @@ def _edge(size: int, anchor: int, fits: Fits) -> _Advice:
     while abs(good - bad) > 1:
         middle = (good + bad) // 2
         good, bad = (middle, bad) if fits(middle) else (good, middle)
-    if good < size and fits(good - 1) and fits(good // 2 + 1):
+    if good < size and all(map(fits, (good - 1, good // 2 + 1, good // 16 + 1))):
         return _Advice(good, f"up to {good}")
     if good > size and all(map(fits, (good + 1, 2 * good, 2 * good + 1, 3 * good))):
         return _Advice(good, f"{good} or more")
     rounded = (good // s * s if good < size else -(-good // s) * s for s in (32, 16, 8, 4, 2, 1))
-    best = next(n for n in rounded if abs(n - good) <= good // 8 and fits(n))
+    reach = max(good // 8, abs(anchor - good))
+    best = next(n for n in rounded if abs(n - good) <= reach and fits(n))
     return _Advice(best, str(best))

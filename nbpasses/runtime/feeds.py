@@ -67,6 +67,8 @@ def _checked(value: Value, given: ArrayLike) -> Array:
             raise InputError(
                 f"the input `{value.name}` must have shape {format_shape(shape)}, "
                 f"not {format_shape(array.shape)}"
+                + "; for another size, load or build the graph with that shape"
+                * (len(shape) == array.ndim)
             )
     flags = array.flags
     ready = not converts and flags.c_contiguous and flags.aligned

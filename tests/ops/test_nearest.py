@@ -36,7 +36,14 @@ def classifier():
     return b.build(y=x.reshape(1, -1) @ np.ones((169, 2), np.float32))
 
 
+def one_row():
+    b = nbp.GraphBuilder()
+    x = b.conv2d(b.input("x", (1, 1, "height", 8)), np.ones((1, 1, 32, 1)), stride=32)
+    return b.build(y=b.squeeze(x, axes=[2]))
+
+
 CASES = [
+    (one_row(), {"x": (1, 1, 64, 8)}, "56 for `height`"),
     (pyramid(32), {"x": (1, 3, 1080, 1920)}, "1056 or 1088 for `height`"),
     (pyramid(14), {"x": (2, 3, 100, 30)}, "98 or 112 for `height`, and 28 or 42 for `width`"),
     (pyramid(32), {"x": (1, 3, 64, 10)}, "32 for `width`"),

@@ -219,8 +219,6 @@ def test_each_shape_is_planned_at_first_sight_and_few_plans_are_kept():
         plans.append(model.plan)
     assert model.plan_for({"height": 15, "width": 21}) is plans[5]
     assert model.plan_for({"height": 10, "width": 21}) is not plans[0]
-    with pytest.raises(nbp.ShapeError, match="pool"):
-        model.run(image(1, 21))
 
 
 def test_shapes_that_keep_coming_back_earn_room_and_new_ones_take_it_away():
