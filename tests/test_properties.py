@@ -1,6 +1,6 @@
 """Any passes, in any order, under any budget, give the reference's numbers.
 
-`pytest tests/test_properties.py --cases 20000` runs more cases than usual.
+`pytest tests/test_properties.py --cases 20000` runs more cases than usual; see also soak.py.
 """
 
 from collections import Counter
@@ -12,11 +12,12 @@ from hypothesis import strategies as st
 import nbpasses as nbp
 from tests.support.cases import (
     BUILT_IN,
+    PATCHES,
     Case,
+    any_case,
     check_bands,
     check_execution,
     check_rewrites,
-    numbered_case,
     random_pipeline,
 )
 from tests.support.random_graphs import FAMILIES, LARGE
@@ -42,21 +43,25 @@ def test_random_graphs_keep_their_numbers(family, check, pytestconfig):
         budget=st.sampled_from([None, 0, 0, 0.2, 0.5, 0.8]),
         threads=st.sampled_from([1, 1, 2, 3]),
         dynamic=st.sampled_from([False, False, False, True]),
+        patch=st.sampled_from(PATCHES),
     )
-    def holds(seed, steps, passes, budget, threads, dynamic):
-        check(Case(family, seed, steps, passes, budget, threads, dynamic))
+    def holds(seed, steps, passes, budget, threads, dynamic, patch):
+        check(Case(family, seed, steps, passes, budget, threads, dynamic, patch))
 
     holds()
 
 
 def test_the_generator_gives_every_pass_something_to_do():
     changed, ops = Counter(), Counter()
-    for number in range(150):
-        graph, _ = numbered_case(number).graph()
+    for number in range(500):
+        graph, _ = any_case(number).graph()
         ops += graph.op_counts()
         changed.update(step.name for step in nbp.DfgPassManager().run(graph) if step.changed)
-    stems = "dead_code constant_folding identity common_subexpression simplify simplify_layout"
-    stems += " fold_affine fold_affine_forward fuse_elementwise view mkldnn_inplace memory_optimize"
-    assert [stem for stem in stems.split() if changed[f"{stem}_pass"] < 3] == []
+    assert [name for name in nbp.passes.DEFAULT_PIPELINE if not changed[name]] == []
     kinds = "if while split concat expand conv2d conv2d_transpose pool2d interpolate attention"
     assert [op for op in kinds.split() if ops[op] < 3] == []
+
+
+def test_tall_images_are_streamed_by_default():
+    graphs = (Case("tall", seed, 5).graph()[0] for seed in range(10))
+    assert sum(bool(nbp.compile(graph, threads=1).plan.map.loops) for graph in graphs) >= 5

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 import nbpasses as nbp
-from nbpasses.analysis import sorts
+from nbpasses.analysis import precision, sorts
 from nbpasses.memory import bands, takeover
 from nbpasses.passes import (
     affine,
@@ -16,7 +16,9 @@ from nbpasses.passes import (
     fold_affine_forward,
     fuse_elementwise,
     memory_optimize,
+    recognize_attention,
     reuse_clusters,
+    simplify,
     simplify_layout,
 )
 from nbpasses.rewrite import apply, detector, edits, sharing
@@ -55,6 +57,17 @@ CHECKS = {
     "a carried constant": (constant_regions.push_constants_in, "index >= carried", "1", "hazard"),
     "the pool and outputs": (POOL._obstacle, "variable.external", "variable.first < 0", "hazard"),
     "the pool and an op's input": (POOL._reuse, "[variable.last]", "[variable.last - 1]", "hazard"),
+    "an exact value": (precision.Precision.why_exact, "if at else", "if False else", "exact"),
+    "an exact layer": (precision.Precision.why_as_written, "_is_trained(layer)", "True", "exact"),
+    "a gain": (precision._through, "not max(slope, offset) * factor < LARGE_GAIN", "0", "exact"),
+    "two biases": (simplify._merge_scales, 'if inner["bias"] and', "if False and", "exact"),
+    "a cancelled shift": (fold_affine_forward._is_dwarfed, "per_filter <=", "0 <=", "exact"),
+    "a sum after a fill": (
+        recognize_attention._obstacle,
+        "if marked else",
+        "if 0 else",
+        "exported",
+    ),
     "closed lifetimes": (
         reuse_clusters.clusters,
         "last < opener.first",

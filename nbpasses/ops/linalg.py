@@ -11,6 +11,9 @@ from nbpasses.ops.facts import attrs_of, broadcast_reach
 from nbpasses.ops.normalization import softmax
 from nbpasses.ops.registry import Reach, Reaches, register_op
 
+# Added to an attention score, a number this low leaves none of the score's digits.
+ABSORBING = -1e30
+
 
 def matrix_transpose(rank: int) -> tuple[int, ...]:
     """The permutation that swaps the last two axes."""
@@ -124,16 +127,22 @@ def attention(
     *,
     scale: float = 1.0,
     zero_masked_rows: bool = False,
+    fill: float | None = None,
 ) -> Array:
     """`softmax(query @ key.T * scale + mask) @ value`, on [batch, heads, tokens, width].
 
     `by_distance` is a bias: head h adds entry [h, q - k + keys - 1] for query q and key k.
     A query whose scores are all minus infinity gives NaN, or zeros with `zero_masked_rows`.
+    With a `fill`, the mask also selects, whatever the key holds: an entry of -1e30 or less is
+    the score itself, and one of plus infinity makes the score `fill`.
     """
     scores = query @ key.swapaxes(-1, -2) * scale
     if by_distance is not None:
         scores = scores + by_distance[:, distances(*scores.shape[-2:])]
-    shares = softmax(scores if mask is None else scores + mask)
+    scores = scores if mask is None else scores + mask
+    if mask is not None and fill is not None:
+        scores = np.where(mask <= ABSORBING, mask, np.where(mask == np.inf, fill, scores))
+    shares = softmax(scores)
     if zero_masked_rows:
         shares[np.isnan(shares)] = 0
     return np.asarray(shares @ value)

@@ -112,6 +112,8 @@ class Op:
 
 
 OPS: dict[str, Op] = {}
+#: The built-in ops' names under which a user has ever declared an op.
+REPLACED: set[str] = set()
 
 
 @overload
@@ -130,6 +132,8 @@ def register_op(name: Any = None, *, shape: Callable[..., Any] | None = None, **
 
     def declare(reference: Function) -> Function:
         op_name = name or reference.__name__
+        if op_name in OPS and is_builtin(OPS[op_name]):
+            REPLACED.add(op_name)
         OPS[op_name] = Op(op_name, reference, shape or _first_shape, **facts)
         return reference
 

@@ -4,12 +4,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nbpasses.analysis.constants import numbers_of
+from nbpasses.analysis.precision import Precision
 from nbpasses.ir import Array, DerivedWeight, DType, Node, Value, Weight
-from nbpasses.ops import attrs_of, constant
+from nbpasses.ops import attrs_of
 from nbpasses.ops.normalization import batch_norm_factor, batch_norm_shift
 
 #: The ops that can be an affine step, as a pattern spells them.
 AFFINE_OPS = "(add | subtract | multiply | divide | scale | batch_norm)"
+# A larger factor could take folded weights out of range. A larger shift may be there to round.
+_LARGEST_FACTOR, _LARGEST_SHIFT = 1e20, 1e6
+# A mean within this many standard deviations of 0 cancels few digits.
+_NEAR_ZERO = 16
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,28 @@ class Affine:
 
     def follows(self, axis: int) -> bool:
         return self.axis in (None, axis)
+
+    @property
+    def scales_exactly(self) -> bool:
+        return self.factor is None or numbers_of(self.factor).are_powers_of_two
+
+    @property
+    def is_extreme(self) -> bool:
+        factor = numbers_of(self.factor).largest if self.factor else 1
+        shift = numbers_of(self.shift).largest if self.shift else 0
+        return not (1 / _LARGEST_FACTOR < factor < _LARGEST_FACTOR and shift < _LARGEST_SHIFT)
+
+
+def cancels_mean(batch_norm: Node, precision: Precision) -> bool:
+    """Whether `x * factor + shift` would lose digits that `(x - mean) * factor` keeps."""
+    x, mean, variance = batch_norm.inputs[0], *(own.weight for own in batch_norm.operands[3:])
+    if mean is None or variance is None or precision.is_approximate(x):
+        return False
+    if not (mean.available and variance.available and numbers_of(mean).largest):
+        return False
+    spread = np.sqrt(np.abs(variance.array() + attrs_of(batch_norm)["epsilon"]))
+    is_far = (np.abs(mean.array()) > _NEAR_ZERO * spread).any()
+    return bool(is_far or precision.why_exact(batch_norm.output))
 
 
 def affine_of(node: Node) -> Affine | None:
@@ -77,8 +105,7 @@ def _of_binary(node: Node) -> Affine | None:
         if swapped:
             return replace(step, factor=minus, shift=weight)
         return replace(step, shift=combine(weight, minus, None))
-    known = constant(other)
-    if swapped or (known is not None and not known.all()):
+    if swapped:
         return None
     return replace(step, factor=DerivedWeight(x.dtype, weight.shape, np.reciprocal, weight))
 

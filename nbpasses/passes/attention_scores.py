@@ -6,12 +6,9 @@ import numpy as np
 
 from nbpasses.ir import Node, Shape, Value
 from nbpasses.ops import OPS
+from nbpasses.ops.linalg import ABSORBING
 from nbpasses.passes.polynomials import linear_step, number_beside, plain_producer
 
-# Added to a score, a number this low leaves none of the score's digits.
-ABSORBING = -1e30
-# A score this low has no share of a softmax, unless the whole row is as low.
-_NEGLIGIBLE = -1e4
 _MAX_STEPS = 8
 
 
@@ -19,13 +16,20 @@ _MAX_STEPS = 8
 class Mask:
     """`value * factor` is added to scores of `shape`.
 
-    With a `choice`, `value` is a condition, which picks the first number or else the second.
+    With a `fill`, `value` is a condition: where it is not `keeps`, the score becomes `fill`.
     """
 
     value: Value
     factor: float
     shape: Shape | None
-    choice: tuple[float, float] | None = None
+    fill: float | None = None
+    keeps: bool = True
+
+    def scaled(self, factor: float) -> "Mask":
+        if self.fill is None:
+            return replace(self, factor=self.factor * factor)
+        with np.errstate(over="ignore"):
+            return replace(self, fill=float(np.float32(self.fill) * np.float32(factor)))
 
 
 @dataclass
@@ -51,7 +55,7 @@ def read_scores(value: Value, steps: int = _MAX_STEPS) -> Scores | None:
         source, factor, shift = step
         if factor > 0 and not shift and (found := read_scores(source, steps - 1)):
             found.scale *= factor
-            found.masks = [Mask(m.value, m.factor * factor, m.shape, m.choice) for m in found.masks]
+            found.masks = [mask.scaled(factor) for mask in found.masks]
     elif is_regrouping(node):
         found = read_scores(node.inputs[0], steps - 1)
     elif plain_producer(value, "add"):
@@ -84,13 +88,10 @@ def _read_choice(node: Node, steps: int) -> Scores | None:
     for order in (1, -1):
         source, filler = options[::order]
         fill = number_beside(filler, source)
-        # Straight before the softmax, all that matters of a low filler is that it is one number.
-        if fill is None or not fill <= (_NEGLIGIBLE if steps == _MAX_STEPS else ABSORBING):
+        if fill is None or not fill < 0:
             continue
         if _may_hold(source, condition) and (found := read_scores(source, steps - 1)):
-            fill = fill if fill <= ABSORBING else float(np.finfo(np.float32).min) / 2
-            choice = (0.0, fill) if order == 1 else (fill, 0.0)
-            found.masks.append(Mask(condition, 1.0, source.shape, choice))
+            found.masks.append(Mask(condition, 1.0, source.shape, fill, keeps=order == 1))
             return found
     return None
 

@@ -2,6 +2,7 @@
 
 lrn(x)                     =  x * exp(-beta * log(bias + alpha * average of x^2 along the channels))
 matmul(x, vector)          =  squeeze(matmul(x, column))           and likewise on the left
+matmul(x, y)               =  a sum of products of parts           for a very long inner axis
 attention(q, k, v)         =  softmax(q @ k.T) @ v                 for very few queries
 cumsum(x, reverse)         =  flip(cumsum(flip(x)))                and by a shift if exclusive
 pad(x, reflect)            =  concat(flip(start), x, flip(end))    for one long axis
@@ -26,6 +27,7 @@ from nbpasses.ir import Array, ArrayWeight, DerivedWeight, Graph, Node, Value
 from nbpasses.memory.lowering.filters import FEW
 from nbpasses.memory.lowering.images import MAX_TAPS
 from nbpasses.ops import OPS, attrs_of, emit
+from nbpasses.ops.linalg import ABSORBING
 from nbpasses.ops.registry import is_builtin
 from nbpasses.ops.windows import windows
 from nbpasses.passes.parts import slice_attrs
@@ -33,6 +35,8 @@ from nbpasses.rewrite import NodePass, Record, register_pass, replace
 
 _EXACT = 2**24  # float32 holds every integer up to this
 _FEW_QUERIES, _FEW_TAPS, _LONG_SIGNAL = 8, 9, 2**14
+# A float32 total of more terms than this may be off by over 3e-4.
+_LONGEST_SUM, _MOST_PARTS = 2**15, 256
 
 
 @dataclass(frozen=True)
@@ -69,14 +73,25 @@ def _lrn(
 def _matmul(
     op: _Writer, x: Value, y: Value, *, transpose_x: bool, transpose_y: bool
 ) -> Value | None:
-    if min(len(x.dims), len(y.dims)) > 1:
+    has_vector = min(len(x.dims), len(y.dims)) == 1
+    depth = x.dims[-2 if transpose_x and len(x.dims) > 1 else -1]
+    if not has_vector and depth <= _LONGEST_SUM:
         return None
     if len(x.dims) == 1:
         x, transpose_x = op("reshape", x, shape=(1, -1)), False
     if len(y.dims) == 1:
         y, transpose_y = op("reshape", y, shape=(-1, 1)), False
-    product = op("matmul", x, y, transpose_x=transpose_x, transpose_y=transpose_y)
-    return op("reshape", product, shape=op.node.output.dims)
+    length, total = max(_LONGEST_SUM, math.ceil(depth / _MOST_PARTS)), None
+    for start in range(0, depth, length):
+        left, right = x, y
+        if depth > length:
+            cut = slice(start, start + length)
+            left = op.part(x, len(x.dims) - 1 - transpose_x, cut)
+            right = op.part(y, len(y.dims) - 2 + transpose_y, cut)
+        product = op("matmul", left, right, transpose_x=transpose_x, transpose_y=transpose_y)
+        total = product if total is None else op("add", total, product)
+    assert total is not None
+    return op("reshape", total, shape=op.node.output.dims) if has_vector else total
 
 
 def _attention(
@@ -86,7 +101,13 @@ def _attention(
     if query.dims[2] > _FEW_QUERIES or key.dims[2] < 2 * FEW or masks[1:]:
         return None
     scores = op("scale", op("matmul", query, key, transpose_y=True), scale=attrs["scale"])
-    shares = op("softmax", op("add", scores, *masks) if masks else scores, axis=-1)
+    for mask in masks:
+        scores = op("add", scores, mask)
+        if attrs["fill"] is not None:
+            is_filled = op("equal", mask, op.constant(np.inf))
+            scores = op("where", is_filled, op.constant(attrs["fill"]), scores)
+            scores = op("where", op("less_equal", mask, op.constant(ABSORBING)), mask, scores)
+    shares = op("softmax", scores, axis=-1)
     if attrs["zero_masked_rows"]:
         shares = op("where", op("isnan", shares), op.constant(0), shares)
     return op("matmul", shares, value)
@@ -171,9 +192,8 @@ def _conv(op: _Writer, x: Value, weight: Value, *bias: Value, **attrs: Any) -> V
 
 
 def _phases_as_filters(weight: Array, *, stride: int) -> Array:
-    depth, filters, taps, _ = weight.shape
-    padded = np.pad(weight[..., 0], [(0, 0), (0, 0), (0, -taps % stride)])
-    by_phase = padded.reshape(depth, filters, -1, stride)[:, :, ::-1]
+    depth, filters = weight.shape[:2]
+    by_phase = weight.reshape(depth, filters, -1, stride)[:, :, ::-1]
     return by_phase.transpose(3, 1, 0, 2).reshape(stride * filters, depth, -1, 1)
 
 
@@ -183,9 +203,10 @@ def _conv_transpose(
     (depth, filters, taps, across), (items, _, height, width) = weight.dims, op.node.output.dims
     stride, top = attrs["stride"][0], attrs["padding"][0]
     signal = (x.dims[3], across, width, attrs["groups"], attrs["dilation"][0]) == (1,) * 5
-    count = math.ceil(taps / stride)
+    count = taps // stride
     if (
         not signal
+        or taps % stride  # Zeros in place of the missing taps would spread a NaN.
         or not weight.weight
         or filters >= FEW
         or stride * filters < FEW

@@ -9,7 +9,15 @@ from typing import NamedTuple
 from nbpasses.ir import Graph, Node, Value, Weight
 from nbpasses.ops import attrs_of, emit
 from nbpasses.passes.affine import AFFINE_OPS, Affine, affine_of, combine, scaled
-from nbpasses.rewrite import GraphPatternDetector, Match, Pass, Record, register_pass, take_over
+from nbpasses.rewrite import (
+    GraphPatternDetector,
+    Match,
+    Pass,
+    Record,
+    precision_of,
+    register_pass,
+    take_over,
+)
 
 LINEAR_OPS = "(conv2d | conv2d_transpose | matmul)"
 
@@ -98,6 +106,12 @@ class FoldAffinePass(Pass):
         _AFTER_BIAS.apply(graph, lambda match: _fold(match, record), record)
 
 
+def _rounds_alike(linear: Linear, steps: list[Affine]) -> bool:
+    """Kernels add a bias last, so it can take the place of one shift."""
+    shifts = [linear.bias, *(step.shift for step in steps)]
+    return all(step.scales_exactly for step in steps) and sum(map(bool, shifts)) <= 1
+
+
 def _fold(match: Match, record: Record) -> str | None:
     graph, host, root = match.graph, match.node("made"), match.root
     linear = linear_of(host)
@@ -105,6 +119,12 @@ def _fold(match: Match, record: Record) -> str | None:
     assert linear is not None
     if not all(step.follows(linear.channels) for step in steps):
         return f"its numbers do not lie along the channels of `{host.name}`"
+    if any(step.is_extreme for step in steps):
+        return "its numbers are too large or too small to be folded"
+    if not _rounds_alike(linear, steps) and (
+        why := precision_of(graph, record).why_as_written(host, root.output)
+    ):
+        return why
     weight, bias = linear.weight, linear.bias
     for step in steps:
         weight = scaled(weight, step.factor, 1 - linear.inputs, linear.groups)

@@ -3,11 +3,15 @@
 (x * f + s) @ W + b  =  x @ (f * W) + (s @ W + b)
 
 A convolution pads with zeros, not with `s`, so a shift can only go into one that does not pad.
+And where `x` is close to `-s`, the two sums on the right cancel, and leave only their rounding.
 """
 
 from dataclasses import dataclass
 
-from nbpasses.ir import Graph, Node
+import numpy as np
+
+from nbpasses.analysis.precision import Precision
+from nbpasses.ir import Graph, Node, Weight
 from nbpasses.ops import attrs_of
 from nbpasses.passes.affine import AFFINE_OPS, Affine, affine_of, combine, response, scaled
 from nbpasses.passes.fold_affine import LINEAR_OPS, Linear, linear_of, rename_product, set_weights
@@ -17,10 +21,13 @@ from nbpasses.rewrite import (
     Pass,
     Record,
     other_use,
+    precision_of,
     register_pass,
     remove_unused,
 )
 
+# A sum up to this many times the layer's bias is rounded by under 1e-5 of that bias.
+_LARGEST_RESPONSE = 64
 _PATTERN = GraphPatternDetector(
     f"stepped = {AFFINE_OPS}(...); y = {LINEAR_OPS}(stepped, ...)",
     name="fold_affine_forward",
@@ -44,17 +51,21 @@ def _fold_chain(match: Match, record: Record) -> str | None:
     if why := _fold(graph, match.node("stepped"), host, record):
         return why
     while (node := host.inputs[0].producer) and not other_use(graph, host.inputs[0], host):
-        if _fold(graph, node, host, record):
+        if affine_of(node) is None:
+            break
+        if why := _fold(graph, node, host, record):
+            record.refused(host, why)
             break
     return None
 
 
 def _fold(graph: Graph, node: Node, host: Node, record: Record) -> str | None:
     step, linear = affine_of(node), linear_of(host)
-    if step is None or linear is None:
-        return f"`{node.name}` is not an affine step"
+    assert step and linear
     if why := _obstacle(graph, step, host, linear):
         return f"`{node.name}` {why}"
+    if why := _lost_digits(graph, step, host, linear, precision_of(graph, record)):
+        return why
     bias = linear.bias
     if step.shift is not None:
         extra = response(linear.weight, step.shift, linear.inputs, linear.groups)
@@ -76,6 +87,8 @@ def _obstacle(graph: Graph, step: Affine, host: Node, linear: Linear) -> str | N
     attrs = attrs_of(host)
     if not step.follows(-2 if attrs.get("transpose_x") else linear.channels):
         return "has numbers that do not lie along the channels"
+    if step.is_extreme:
+        return "has numbers that are too large or too small to be folded"
     if step.shift is None:
         return None
     if host.op == "matmul":
@@ -86,6 +99,35 @@ def _obstacle(graph: Graph, step: Affine, host: Node, linear: Linear) -> str | N
     if any(attrs["padding"]) or (attrs["auto_pad"] and not pointwise):
         return "shifts, and the zeros of the padding would be shifted too"
     return None
+
+
+def _lost_digits(
+    graph: Graph, step: Affine, host: Node, linear: Linear, precision: Precision
+) -> str | None:
+    if step.shift is None and step.scales_exactly:
+        return None
+    if why := precision.why_as_written(host):
+        return why
+    if step.shift is None:
+        return None
+    if why := precision.why_exact(host.inputs[0]):
+        return why
+    adder = _bias_adder(graph, host)
+    bias = adder[1].shift if adder else linear.bias
+    if precision.is_approximate(step.source) or _is_dwarfed(step.shift, linear, bias):
+        return None
+    return f"the shift could cancel the digits of `{step.source.name}`"
+
+
+def _is_dwarfed(shift: Weight, linear: Linear, bias: Weight | None) -> bool:
+    """Whether the bias already rounds the result about as much as the shift's terms would."""
+    terms = scaled(linear.weight, shift, linear.inputs, linear.groups)
+    if not terms.available or (bias and not bias.available):
+        return True
+    if bias is None:
+        return False
+    per_filter = np.square(terms.array(), dtype=float).sum() / linear.width
+    return bool(per_filter <= _LARGEST_RESPONSE**2 * np.square(bias.array(), dtype=float).mean())
 
 
 def _bias_adder(graph: Graph, host: Node) -> tuple[Node, Affine] | None:

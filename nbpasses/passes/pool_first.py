@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from nbpasses.analysis.sweeps import pools_globally
 from nbpasses.ir import Graph, Node
 from nbpasses.ops import attrs_of, emit, is_view
-from nbpasses.rewrite import NodePass, Record, other_use, register_pass, replace
+from nbpasses.rewrite import NodePass, Record, other_use, precision_of, register_pass, replace
 
 
 @register_pass
@@ -33,9 +33,10 @@ class PoolFirstPass(NodePass):
             return
         x, weight, *bias = conv.operands
         widens = weight.dims[0] >= 2 * weight.dims[1] * attrs_of(conv)["groups"]
+        shared = None if widens and pools_globally(node) else other_use(graph, conv.output, node)
         if attrs.get("auto_pad") or any(attrs.get("padding", ())):
             record.refused(node, "padding would be averaged with the bias")
-        elif (why := other_use(graph, conv.output, node)) and not (widens and pools_globally(node)):
+        elif why := shared or precision_of(graph, record).why_as_written(conv, node.output):
             record.refused(node, why)
         else:
             pool = emit(graph, node.op, [x], node.attrs, name=f"{node.name}.first", before=node)
@@ -58,6 +59,9 @@ def _pool_before_gates(graph: Graph, pool: Node, record: Record) -> None:
     if x.producer is None or not any(node.op == "multiply" for node in chain):
         return
     if len(x.dims) != 4 or 2 * pool.output.size > pool.inputs[0].size:
+        return
+    if not precision_of(graph, record).is_approximate(x):
+        record.refused(pool, f"`{x.name}` may hold exact or huge numbers, which its gates hide")
         return
     name, early = f"{pool.name}.first", graph.after(x.producer)
     pooled = emit(graph, pool.op, [x], pool.attrs, name=name, before=early).output

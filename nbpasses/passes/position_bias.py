@@ -13,8 +13,7 @@ import numpy as np
 
 from nbpasses.ir import Array, ArrayWeight, DerivedWeight, Graph, Node, Value, Weight
 from nbpasses.ops import OPS, attrs_of, emit, is_view, reach, scalar
-from nbpasses.ops.linalg import is_constant_matrix
-from nbpasses.passes.attention_scores import ABSORBING
+from nbpasses.ops.linalg import ABSORBING, is_constant_matrix
 from nbpasses.passes.constant_values import computed
 from nbpasses.passes.polynomials import plain_producer
 from nbpasses.rewrite import Pass, Record, register_pass, remove_unused
@@ -55,8 +54,13 @@ def _terms(mask: Value) -> list[Value]:
         return list(add.inputs)
     if choice := plain_producer(mask, "where"):
         options = choice.inputs[1:]
-        return [own for own, other in (options, options[::-1]) if (scalar(other) or 0) <= ABSORBING]
+        return [own for own, other in (options, options[::-1]) if _hides(scalar(other) or 0)]
     return [mask]
+
+
+def _hides(entry: float) -> bool:
+    """Whether a bias added to this entry of a mask would change nothing."""
+    return entry <= ABSORBING or entry == np.inf
 
 
 def _without(graph: Graph, attention: Node, term: Value) -> Value:

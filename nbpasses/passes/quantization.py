@@ -18,6 +18,8 @@ from nbpasses.rewrite import Pass, Record, register_pass, remove_unused, replace
 
 _INTEGER_PRODUCTS = ("integer_conv2d", "integer_matmul")
 _VIEWS = ("unsqueeze", "transpose", "assign")
+# With more products than this, a sum of bytes could overflow 32 bits.
+_DEEPEST = 2**31 // 255**2
 
 
 class _Quantized(NamedTuple):
@@ -132,6 +134,8 @@ class _Rewriter:
             self.record.refused(node, "a filter has more than one scale")
         elif attrs.get("groups", 1) > 1 and weight_shape[1] < 4:
             self.record.refused(node, "its groups are too narrow to gain from integers")
+        elif node.inputs[1].size > _DEEPEST * weight_shape[0 if is_conv or flipped else 1]:
+            self.record.refused(node, "its sums could overflow")
         else:
             weight = self._viewed(node, w)
             weight = self._emit(node, "transpose", weight, perm=(1, 0)) if flipped else weight
@@ -210,17 +214,15 @@ class _Rewriter:
         (step, origin), *others = ([_number(v) for v in own.inputs[1:]] for own in (node, *readers))
         if not step or not np.isfinite([[step, origin], *others]).all() or zero.dtype.itemsize > 2:
             return
-        # A product with the reciprocal may differ in the last digit, as the op before it may.
         host = op_of(x.producer) if x.producer else None
         if step != 1 and not (host and host.hosts):
             return
-        steps = x if step == 1 else self._emit(node, "scale", x, scale=1 / step)
+        steps = x if step == 1 else self._emit(node, "divide", x, np.float32(step))
         limits = np.iinfo(zero.dtype)
         low, high = limits.min - origin, limits.max - origin
         steps = self._emit(node, "clip", self._emit(node, "round", steps), min=low, max=high)
         self.record.did(node, "rounds floats, and stores no integers", "rounding")
         for reader, (own_step, own_origin) in zip(readers, others, strict=True):
-            bias = (origin - own_origin) * own_step
-            replace(
-                self.graph, reader, self._emit(reader, "scale", steps, scale=own_step, bias=bias)
-            )
+            shift = origin - own_origin
+            centred = self._emit(reader, "scale", steps, bias=shift) if shift else steps
+            replace(self.graph, reader, self._emit(reader, "scale", centred, scale=own_step))

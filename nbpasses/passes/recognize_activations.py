@@ -11,8 +11,10 @@ The numbers may be grouped in any way, and what is left of them becomes a `scale
 
 import math
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+from nbpasses.analysis.precision import Precision
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import attrs_of
 from nbpasses.passes.polynomials import (
@@ -22,7 +24,15 @@ from nbpasses.passes.polynomials import (
     linear_step,
     plain_producer,
 )
-from nbpasses.rewrite import GraphPatternDetector, Match, Pass, Record, other_use, register_pass
+from nbpasses.rewrite import (
+    GraphPatternDetector,
+    Match,
+    Pass,
+    Record,
+    other_use,
+    precision_of,
+    register_pass,
+)
 
 _TANH_GELU = [term * math.sqrt(2 / math.pi) for term in (0, 1, 0, 0.044715)]
 
@@ -57,7 +67,7 @@ class RecognizeActivationsPass(Pass):
 
     def run(self, graph: Graph, record: Record) -> None:
         for detector in _DETECTORS:
-            detector.apply(graph, _rewrite, record)
+            detector.apply(graph, partial(_rewrite, precision=precision_of(graph, record)), record)
 
 
 @dataclass(frozen=True)
@@ -70,7 +80,7 @@ class _Activation:
     stretch: float = 1.0
 
 
-def _rewrite(match: Match) -> Value | str:
+def _rewrite(match: Match, precision: Precision) -> Value | str:
     curve = _curve_of(match.gate)
     assert curve is not None
     for x in linear_sources(match.given):
@@ -84,6 +94,8 @@ def _rewrite(match: Match) -> Value | str:
         for node in nodes:
             if why := other_use(match.graph, node.output, *nodes, *match.nodes):
                 return why
+        if not precision.is_approximate(x) and (why := precision.why_exact(match.y)):
+            return why
         last = linear_step(match.y) if "product" in match else None
         factor = found.factor * given[1] * (last[1] if last else 1)
         x = x if found.stretch == 1 else match.emit("scale", x, scale=found.stretch)

@@ -3,8 +3,11 @@
 softmax(query @ key.T * scale + mask) @ value  =  attention(query, key, value, mask)
 
 The scale may be spread over the query, the key and the scores. A mask may be added, or choose
-between the score and a very low number, and masked scores may be raised to such a number.
+between the score and a negative number, and masked scores may be raised to a very low number.
 `where(isnan(shares), 0, shares)` may follow the softmax.
+
+All masks become one: what they make of scores that are 0. Where it holds the marks that `attention`
+describes, it replaces a score, so a choice stays a choice.
 """
 
 import math
@@ -16,6 +19,7 @@ import numpy as np
 
 from nbpasses.ir import Graph, Value
 from nbpasses.ops import attrs_of
+from nbpasses.ops.linalg import ABSORBING
 from nbpasses.passes.attention_scores import Mask, Scores, is_regrouping, read_scores
 from nbpasses.passes.polynomials import linear_step, plain_producer
 from nbpasses.rewrite import GraphPatternDetector, Match, Pass, Record, other_use, register_pass
@@ -35,6 +39,8 @@ _DETECTORS = [
 
 # The nodes made for masks so far, which layers that share a mask share too.
 _Made = dict[tuple[Any, ...], Value]
+# An operand's own factor goes to the scores only if it cannot be there to keep them in range.
+_LARGEST_FACTOR = 1e6
 
 
 @register_pass
@@ -71,20 +77,18 @@ def _rewrite(match: Match, made: _Made) -> Value | str:
     ]
     total = None
     for mask in scores.masks:
-        added = _additive(match, mask, made)
-        if outer is not None:
-            added = _regrouped_mask(match, made, added, mask, outer)
-        total = added if total is None else _once(match, made, "add", total, added)
+        total = _with_mask(match, made, total, mask, outer)
     if total is not None and scores.floor is not None:
         total = _once(match, made, "clip", total, min=scores.floor)
     if total is not None:
-        three_axes = len(total.shape or ()) == 3 == len(scores.masks[0].shape or ())
+        three_axes = len(total.shape or ()) == 3 == len(match.y.shape or ()) and outer is None
         operands.append(_once(match, made, "unsqueeze", total, axes=(1,)) if three_axes else total)
     result = match.emit(
         "attention",
         *operands,
         scale=scores.scale * query_factor * key_factor,
         zero_masked_rows=any(node.op == "isnan" for node in match.nodes),
+        fill=max((mask.fill for mask in scores.masks if mask.fill is not None), default=None),
     )
     if outer is not None:
         same = result.shape == match.y.shape
@@ -99,6 +103,10 @@ def _obstacle(match: Match, scores: Scores) -> str | None:
             return why
     if any(mask.value.producer in scores.nodes for mask in scores.masks):
         return "the scores are their own mask"
+    marked = [index for index, mask in enumerate(scores.masks) if _needs_mark(mask)]
+    later = scores.masks[marked[0] :] if marked else []
+    if any(mask.fill is None or ABSORBING < mask.fill != later[0].fill for mask in later):
+        return f"its fill of {later[0].fill:g} is followed by a sum, or by another such fill"
     for node in match.nodes:
         if node.op == "reshape" and not is_regrouping(node):
             return f"`{node.output.name}` is not known to keep each matrix"
@@ -116,8 +124,7 @@ def _regrouped_axes(match: Match, scores: Scores) -> tuple[int, ...] | str | Non
     tensors = [*scores.product.inputs, match.value]
     has_windows = len(match.y.shape or ()) > 4
     if not has_windows and not any(map(is_regrouping, [*scores.nodes, *match.nodes])):
-        same_rank = len({len(tensor.shape or ()) for tensor in tensors}) == 1
-        return None if same_rank else "its operands differ in rank"
+        return None
     results = [scores.product.output, scores.product.output, match.y]
     masks = [mask.value for mask in scores.masks]
     if not all(tensor.is_static for tensor in [*tensors, *masks, match.y]):
@@ -126,7 +133,8 @@ def _regrouped_axes(match: Match, scores: Scores) -> tuple[int, ...] | str | Non
     groupings = [tuple(map(int, (shape or ())[:-2])) for shape in shapes]
     merged = math.prod(groupings[-1][:-1]), math.prod(groupings[-1][-1:])
     outer = next(((*own, 1, 1)[:2] for own in groupings if len(own) <= 2), merged)
-    broadcast = any(a.dims[:-2] != b.dims[:-2] for a, b in zip(tensors, results, strict=True))
+    pairs = zip(tensors, results, strict=True)
+    broadcast = any(math.prod(a.dims[:-2]) != math.prod(b.dims[:-2]) for a, b in pairs)
     splits = (_batch_axes(own, outer) is not None for own in groupings[: len(masks)])
     if broadcast or not all(splits) or math.prod(outer) != math.prod(match.y.dims[:-2]):
         return "its operands and masks are grouped in different ways"
@@ -160,7 +168,9 @@ def _regrouped_mask(
 
 def _unscaled(value: Value) -> tuple[Value, float]:
     step = linear_step(value)
-    return (step[0], step[1]) if step and not step[2] else (value, 1.0)
+    if step and not step[2] and 1 / _LARGEST_FACTOR < abs(step[1]) < _LARGEST_FACTOR:
+        return step[0], step[1]
+    return value, 1.0
 
 
 def _swapped(match: Match, value: Value) -> Value:
@@ -175,8 +185,10 @@ def _as_heads(match: Match, value: Value, outer: tuple[int, ...] | None) -> Valu
     if outer is not None:
         shape = (*outer, *value.dims[-2:])
         return value if value.shape == shape else match.emit("reshape", value, shape=shape)
+    # A result of three axes gets its heads in the middle. Its operands may have fewer axes.
     missing = 4 - len(value.shape or ())
-    return match.emit("unsqueeze", value, axes=(0, 1)[-missing:]) if missing else value
+    axes = (1,) if missing == 1 and len(match.y.shape or ()) == 3 else (0, 1)[:missing]
+    return match.emit("unsqueeze", value, axes=axes) if missing else value
 
 
 def _once(match: Match, made: _Made, op: str, *operands: Value, **attrs: Any) -> Value:
@@ -186,11 +198,27 @@ def _once(match: Match, made: _Made, op: str, *operands: Value, **attrs: Any) ->
     return made[key]
 
 
-def _additive(match: Match, mask: Mask, made: _Made) -> Value:
+def _needs_mark(mask: Mask) -> bool:
+    """A fill this high could not be told from a number that is added."""
+    return mask.fill is not None and mask.fill > ABSORBING
+
+
+def _number(match: Match, made: _Made, number: float) -> Value:
+    if (number,) not in made:
+        made[number,] = match.graph.add_weight("mask_value", np.float32(number))
+    return made[number,]
+
+
+def _with_mask(
+    match: Match, made: _Made, total: Value | None, mask: Mask, outer: tuple[int, ...] | None
+) -> Value:
     value = mask.value
-    if mask.choice is not None:
-        for number in mask.choice:
-            if (number,) not in made:
-                made[number,] = match.graph.add_weight("mask_value", np.float32(number))
-        value = _once(match, made, "where", value, *(made[number,] for number in mask.choice))
-    return value if mask.factor == 1 else _once(match, made, "scale", value, scale=mask.factor)
+    if mask.factor != 1:
+        value = _once(match, made, "scale", value, scale=mask.factor)
+    if outer is not None:
+        value = _regrouped_mask(match, made, value, mask, outer)
+    if mask.fill is None:
+        return value if total is None else _once(match, made, "add", total, value)
+    kept = total or _number(match, made, 0.0)
+    hidden = _number(match, made, math.inf if _needs_mark(mask) else mask.fill)
+    return _once(match, made, "where", value, *((kept, hidden) if mask.keeps else (hidden, kept)))

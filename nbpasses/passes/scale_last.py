@@ -10,7 +10,7 @@ from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import attrs_of, emit
 from nbpasses.ops.linalg import matrix_transpose, swaps_matrix
 from nbpasses.passes.polynomials import plain_producer
-from nbpasses.rewrite import NodePass, Record, other_use, register_pass, replace
+from nbpasses.rewrite import NodePass, Record, other_use, precision_of, register_pass, replace
 
 _SHRINKS = 4
 
@@ -39,6 +39,9 @@ class ScaleLastPass(NodePass):
             if whole.shape != value.shape or not factor.is_static or len(factor.dims) < 2:
                 continue
             if factor.dims[summed] != 1 or other_use(graph, value, reader):
+                continue
+            if not precision_of(graph, record).is_approximate(whole):
+                record.refused(node, f"`{whole.name}` may hold exact or huge numbers until scaled")
                 continue
             operands[side], attrs[flag] = whole, transposed
             factors.append((scaling.op, _swapped(graph, factor, node) if transposed else factor))

@@ -1,9 +1,10 @@
 """Algebraic simplification.
 
 x * c, x / c, x + c, x - c, c - x  =  scale(x)      for a number c
-scale(scale(x))                    =  scale(x)
+scale(scale(x))                    =  scale(x)      where the first has no bias
 x ** 2, x * x                      =  square(x)     and likewise ** 3, ** 0.5 and ** -1
 x + x * s                          =  x * (1 + s)   for an s that is broadcast, so smaller
+batch_norm(x, mean)                =  batch_norm(x - mean, 0)   for an x with exact digits
 """
 
 import math
@@ -12,13 +13,14 @@ from itertools import zip_longest
 
 import numpy as np
 
-from nbpasses.ir import Graph, Node, Value
-from nbpasses.ops import op_of, scalar
+from nbpasses.analysis.constants import is_power_of_two
+from nbpasses.analysis.precision import Precision
+from nbpasses.ir import DerivedWeight, Graph, Node, Value
+from nbpasses.ops import emit, scalar
+from nbpasses.passes.affine import affine_of, cancels_mean
 from nbpasses.passes.identity import fits_rank
-from nbpasses.rewrite import GraphPatternDetector, Match, Pass, Record, register_pass
+from nbpasses.rewrite import GraphPatternDetector, Match, Pass, Record, precision_of, register_pass
 
-# Beyond this, `x * scale + bias` cancels digits that `(x + offset) * scale` keeps.
-_LARGEST_MERGED_BIAS = 1e4
 _FLOAT32 = np.finfo(np.float32)
 _POWERS = {2: "square", 3: "square", 0.5: "sqrt", -1: "reciprocal"}
 
@@ -47,52 +49,18 @@ class SimplifyPass(Pass):
     before_shapes = True
 
     def run(self, graph: Graph, record: Record) -> None:
-        exact = _ExactValues(graph)
+        precision = precision_of(graph, record)
         for node in graph.nodes:
-            _to_scale(graph, node, record, exact)
-        _SCALES.apply(graph, lambda m: exact.obstacle(m.y) or _merge_scales(m), record)
-        _POWER.apply(graph, lambda m: exact.obstacle(m.y) or _power(m), record)
+            if node.op == "batch_norm":
+                _centre_first(graph, node, record, precision)
+            _to_scale(graph, node, record, precision)
+        _SCALES.apply(graph, lambda m: _merge_scales(m, precision), record)
+        _POWER.apply(graph, _power, record)
         _SQUARE.apply(graph, lambda m: m.emit("square", m.x), record)
-        _GATE.apply(graph, lambda m: exact.obstacle(m.y) or _gate(m), record)
+        _GATE.apply(graph, lambda m: _gate(m, precision), record)
 
 
-class _ExactValues:
-    """The values that reach a rounding or a comparison, where the last digit decides the result.
-
-    `floor(49 / 49)` is 1, but `floor(49 * (1 / 49))` is 0, and sizes are computed in this way.
-    """
-
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self._jumps: dict[Value, Node] | None = None
-
-    def obstacle(self, value: Value) -> str | None:
-        if self._jumps is None:
-            self._jumps = self._find()
-        if jump := self._jumps.get(value):
-            return f"`{value.name}` reaches `{jump.name}`, where its last digit may matter"
-        return None
-
-    def _find(self) -> dict[Value, Node]:
-        jumps: dict[Value, Node] = {}
-        for node in reversed(self._graph.nodes):
-            op = op_of(node)
-            if op is None or node.regions or op.jumps or (op.elementwise and _leaves_floats(node)):
-                jumps |= dict.fromkeys(node.inputs, node)
-                continue
-            if node.late:
-                jumps |= dict.fromkeys(node.late_values.values(), node)
-            if op.elementwise or op.moves:
-                for jump in (jumps[value] for value in node.outputs if value in jumps):
-                    jumps |= dict.fromkeys(node.inputs, jump)
-        return jumps
-
-
-def _leaves_floats(node: Node) -> bool:
-    return node.output.dtype.kind != "f"
-
-
-def _to_scale(graph: Graph, node: Node, record: Record, exact: _ExactValues) -> None:
+def _to_scale(graph: Graph, node: Node, record: Record, precision: Precision) -> None:
     if node.op not in ("add", "subtract", "multiply", "divide") or node.post:
         return
     swapped = node.inputs[0].weight is not None
@@ -105,7 +73,7 @@ def _to_scale(graph: Graph, node: Node, record: Record, exact: _ExactValues) -> 
     if node.op == "divide":
         if swapped or not c or not _is_normal(1 / c):
             return
-        if why := exact.obstacle(node.output):
+        if not is_power_of_two(c) and (why := precision.why_exact(node.output)):
             record.refused(node, why)
             return
         attrs = {"scale": 1 / c}
@@ -122,11 +90,17 @@ def _is_normal(number: float) -> bool:
     return bool(float(_FLOAT32.tiny) <= abs(number) <= float(_FLOAT32.max))
 
 
-def _merge_scales(match: Match) -> Value | str:
+def _merge_scales(match: Match, precision: Precision) -> Value | str:
     inner, outer = match.attrs("inner"), match.attrs("y")
     factor, carried = inner["scale"] * outer["scale"], inner["bias"] * outer["scale"]
-    if not _is_normal(factor) or not max(abs(inner["bias"]), abs(carried)) <= _LARGEST_MERGED_BIAS:
-        return "the merged numbers would lose digits"
+    if not _is_normal(factor) or not math.isfinite(carried):
+        return "the merged numbers would be out of range"
+    if inner["bias"] and (outer["bias"] or not is_power_of_two(outer["scale"])):
+        # One sum in place of two could round a small bias away, or cancel a large one.
+        return f"`{match.inner.name}` must be rounded after its bias"
+    rounds_alike = is_power_of_two(inner["scale"]) or is_power_of_two(outer["scale"])
+    if not rounds_alike and (why := precision.why_exact(match.inner)):
+        return why
     return match.emit("scale", match.x, scale=factor, bias=carried + outer["bias"])
 
 
@@ -138,7 +112,7 @@ def _power(match: Match) -> Value | str:
     return match.emit("multiply", result, match.x) if exponent == 3 else result
 
 
-def _gate(match: Match) -> Value | str:
+def _gate(match: Match, precision: Precision) -> Value | str:
     x, s = match.x.shape, match.s.shape
     if (
         x is None
@@ -148,4 +122,21 @@ def _gate(match: Match) -> Value | str:
         )
     ):
         return f"`{match.s.name}` is no smaller than `{match.x.name}`"
+    if why := precision.why_exact(match.y):
+        return why
     return match.emit("multiply", match.x, match.emit("scale", match.s, bias=1.0))
+
+
+def _centre_first(graph: Graph, node: Node, record: Record, precision: Precision) -> None:
+    """Kernels and folds take a batch norm as `x * factor + shift`, which cancels a large mean."""
+    if not cancels_mean(node, precision) or not (step := affine_of(node)) or not step.axis:
+        return
+    x, scale, bias, mean, variance = node.inputs
+    assert mean.weight is not None
+    along = DerivedWeight(
+        mean.dtype, (*mean.dims, *[1] * (-1 - step.axis)), np.asarray, mean.weight
+    )
+    centred = emit(graph, "subtract", [x, graph.add_weight(mean.name, along)], before=node)
+    zeros = graph.add_weight(f"{mean.name}.zeros", np.zeros(mean.dims, mean.dtype))
+    graph.set_inputs(node, [centred.output, scale, bias, zeros, variance])
+    record.did(node, "subtracts its mean first", "centred_batch_norm")

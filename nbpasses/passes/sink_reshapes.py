@@ -13,7 +13,7 @@ import numpy as np
 from nbpasses.ir import DerivedWeight, Graph, Node, Value
 from nbpasses.ops import OPS, emit, is_elementwise, op_of
 from nbpasses.ops.linalg import is_constant_matrix
-from nbpasses.passes.affine import affine_of
+from nbpasses.passes.affine import affine_of, cancels_mean
 from nbpasses.passes.polynomials import plain_producer
 from nbpasses.rewrite import (
     GraphPatternDetector,
@@ -21,6 +21,7 @@ from nbpasses.rewrite import (
     Pass,
     Record,
     opaque_use,
+    precision_of,
     register_pass,
     replace,
 )
@@ -67,7 +68,7 @@ class SinkReshapesPass(Pass):
     def run(self, graph: Graph, record: Record) -> None:
         for detector in _ROWS:
             detector.apply(graph, _unmerge_rows, record)
-        _TOKEN_NORM.apply(graph, _normalise_tokens, record)
+        _TOKEN_NORM.apply(graph, lambda match: _normalise_tokens(match, record), record)
         for node in graph.nodes:
             if node not in graph or node.post or len(node.outputs) != 1 or node.op not in OPS:
                 continue
@@ -89,10 +90,12 @@ def _unmerge_rows(match: Match) -> Value | str:
     return match.emit("add", product, match.bias) if "bias" in match else product
 
 
-def _normalise_tokens(match: Match) -> Value | str:
+def _normalise_tokens(match: Match, record: Record) -> Value | str:
     step, dims = affine_of(match.node("normed")), match.x.dims
     if match.rows.dims[1:] != dims[-1:] or match.y.dims[-1:] != dims[-1:]:
         return f"the channels of `{match.rows.name}` are not the last axis of `{match.x.name}`"
+    if cancels_mean(match.node("normed"), precision_of(match.graph, record)):
+        return "a factor and a shift would cancel its mean"
     assert step and step.factor and step.shift
     factor = match.graph.add_weight(f"{match.normed.name}.factor", step.factor)
     shift = match.graph.add_weight(f"{match.normed.name}.shift", step.shift)

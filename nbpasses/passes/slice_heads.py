@@ -9,7 +9,7 @@ from nbpasses.ops import emit, is_elementwise, is_view
 from nbpasses.passes.partial_sums import group_recipes, is_projection, sum_groups
 from nbpasses.passes.parts import Part, cut_of, follow, replaces_whole, trace
 from nbpasses.passes.split_projections import separate
-from nbpasses.rewrite import Pass, Record, register_pass, replace
+from nbpasses.rewrite import Pass, Record, precision_of, register_pass, replace
 
 _FURTHEST = 40
 
@@ -42,6 +42,8 @@ class SliceHeadsPass(Pass):
                 record.did(node, "its queries, keys and values get a projection each")
             if _has_one_key_head(node):
                 record.refused(node, "all heads share their keys, so bands of queries save more")
+            elif why := precision_of(graph, record).why_as_written(projection):
+                record.refused(node, why)
             elif recipes := group_recipes(graph, projection, range(self.groups, 1, -1)):
                 sum_groups(graph, projection, recipes)
                 record.did(node, f"runs in {len(recipes)} groups of heads")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from nbpasses.ir import Graph
 from nbpasses.passes.partial_sums import group_recipes, is_projection, sum_groups
-from nbpasses.rewrite import Pass, Record, register_pass
+from nbpasses.rewrite import Pass, Record, precision_of, register_pass
 
 
 @register_pass
@@ -35,6 +35,8 @@ class SliceHiddenPass(Pass):
             fewest = math.ceil(hidden.dims[-1] / width)
             if 8 * math.prod(tokens) > width or node.inputs[1].nbytes < self.cached_bytes:
                 record.refused(node, "bands of its tokens cost little")
+            elif why := precision_of(graph, record).why_as_written(node):
+                record.refused(node, why)
             elif recipes := group_recipes(graph, node, range(fewest + 1, 2 * fewest + 1)):
                 sum_groups(graph, node, recipes)
                 record.did(node, f"runs in {len(recipes)} groups of hidden units")

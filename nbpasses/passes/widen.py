@@ -10,7 +10,7 @@ import numpy as np
 from nbpasses.ir import Array, DerivedWeight, Graph, Node, Value
 from nbpasses.ops import OPS, attrs_of, emit, op_of
 from nbpasses.ops.registry import is_builtin
-from nbpasses.rewrite import Pass, Record, opaque_use, register_pass, remove_unused
+from nbpasses.rewrite import Pass, Record, opaque_use, precision_of, register_pass, remove_unused
 
 
 @register_pass
@@ -25,8 +25,14 @@ class WidenPass(Pass):
         # Casts and element-wise ops alone may be there for their rounding.
         if not any(OPS[node.op].flops for node in narrow):
             return
+        # A cast to float16 is also a rounding, which a later op may depend on.
+        precision = precision_of(graph, record)
+        rounding = {node: precision.why_exact(node.output) for node in narrow if _narrows(node)}
         wide: dict[Value, Value] = {}
         for node in narrow:
+            if why := rounding.get(node):
+                record.refused(node, why)
+                continue
             record.did(_widen(graph, node, wide), "computes in float32")
         remove_unused(graph, wide)
 
@@ -37,6 +43,10 @@ def _is_half(value: Value) -> bool:
 
 def _is_argument(value: Value) -> bool:
     return value.producer is None and value.weight is None
+
+
+def _narrows(node: Node) -> bool:
+    return node.op == "cast" and _is_half(node.output) and not _is_half(node.inputs[0])
 
 
 def _can_widen(node: Node) -> bool:

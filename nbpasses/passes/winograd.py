@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from nbpasses.ir import Graph, Node
 from nbpasses.memory.lowering.winograd import WINOGRAD, unfit
-from nbpasses.rewrite import NodePass, Record, register_pass
+from nbpasses.rewrite import NodePass, Record, precision_of, register_pass
 
 
 @register_pass
@@ -18,7 +18,7 @@ class WinogradPass(NodePass):
     def run_node(self, node: Node, graph: Graph, record: Record) -> None:
         if node.op != "conv2d" or node.hints.get(WINOGRAD):
             return
-        if why := unfit(node):
+        if why := unfit(node) or precision_of(graph, record).why_as_written(node):
             record.refused(node, why)
         else:
             node.hints[WINOGRAD] = True

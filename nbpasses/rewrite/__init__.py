@@ -10,6 +10,7 @@ from nbpasses.rewrite.edits import (
     replace,
     take_over,
 )
+from nbpasses.rewrite.exactness import precision_of
 from nbpasses.rewrite.managers import DfgPassManager, NodePassManager, PassManager
 from nbpasses.rewrite.record import Argument, Note, Record
 from nbpasses.rewrite.registry import PASSES, PassLike, make_pass, register_pass
@@ -34,6 +35,7 @@ __all__ = [
     "make_pass",
     "opaque_use",
     "other_use",
+    "precision_of",
     "register_pass",
     "remove_unused",
     "replace",

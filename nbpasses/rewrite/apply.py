@@ -6,12 +6,15 @@ from nbpasses.ir import Graph, Node, Value
 from nbpasses.ir.verify import verify_structure
 from nbpasses.ops import infer_node, op_of
 from nbpasses.ops.binding import DECLARED
+from nbpasses.ops.registry import REPLACED
 from nbpasses.ops.storage import storage_conflicts
 from nbpasses.ops.verifier import verify_types
 from nbpasses.rewrite.base import Pass
 from nbpasses.rewrite.blame import blamed_on
+from nbpasses.rewrite.exactness import ANALYSES
 from nbpasses.rewrite.fingerprint import graph_print
 from nbpasses.rewrite.record import Argument, Record
+from nbpasses.rewrite.replaced_ops import run_around_replaced_ops
 from nbpasses.rewrite.sharing import share_storage
 
 #: In the graph's `attrs`: how often each rule has fired on it.
@@ -42,9 +45,13 @@ class Workpiece:
         old_print = None if each.built_in else graph_print(graph)
         with blamed_on(each):
             nested = each.runs_in_regions and (len(self._blocks) > 1 or not each.built_in)
-            for block in graph.walk() if nested else [graph]:
-                each.run(block, record)
+            if each.built_in and REPLACED:
+                run_around_replaced_ops(each, graph, record)
+            else:
+                for block in graph.walk() if nested else [graph]:
+                    each.run(block, record)
         record.argument = None  # A kept record must not keep the graph alive.
+        ANALYSES.pop(record, None)
         if old_print is not None:
             record.changed = graph_print(graph) != old_print
         elif graph.nodes != self._blocks[graph] or not _same_entries(graph.attrs, old_attrs):

@@ -25,14 +25,14 @@ def test_a_product_with_a_vector(left, right, flipped):
     assert ops[-2:] == ["matmul", "reshape"]
 
 
-@pytest.mark.parametrize("taps", [3, 8, 21])
+@pytest.mark.parametrize("taps", [3, 8, 21, 24])
 @pytest.mark.parametrize(("padding", "extra"), [((0, 0, 0, 0), 0), ((9, 0, 2, 0), 7)])
 def test_a_thin_signal_is_made_by_a_plain_convolution(taps, padding, extra):
     def write(b, x):
         geometry = {"stride": (8, 1), "padding": padding, "output_padding": (extra, 0)}
         return b.conv2d_transpose(x, random_array(5, 2, taps, 1), random_array(2), **geometry)
 
-    assert "conv2d_transpose" not in decomposed((2, 5, 6, 1), write)
+    assert ("conv2d_transpose" in decomposed((2, 5, 6, 1), write)) == bool(taps % 8)
 
 
 @pytest.mark.parametrize("op", ["tril", "triu"])

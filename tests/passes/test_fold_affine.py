@@ -58,7 +58,17 @@ def test_steps_fold_into_the_layer_before(layer, step):
 def test_steps_fold_into_the_layer_after(layer, step):
     shape, write = LAYERS[layer]
     b, x = builder(shape)
-    assert labels(run_checked(b.build(y=write(b, STEPS[step](b, x))), FORWARD).graph) == bare(layer)
+    graph = b.build(y=write(b, STEPS[step](b, b.layer_norm(x))))
+    assert labels(run_checked(graph, FORWARD).graph) == ["layer_norm", *bare(layer)]
+
+
+@pytest.mark.parametrize(("mean", "bias", "folds"), [(0.5, 1, 1), (0.5, 0, 0), (1e5, 1, 0)])
+def test_a_shift_of_an_input_folds_only_if_the_bias_hides_its_rounding(mean, bias, folds):
+    b, x = builder()
+    y = b.conv2d((x - mean) / 0.3, random_array(6, 4, 3, 3), *[random_array(6)][:bias])
+    result = run_checked(b.build(y=y), FORWARD)
+    assert labels(result.graph) == ["subtract", "conv2d"][folds:]
+    assert folds or "could cancel" in refusals(result)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +103,7 @@ def test_a_result_that_is_read_elsewhere_does_not_fold():
     assert not result.changed and "is also read by" in refusals(result)
 
 
-def test_folding_reads_no_weight():
+def test_folding_needs_no_weights_file():
     b, x = builder()
     absent = [MissingWeight(np.float32, shape, "absent") for shape in [(4, 4, 1, 1), (4,), (1,)]]
     filters, vector, number = map(b.weight, absent)

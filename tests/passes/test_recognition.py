@@ -135,14 +135,17 @@ SHARES = {
     "masked_fill": lambda b, q, k, keep, bias: b.softmax(
         b.where(keep, np.float32(-1e9), q @ swapped(b, k))
     ),
+    "mild_fill": lambda b, q, k, keep, bias: b.softmax(
+        b.where(keep, q @ swapped(b, k) + bias, np.float32(-2)) * 0.7
+    ),
     "opt": lambda b, q, k, keep, bias: b.softmax(floored(b, q, k, keep, LOWEST)),
     "scaled_mask": lambda b, q, k, keep, bias: b.softmax((bias + q @ swapped(b, k)) * 0.3),
     "doubled": lambda b, q, k, keep, bias: b.softmax((s := q @ swapped(b, k)) + s),
 }
 NOT_ATTENTION = {
     "other_axis": lambda b, q, k, keep, bias: b.softmax(q @ swapped(b, k), axis=2),
-    "mild_fill": lambda b, q, k, keep, bias: b.softmax(
-        b.where(keep, q @ swapped(b, k), np.float32(-2))
+    "mild_fill_then_bias": lambda b, q, k, keep, bias: b.softmax(
+        b.where(keep, q @ swapped(b, k), np.float32(-2)) + bias
     ),
     "mild_floor": lambda b, q, k, keep, bias: b.softmax(floored(b, q, k, keep, -1)),
     "scaled_floor": lambda b, q, k, keep, bias: b.softmax(floored(b, q, k, keep, LOWEST) * 1e-37),
@@ -191,6 +194,18 @@ def test_attention_with_fewer_axes(outer, dynamic):
         return b.softmax(b.matmul(q, k, transpose_y=True) + mask) @ k
 
     assert "softmax" not in run("recognize_attention_pass", build, feeds, dynamic)
+
+
+@pytest.mark.parametrize("merged", [False, True])
+@pytest.mark.parametrize(("query", "key"), [((1, 3), (3,)), ((3,), (1, 3)), ((3,), ()), ((), (3,))])
+def test_attention_whose_operands_differ_in_rank(query, key, merged):
+    def build(b, q, k, mask):
+        scores = b.matmul(q, k, transpose_y=True) + mask
+        return b.softmax(b.reshape(scores, shape=(3, 5, 7)) if merged else scores) @ k
+
+    feeds = {"q": floats(*query, 5, 4), "k": floats(*key, 7, 4), "mask": floats(3, 1, 7)}
+    is_broadcast = merged and () in (query, key)
+    assert ("softmax" in run("recognize_attention_pass", build, feeds, False)) == is_broadcast
 
 
 @pytest.mark.parametrize("shapes", [[], [(2, 3, 5, 7), (6, 5, 7)], [(2, 3, 7, 5), (6, 5, 7)]])

@@ -201,7 +201,8 @@ def test_a_pool_that_does_not_commute_or_saves_nothing_stays(options):
 
 def split_attention(gate_pixels=1, mode="avg", also_returned=False):
     b = nbp.GraphBuilder()
-    x = b.reshape(b.tanh(b.input("x", (2, 8, 11, 9))), shape=(2, 2, 4, 11, 9))
+    x = b.conv2d(b.input("x", (2, 3, 11, 9)), random_array(8, 3, 1, 1))
+    x = b.reshape(b.tanh(x), shape=(2, 2, 4, 11, 9))
     squeezed = b.adaptive_pool2d(b.sum(x, axes=(1,)), size=(1, gate_pixels))
     mixed = b.sum(x * (squeezed[:, None] + random_array(2, 4, 1, 1)), axes=(1,))
     y = b.pool2d(mixed, kernel=3, stride=2, padding=1, mode=mode, count_padding=True)

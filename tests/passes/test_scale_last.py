@@ -8,8 +8,12 @@ from tests.support.checks import assert_runs_right, random_array, run_checked
 PASS = "scale_last_pass"
 
 
-def normalised(b, x, axis):
+def unit(b, x, axis):
     return x / b.sqrt(b.sum(b.square(x), axes=(axis,), keepdim=True))
+
+
+def normalised(b, x, axis):
+    return unit(b, x @ random_array(x.shape[-1], x.shape[-1]), axis)
 
 
 def largest_division(graph):
@@ -43,7 +47,7 @@ def test_attention_across_channels_copies_no_map():
         b.transpose(b.reshape(part, shape=(1, 900, 2, 12)), perm=(0, 2, 3, 1))
         for part in b.split(tokens, axis=2, parts=3)
     )
-    scores = b.matmul(normalised(b, query, 3), normalised(b, key, 3), transpose_y=True)
+    scores = b.matmul(unit(b, query, 3), unit(b, key, 3), transpose_y=True)
     mixed = b.transpose(b.softmax(scores * random_array(2, 1, 1)) @ value, perm=(0, 3, 1, 2))
     graph = b.build(y=b.reshape(mixed, shape=(1, 900, 24)) @ random_array(24, 24))
     model = assert_runs_right(graph, nbp.zoo.sample_inputs(graph), threads=1)

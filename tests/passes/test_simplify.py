@@ -17,7 +17,8 @@ def mixed(x):
 
 
 ARITHMETIC = {
-    "a scalar chain": (lambda b, x: 3.0 - (x * 2.0 + 1.0) / 4.0, "scale"),
+    "a scalar chain": (lambda b, x: (3.0 - x * 5.0 / 3.0) / 4.0, "scale"),
+    "two biases": (lambda b, x: 1.0 - x + 1e-8, "scale scale"),
     "a square": (lambda b, x: x**2.0 + x * x, "square square add"),
     "a cube": (lambda b, x: x**3.0, "square multiply"),
     "a root": (lambda b, x: b.abs(x) ** 0.5, "abs sqrt"),

@@ -120,7 +120,7 @@ add("depthwise", conv, (1, 21, 15, 30), 21, (3, 19), groups=21, padding=(1, 9, 1
 add("conv", conv, (2, 37, 9, 19), 1, 3, padding=1, fused="residual")
 add("conv", conv, (2, 2, 700, 1), 21, (200, 1), stride=(30, 1), padding=(100, 0, 7, 0))
 add("conv", conv, (1, 3, 20, 21), 5, 15, padding=7)
-add("conv", conv_transpose, (2, 9, 23, 1), 3, (21, 1), stride=(8, 1), padding=(5, 0, 2, 0))
+add("conv", conv_transpose, (2, 9, 23, 1), 3, (24, 1), stride=(8, 1), padding=(5, 0, 2, 0))
 add("conv_transpose", conv_transpose, (2, 21, 7, 9), 21, 4, stride=2, padding=1, groups=21)
 add("conv_transpose", conv_transpose, (1, 3, 5, 6), 3, 16, stride=8, padding=4)
 add("elementwise", signal, "leaky_relu", 7, 7, 0)

@@ -1,15 +1,24 @@
 """A random graph with a random pipeline, and the properties that must hold of it."""
 
 import random
+from functools import partial
 from typing import NamedTuple
+
+import numpy as np
 
 import nbpasses as nbp
 from nbpasses.ops import infer_shapes
 from nbpasses.rewrite import PASSES
 from nbpasses.rewrite.fingerprint import graph_print
 from tests.memory.plans import banded_plan
-from tests.support.checks import assert_close, assert_runs_right, least_arena
-from tests.support.random_graphs import random_graph
+from tests.support.checks import (
+    assert_close,
+    assert_runs_right,
+    assert_same_where_finite,
+    least_arena,
+)
+from tests.support.growth import patch
+from tests.support.random_graphs import FAMILIES, LARGE, random_graph
 
 TOLERANCE = 1e-3
 BUILT_IN = [name for name, kind in PASSES.items() if kind.__module__.startswith("nbpasses.")]
@@ -27,6 +36,10 @@ OPTIONS = {
 }
 
 
+# What a patch of an input may hold. None leaves the input as it is drawn.
+PATCHES = [*[None] * 6, 0.0, 0.0, 1.0, np.nan, np.nan, np.inf, -3.4e38]
+
+
 class Case(NamedTuple):
     family: str
     seed: int
@@ -38,6 +51,7 @@ class Case(NamedTuple):
     threads: int = 1
     #: The inputs' sizes are only known at the run.
     dynamic: bool = False
+    patch: float | None = None
 
     def graph(self):
         graph, feeds = random_graph(self.family, self.seed, self.steps)
@@ -45,7 +59,25 @@ class Case(NamedTuple):
             for value in graph.inputs:
                 value.shape = tuple(d if axis == 1 else "n" for axis, d in enumerate(value.shape))
             infer_shapes(graph)
-        return graph, feeds
+        return graph, self._patched(feeds, self.patch)
+
+    def _patched(self, feeds, number):
+        """The exact family draws edge values of its own."""
+        if number is None or "x" not in feeds or self.family == "exact":
+            return feeds
+        x = feeds["x"].copy()
+        x[patch(random.Random(self.seed), x.shape)] = number
+        return feeds | {"x": x}
+
+    def comparison(self, graph, feeds):
+        if self.patch in (None, 0, 1) and self.family not in ("exact", "exported"):
+            return assert_close
+        if self.patch not in (np.inf, -3.4e38):
+            return assert_same_where_finite
+        # What such a number reaches depends on the order of sums. A NaN shows where that is.
+        reached = nbp.interpret(graph, self._patched(feeds, np.nan))
+        unchecked = {name: np.isnan(array) for name, array in reached.items()}
+        return partial(assert_same_where_finite, unchecked=unchecked)
 
 
 def random_pipeline(chooser):
@@ -70,6 +102,14 @@ def numbered_case(number, families=("hazard", "image", "token", "windows", "mixe
     return Case(family, number, steps, random_pipeline(chooser), budget, threads, dynamic)
 
 
+def any_case(number):
+    """Of any family, with edge values, and half of the time with the default passes."""
+    chooser = random.Random(-number)
+    family = LARGE if chooser.random() < 0.03 else chooser.choice([*FAMILIES, "exact"])
+    case = numbered_case(number, [family])._replace(patch=chooser.choice(PATCHES))
+    return case._replace(passes=None) if chooser.random() < 1 / 3 else case
+
+
 def check_rewrites(case):
     """Each pass leaves a valid graph and a true `changed` flag; the last one, the same numbers."""
     graph, feeds = case.graph()
@@ -79,7 +119,9 @@ def check_rewrites(case):
         (record,) = nbp.DfgPassManager([each]).transform(work)
         nbp.verify(work)
         assert record.changed or graph_print(work) == before, each.name
-    assert_close(nbp.interpret(work, feeds), nbp.interpret(graph, feeds), TOLERANCE)
+    case.comparison(graph, feeds)(
+        nbp.interpret(work, feeds), nbp.interpret(graph, feeds), TOLERANCE
+    )
 
 
 def check_execution(case):
@@ -87,7 +129,8 @@ def check_execution(case):
     graph, feeds = case.graph()
     options = {"passes": case.passes, "threads": case.threads}
     budget = None if case.budget is None else _budget(graph, feeds, options, case.budget)
-    model = assert_runs_right(graph, feeds, TOLERANCE, budget=budget, **options)
+    compare = case.comparison(graph, feeds)
+    model = assert_runs_right(graph, feeds, TOLERANCE, compare, budget=budget, **options)
     assert budget is None or model.plan.arena_bytes <= budget
 
 
@@ -96,7 +139,8 @@ def check_bands(case):
     graph, feeds = case._replace(dynamic=False).graph()
     band = random.Random(case.seed).choice([1, 2, 3, 5, 16])
     model = nbp.Model.from_plan(banded_plan(graph, band, case.threads, case.passes))
-    assert_close(model.run(feeds, poison=True), nbp.interpret(graph, feeds), TOLERANCE)
+    compare = case.comparison(graph, feeds)
+    compare(model.run(feeds, poison=True), nbp.interpret(graph, feeds), TOLERANCE)
 
 
 def _budget(graph, feeds, options, place):

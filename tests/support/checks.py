@@ -11,6 +11,7 @@ def random_array(*shape, seed=0):
 
 
 def assert_close(actual, expected, tolerance=1e-4):
+    """Within `tolerance` of each output's largest magnitude. Nothing may be infinite or NaN."""
     assert list(actual) == list(expected)
     for name, wanted in expected.items():
         got = actual[name]
@@ -18,6 +19,24 @@ def assert_close(actual, expected, tolerance=1e-4):
         assert np.isfinite(wanted).all(), name
         magnitude = max(1.0, float(np.abs(wanted.astype(float)).max(initial=0)))
         error = np.abs(got.astype(float) - wanted).max(initial=0) / magnitude
+        assert error <= tolerance, f"`{name}` has an error of {error}"
+
+
+def assert_same_where_finite(actual, expected, tolerance=1e-4, unchecked=None):
+    """Each finite element is within `tolerance` of its own size, or of its output's usual size,
+    so a huge one hides no error. The others are not finite either.
+    """
+    assert list(actual) == list(expected)
+    for name, wanted in expected.items():
+        got = actual[name]
+        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), name
+        checked = ~unchecked[name] if unchecked else np.ones(wanted.shape, bool)
+        got, wanted = got[checked].astype(float), wanted[checked].astype(float)
+        finite = np.isfinite(wanted)
+        assert (np.isfinite(got) == finite).all(), f"`{name}` is not finite where it should be"
+        sizes = np.abs(wanted[finite])
+        usual = max(1.0, np.quantile(sizes, 0.9)) if sizes.size else 1.0
+        error = (np.abs(got[finite] - wanted[finite]) / np.maximum(sizes, usual)).max(initial=0)
         assert error <= tolerance, f"`{name}` has an error of {error}"
 
 
@@ -46,16 +65,16 @@ def refusals(result):
     return " | ".join(note.text for step in result for note in step.record.refusals)
 
 
-def assert_runs_right(graph, feeds, tolerance=1e-4, **options):
+def assert_runs_right(graph, feeds, tolerance=1e-4, compare=assert_close, **options):
     """Compile, and run twice with dead bytes poisoned, then plainly. Inputs must survive."""
     expected = nbp.interpret(graph, feeds)
     given = {name: np.array(array) for name, array in feeds.items()}
     model = nbp.compile(graph, **options)
     first = model.run(given, poison=True)
-    assert_close(first, expected, tolerance)
+    compare(first, expected, tolerance)
     second = model.run(given, poison=True)
     for outputs in (first, second, model.run(given)):
-        assert_close(outputs, expected, tolerance)
+        compare(outputs, expected, tolerance)
     for name, array in feeds.items():
         np.testing.assert_array_equal(given[name], array)
     arrays = [*first.values(), *second.values(), *given.values()]

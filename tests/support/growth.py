@@ -7,11 +7,22 @@ from contextlib import contextmanager
 import numpy as np
 
 import nbpasses as nbp
+from nbpasses.ops import evaluate
 
 ACTIVATIONS = [
     *["relu", "relu6", "tanh", "sigmoid", "abs", "leaky_relu"],
     *["hardswish", "hardsigmoid", "silu", "gelu", "erf"],
 ]
+
+
+def patch(chooser, shape):
+    """The index of a random box, which often spans the channels."""
+    cuts = []
+    for axis, size in enumerate(shape):
+        start = chooser.randrange(size)
+        spans = axis == 1 and len(shape) == 4 and chooser.random() < 0.7
+        cuts.append(slice(None) if spans else slice(start, start + chooser.randint(1, size)))
+    return tuple(cuts)
 
 
 class Growth:
@@ -23,10 +34,13 @@ class Growth:
         self.b = nbp.GraphBuilder(f"random_{seed}")
         self.steps = steps
         self.tensors = []
+        #: Results that are returned, and that no step reads.
+        self.ends = []
         self.feeds = {}
         self.depth = 0
         self.largest = 40_000
         self._weights = {}
+        self._arrays = {}
 
     def choice(self, *options):
         return self.random.choice(options)
@@ -48,6 +62,20 @@ class Growth:
         if (shape, spread) not in self._weights or self.chance(0.5):
             self._weights[shape, spread] = self.b.weight(self.array(*shape, spread=spread))
         return self._weights[shape, spread]
+
+    def array_of(self, tensor):
+        """What the tensor will hold."""
+
+        def computed(value):
+            node = value.producer
+            if node is None:
+                return value.weight.array() if value.weight else self.feeds[value.name]
+            if value not in self._arrays:
+                results = evaluate(node, [computed(own) for own in node.inputs])
+                self._arrays.update(zip(node.outputs, results, strict=True))
+            return self._arrays[value]
+
+        return computed(tensor.value)
 
     def pick(self, fits=lambda tensor: True):
         """Mostly the latest that fits, so that chains form; else any, so that they branch."""

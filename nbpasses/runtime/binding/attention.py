@@ -17,7 +17,7 @@ def bind_attention(binder: Binder, step: Step) -> Iterator[Call]:
     axes = (0, QUERIES, 1, 3) if window is None or by_queries else (QUERIES, window, 1 - window, 3)
     query, key, value, *mask = (binder.operand(tensor, axes) for tensor in step.inputs[:4])
     items, rows, columns, width = (step.output.shape[axis] for axis in axes)
-    keys, depth = step.inputs[1].shape[2:]
+    (keys, depth), fill = step.inputs[1].shape[2:], step.attrs["fill"]
     # As [item, head, query, key], the scores of one distance share an entry.
     biases = [
         own.view((*step.output.shape[:3], keys), (0, own.strides[0], 1, -1), keys - 1)
@@ -37,6 +37,7 @@ def bind_attention(binder: Binder, step: Step) -> Iterator[Call]:
         width,
         float_word(step.attrs["scale"]),
         step.attrs["zero_masked_rows"],
+        float_word(fill or 0),
     )
     if not by_queries:
         split, unit = binder.sharing.split(step, rows, columns, 1), 1
@@ -44,5 +45,5 @@ def bind_attention(binder: Binder, step: Step) -> Iterator[Call]:
         split, unit = Split.COLUMNS, 1
     else:
         split, unit = Split.ROWS, TARGET.lanes
-    variant = (attention, by_queries, step.attrs["turns_mask"], len(biases))
+    variant = (attention, by_queries, step.attrs["turns_mask"], len(biases), fill is not None)
     yield Call(variant, args, rows, columns, 1, split, unit)

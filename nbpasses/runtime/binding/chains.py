@@ -56,6 +56,8 @@ def _with_number(link: Link, number: float) -> LinkArgs:
             return _link(Code.AFFINE, *((-1, number) if link.swapped else (1, -number)))
         case "multiply":
             return _link(Code.AFFINE, number, -0.0)
+        case "divide" if not link.swapped:
+            return _link(Code.DIVIDE, number)
     return _call(mapping_for(link.op, link.swapped, one_number=True), number)
 
 
@@ -104,7 +106,7 @@ def bind_chain(
 
 
 def split_bias(step: Step, channel_axis: int) -> tuple[list[Tensor], Sequence[Link]]:
-    """A leading constant for each channel is packed with the weights, where it costs nothing."""
+    """A leading constant for each channel is packed with the weights, where it costs least."""
     if step.chain and step.chain[0].op == "add" and step.chain[0].operand is not None:
         bias = step.inputs[step.chain[0].operand]
         vector = bias.view([bias.shape[channel_axis]], [bias.strides[channel_axis]])

@@ -100,6 +100,8 @@ def bind_resize(binder: Binder, step: Step) -> Iterator[Call]:
 
 def bind_accumulate(binder: Binder, step: Step) -> Iterator[Call]:
     x = step.inputs[0]
-    args = AccumulateArgs(binder.operand(x), binder.operand(step.output), *x.shape)
-    variant = (accumulate, Reduction[step.attrs["mode"].upper()])
+    args = AccumulateArgs._make(
+        (*map(binder.operand, (x, step.output, step.outputs[-1])), *x.shape)
+    )
+    variant = (accumulate, Reduction[step.attrs["mode"].upper()], len(step.outputs) > 1)
     yield Call(variant, args, x.shape[1], 1, vector_count(x.shape[3]), Split.CHANNELS)

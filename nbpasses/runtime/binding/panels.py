@@ -67,11 +67,11 @@ def _pack_filter(arrays: list[Array], arrange: Callable[..., Array], *options: H
 
 
 def _pack_pairs(arrays: list[Array], arrange: Callable[..., Array], *options: Hashable) -> Array:
-    """A row has, for each filter, its weights for two channels; the first has its bias and 0."""
+    """A row has, for each filter, its weights for two channels. The first has the biases."""
     matrix = arrange(arrays[0], *options)
     pairs = matrix.reshape(-1, 2, filters := matrix.shape[-1]).swapaxes(1, 2)
     packed = np.zeros((1 + len(pairs), TARGET.lanes // 2, 2), np.float32)
-    packed[0, :filters, 0] = np.resize(arrays[1] if arrays[1:] else 0, filters)
+    packed[0].flat[:filters] = np.resize(arrays[1] if arrays[1:] else 0, filters)
     packed[1:, :filters] = pairs
     return aligned_copy(packed)
 
@@ -80,7 +80,9 @@ def _side_by_side(
     weight: Array, pixels: int, stride: int, arrange: Callable[..., Array], *options: Hashable
 ) -> Array:
     _, rows, columns, depth, filters = (matrix := arrange(weight, *options)).shape
-    wide = np.zeros((1, rows, columns + (pixels - 1) * stride, depth, pixels, filters), np.float32)
+    shape = (1, rows, columns + (pixels - 1) * stride, depth, pixels, filters)
+    # To the kernel, -0.0 is no tap at all. Adding 0 takes the sign from a real weight of -0.0.
+    wide, matrix = np.full(shape, -0.0, np.float32), matrix + 0
     for pixel in range(pixels):
         wide[:, :, pixel * stride : pixel * stride + columns, :, pixel] = matrix
     return wide.reshape(*wide.shape[:4], -1)
@@ -95,8 +97,8 @@ class Matrix:
     options: tuple[Hashable, ...] = ()
 
     def address(self, binder: Binder, special: int | None = None) -> int:
-        """`special` is `DOT` or `PAIRED`, for those forms of the kernel."""
-        pack = {None: pack_panels, DOT: _pack_filter, PAIRED: _pack_pairs}[special]
+        """`special` is `DOT`, `PAIRED` or `WIDENED`, for those forms of the kernel."""
+        pack = _pack_filter if special == DOT else _pack_pairs if special == PAIRED else pack_panels
         return binder.packed(pack, self.tensors, self.arrange, *self.options)
 
     def side_by_side(self, pixels: int, stride: int) -> "Matrix":

@@ -7,6 +7,7 @@ from nbpasses.memory.tensors import Tensor
 from nbpasses.runtime.binding.binder import Binder, Call
 from nbpasses.runtime.binding.folding import folded
 from nbpasses.runtime.kernels.dispatch import Split
+from nbpasses.runtime.kernels.lines import CHAINS, LONG_SUM
 from nbpasses.runtime.kernels.records import Operand, float_word
 from nbpasses.runtime.kernels.reductions import Reduction
 from nbpasses.runtime.kernels.rowwise import MOST_TURNED, RowwiseArgs, Walk, rowwise
@@ -41,7 +42,8 @@ def bind_rowwise(binder: Binder, step: Step) -> Iterator[Call]:
             walk = Walk.DOWN
         unit = 1 if walk is Walk.ALONG else TARGET.lanes
         split = binder.sharing.split(step, rows, -(-columns // unit), 1)
-        variant = (rowwise, Reduction[attrs["mode"].upper()], walk)
+        terms = channels // (CHAINS * TARGET.lanes) if walk is Walk.ALONG else channels
+        variant = (rowwise, Reduction[attrs["mode"].upper()], walk, terms > LONG_SUM)
         yield Call(variant, args, rows, columns, 1, split, unit if split is Split.COLUMNS else 1)
 
 

@@ -109,9 +109,8 @@ def bind_pool(binder: Binder, step: Step) -> Iterator[Call]:
     if step.attrs["mode"] == "max":
         yield pool.call(binder, step, Mode.MAX, 1, 1)
         return
-    with np.errstate(divide="ignore"):
-        rows, columns = (
-            binder.hold(1 / tap_counts(window, step.attrs["count_padding"]).astype(np.float32))
-            for window in windows[:: -1 if pool.tall else 1]
-        )
-    yield pool.call(binder, step, Mode.AVERAGE, 1, 1, row_shares=rows, column_shares=columns)
+    rows, columns = (
+        binder.hold(tap_counts(window, step.attrs["count_padding"]).astype(np.float32))
+        for window in windows[:: -1 if pool.tall else 1]
+    )
+    yield pool.call(binder, step, Mode.AVERAGE, 1, 1, row_counts=rows, column_counts=columns)

@@ -10,7 +10,7 @@ from nbpasses.runtime.binding.binder import Binder, Call
 from nbpasses.runtime.binding.panels import Matrix, panels_for
 from nbpasses.runtime.binding.sliding import Sliding, slides_by_group
 from nbpasses.runtime.kernels.chain import Chain
-from nbpasses.runtime.kernels.conv import BURST, DOT, PAIRED, TABLE_WORDS, ConvArgs, conv
+from nbpasses.runtime.kernels.conv import BURST, DOT, PAIRED, TABLE_WORDS, WIDENED, ConvArgs, conv
 from nbpasses.runtime.kernels.records import Operand, Slide
 from nbpasses.runtime.kernels.target import TARGET
 
@@ -38,6 +38,7 @@ class Product:
     rows: Slide = Slide()  # noqa: RUF009
     columns: Slide = Slide()  # noqa: RUF009
     layers: Slide = Slide()  # noqa: RUF009
+    is_widened: bool = False
 
     @property
     def _line_count(self) -> int:
@@ -80,6 +81,7 @@ class Product:
             weight=self.weight.side_by_side(pixels, columns.stride),
             shape=(*outer, count // pixels, filters * pixels),
             columns=columns._replace(taps=taps, stride=columns.stride * pixels, dilation=1),
+            is_widened=True,
         )
         yield self._cut(count - count % pixels, count)
 
@@ -145,6 +147,7 @@ class Product:
         filters //= self.groups
         taps = self._line_count * self.columns.taps
         special = DOT if self._is_dot else PAIRED if self._is_paired else None
+        special = WIDENED if self.is_widened else special
         given = self.weight
         weight = given.address(binder, special) if isinstance(given, Matrix) else given
         zeros = binder.filled(0, self.depth * self.groups if taps > 1 or self._pads() else 1)

@@ -8,9 +8,10 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nbpasses.runtime.kernels.access import Lanes, load, load_int, load_splat, move, store
+from nbpasses.ops.linalg import ABSORBING
+from nbpasses.runtime.kernels.access import Lanes, any_lane, load, load_int, load_splat, move, store
 from nbpasses.runtime.kernels.chain import Tile, new_tile
-from nbpasses.runtime.kernels.control import Variable, cases, either, loop, stack
+from nbpasses.runtime.kernels.control import Variable, cases, either, loop, stack, when
 from nbpasses.runtime.kernels.copies import Square, transpose_square
 from nbpasses.runtime.kernels.functions import exp
 from nbpasses.runtime.kernels.product import multiply_into
@@ -41,10 +42,11 @@ class AttentionArgs(NamedTuple):
     width: Word
     scale: Word
     zero_masked_rows: Word
+    fill: Word
 
 
 def attention(
-    args_address: Int, box_address: Int, by_queries: int, turns_mask: int, biased: int
+    args_address: Int, box_address: Int, by_queries: int, turns_mask: int, biased: int, selects: int
 ) -> None:
     args, box = read(AttentionArgs, args_address), read(Box, box_address)
     ranges = (integer(0), args.items), (box.top, box.bottom)
@@ -57,7 +59,7 @@ def attention(
                 count = (bottom - first).at_most(2 * TARGET.lanes)
                 for vectors in cases(count.divided_up(TARGET.lanes), (1, 2)):
                     block = _Block(own, box, (item, head, first), count, vectors)
-                    block.run(bool(turns_mask), bool(biased))
+                    block.run(bool(turns_mask), bool(biased), bool(selects))
 
 
 def _of_one_item(args: AttentionArgs, box: Box, item: Int) -> AttentionArgs:
@@ -85,7 +87,7 @@ class _Block:
     def _token(self, operand: Operand, token: Index) -> Int:
         return operand.at(self.bases, self.item, token, self.head)
 
-    def run(self, turns_mask: bool, biased: bool) -> None:
+    def run(self, turns_mask: bool, biased: bool, selects: bool) -> None:
         args = self.args
         self._turn(args.query, args.depth, self.turned, inward=True)
         mask, key_stride = self._token(args.mask, self.first), args.mask.channel
@@ -95,7 +97,7 @@ class _Block:
                 integer(self.pitch),
             )
             self._turn(args.mask, args.keys, mask, inward=True)
-        self._mix(self._exponentiate(self._score(mask, key_stride, turns_mask, biased)))
+        self._mix(self._exponentiate(self._score(mask, key_stride, turns_mask, biased, selects)))
         self._turn(args.y, args.width, self.turned, inward=False)
 
     def _list_tokens(self, operand: Operand) -> Int:
@@ -142,7 +144,9 @@ class _Block:
             for number, line in zip(numbers, tile, strict=True):
                 yield number, [line]
 
-    def _score(self, mask: Int, key_stride: Int, turned: bool, biased: bool) -> list[Vector]:
+    def _score(
+        self, mask: Int, key_stride: Int, turned: bool, biased: bool, selects: bool
+    ) -> list[Vector]:
         """Store the masked scores, and give each query's largest."""
         args, scale = self.args, word_vector(self.args.scale)
         largest = [Variable(vector(-math.inf)) for _ in self.offsets]
@@ -156,10 +160,13 @@ class _Block:
             for key, (line,) in products:
                 entry = mask + key * key_stride
                 for cell, offset, top, own in zip(line, self.offsets, largest, lanes, strict=True):
-                    added = load_splat(entry) if shared else load(entry, offset, own)
+                    added = given = load_splat(entry) if shared else load(entry, offset, own)
                     if bias is not None:
                         added += load(bias + key * args.bias.channel, offset, own)
                     score = cell.value.fma(scale, added)
+                    if selects:
+                        score = select(given.equals(math.inf), word_vector(args.fill), score)
+                        score = select(given <= ABSORBING, given, score)
                     store(score, self.scores, key * self.pitch + offset)
                     top.value = top.value.at_least(score)
         return [top.value.at_least(_LOWEST) for top in largest]
@@ -171,9 +178,14 @@ class _Block:
                 power = exp(load(line, offset) - top)
                 store(power, line, offset)
                 total.value += power
-        # A query with every key masked out has a total of 0, and so gives NaN, or else zeros.
-        least = select(self.args.zero_masked_rows > 0, vector(1e-30), 0)
-        return [1 / total.value.at_least(least) for total in totals]
+        for offset, total in zip(self.offsets, totals, strict=True):
+            # With every key masked out the total is 0, and with a NaN score it is NaN.
+            valid = total.value > 0
+            with when((self.args.zero_masked_rows > 0) & any_lane(~valid), likely=False):
+                for line in loop(self.scores, self.turned, self.pitch):
+                    store(select(valid, load(line, offset), 0), line, offset)
+                total.value = select(valid, total.value, 1)
+        return [1 / total.value for total in totals]
 
     def _mix(self, factors: list[Vector]) -> None:
         args, values = self.args, self._token(self.args.value, 0)

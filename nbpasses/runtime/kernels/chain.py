@@ -23,6 +23,7 @@ Tile = Sequence[Sequence[Variable[Vector]]]
 
 class Code(IntEnum):
     AFFINE = auto()
+    DIVIDE = auto()
     CLIP = auto()
     RELU = auto()
     HARDSWISH = auto()
@@ -58,7 +59,9 @@ class Chain(NamedTuple):
 
 
 _WITH_NUMBERS: dict[Code, Callable[[Vector, Vector, Vector], Vector]] = {
-    Code.AFFINE: lambda x, a, b: x.fma(a, b),
+    # Not one fused instruction: only the rounded product makes `255 * (1 / 255) - 1` zero.
+    Code.AFFINE: lambda x, a, b: x * a + b,
+    Code.DIVIDE: lambda x, a, b: x / a,
     Code.CLIP: lambda x, a, b: x.at_least(a).at_most(b),
     Code.RELU: lambda x, a, b: x.at_least(a),
     Code.HARDSWISH: lambda x, a, b: x * x.fma(a, b).at_least(0).at_most(1),

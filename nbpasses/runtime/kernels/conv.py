@@ -5,11 +5,13 @@ of zeros. A tile is then any few pixels of the block by a panel of filters, so p
 rings and narrow images all take the same path.
 """
 
+from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
 
 from nbpasses.runtime.kernels.access import (
     Lanes,
+    any_lane,
     counting,
     load,
     load_int,
@@ -28,7 +30,7 @@ from nbpasses.runtime.kernels.values import Flag, Index, Int, Vector, integer, s
 TABLE_WORDS = 4096
 # Addresses are written this many at a time, so each line of the table has that much slack.
 BURST = 8
-DOT, PAIRED = 0, -1
+DOT, PAIRED, WIDENED = 0, -1, -2
 # Up to this many columns, the pixels are listed down each column: runs along a row would be short.
 _NARROW = 4
 
@@ -55,9 +57,10 @@ class ConvArgs(NamedTuple):
 
 
 def conv(args_address: Int, box_address: Int, vectors: int, packed: int) -> None:
-    """`vectors` is the width of a tile, or `DOT` or `PAIRED`."""
+    """`vectors` is the width of a tile, or `DOT`, `PAIRED` or `WIDENED`."""
     args, box = read(ConvArgs, args_address), read(Box, box_address)
-    kernel = {DOT: Dot, PAIRED: Paired}.get(vectors, Conv)(args, box, max(1, vectors), bool(packed))
+    kind = {DOT: Dot, PAIRED: Paired, WIDENED: Widened}.get(vectors, Conv)
+    kernel = kind(args, box, max(1, vectors), bool(packed))
     if packed:
         kernel.run(integer(0), args.items, box.top, box.bottom, args.weight.start(box.bases, 0))
         return
@@ -181,15 +184,27 @@ class Conv:
             tile = new_tile(self.height, self.vectors)
             for rows in cases(height, range(1, self.height + 1)):
                 self._accumulate(tile[:rows], first * 8, start, group, lanes, ahead)
+            if self.packed:
+                self._add_biases(tile, start)
             self._finish(tile, first * 8, height, channel, left, lanes)
 
+    def _add_biases(self, tile: Tile, panel: Int) -> None:
+        """Last, as a sum that started from a small bias would round it away."""
+        for _, column, cell in cells(tile):
+            cell.value += load(panel, column * TARGET.vector_bytes)
+
     def _accumulate(
-        self, tile: Tile, entry: Int, panel: Int, group: Int, lanes: Lanes, ahead: Prefetcher
+        self,
+        tile: Tile,
+        entry: Int,
+        panel: Int,
+        group: Int,
+        lanes: Lanes,
+        ahead: Prefetcher,
+        fma: Callable[[Vector, Vector, Vector], Vector] = Vector.fma,
     ) -> None:
         args, row_bytes = self.args, self.vectors * TARGET.vector_bytes
         weight = Variable(panel + row_bytes if self.packed else panel)
-        for _, column, cell in cells(tile):
-            cell.value = load(panel, column * TARGET.vector_bytes) if self.packed else vector(0)
         offsets = (group * args.depth * self.unit, (group + 1) * args.depth * self.unit, self.unit)
         for line in loop(self.table + entry, self.results, self.pitch):
             rows = [load_int(line, 8 * row) for row in range(len(tile))]
@@ -207,7 +222,7 @@ class Conv:
                     weight.value += args.depth * row_bytes
                 else:
                     multiply_into(
-                        tile, rows, offsets, weight, row_bytes, None, ahead, 1, self.splat
+                        tile, rows, offsets, weight, row_bytes, None, ahead, 1, self.splat, fma
                     )
 
     def _finish(
@@ -237,12 +252,37 @@ class Paired(Conv):
 
     unit, splat = 8, staticmethod(load_pair)
 
-    def _finish(
-        self, tile: Tile, entry: Int, height: Int, channel: Int, left: Int, lanes: Lanes
-    ) -> None:
+    def _add_biases(self, tile: Tile, panel: Int) -> None:
         for (cell,) in tile:
             cell.value = pair_sums(cell.value, cell.value)
-        super()._finish(tile, entry, height, channel, left, lanes)
+        super()._add_biases(tile, panel)
+
+
+class Widened(Conv):
+    """Several pixels count as one, and a weight of -0.0 marks a tap outside a pixel's window.
+
+    Zero times an infinity or a NaN is NaN, so a tile with a NaN is made again without those taps.
+    """
+
+    def _accumulate(
+        self,
+        tile: Tile,
+        entry: Int,
+        panel: Int,
+        group: Int,
+        lanes: Lanes,
+        ahead: Prefetcher,
+        fma: Callable[[Vector, Vector, Vector], Vector] = Vector.fma,
+    ) -> None:
+        def inside_only(x: Vector, weight: Vector, total: Vector) -> Vector:
+            return select(weight.is_negative_zero(), total, fma(x, weight, total))
+
+        super()._accumulate(tile, entry, panel, group, lanes, ahead, fma)
+        total = reduce(Vector.__add__, (cell.value for (cell,) in tile))
+        with when(any_lane(total.is_nan()), likely=False):
+            for (cell,) in tile:
+                cell.value = vector(0)
+            super()._accumulate(tile, entry, panel, group, lanes, ahead, inside_only)
 
 
 class Dot(Conv):

@@ -1,18 +1,20 @@
 """Two ways to walk the lines of a tensor that are reduced or normalised, behind one interface."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nbpasses.runtime.kernels.access import Lanes, lane_numbers, load, load_splat, store
 from nbpasses.runtime.kernels.control import Variable, loop
-from nbpasses.runtime.kernels.elements import Element
+from nbpasses.runtime.kernels.elements import Element, as_floats
 from nbpasses.runtime.kernels.functions import across_lanes
 from nbpasses.runtime.kernels.target import TARGET
-from nbpasses.runtime.kernels.values import Int, Vector, integer, select, vector
+from nbpasses.runtime.kernels.values import F64, Index, Int, Vector, select, vector
 
 Combine = Callable[[Vector, Vector], Vector]
 CHAINS = 4  # independent totals, to hide the latency of each addition
+# A float32 total of more terms than this may be off by over 1e-4, so such sums go by blocks.
+LONG_SUM, _BLOCK = 4096, 1024
 
 
 class Spot(NamedTuple):
@@ -40,9 +42,12 @@ class Across:
 
     count: Int
     lanes: Lanes
+    is_long: bool = False
+    #: Where the walk starts.
+    first: Index = 0
 
     def spots(self) -> Iterator[Spot]:
-        for position in loop(0, self.count):
+        for position in loop(self.first, self.count):
             yield Spot(position, self.lanes, 0)
 
     def reduce(self, combine: Combine, neutral: float, term: Callable[[Spot], Vector]) -> Vector:
@@ -50,6 +55,19 @@ class Across:
         for spot in self.spots():
             total.value = combine(total.value, term(spot))
         return total.value
+
+    def sum(self, term: Callable[[Spot], Vector]) -> Vector:
+        if not self.is_long:
+            return self.reduce(Vector.__add__, 0, term)
+        total = Variable(as_floats(vector(0), F64))
+        for first in loop(0, self.count, _BLOCK):
+            block = replace(self, first=first, count=(first + _BLOCK).at_most(self.count))
+            total.value += as_floats(block.reduce(Vector.__add__, 0, term), F64)
+        return as_floats(total.value)
+
+    def head(self, line: Line) -> Vector:
+        """The first element of each line."""
+        return load(line.address, 0, self.lanes)
 
     def positions(self, spot: Spot) -> Vector:
         return spot.position.to_vector()
@@ -69,13 +87,10 @@ class Across:
 class Along(Across):
     """One line, whose elements lie side by side in the lanes."""
 
-    def __init__(self, count: Int) -> None:
-        super().__init__(count, Lanes(integer(1)))
-
     def spots(self) -> Iterator[Spot]:
         stride = CHAINS * TARGET.lanes
         bulk = self.count // stride * stride
-        for start in loop(0, bulk, stride):
+        for start in loop(self.first, bulk, stride):
             for chain in range(CHAINS):
                 yield Spot(start + chain * TARGET.lanes, None, chain)
         for start in loop(bulk, self.count, TARGET.lanes):
@@ -89,6 +104,9 @@ class Along(Across):
             totals[spot.chain].value = combine(totals[spot.chain].value, value)
         a, b, c, d = (total.value for total in totals)
         return across_lanes(combine(combine(a, b), combine(c, d)), combine)
+
+    def head(self, line: Line) -> Vector:
+        return load_splat(line.address)
 
     def positions(self, spot: Spot) -> Vector:
         return spot.position.to_vector() + lane_numbers()

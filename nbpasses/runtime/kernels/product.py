@@ -42,6 +42,7 @@ def multiply_into(
     ahead: Prefetcher | None = None,
     spacing: Index = 1,
     splat: Callable[[Int, Int], Vector] = load_splat,
+    fma: Callable[[Vector, Vector, Vector], Vector] = Vector.fma,
 ) -> None:
     """Add `left @ right` to the tile, and leave `right` after the rows that were used.
 
@@ -59,5 +60,5 @@ def multiply_into(
         for start, line in zip(rows, tile, strict=False):
             factor = splat(start, offset * spacing)
             for cell, other in zip(line, vectors, strict=True):
-                cell.value = factor.fma(other, cell.value)
+                cell.value = fma(factor, other, cell.value)
         right.value += right_stride

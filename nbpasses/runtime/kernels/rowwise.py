@@ -52,7 +52,7 @@ class _Lines(NamedTuple):
     bias: Line
 
 
-def rowwise(args_address: Int, box_address: Int, mode: int, walk: int) -> None:
+def rowwise(args_address: Int, box_address: Int, mode: int, walk: int, is_long: int) -> None:
     args, box = read(RowwiseArgs, args_address), read(Box, box_address)
     for item in loop(0, args.items):
         for row in loop(box.top, box.bottom):
@@ -67,9 +67,11 @@ def rowwise(args_address: Int, box_address: Int, mode: int, walk: int) -> None:
                 )
                 if walk == Walk.ALONG:
                     x, y = (Line(line.address, integer(4)) for line in lines[:2])
-                    _compute(mode, Along(args.channels), lines._replace(x=x, y=y), args)
+                    along = Along(args.channels, Lanes(integer(1)), bool(is_long))
+                    _compute(mode, along, lines._replace(x=x, y=y), args)
                 elif walk == Walk.ACROSS:
-                    _compute(mode, Across(args.channels, Lanes(box.right - column)), lines, args)
+                    across = Across(args.channels, Lanes(box.right - column), bool(is_long))
+                    _compute(mode, across, lines, args)
                 else:
                     _compute_turned(mode, box.right - column, lines, args)
 
@@ -135,8 +137,10 @@ def _total(mode: int, walk: Across, x: Line) -> Vector:
     if mode == Reduction.LOGSUMEXP:
         largest = walk.reduce(Vector.at_least, -math.inf, x.load)
         shift = select(abs(largest) < math.inf, largest, 0)
-        return log(walk.reduce(Vector.__add__, 0, lambda spot: exp(x.load(spot) - shift))) + shift
-    total = walk.reduce(*MONOIDS[mode], x.load)
+        return log(walk.sum(lambda spot: exp(x.load(spot) - shift))) + shift
+    if mode not in (Reduction.SUM, Reduction.MEAN):
+        return walk.reduce(*MONOIDS[mode], x.load)
+    total = walk.sum(x.load)
     return total / walk.count.to_vector() if mode == Reduction.MEAN else total
 
 
@@ -147,7 +151,7 @@ def _search(walk: Across, x: Line, largest: bool, last: Int) -> Vector:
 
     def candidate(spot: Spot) -> Vector:
         value = x.load(spot)
-        found = value.equals(best) | ~value.equals(value)
+        found = value.equals(best) | value.is_nan()
         return select(found, walk.positions(spot) * direction, math.inf)
 
     return abs(walk.reduce(Vector.at_most, math.inf, candidate))
@@ -161,7 +165,7 @@ def _softmax(walk: Across, x: Line, y: Line) -> None:
         y.store(value, spot)
         return value
 
-    factor = 1 / walk.reduce(Vector.__add__, 0, power)
+    factor = 1 / walk.sum(power)
     for spot in walk.spots():
         y.store(y.load(spot) * factor, spot)
 
@@ -177,21 +181,24 @@ def _log_softmax(walk: Across, x: Line, y: Line) -> None:
         return select(x.load(spot).equals(largest), vector(1), 0)
 
     # The largest element's 1 is left out of the sum, so that tiny shares keep their digits.
-    others, ties = (walk.reduce(Vector.__add__, 0, term) for term in (other, tie))
+    others, ties = walk.sum(other), walk.sum(tie)
     logarithm = log1p(others + (ties - 1))
     for spot in walk.spots():
         y.store(x.load(spot) - largest - logarithm, spot)
 
 
 def _norm(walk: Across, lines: _Lines, epsilon: Vector, centred: bool) -> None:
-    share = 1 / walk.count.to_vector()
-    mean = walk.reduce(Vector.__add__, 0, lines.x.load) * share if centred else vector(0)
+    share, mean = 1 / walk.count.to_vector(), vector(0)
+    if centred:
+        # Measured from the first element, a large mean costs no digits, and a flat line gives 0.
+        head = walk.head(lines.x)
+        mean = walk.sum(lambda spot: lines.x.load(spot) - head).fma(share, head)
 
     def squared(spot: Spot) -> Vector:
         deviation = lines.x.load(spot) - mean
         return deviation * deviation
 
-    factor = 1 / walk.reduce(Vector.__add__, 0, squared).fma(share, epsilon).call("sqrt")
+    factor = 1 / walk.sum(squared).fma(share, epsilon).call("sqrt")
     for spot in walk.spots():
         normal = (lines.x.load(spot) - mean) * factor
         gain, bias = (walk.parameter(line, spot) for line in (lines.scale, lines.bias))

@@ -57,8 +57,8 @@ class SlidingArgs(NamedTuple):
     channels: Word
     padding: Word  # the address of one vector of what lies outside the image
     weight: Word = 0  # for each vector of channels: biases, then [line of taps, depth, tap]
-    row_shares: Word = 0  # an average's factor for each row,
-    column_shares: Word = 0  # and for each column
+    row_counts: Word = 0  # the taps that an average divides by, for each row
+    column_counts: Word = 0  # and for each column
     given: Operand = Operand()
 
 
@@ -91,22 +91,25 @@ def sliding(args_address: Int, box_address: Int, *constants: int) -> None:
             for slab in strips.slabs(strip):
                 if form.given:
                     start = args.given.start(box.bases, 0) + slab.channel * 4
-                    weights, first = _Weights(start, args.channels * 4, slab.lanes), vector(0)
+                    weights = _Weights(start, args.channels * 4, slab.lanes)
                 else:
                     vectors = line_count * columns.taps * form.depth + 1
                     packed = _Weights(args.weight + slab.channel * 4 * vectors, TARGET.vector_bytes)
                     weights = packed.after(1)
-                    first = packed.load(0) if weighted else vector(NEUTRAL[form.mode])
                 for cell in slab.cells:
-                    cell.value = first
+                    cell.value = vector(NEUTRAL[form.mode])
                 for inside in either(slab.lanes.full if form.width else within & slab.lanes.full):
                     for number, address in lines():
                         source = _Line(args, form, slab, address, left, slot, inside)
                         _add_line(source, weights.after(number * columns.taps * form.depth))
+                if weighted and not form.given:
+                    bias = packed.load(0)
+                    for cell in slab.cells:
+                        cell.value += bias
                 if form.mode == Mode.AVERAGE:
-                    share = load_splat(args.row_shares, 0 if form.tall else row * 4)
+                    count = load_splat(args.row_counts, 0 if form.tall else row * 4)
                     for cell, place in zip(slab.cells, strip.places, strict=True):
-                        cell.value *= share * load_splat(args.column_shares, place * 4)
+                        cell.value /= count * load_splat(args.column_counts, place * 4)
 
 
 def _taps_inside(slide: Slide, position: Int) -> tuple[Int, Int, Int]:

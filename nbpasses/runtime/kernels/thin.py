@@ -32,11 +32,11 @@ def thin(args_address: Int, box_address: Int, depth: int, filters: int) -> None:
             (line,) = tile = new_tile(1, filters)
             for index, cell in enumerate(line):
                 starts = [(index * lanes + lane) // filters * depth for lane in range(lanes)]
-                cell.value = load(weights, index * size)
                 for term in range(depth):
                     weight = load(weights, ((term + 1) * filters + index) * size)
                     factors = picked(rows, [start + term for start in starts])
                     cell.value = factors.fma(weight, cell.value)
+                cell.value += load(weights, index * size)
             apply_chain(args.chain, tile, run.locate, integer(0), integer(filters * lanes))
             for index, cell in enumerate(line):
                 store(cell.value, y, index * size, Lanes(left * filters - index * lanes))

@@ -205,6 +205,12 @@ class Vector(Emitted):
     def at_most(self, other: Number) -> Vector:
         return select(self > other, Vector(self.like(other)), self)
 
+    def is_nan(self) -> Flag:
+        return ~self.equals(self)
+
+    def is_negative_zero(self) -> Flag:
+        return Int(builder().bitcast(self.raw, ir.VectorType(I32, TARGET.lanes))).equals(-(2**31))
+
     def first(self) -> Emitted:
         return Emitted(builder().extract_element(self.raw, I32(0)))
 

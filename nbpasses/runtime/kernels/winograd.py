@@ -2,25 +2,41 @@
 
 A patch of m by m results takes (m + 2)^2 products for each pair of channels, in place of 9 m^2.
 Patches start at the top of the window, wherever that is, so bands need no alignment.
+
+The products mix all of a patch's pixels, so each result carries the rounding of the largest.
+A patch where that could show, as beside a hole of zeros, a no-data value or a NaN, is made again by
+plain sums.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from nbpasses.ir import Array
-from nbpasses.runtime.kernels.access import Lanes, load, load_int, store
-from nbpasses.runtime.kernels.chain import MAX_LINKS, Chain, LinkArgs, apply_chain, cells, new_tile
+from nbpasses.runtime.kernels.access import Lanes, any_lane, load, load_int, load_splat, store
+from nbpasses.runtime.kernels.chain import (
+    MAX_LINKS,
+    Chain,
+    LinkArgs,
+    Tile,
+    apply_chain,
+    cells,
+    new_tile,
+)
 from nbpasses.runtime.kernels.control import Variable, cases, loop, stack, when
+from nbpasses.runtime.kernels.functions import across_lanes
 from nbpasses.runtime.kernels.product import Prefetcher, even_tiles, multiply_into
 from nbpasses.runtime.kernels.records import Box, Operand, Slide, Word, read
 from nbpasses.runtime.kernels.target import TARGET
-from nbpasses.runtime.kernels.values import Index, Int, Vector, select
+from nbpasses.runtime.kernels.values import Flag, Index, Int, Vector, select, vector
 
 # Polynomials are evaluated at 0, at plus and minus each of these, and at infinity. Points close to
 # 1 in ratio lose fewer digits than the customary 1 and 2.
 POINTS = {2: (1.0,), 4: (0.625, 1.5)}
+# Results down to this share of the norm of a patch's products keep four digits or more.
+_LEAST_SHARE = 2.0**-10
 
 
 def weight_transform(size: int) -> Array:
@@ -68,6 +84,13 @@ def _gather(products: Sequence[Vector]) -> list[Vector]:
         assert total is not None
         results.append(total)
     return results
+
+
+def _taps(transformed: Sequence[Vector], size: int) -> list[Vector]:
+    """Undo `weight_transform`, from its rows for 0, the first pair of points, and infinity."""
+    zero, plus, minus, infinity = transformed
+    matrix = weight_transform(size)
+    return [zero * float(1 / matrix[0, 0]), (plus - minus) * float(0.5 / matrix[1, 1]), infinity]
 
 
 def _both_ways(
@@ -139,7 +162,8 @@ class _Winograd:
         top, left = line % self.down * self.size, patch % self.across * self.size
         return line // self.down, self.box.top + top, self.box.left + left
 
-    def _read_patch(self, patch: Int, target: Int) -> None:
+    def _list_inputs(self, patch: Int) -> Int:
+        """A table of the addresses of the pixels that the patch reads."""
         args, box, table = self.args, self.box, stack(8 * self.points)
         item, top, left = self._corner(patch)
         # Rows past those that the window needs may not have been made yet.
@@ -152,6 +176,10 @@ class _Winograd:
                 inside = row.within(height) & column.within(args.columns.size)
                 address = select(inside, start + column * args.x.column, args.zeros)
                 store(address, table, (i * self.side + j) * 8)
+        return table
+
+    def _read_patch(self, patch: Int, target: Int) -> None:
+        args, table = self.args, self._list_inputs(patch)
         for channel in loop(0, args.depth, TARGET.lanes):
             lanes, offset = Lanes(args.depth - channel), channel * 4
 
@@ -189,6 +217,46 @@ class _Winograd:
                             column * TARGET.vector_bytes,
                         )
 
+    def _is_doubtful(self, tile: Tile, squares: list[Vector], top: Int, left: Int) -> Flag:
+        """Whether at some pixel no filter's result stands clear of the products' rounding."""
+        total = across_lanes((squares[0] + squares[1]) + (squares[2] + squares[3]), Vector.__add__)
+        least = total.fma(_LEAST_SHARE**2, total - total)  # NaN if the total is infinite
+        sizes = [abs(cell.value) for (cell,) in tile]
+        while len(sizes) > 1:
+            sizes = list(map(Vector.at_most, sizes[::2], sizes[1::2]))
+        # Nearly always one filter stands clear at every pixel, which is quicker to see.
+        doubt = Variable(~any_lane(sizes[0] * sizes[0] >= least))
+        with when(doubt.value, likely=False):
+            doubts = [
+                ~any_lane(cell.value * cell.value >= least)
+                & (top + pixel // self.size < self.box.bottom)
+                & (left + pixel % self.size < self.box.right)
+                for pixel, (cell,) in enumerate(tile)
+            ]
+            doubt.value = reduce(Flag.__or__, doubts)
+        return doubt.value
+
+    def _sum_plainly(self, tile: Tile, patch: Int, biases: Int) -> None:
+        """The taps are worked out from the transformed weights, so no second copy is kept."""
+        depth, table, size = self.args.depth, self._list_inputs(patch), self.size
+        needed = (0, 1, 2, self.side - 1)
+        for (cell,) in tile:
+            cell.value = vector(0)
+        for channel in loop(0, depth):
+
+            def weight(index: int, row: Int = channel + 1) -> Vector:
+                point = needed[index // 4] * self.side + needed[index % 4]
+                return load(biases, (depth * point + row) * self.row_bytes)
+
+            taps = list(_both_ways(lambda own: _taps(own, size), weight, 4))
+            for pixel, (cell,) in enumerate(tile):
+                for tap, factor in enumerate(taps):
+                    met = (pixel // size + tap // 3) * self.side + pixel % size + tap % 3
+                    x = load_splat(load_int(table, 8 * met), channel * 4)
+                    cell.value = x.fma(factor, cell.value)
+        for (cell,) in tile:
+            cell.value += load(biases)
+
     def _write_patch(self, patch: Int, products: Int, biases: Int, first_channel: Int) -> None:
         """Pixels outside the box stand for the nearest inside it, which is stored after them."""
         args, box, size = self.args, self.box, self.size
@@ -219,12 +287,19 @@ class _Winograd:
                 new_tile(size * size),
                 load(biases, offset),
             )
+            squares = [vector(0)] * 4
 
-            def product(index: int, start: Int = products + offset) -> Vector:
-                return load(start, index * self.row_bytes)
+            def product(
+                index: int, start: Int = products + offset, squares: list[Vector] = squares
+            ) -> Vector:
+                value, chain = load(start, index * self.row_bytes), index // self.side % 4
+                squares[chain] = value.fma(value, squares[chain])
+                return value
 
             for (cell,), value in zip(tile, _both_ways(_gather, product, self.side), strict=True):
                 cell.value = value + bias
+            with when(self._is_doubtful(tile, squares, top, left), likely=False):
+                self._sum_plainly(tile, patch, biases + offset)
             apply_chain(args.chain, tile, locate, channel, args.filters - channel)
             lanes = Lanes(args.filters - channel)
             for pixel in reversed(range(size * size)):
