@@ -25,6 +25,8 @@ LAYERS = {
     "depthwise": lambda b, x: conv(b, x, 16, 7, groups=16),
     "transposed": lambda b, x: b.conv2d_transpose(x, random_array(16, 16, 4, 1), stride=(2, 1)),
     "max pool": lambda b, x: b.pool2d(x, kernel=(3, 1), stride=(2, 1)),
+    "average": lambda b, x: b.pool2d(x, kernel=(31, 1), padding=(15, 0, 15, 0), mode="avg"),
+    "reflection": lambda b, x: b.pad(x, pads=(0, 0, 3, 0, 0, 0, 3, 0), mode="reflect"),
     "pad": lambda b, x: b.pad(x, pads=(0, 0, 9, 0, 0, 0, 2, 0), value=1),
     "crop": lambda b, x: b.slice(x, starts=(3,), ends=(-5,), axes=(2,)),
     "join": lambda b, x: b.concat([random_array(1, 16, 4, 1), x], axis=2),

@@ -9,13 +9,23 @@ from nbpasses.ir import Array
 from nbpasses.memory.steps import Step
 from nbpasses.memory.tensors import CHANNELS_LAST
 from nbpasses.ops.pooling import tap_counts
+from nbpasses.ops.windows import Window
 from nbpasses.runtime.binding.binder import Binder, Call, aligned_copy
 from nbpasses.runtime.binding.channelwise import image, slide, strip_call, vector_count
 from nbpasses.runtime.binding.panels import Matrix
 from nbpasses.runtime.kernels.chain import Chain
 from nbpasses.runtime.kernels.dispatch import Split
 from nbpasses.runtime.kernels.records import Operand, Slide, Word
-from nbpasses.runtime.kernels.sliding import ANY, MANY, NEUTRAL, Form, Mode, SlidingArgs, sliding
+from nbpasses.runtime.kernels.sliding import (
+    ANY,
+    MANY,
+    NEUTRAL,
+    Counts,
+    Form,
+    Mode,
+    SlidingArgs,
+    sliding,
+)
 from nbpasses.runtime.kernels.strips import STRIP
 from nbpasses.runtime.kernels.target import TARGET
 
@@ -102,6 +112,15 @@ class Sliding:
         )
 
 
+def _counts(binder: Binder, window: Window, count_padding: bool) -> Counts:
+    inner = -(-window.before // window.stride)
+    last_inner = min(window.count - 1, (window.size + window.before - window.span) // window.stride)
+    skipped = max(0, last_inner - inner)
+    size, count = window.size - skipped * window.stride, window.count - skipped
+    table = tap_counts(replace(window, size=size, count=count), count_padding)
+    return Counts(binder.hold(table.astype(np.float32)), inner, skipped)
+
+
 def bind_pool(binder: Binder, step: Step) -> Iterator[Call]:
     y, windows = step.output.transposed(CHANNELS_LAST), (step.attrs["rows"], step.attrs["columns"])
     ends = image(binder, step.inputs[0]), binder.operand(y)
@@ -110,7 +129,7 @@ def bind_pool(binder: Binder, step: Step) -> Iterator[Call]:
         yield pool.call(binder, step, Mode.MAX, 1, 1)
         return
     rows, columns = (
-        binder.hold(tap_counts(window, step.attrs["count_padding"]).astype(np.float32))
+        _counts(binder, window, step.attrs["count_padding"])
         for window in windows[:: -1 if pool.tall else 1]
     )
     yield pool.call(binder, step, Mode.AVERAGE, 1, 1, row_counts=rows, column_counts=columns)

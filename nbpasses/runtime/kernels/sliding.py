@@ -46,6 +46,21 @@ class Form(NamedTuple):
     before: int = 0
 
 
+class Counts(NamedTuple):
+    """The taps that an average divides by, for each position along one axis.
+
+    Away from the padding they are all alike, so the table leaves out `skipped` after entry `inner`.
+    """
+
+    table: Word = 0
+    inner: Word = 0
+    skipped: Word = 0
+
+    def at(self, position: Index) -> Vector:
+        left_out = (integer(position) - self.inner).at_least(0).at_most(self.skipped)
+        return load_splat(self.table, (integer(position) - left_out) * 4)
+
+
 class SlidingArgs(NamedTuple):
     x: Operand
     y: Operand
@@ -57,8 +72,8 @@ class SlidingArgs(NamedTuple):
     channels: Word
     padding: Word  # the address of one vector of what lies outside the image
     weight: Word = 0  # for each vector of channels: biases, then [line of taps, depth, tap]
-    row_counts: Word = 0  # the taps that an average divides by, for each row
-    column_counts: Word = 0  # and for each column
+    row_counts: Counts = Counts()
+    column_counts: Counts = Counts()
     given: Operand = Operand()
 
 
@@ -107,9 +122,9 @@ def sliding(args_address: Int, box_address: Int, *constants: int) -> None:
                     for cell in slab.cells:
                         cell.value += bias
                 if form.mode == Mode.AVERAGE:
-                    count = load_splat(args.row_counts, 0 if form.tall else row * 4)
+                    count = args.row_counts.at(0 if form.tall else row)
                     for cell, place in zip(slab.cells, strip.places, strict=True):
-                        cell.value /= count * load_splat(args.column_counts, place * 4)
+                        cell.value /= count * args.column_counts.at(place)
 
 
 def _taps_inside(slide: Slide, position: Int) -> tuple[Int, Int, Int]:
