@@ -10,7 +10,7 @@ from nbpasses.memory import check_plan, make_plan
 from nbpasses.memory.tensors import Home
 from nbpasses.ops import Reach
 from tests.memory.plans import banded_plan
-from tests.support.checks import random_array
+from tests.support.checks import assert_runs_right, random_array
 
 
 def network():
@@ -241,6 +241,14 @@ def test_nested_plans_are_checked(changes, message):
     vars(inner).pop("arena_bytes", None)
     with pytest.raises(nbp.PlanError, match=message):
         check_plan(plan)
+
+
+def test_two_results_of_a_step_may_be_joined_after_one_is_changed_in_place():
+    b = nbp.GraphBuilder()
+    x = b.input("x", (1, 4))
+    _, p, q = b.while_loop(lambda n, *_: n < 2, lambda n, p, q: (n + 1, q, p * q), (0, x, -x))
+    graph = b.build(y=b.softmax(b.concat([b.softmax(p), q], axis=0)) @ random_array(4, 4))
+    assert_runs_right(graph, nbp.zoo.sample_inputs(graph))
 
 
 def test_a_plan_from_elsewhere_is_checked_before_it_runs():

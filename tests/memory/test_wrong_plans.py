@@ -129,6 +129,13 @@ def test_a_kernel_with_other_windows_than_its_op_is_refused(kind):
     refuses(windowed_plan(kind, spoil), "`op` takes other elements")
 
 
+def test_a_gather_along_another_axis_is_refused():
+    b = nbp.GraphBuilder()
+    graph = b.build(y=b.gather(b.input("x", (4, 4)), b.input("at", (4,), np.int64), name="op"))
+    plan = plan_with_fault(graph, lambda steps: computing(steps, "op").attrs.update(axis=1), 0)
+    refuses(plan, "`op` takes other elements")
+
+
 def test_a_pool_that_is_filtered_along_one_axis_only_is_refused():
     b = nbp.GraphBuilder()
     graph = b.build(y=b.relu(b.pool2d(b.input("x", (1, 3, 20, 20)), kernel=7, padding=3)))

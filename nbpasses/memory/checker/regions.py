@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from nbpasses.errors import PlanError
-from nbpasses.ir import Graph, Node, Value
+from nbpasses.ir import Node, Value
 from nbpasses.memory.plan import Plan
 from nbpasses.memory.steps import IN_PYTHON, Kernel, Step
 from nbpasses.memory.tensors import Tensor
@@ -16,12 +16,13 @@ _SHAPING = ("shape", "size")
 
 
 def check_regions(plan: Plan) -> None:
+    nodes = {node.name: node for node in plan.graph.nodes}
     for step in plan.steps:
         if step.kernel is Kernel.REGIONS:
             _check_arenas(plan, step)
             _check_ends(step)
             if step.node.op == FOR_EACH and step.node not in plan.graph:
-                _check_slices(plan.graph, step.node)
+                _check_slices(nodes, step.node)
         elif step.lanes != 1:
             raise PlanError(f"`{step.node.name}` has no slices to run abreast")
 
@@ -80,9 +81,9 @@ def _sliced_ends(node: Node, tensors: Sequence[Tensor], region: int) -> list[tup
     return ends
 
 
-def _check_slices(graph: Graph, slicing: Node) -> None:
+def _check_slices(nodes: Mapping[str, Node], slicing: Node) -> None:
     """Each body must be the graph's own ops, each of which keeps the items apart."""
-    nodes, items = {node.name: node for node in graph.nodes}, batch_items(**slicing.attrs)
+    items = batch_items(**slicing.attrs)
     for body, size in zip(slicing.regions, slicing.attrs["sizes"], strict=True):
         inside, outside = (*body.inputs, *body.outputs.values()), slicing.inputs + slicing.outputs
         if [value.name for value in inside] != [value.name for value in outside]:

@@ -19,7 +19,7 @@ from nbpasses.ops.volumes import volume_windows
 from nbpasses.ops.windows import Window, windows
 
 SLIDING = (Kernel.CONV, Kernel.INTEGER_CONV, Kernel.WINOGRAD, Kernel.DEPTHWISE, Kernel.POOL)
-_GEOMETRY = ("stride", "dilation", "padding", "pads")
+_GEOMETRY = ("stride", "dilation", "padding", "pads", "starts", "ends", "steps", "axes")
 
 
 def check_windows(plan: Plan) -> None:
@@ -56,8 +56,11 @@ def _has_own_windows(step: Step) -> bool:
         return own == list(windows_of(node)) and attrs.get("groups", 1) == attrs_of(node).get(
             "groups", 1
         )
-    if kernel in (Kernel.CONV_TRANSPOSE, Kernel.PAD):
+    if kernel in (Kernel.CONV_TRANSPOSE, Kernel.PAD, Kernel.GATHER, Kernel.SCATTER):
         wanted = attrs_of(node)
+        axis = wanted.get("axis", wanted.get("batch_dims", 0))
+        if "axis" in attrs and attrs["axis"] != axis % len(step.inputs[0].shape):
+            return False
         return all(attrs[name] == wanted[name] for name in _GEOMETRY if name in wanted)
     if kernel is Kernel.RESIZE:
         taken = (_taken(node, axis, np.arange(node.output.dims[axis])) for axis in (2, 3))

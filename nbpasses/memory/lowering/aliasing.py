@@ -97,7 +97,11 @@ def _is_safe(copy: Step, position: dict[Step, int], users: dict[Buffer, dict[Ste
     if not 0 < source.size * source.dtype.itemsize == source.buffer.nbytes or source.offset:
         return False
     steps, at = users[source.buffer], position[copy]
-    if any(position[step] > at for step in _writers(source.buffer, steps)):
+    writers = _writers(source.buffer, steps)
+    if any(position[step] > at for step in writers):
+        return False
+    # Writers are whole steps, so two results in one buffer must be overwritten together or never.
+    if any(step.outputs[1:] and step not in source.writers for step in writers):
         return False
     if not target.is_dense(source.order) and any(map(_needs_dense, steps)):
         return False
