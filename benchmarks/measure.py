@@ -90,7 +90,7 @@ class _Worker:
         self._log = folder / f"{engine}.log"
         environment = dict(os.environ)
         if settings.cold:
-            environment["NUMBA_CACHE_DIR"] = tempfile.mkdtemp(dir=folder)
+            environment["NBPASSES_CACHE_DIR"] = tempfile.mkdtemp(dir=folder)
         arguments = [engine, str(path), str(folder), str(settings.threads)]
         self._started = time.perf_counter()
         with self._log.open("w") as log:

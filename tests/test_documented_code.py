@@ -14,7 +14,9 @@ import nbpasses as nbp
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/api.md", "docs/explorer.md"])
+@pytest.mark.parametrize(
+    "name", ["README.md", "docs/api.md", "docs/explorer.md", "docs/displays.md"]
+)
 def test_the_code_runs(name, tmp_path, monkeypatch):
     text = (ROOT / name).read_text(encoding="utf-8")
     blocks = re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)

@@ -1,1 +1,1 @@
-"""Vector kernels, generic in shape, that Numba compiles once for the host and caches on disk."""
+"""Vector kernels, generic in shape, that are compiled once for the host and cached on disk."""

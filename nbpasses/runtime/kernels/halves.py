@@ -1,6 +1,6 @@
 """Between float32 lanes and the bits of float16, rounding to the nearest even as NumPy does.
 
-Without an instruction for it, LLVM would call a library that Numba does not link, so the bits are
+Without an instruction for it, LLVM would call a library that is not linked, so the bits are
 then worked out here. No step makes a float32 denormal, which the kernels treat as zero.
 """
 

@@ -1,6 +1,6 @@
 """Integers and float vectors whose operators emit LLVM instructions.
 
-A kernel is an ordinary Python function over these. It runs once, while Numba compiles it, so plain
+A kernel is an ordinary Python function over these. It runs once, to write LLVM IR, so plain
 Python loops unroll and lists of vectors become registers.
 """
 
