@@ -20,7 +20,7 @@ from nbpasses.render.page import Findings
 from nbpasses.render.pool_map import writer_of
 from nbpasses.rewrite import DfgPassManager, PassLike, PassResult
 from nbpasses.runtime.compiler import thread_count
-from nbpasses.runtime.feeds import Feeds, checked_inputs
+from nbpasses.runtime.feeds import Feeds, as_run, checked_inputs
 from nbpasses.runtime.model import Model
 from nbpasses.runtime.stepper import Stepper
 from nbpasses.units import parse_bytes
@@ -64,7 +64,7 @@ class Session:
                 f"expected a Graph, not a {type(graph).__name__}: "
                 "make one with `nbp.load`, `nbp.GraphBuilder` or `nbp.zoo`"
             )
-        graph = with_shapes(graph, shapes) if shapes else graph.copy()
+        graph = as_run(with_shapes(graph, shapes) if shapes else graph.copy(), inputs or {})
         self._given: dict[str, Array] = {}
         if inputs is not None:
             checked_inputs(graph, inputs)

@@ -218,3 +218,14 @@ def test_a_failed_move_leaves_the_stepper_where_it_was(monkeypatch, fault):
     np.testing.assert_array_equal(stepper.arena, arena)
     assert (stepper.position, stepper.step().position, stepper.done) == (3, 4, False)
     assert_close(stepper.finish(), nbp.interpret(model.graph, feeds))
+
+
+def test_the_reference_is_the_graph_without_passes():
+    def to_tanh(node):
+        node.op = "tanh" if node.name == "wide" else node.op
+
+    graph = nbp.zoo.teaching(8)
+    stepper = nbp.compile(graph, [to_tanh], threads=1).stepper(nbp.zoo.sample_inputs(graph))
+    assert (
+        stepper.run_to("stem").check("stem") < 1e-5 and stepper.run_to("wide").check("wide") > 0.1
+    )

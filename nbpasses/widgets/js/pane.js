@@ -1,6 +1,7 @@
 // The frame of a pane: its toolbar, its actions, its progress and its errors.
 import { button, h } from "./dom.js";
 
+export const ACTED = "nbpasses-acted";
 const QUIET_MS = 150;
 const NOTICES = { error: "alert", printed: "log" };
 
@@ -27,6 +28,7 @@ export function pane(name, build) {
     // pane hears the answer, so it bears a ticket.
     function act(action, details = {}) {
       const ticket = Math.random().toString(36);
+      if (action !== "measure") document.dispatchEvent(new Event(ACTED));
       model.send({ action, ticket, ...details });
       return new Promise((resolve) => waiting.set(ticket, resolve));
     }

@@ -1,32 +1,8 @@
 // The list of passes, by family.
 import { button, h, setChildren } from "./dom.js";
+import { measurer } from "./measurer.js";
 import { pane } from "./pane.js";
 import { passRow } from "./passrow.js";
-
-const IDLE_MS = 700;
-
-// Each measurement is its own message, so a click waits for one of them at most.
-function measurer(act, cleanups) {
-  let timer;
-  let measuring = false;
-  let measured = true;
-  async function measure() {
-    measuring = true;
-    const succeeded = await act("measure");
-    measuring = false;
-    if (succeeded) schedule(0);
-  }
-  function schedule(delay) {
-    clearTimeout(timer);
-    if (!measured && !measuring) timer = setTimeout(measure, delay);
-  }
-  function follow(allMeasured) {
-    measured = allMeasured;
-    schedule(IDLE_MS);
-  }
-  cleanups.push(() => follow(true));
-  return follow;
-}
 
 // A pass that was moved out of its family's place starts a run of its own.
 function familyRuns(rows) {
@@ -61,18 +37,13 @@ export default pane("passes", ({ bar, body, act, onceSized, cleanups }) => {
   const rows = new Map();
   const headers = new Map();
   const unfolded = new Set();
-  // A row that falls idle stays in sight, so that the list does not shift under the pointer.
+  // While the list is in use, a row that falls idle stays in sight, so that the rest do not shift.
   const inSight = new Set();
   let shown = null;
 
-  async function restoreDefaults() {
-    if (!(await act("preset", { defaults: true }))) return;
-    inSight.clear();
-    draw();
-  }
   bar.append(
     h("h4", {}, "Passes"),
-    button("Default", "The default passes, order and options", restoreDefaults),
+    button("Default", "The default passes, order and options", () => act("preset", { defaults: true })),
     button("None", "Turn every pass off", () => act("preset", { defaults: false })),
     button("Copy code", "Show and copy these settings as Python", code.copy),
   );
@@ -131,10 +102,13 @@ export default pane("passes", ({ bar, body, act, onceSized, cleanups }) => {
     // The row in use keeps its place on the screen, whatever appears above it.
     const anchor = list.querySelector(".nbp-entry:hover, .nbp-entry:focus-within");
     const top = anchor?.getBoundingClientRect().top;
+    const atEnd = body.scrollTop > 0 && body.scrollHeight - body.scrollTop < body.clientHeight + 2;
+    if (!anchor) inSight.clear();
     shown = state;
     draw();
     if (isNew) body.scrollTop = 0;
     else if (anchor) body.scrollBy(0, anchor.getBoundingClientRect().top - top);
+    else if (atEnd) body.scrollTop = body.scrollHeight;
     if (opened) reveal(rows.get(state.shown).element);
     if (code.text.value !== state.code) code.text.value = state.code;
     followMeasuring(state.measured);

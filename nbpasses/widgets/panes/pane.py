@@ -74,8 +74,9 @@ class Pane(anywidget.AnyWidget):  # type: ignore[misc]
         self._still = Still(self.session, self.model_id, type(self).__name__)
         self.adjust()
         self.session.watchers.append(self._watch)
-        if shell := get_ipython():
-            shell.events.register("post_run_cell", self._after_cell)
+        self._shell = get_ipython()
+        if self._shell:
+            self._shell.events.register("post_run_cell", self._after_cell)
         self.on_msg(lambda _, message, buffers: self.act(**message))
 
     def view(self, state: State, options: Any) -> View:
@@ -133,8 +134,8 @@ class Pane(anywidget.AnyWidget):  # type: ignore[misc]
         if hasattr(self, "session") and self._watch in self.session.watchers:
             self.session.watchers.remove(self._watch)
             self._still.close()
-            if shell := get_ipython():
-                shell.events.unregister("post_run_cell", self._after_cell)
+            if self._shell:
+                self._shell.events.unregister("post_run_cell", self._after_cell)
         super().close()
 
     def _ipython_display_(self) -> None:
