@@ -20,7 +20,8 @@ def edge_values(g, shape):
         ([0, 255], 0),
         ([0, 1, 1, 1], 0),
         ([0, 1, 1, 0.5, 0.25], 0),
-        ([0, 128, 256, 1024, -512], g.choice(101_376, 1_700_000_000)),
+        ([0, 128, 256, 1024, -512], 1_700_000_000),
+        ([0, 1, 2, -1, -2], 500_000),
     )
     array = g.numbers.choice(np.float32(values), shape)
     for value in g.random.sample(values, 2):
@@ -53,6 +54,7 @@ def arithmetic(g, x):
         lambda: 1.0 - x / c,
         lambda: 1.0 - x + g.choice(*_EPSILONS),
         lambda: x / c * c,
+        lambda: g.b.scale(x, scale=-1.0, bias=1.0) + g.choice(*_EPSILONS),
         lambda: x - 1.0,
         lambda: g.b.scale(x, scale=-1 / c, bias=1.0),
         lambda: (x - float(g.offset)) / g.choice(1e3, 10.0, 1e-3),
@@ -165,11 +167,12 @@ def steep(g, x):
 
 @step(2, 4)
 def standardise(g, x):
-    """Before a trained layer, so it too can only be returned."""
-    if x is not g.tensors[0] or not g.offset:
+    """The input, before a trained layer, so it too can only be returned."""
+    x = g.tensors[0]
+    if len(x.shape) not in (2, 4) or not g.offset:
         return
     channels = x.shape[1]
-    ones, spread = np.ones(channels, np.float32), 500.0
+    ones, spread = np.ones(channels, np.float32), g.offset / 3e5
     y = g.choice(
         lambda: (x - float(g.offset)) / spread,
         lambda: g.b.batch_norm(x, ones, ones / 3, ones * g.offset, ones * spread**2),

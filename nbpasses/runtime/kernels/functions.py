@@ -53,10 +53,12 @@ def _log_of_ratio(s: Vector) -> Vector:
 def log(x: Vector) -> Vector:
     """From `x = m * 2^n`, with m between 0.7 and 1.4."""
     integers = ir.VectorType(I32, TARGET.lanes)
-    bits = Int(builder().bitcast(x.raw, integers))
+    is_denormal = x < 2.0**-126
+    bits = Int(builder().bitcast(select(is_denormal, x * 2.0**23, x).raw, integers))
     n = Int(builder().ashr((bits - _BITS_OF_ROOT_HALF).raw, bits.like(23)))
     m = Vector(builder().bitcast((bits - n * (1 << 23)).raw, VECTOR))
-    result = Vector(builder().sitofp(n.raw, VECTOR)).fma(
+    whole = Vector(builder().sitofp(n.raw, VECTOR))
+    result = select(is_denormal, whole - 23, whole).fma(
         math.log(2), _log_of_ratio((m - 1) / (m + 1))
     )
     special = select(x < 0, vector(math.nan), select(x < 1, vector(-math.inf), x))
