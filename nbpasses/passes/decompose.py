@@ -6,6 +6,7 @@ matmul(x, y)               =  a sum of products of parts           for a very lo
 attention(q, k, v)         =  softmax(q @ k.T) @ v                 for very few queries
 cumsum(x, reverse)         =  flip(cumsum(flip(x)))                and by a shift if exclusive
 pad(x, reflect)            =  concat(flip(start), x, flip(end))    for one long axis
+interpolate(x, nearest)    =  reshape(expand(x))                   one long axis, a whole factor
 pool(x, argmax)            =  the first tap that is not below the pool's maximum, if unpadded
 concat(x, empty, y)        =  concat(x, y)
 sum(integers(mask))        =  integers(sum(floats(mask)))          and likewise max and others
@@ -138,6 +139,26 @@ def _pad(op: _Writer, x: Value, *, pads: tuple[int, ...], mode: str, value: floa
     return op("concat", *start, x, *end, axis=axis)
 
 
+def _interpolate(op: _Writer, x: Value, **attrs: Any) -> Value | None:
+    """A resize reads a table of sources, which for a long signal would outweigh the arena."""
+    dims, scale = op.node.output.dims, attrs["scale"]
+    axes = [axis for axis, size in enumerate(x.dims) if size != dims[axis]]
+    if len(axes) != 1 or dims[axes[0]] % x.dims[axes[0]] or dims[axes[0]] <= _LONG_SIGNAL:
+        return None
+    (axis,), factor = axes, op.node.output.size // x.size
+    # Paddle multiplies by a rounded `1 / factor`, which is exact for a power of two.
+    divides = attrs["coordinates"] == "asymmetric"
+    divides |= attrs["coordinates"] == "paddle" and factor.bit_count() == 1
+    is_whole = not scale or (
+        scale[axis - len(dims)] == math.prod(scale) == factor and min(scale) >= 1
+    )
+    if (attrs["mode"], attrs["rounding"]) != ("nearest", "floor") or not divides or not is_whole:
+        return None
+    spread = (*x.dims[: axis + 1], factor, *x.dims[axis + 1 :])
+    repeated = op("expand", op("unsqueeze", x, axes=(axis + 1,)), shape=spread)
+    return op("reshape", repeated, shape=dims)
+
+
 def _pool(op: _Writer, x: Value, *, mode: str, **attrs: Any) -> Value | None:
     if mode != "argmax" or len(x.dims) != 4 or math.prod(x.dims[2:]) > _EXACT:
         return None
@@ -249,6 +270,7 @@ _RULES: dict[str, Callable[..., Value | None]] = {
     "attention": _attention,
     "cumsum": _cumsum,
     "pad": _pad,
+    "interpolate": _interpolate,
     "pool_nd": _pool,
     "concat": _concat,
     "conv2d": _conv,

@@ -11,7 +11,7 @@ from nbpasses.memory import pricing
 from nbpasses.ops import ramps
 from nbpasses.ops.ramps import Ramp, extreme_rows
 from tests.support.cases import Case, check_bands, check_execution
-from tests.support.checks import random_array
+from tests.support.checks import random_array, run_checked
 
 
 def conv(b, x, filters, taps, **attrs):
@@ -27,6 +27,7 @@ LAYERS = {
     "max pool": lambda b, x: b.pool2d(x, kernel=(3, 1), stride=(2, 1)),
     "average": lambda b, x: b.pool2d(x, kernel=(31, 1), padding=(15, 0, 15, 0), mode="avg"),
     "reflection": lambda b, x: b.pad(x, pads=(0, 0, 3, 0, 0, 0, 3, 0), mode="reflect"),
+    "upsampling": lambda b, x: b.interpolate(x, scale=(2.0, 1.0)),
     "pad": lambda b, x: b.pad(x, pads=(0, 0, 9, 0, 0, 0, 2, 0), value=1),
     "crop": lambda b, x: b.slice(x, starts=(3,), ends=(-5,), axes=(2,)),
     "join": lambda b, x: b.concat([random_array(1, 16, 4, 1), x], axis=2),
@@ -51,6 +52,16 @@ def peak_of_loading(layer, length):
 def test_planning_checking_and_binding_take_no_more_for_a_longer_signal(layer):
     peak_of_loading(layer, 5000)  # This compiles the kernels.
     assert peak_of_loading(layer, 8_000_000) < 1.2 * peak_of_loading(layer, 500_000) < 2**24
+
+
+@pytest.mark.parametrize("coordinates", ["asymmetric", "paddle", "half_pixel"])
+@pytest.mark.parametrize("attrs", [{"scale": (3.0,)}, {"scale": (4.0,)}, {"size": (2_100_007,)}])
+def test_a_long_signal_is_upsampled_from_the_same_samples(attrs, coordinates):
+    b = nbp.GraphBuilder()
+    graph = b.build(
+        y=b.interpolate(b.input("x", (1, 1, 300_001)), coordinates=coordinates, **attrs)
+    )
+    run_checked(graph, "decompose_pass", tolerance=0)
 
 
 def test_a_ramp_stands_for_its_array():
