@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from nbpasses.memory.lowering.images import MAX_TAPS
 from nbpasses.memory.steps import Link, Step
@@ -38,7 +38,7 @@ class Product:
     rows: Slide = Slide()  # noqa: RUF009
     columns: Slide = Slide()  # noqa: RUF009
     layers: Slide = Slide()  # noqa: RUF009
-    is_widened: bool = False
+    is_widened: bool = field(default=False, kw_only=True)
 
     @property
     def _line_count(self) -> int:

@@ -225,7 +225,7 @@ class _Winograd:
         while len(sizes) > 1:
             sizes = list(map(Vector.at_most, sizes[::2], sizes[1::2]))
         # Nearly always one filter stands clear at every pixel, which is quicker to see.
-        doubt = Variable(~any_lane(sizes[0] * sizes[0] >= least))
+        doubt: Variable[Flag] = Variable(~any_lane(sizes[0] * sizes[0] >= least))
         with when(doubt.value, likely=False):
             doubts = [
                 ~any_lane(cell.value * cell.value >= least)
