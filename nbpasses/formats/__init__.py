@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
+from nbpasses.forks import forks_deferred
 from nbpasses.formats.files import PathLike, blaming, diagnose
 from nbpasses.formats.locate import locate
 from nbpasses.formats.paddle import Program, read_paddle, save
@@ -23,6 +24,7 @@ class Exported(Protocol):
     def model_proto(self) -> "ModelProto": ...
 
 
+@forks_deferred()
 def load(path: "PathLike | ModelProto | bytes | Exported", shapes: Shapes | None = None) -> Graph:
     """Read a Paddle or ONNX model, given its folder, its file or its files' common prefix.
 

@@ -1,5 +1,6 @@
 """Pools on [batch, channels, height, width]."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -89,11 +90,14 @@ def _adaptive_shape(x: Value, *, size: tuple[int, int], mode: str) -> Shape:
 )
 def adaptive_pool2d(x: Array, *, size: tuple[int, int] = (1, 1), mode: str = "avg") -> Array:
     """Pool to `size`; (1, 1) is the global pool."""
-    reduce: Any = np.max if mode == "max" else np.mean
+    reduce: Any = np.max if mode == "max" else partial(np.sum, dtype=np.float64)
+    lengths = []
     for axis, count in zip((3, 2), size[::-1], strict=True):
         length, moved = x.shape[axis], np.moveaxis(x, axis, -1)
         bins = [
             moved[..., i * length // count : -(-(i + 1) * length // count)] for i in range(count)
         ]
         x = np.stack([reduce(part, axis=-1) for part in bins], axis)
-    return x
+        lengths.append([part.shape[-1] for part in bins])
+    # One division, so that an average that is a whole number comes out as one.
+    return x if mode == "max" else np.asarray(x / np.outer(*lengths[::-1]))

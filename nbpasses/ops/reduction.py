@@ -45,8 +45,13 @@ def extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:
     return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
 
 
-reduction("sum", np.sum)
-reduction("mean", np.mean)
+def _widely(function: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy adds one by one along an outer axis, where a long float32 total would drift."""
+    return lambda x, **over: function(x, dtype=np.float64 if x.dtype.kind == "f" else None, **over)
+
+
+reduction("sum", _widely(np.sum))
+reduction("mean", _widely(np.mean))
 reduction("prod", np.prod)
 reduction("max", lambda x, **options: np.max(x, initial=extremes(x.dtype)[0], **options))
 reduction("min", lambda x, **options: np.min(x, initial=extremes(x.dtype)[1], **options))

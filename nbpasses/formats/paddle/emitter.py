@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from nbpasses.formats.limits import MAX_RANK
-from nbpasses.ir import Array, DerivedWeight, Graph, Value, is_static
+from nbpasses.ir import Array, DerivedWeight, Graph, Shape, Value, is_static
 from nbpasses.ops import constant
 
 # Attributes that may be given as tensors. They stay tensors only if they are not constant.
@@ -44,6 +45,13 @@ def length_of(ints: Ints) -> int:
     length = size_of(ints, 0) if isinstance(ints, Value) else len(ints)
     require(length <= 2 * MAX_RANK, "one of its lists is longer than any shape")
     return length
+
+
+def is_stretched(shape: Shape | None, other: Shape | None) -> bool:
+    """Whether broadcasting against `other` may repeat a tensor of `shape`."""
+    if shape is None or other is None:
+        return False
+    return any(own == 1 != dim for own, dim in zip_longest(shape[::-1], other[::-1], fillvalue=1))
 
 
 def fixed(value: Value) -> Array | None:

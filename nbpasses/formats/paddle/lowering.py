@@ -84,13 +84,6 @@ class Lowering(Emitter):
         """A variable of its own for a weight that Paddle's folding passes rewrite in place."""
         return self.derived(value, value.dims, np.asarray) if value.weight else value
 
-    def apart(self, value: Value) -> Value:
-        """A copy in the plain layout, through which Paddle's passes fuse nothing.
-
-        oneDNN has no kernel for `assign`, so Paddle leaves oneDNN's layouts for it.
-        """
-        return self.put("assign", {}, {"Out": self.like(value)}, X=value)
-
     def like(self, value: Value) -> Value:
         twin = self.fresh(value.dtype, value.shape)
         twin.known = value.known if value.weight is None else None

@@ -148,7 +148,9 @@ def _integer_product(new: _Rewrite) -> Value:
     require(weight.is_static and zero.is_static and {x.dtype, weight.dtype} <= {*BYTES}, "no bytes")
     filters = 0 if product.op == "conv2d" else len(weight.dims) - 1
     zero = _per_filter(new, zero, len(weight.dims) - filters - 1)
-    bias = bias and _per_filter(new, new.integers(bias, np.dtype(np.int32)), 2 * (filters == 0))
+    if bias is not None:
+        bias = _per_filter(new, new.integers(bias, np.dtype(np.int32)), 2 * (filters == 0))
+        bias = new.reshape(bias, bias.size)
     attrs = {**product.attrs, "dtype": new.root.output.dtype.name}
     return new(f"integer_{product.op}", x, weight, x_zero, zero, bias, **attrs)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from nbpasses.errors import UnsupportedError
 from nbpasses.formats.paddle import write_ops  # noqa: F401
+from nbpasses.formats.paddle.barriers import add_barriers, drop_unread
 from nbpasses.formats.paddle.blocks import (
     DTYPE_CODES,
     FEED_HOLDER,
@@ -59,6 +60,9 @@ class Writer:
             raise UnsupportedError(
                 f"`{graph.name}` cannot be written as a Paddle program: {causes}"
             )
+        if not shared:
+            drop_unread(self.blocks)
+            add_barriers(self.blocks, self.naming)
 
     def _write_top(self, graph: Graph, block: Block) -> None:
         naming = self.naming

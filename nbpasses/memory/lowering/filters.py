@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbpasses.ir import Array, Node
+from nbpasses.memory.lowering.averages import EXACT_AVERAGE
 from nbpasses.memory.lowering.pointwise import lower_chain
 from nbpasses.memory.lowering.state import Lowering, Rule, following, row_axis
 from nbpasses.memory.steps import Kernel, Step
@@ -106,6 +107,8 @@ def _repeats(x: Tensor, window: Window) -> int:
 def filter_windows(
     state: Lowering, node: Node, windows: Sequence[Window], attrs: Mapping[str, Any]
 ) -> bool:
+    if node.hints.get(EXACT_AVERAGE):  # Weights such as 1/7 do not give whole averages.
+        return False
     repeats = 0
     if not _is_worth(node, sum(window.count * window.taps for window in windows)):
         repeats = _repeats(state.tensor(node.inputs[0]), windows[0])
@@ -130,6 +133,8 @@ def filter_windows(
 
 def filter_bins(state: Lowering, node: Node) -> bool:
     """An adaptive pool."""
+    if node.hints.get(EXACT_AVERAGE):
+        return False
     tables = {}
     for axis in (2, 3):
         size, count = node.inputs[0].dims[axis], node.output.dims[axis]

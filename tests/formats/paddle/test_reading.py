@@ -92,7 +92,8 @@ def test_a_weight_that_keeps_state_between_runs_is_refused(tmp_path):
 def test_an_unknown_op_is_planned_and_can_be_declared(tmp_path, monkeypatch):
     graph = loaded(tmp_path, op("twist", "t", {"by": 2.0}, X="x"), op("relu", "y", X="t"))
     assert nbp.compile(graph).plan.arena_bytes >= X.nbytes
-    monkeypatch.setitem(nbp.ops.OPS, "paddle.twist", None)
+    monkeypatch.setitem(nbp.ops.OPS, "paddle.twist", None)  # So that it is removed afterwards.
+    del nbp.ops.OPS["paddle.twist"]
     nbp.register_op("paddle.twist")(lambda x, *, by: x * by)
     np.testing.assert_allclose(run(graph), np.maximum(2 * X, 0))
 

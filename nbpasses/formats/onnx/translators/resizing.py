@@ -49,7 +49,8 @@ def resize(
     keep_aspect_ratio_policy: str = "stretch",
 ) -> Value:
     if b.version < 11:
-        rounding = "ceil_if_shrinking" if mode == "nearest" else None
+        may_shrink = (factors := constant(roi)) is None or factors.min() < 1
+        rounding = "ceil_if_shrinking" if mode == "nearest" and may_shrink else None
         return _interpolate(b, x, None, roi, mode=_OLD_MODES.get(mode, mode), rounding=rounding)
     sizes = given(sizes)
     scales = None if sizes else given(scales)

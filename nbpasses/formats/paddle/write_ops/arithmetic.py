@@ -1,17 +1,16 @@
 """Element-wise ops, matrix products and reductions."""
 
 import math
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from nbpasses.formats.paddle.blocks import DTYPE_CODES, Typed
-from nbpasses.formats.paddle.emitter import Number, rank_of, require
+from nbpasses.formats.paddle.emitter import Number, is_stretched, rank_of, require
 from nbpasses.formats.paddle.lowering import Lowering, writes
 from nbpasses.formats.paddle.read_ops.arithmetic import BINARY, BINARY_AS_NAMED, UNARY
 from nbpasses.formats.paddle.write_ops.layout import broadcast_together
-from nbpasses.ir import Value
+from nbpasses.ir import UNKNOWN, Value
 from nbpasses.ops import scalar
 from nbpasses.ops.einsum import spelled_out
 from nbpasses.ops.linalg import matrix_transpose
@@ -64,23 +63,19 @@ def binary(out: Lowering, x: Value, y: Value) -> Value:
     # Through oneDNN, Paddle may swap the operands so as to broadcast only the second.
     if op in ("add", "multiply") and x.shape != out.node.output.shape == y.shape:
         x, y = y, x
-    elif op in ("subtract", "divide") and x.dtype == np.float32 and _is_stretched(x, y):
+    elif op in ("subtract", "divide") and x.dtype == np.float32 and _may_be_stretched(x, y):
         if op == "subtract":
             return out("add", out("scale", y, scale=-1.0), x)
         x, _ = broadcast_together(out, x, y)
-    if op == "add":  # Paddle would fuse it into the product that it stretches, and keep that size.
-        x, y = (
-            out.apart(a) if not a.weight and _is_stretched(a, b) else a for a, b in ((x, y), (y, x))
-        )
     attrs = {} if op.startswith(("logical", "bitwise")) else {"axis": -1}
     return out.put(BINARY.get(op, op), attrs, X=x, Y=y)
 
 
-def _is_stretched(x: Value, y: Value) -> bool:
-    if x.shape is None or y.shape is None:
-        return False
-    pairs = zip_longest(x.shape[::-1], y.shape[::-1], fillvalue=1)
-    return any(own == 1 != other for own, other in pairs)
+def _may_be_stretched(x: Value, y: Value) -> bool:
+    """An open dimension may be 1. Two without names are taken to be the same."""
+    pairs = zip((x.shape or ())[::-1], (y.shape or ())[::-1], strict=False)
+    is_open = any(isinstance(own, str) and other not in (own, 1, UNKNOWN) for own, other in pairs)
+    return is_open or is_stretched(x.shape, y.shape)
 
 
 @writes("floor_divide")
@@ -153,9 +148,14 @@ def clip(out: Lowering, x: Value, *, min: Number | None, max: Number | None) -> 
 def prelu(out: Lowering, x: Value, alpha: Value) -> Value:
     shape, rank = x.shape or (), rank_of(x)
     lined_up = (1,) * (rank - rank_of(alpha)) + (alpha.shape or ())
-    if alpha.is_static and rank > 1 and lined_up in ((1,) * rank, (1, shape[1], *[1] * (rank - 2))):
-        attrs = {"mode": "all" if alpha.size == 1 else "channel", "data_format": "NCHW"}
-        return out.put("prelu", attrs, X=x, Alpha=out.reshape(alpha, -1))
+    channels = shape[1] if rank > 1 else 1
+    is_per_channel = lined_up in ((1,) * rank, (1, channels, *[1] * (rank - 2)))
+    # With a single slope, oneDNN leaves part of the result unwritten.
+    if is_per_channel and isinstance(channels, int) and channels > 1:
+        slopes = out.reshape(alpha, -1)
+        if alpha.size == 1:
+            slopes = out("expand", slopes, shape=(channels,))
+        return out.put("prelu", {"mode": "channel", "data_format": "NCHW"}, X=x, Alpha=slopes)
     return out("add", out("relu", x), out("multiply", out("clip", x, max=0), alpha))
 
 
@@ -163,8 +163,6 @@ def prelu(out: Lowering, x: Value, alpha: Value) -> Value:
 def matmul(out: Lowering, x: Value, y: Value, *, transpose_x: bool, transpose_y: bool) -> Value:
     # Under oneDNN, Paddle's own transposing flags go wrong on some layouts.
     x, y = (_swapped(out, v) if flag else v for v, flag in ((x, transpose_x), (y, transpose_y)))
-    # It also takes a stack of matrices to be in the plain layout, whichever op made it.
-    x, y = (out.apart(v) if not v.weight and rank_of(v) > 3 else v for v in (x, y))
     return out.put("matmul_v2", {"trans_x": False, "trans_y": False}, X=x, Y=y)
 
 

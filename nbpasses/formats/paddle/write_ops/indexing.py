@@ -28,6 +28,8 @@ def slice_(
     axes = axes_in(range(length_of(starts)) if axes is None else axes, rank_of(x))
     if not axes:
         return x
+    if (result := out.node.output).is_static and not result.size:  # Paddle may refuse to cut this.
+        return out("full", shape=result.dims, dtype=x.dtype.name)
     if steps and min(steps) < 0:  # Paddle's releases disagree on these, so flip and go forwards.
         bounds = _mirrored(out, starts, ends, steps)
         return out("slice", _flipped(out, x, axes, steps), axes=axes, **bounds)
@@ -36,12 +38,6 @@ def slice_(
         starts = tuple(
             0 if start <= -(TO_THE_END if isinstance(dim, str) else dim) else start
             for start, dim in zip(starts, dims, strict=True)
-        )
-    if isinstance(starts, tuple) and isinstance(ends, tuple):  # Paddle 2 refuses an earlier end.
-        lengths = [(out.node.output.shape or ())[axis] for axis in axes]
-        starts, ends = (
-            tuple(0 if length == 0 else bound for bound, length in zip(own, lengths, strict=True))
-            for own in (starts, ends)
         )
     attrs: dict[str, Any] = {"axes": axes, "decrease_axis": ()}
     tensors = {}

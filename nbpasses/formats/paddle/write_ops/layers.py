@@ -9,7 +9,7 @@ from nbpasses.formats.paddle.lowering import Lowering, writes
 from nbpasses.formats.paddle.read_ops.layers import CELLS, GATE_ORDER
 from nbpasses.ir import Value
 from nbpasses.ops import OPS, constant
-from nbpasses.ops.linalg import distances
+from nbpasses.ops.linalg import ABSORBING, distances
 
 _LARGEST_EPSILON = float(np.float32(0.001))
 
@@ -86,16 +86,26 @@ def attention(
     *,
     scale: Number,
     zero_masked_rows: bool,
+    fill: float | None,
 ) -> Value:
     scores = out("scale", out("matmul", query, key, transpose_y=True), scale=scale)
     if by_distance is not None:
         entries = out.constant(distances(size_of(query, 2), size_of(key, 2)))
         scores = out("add", scores, out("gather", by_distance, entries, axis=1))
     scores = scores if mask is None else out("add", scores, mask)
+    if mask is not None and fill is not None:
+        is_filled = out("equal", mask, out.constant(np.inf, mask.dtype))
+        scores = out("where", is_filled, out.constant(fill, scores.dtype), scores)
+        absorbs = out("less_equal", mask, out.constant(ABSORBING, mask.dtype))
+        scores = out("where", absorbs, mask, scores)
     shares = out("softmax", scores)
     if zero_masked_rows:
-        best = out("max", scores, axes=(-1,), keepdim=True)
-        shares = out("where", out("isinf", best), out.constant(0, shares.dtype), shares)
+        row = {"axes": (-1,), "keepdim": True}
+        # oneDNN's maximum of minus infinities is finite, so they are counted as booleans.
+        is_hidden = out("min", out("equal", scores, out.constant(-np.inf, scores.dtype)), **row)
+        is_sound = out("min", out("less_than", scores, out.constant(np.inf, scores.dtype)), **row)
+        is_lost = out("logical_or", is_hidden, out("logical_not", is_sound))
+        shares = out("where", is_lost, out.constant(0, shares.dtype), shares)
     return out("matmul", shares, value)
 
 

@@ -71,13 +71,12 @@ def unsqueeze(out: Lowering, x: Value, *, axes: tuple[int, ...]) -> Value:
 
 @writes("transpose")
 def transpose(out: Lowering, x: Value, *, perm: tuple[int, ...]) -> Value:
-    return _reshaping(out, "transpose2", {"axis": axes_in(perm, len(perm))}, X=x) if perm else x
+    order = axes_in(perm, len(perm))
+    return _reshaping(out, "transpose2", {"axis": order}, X=x) if len(order) > 1 else x
 
 
 @writes("concat")
 def concat(out: Lowering, *parts: Value, axis: int) -> Value:
-    # One of Paddle's passes crashes on a part that no op makes.
-    parts = tuple(out.apart(part) if part.weight else part for part in parts)
     return out.put("concat", {"axis": axis % rank_of(parts[0])}, X=parts)
 
 

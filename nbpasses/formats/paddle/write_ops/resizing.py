@@ -5,7 +5,14 @@ from typing import Any
 import numpy as np
 
 from nbpasses.formats.paddle.blocks import Typed
-from nbpasses.formats.paddle.emitter import Ints, Untranslatable, length_of, rank_of, require
+from nbpasses.formats.paddle.emitter import (
+    Ints,
+    Untranslatable,
+    is_stretched,
+    length_of,
+    rank_of,
+    require,
+)
 from nbpasses.formats.paddle.lowering import Lowering, writes
 from nbpasses.formats.paddle.read_ops.spatial import is_whole, repeats_evenly
 from nbpasses.ir import Value, is_static
@@ -25,12 +32,18 @@ _NO_SUCH_RESIZE = "Paddle has no such resize for unknown sizes"
 _PADDLE_NEAREST = {"coordinates": "paddle", "rounding": "floor"}
 
 
-def _native(result: Value, how: dict[str, Any]) -> tuple[str, bool, int] | None:
+def _native(x: Value, result: Value, how: dict[str, Any]) -> tuple[str, bool, int] | None:
     mode, coordinates = how["mode"], how["coordinates"]
-    # The half-pixel modes differ only on an axis of length 1.
-    if coordinates in ("half_pixel", "pytorch_half_pixel") and 1 not in (result.shape or ())[2:]:
+    # The half-pixel modes differ only on an axis that shrinks to a length of 1.
+    collapses = is_stretched((result.shape or ())[2:], (x.shape or ())[2:])
+    if coordinates in ("half_pixel", "pytorch_half_pixel") and not collapses:
         coordinates = "paddle_half_pixel" if mode == "cubic" else "pytorch_half_pixel"
     return _RESIZES.get((mode, coordinates, how["rounding"] if mode == "nearest" else None))
+
+
+def _is_planar(x: Value, result: Value) -> bool:
+    kept = zip((x.shape or ())[:2], result.shape or (), strict=False)
+    return rank_of(x) == 4 and all(old == new or str in (type(old), type(new)) for old, new in kept)
 
 
 def _last_two(out: Lowering, given: Any) -> Any:
@@ -69,9 +82,7 @@ def _resize(
 @writes("interpolate", late="size scale")
 def interpolate(out: Lowering, x: Value, *, size: Ints | None, scale: Any, **how: Any) -> Value:
     result = out.node.output
-    kept = zip((x.shape or ())[:2], result.shape or (), strict=False)
-    is_planar = rank_of(x) == 4 and length_of(size or scale) >= 2
-    is_planar &= all(old == new or str in (type(old), type(new)) for old, new in kept)
+    is_planar = _is_planar(x, result) and length_of(size or scale) >= 2
     dims: Any = x.shape
     if is_planar:  # Only the height and the width need be known.
         dims, size, scale = (1, 1, *dims[2:]), _last_two(out, size), _last_two(out, scale)
@@ -82,7 +93,7 @@ def interpolate(out: Lowering, x: Value, *, size: Ints | None, scale: Any, **how
     target = {"size": size or None, "scale": scale or None}
     if how["mode"] == "nearest" and _as_paddle_does(dims if is_known else None, target, how):
         how |= _PADDLE_NEAREST
-    if is_planar and (native := _native(result, how)):
+    if is_planar and (native := _native(x, result, how)):
         return _resize(out, x, native, size, scale, how["precision"])
     if not is_known:
         require(is_planar and how["mode"] == "nearest", _NO_SUCH_RESIZE)
@@ -147,9 +158,10 @@ def _blend(out: Lowering, x: Value, axis: int, low: Any, high: Any, share: Any) 
 
 @writes("resample", late="size scale")
 def resample(out: Lowering, x: Value, *, size: Ints, scale: Any, **how: Any) -> Value:
-    native = _native(out.node.output, how)
-    usual = (how["axes"], how["fit"], how["cubic_a"]) == ((2, 3), "stretch", -0.75)
-    if not (native and usual and rank_of(x) == 4) or how["antialias"] or how["exclude_outside"]:
+    native = _native(x, out.node.output, how)
+    is_planar = how["axes"] in ((2, 3), (0, 1, 2, 3)) and _is_planar(x, out.node.output)
+    usual = (how["fit"], how["cubic_a"]) == ("stretch", -0.75)
+    if not (native and usual and is_planar) or how["antialias"] or how["exclude_outside"]:
         raise Untranslatable("Paddle has no such resize")
     return _resize(out, x, native, size, scale, how["precision"])
 

@@ -56,6 +56,7 @@ def pool2d(out: Lowering, x: Value, **attrs: Any) -> Value:
     require(attrs["dilation"] == (1, 1), "Paddle's has no dilation")
     is_padded = any((*attrs["padding"], attrs["auto_pad"]))
     overhangs = _overhangs(x, attrs)
+    counts_whole = attrs["count_overhang"] and attrs["count_padding"] and attrs["mode"] == "avg"
     attrs["count_overhang"] &= overhangs
     attrs["count_padding"] &= attrs["mode"] == "avg" and (is_padded or attrs["count_overhang"])
     if attrs["auto_pad"]:
@@ -68,7 +69,15 @@ def pool2d(out: Lowering, x: Value, **attrs: Any) -> Value:
     named = _PLAIN_POOL | _geometry(x, attrs["kernel"], attrs)
     named |= {"ksize": attrs["kernel"], "pooling_type": attrs["mode"]}
     named |= {"ceil_mode": bool(attrs["ceil_mode"]), "exclusive": not attrs["count_padding"]}
-    return out.put("pool2d", named, X=x)
+    result = out.put("pool2d", named, X=x)
+    if counts_whole and not attrs["auto_pad"] and isinstance(sizes := out.dims(x, 2), Value):
+        # Paddle leaves out what a window overhangs, which happens if the input turns out smaller.
+        pads = out.constant(np.reshape(attrs["padding"], (2, 2)).sum(axis=0))
+        taps = out.constant(attrs["kernel"])
+        met = out.cast(out("minimum", out("add", sizes, pads), taps), x.dtype)
+        share = out("divide", out("prod", met), out.constant(np.prod(attrs["kernel"]), x.dtype))
+        return out("multiply", result, share)
+    return result
 
 
 def _overhangs(x: Value, attrs: dict[str, Any]) -> bool:
