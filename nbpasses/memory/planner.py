@@ -35,7 +35,7 @@ _CHEAP_WORK = 0.17
 # It must save this share of the unstreamed peak, and more if its time would be noticed.
 _LEAST_SAVING, _NOTICED_TIME, _LEAST_PAID_SAVING = 0.03, 0.015, 0.07
 _COSTLY_LEVELS = 4
-# Planning keeps a few numbers for each row of each image.
+# A resize keeps a few numbers for each row and column of its result.
 MAX_SIDE = 2**24
 
 
