@@ -11,7 +11,6 @@ from nbpasses.memory import block, check_plan
 from nbpasses.memory.lowering import lower
 from nbpasses.ops import Reach
 from tests.memory.plans import banded_plan
-from tests.support.checks import assert_close
 
 
 def plan_with_fault(graph, spoil, band, threads=1, passes=None):
@@ -173,6 +172,11 @@ def is_refused(plan):
 
 
 def check_accepted(plan, graph, feeds):
-    assert_close(
-        nbp.Model.from_plan(plan).run(feeds, poison=True), nbp.interpret(graph, feeds), 1e-3
+    """It must give what a plan with no fault gives."""
+    actual, expected = (
+        nbp.Model.from_plan(own).run(feeds, poison=True)
+        for own in (plan, banded_plan(graph, 0, passes=[]))
     )
+    for name, wanted in expected.items():
+        scale = np.abs(wanted[np.isfinite(wanted)].astype(float)).max(initial=1)
+        np.testing.assert_allclose(actual[name], wanted, rtol=0, atol=1e-3 * scale, err_msg=name)

@@ -152,6 +152,7 @@ def test_a_pool_that_is_filtered_along_one_axis_only_is_refused():
     ("write", "axis"),
     [
         (lambda b, x: b.softmax(x, name="op"), 2),
+        (lambda b, x: b.softmax(x, axis=1, name="op"), 1),  # Its vectors go across the lines.
         (lambda b, x: b.matmul(x, random_array(12, 12), name="op"), 2),
         (lambda b, x: b.cumsum(x, axis=1, reverse=True, name="op"), 1),
         (lambda b, x: b.topk(x, k=5, name="op")[0], 2),

@@ -47,7 +47,7 @@ def _reaches(step: Step, axis: int) -> Reaches | None:
     if kernel in IMAGES:
         return _image_reach(step) if axis == HEIGHT else None
     match kernel:
-        case Kernel.ROWWISE if axis < last:
+        case Kernel.ROWWISE if axis not in (last, _lanes(step)):
             return [same] * len(step.inputs)
         case Kernel.ACCUMULATE if axis == 1:
             return [same]
@@ -60,7 +60,7 @@ def _reaches(step: Step, axis: int) -> Reaches | None:
             return [same, keys, keys, same]
         case Kernel.RECURRENT if axis == 0 and not attrs_of(node)["reverse"]:
             return [same]
-        case Kernel.FILTER if axis not in step.attrs["merged"]:
+        case Kernel.FILTER if axis not in (*step.attrs["merged"], _lanes(step)):
             taps = step.attrs["taps"].indices
             return [
                 same if axis != step.attrs["axis"] else Reach(axis, taps.min(1), taps.max(1) + 1)
@@ -77,6 +77,13 @@ def _reaches(step: Step, axis: int) -> Reaches | None:
         case Kernel.SAMPLE if axis == HEIGHT:
             return reach(node, axis)
     return None
+
+
+def _lanes(step: Step) -> int | None:
+    """The axis that fills the vectors of a kernel which goes across lines."""
+    x = step.inputs[0]
+    is_along = step.kernel is Kernel.ROWWISE and x.is_contiguous_along(-1)
+    return None if is_along or step.attrs.get("merged") else x.order[-1]
 
 
 def _image_reach(step: Step) -> Reaches | None:
