@@ -25,6 +25,15 @@ class Wired(nn.Module):
         return self.wiring(x, *self.parts)
 
 
+class Gain(nn.Module):
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.factors = nn.Parameter(torch.ones(shape))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.factors
+
+
 def _residual(*layers: Module, shortcut: Module = None) -> Module:
     body = nn.Sequential(*layers)
     return Wired(lambda x, body, skip: body(x) + skip(x), body, shortcut or nn.Identity())
@@ -156,16 +165,30 @@ def mlp_mixer() -> Module:
     return _token_network(512, 16, lambda: Wired(across_tokens, _mlp(196, 256)))
 
 
+def gmlp(width: int = 256) -> Module:
+    def gated(x: Tensor, norm: Module, across_tokens: Module) -> Tensor:
+        kept, gate = x.chunk(2, -1)
+        return kept * across_tokens(norm(gate).transpose(1, 2)).transpose(1, 2)
+
+    def mixer() -> Module:
+        gate = Wired(gated, nn.LayerNorm(3 * width), nn.Linear(196, 196))
+        wide = nn.Linear(width, 6 * width)
+        return nn.Sequential(wide, nn.GELU(), gate, nn.Linear(3 * width, width))
+
+    return _token_network(width, 16, mixer)
+
+
 def xcit(width: int = 192, heads: int = 4) -> Module:
-    def across_channels(x: Tensor, project: Module, merge: Module) -> Tensor:
+    def across_channels(x: Tensor, project: Module, temperature: Module, merge: Module) -> Tensor:
         parts = project(x).reshape(*x.shape[:2], 3, heads, -1).permute(2, 0, 3, 4, 1)
         query, key, value = parts.unbind(0)
         query, key = functional.normalize(query, dim=-1), functional.normalize(key, dim=-1)
-        mixed = (query @ key.transpose(-2, -1) * 1.5).softmax(-1) @ value
+        mixed = temperature(query @ key.transpose(-2, -1)).softmax(-1) @ value
         return merge(mixed.permute(0, 3, 1, 2).reshape(x.shape))
 
     def mixer() -> Module:
-        return Wired(across_channels, nn.Linear(width, 3 * width), nn.Linear(width, width))
+        project, merge = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        return Wired(across_channels, project, Gain(heads, 1, 1), merge)
 
     return _token_network(width, 8, mixer)
 
@@ -192,6 +215,33 @@ class UNet(nn.Module):
         for up, merge in zip(self.ups, self.merges, strict=True):
             x = merge(torch.cat([skips.pop(), up(x)], 1))
         return self.head(x)
+
+
+def segnet() -> Module:
+    def level(x: Tensor, down: Module, inner: Module, up: Module) -> Tensor:
+        pooled, places = functional.max_pool2d(down(x), 2, return_indices=True)
+        return up(functional.max_unpool2d(inner(pooled), places, 2))
+
+    network = _conv(64, 64, 3)
+    for outer, inner in ((32, 64), (3, 32)):
+        network = Wired(level, _conv(outer, inner, 3), network, _conv(inner, outer, 3))
+    return network
+
+
+def pointnet() -> Module:
+    def shared(*widths: int) -> Module:
+        return nn.Sequential(
+            *(
+                nn.Sequential(nn.Conv1d(ins, outs, 1), nn.BatchNorm1d(outs), nn.ReLU())
+                for ins, outs in pairwise(widths)
+            )
+        )
+
+    def with_summary(x: Tensor, layers: Module) -> Tensor:
+        return torch.cat([x, layers(x).amax(2, keepdim=True).repeat(1, 1, x.shape[2])], 1)
+
+    summary = Wired(with_summary, shared(64, 128, 512))
+    return nn.Sequential(shared(3, 64), summary, shared(576, 256, 128), nn.Conv1d(128, 16, 1))
 
 
 def super_resolution(width: int = 32) -> Module:
@@ -326,3 +376,39 @@ def r2plus1d() -> Module:
     for ins, outs in pairwise([3, 32, 64, 128]):
         layers += [conv(ins, outs, 2), nn.ReLU(), _residual(conv(outs, outs)), nn.ReLU()]
     return nn.Sequential(*layers, nn.AdaptiveAvgPool3d(1), nn.Flatten(), nn.Linear(128, 100))
+
+
+def audio_tagger(window: int = 512) -> Module:
+    """The spectrogram is part of the network, as a convolution with the Fourier basis."""
+
+    def log_mel(x: Tensor, fourier: Module, mel: Module) -> Tensor:
+        real, imaginary = fourier(x).chunk(2, 1)
+        power = (real**2 + imaginary**2).transpose(1, 2)
+        return mel(power).clamp(min=1e-10).log().unsqueeze(1)
+
+    basis = torch.fft.rfft(torch.diag(torch.hann_window(window))).T
+    fourier = nn.Conv1d(1, 2 * len(basis), window, 160, window // 2, bias=False)
+    fourier.weight.data = torch.cat([basis.real, basis.imag]).unsqueeze(1)
+    mel = nn.Linear(len(basis), 64, bias=False)
+    distances = torch.arange(len(basis)) - torch.linspace(4, len(basis) - 4, 64).unsqueeze(1)
+    mel.weight.data = (1 - distances.abs() / 4).clamp(min=0)
+    layers = [Wired(log_mel, fourier, mel), nn.BatchNorm2d(1)]
+    for pair in pairwise([1, 32, 64, 128]):
+        layers += [_conv(*pair, 3), nn.AvgPool2d(2)]
+    return nn.Sequential(*layers, _head(128))
+
+
+def temporal_shift() -> Module:
+    """The batch holds a clip's frames, which pass some channels to their neighbours."""
+
+    def shift(x: Tensor) -> Tensor:
+        shifted, eighth = torch.zeros_like(x), x.shape[1] // 8
+        shifted[:-1, :eighth] = x[1:, :eighth]
+        shifted[1:, eighth : 2 * eighth] = x[:-1, eighth : 2 * eighth]
+        shifted[:, 2 * eighth :] = x[:, 2 * eighth :]
+        return shifted
+
+    def body(ins: int, outs: int, stride: int) -> list[Module]:
+        return [Wired(shift), _conv(ins, outs, 3, stride), _conv(outs, outs, 3, act=nn.Identity)]
+
+    return _residual_network([64, 128], body)

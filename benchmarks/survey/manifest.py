@@ -29,11 +29,8 @@ class Exported:
     #: Which of PyTorch's two exporters writes it.
     dynamo: bool = False
     precision: Literal["float32", "float16", "int8"] = "float32"
-
-    @property
-    def tolerance(self) -> float:
-        """Narrow numbers round after every layer, and no two runtimes round alike."""
-        return {"float32": accuracy.LIMIT, "float16": 1e-2, "int8": 3e-2}[self.precision]
+    #: The error that `--run` allows. Narrow numbers need more, as no two runtimes round alike.
+    tolerance: float = field(default=accuracy.LIMIT, repr=False)
 
     @property
     def is_handwritten(self) -> bool:
@@ -90,25 +87,27 @@ NETWORKS: dict[str, Stock | Exported] = {
         {"width_coefficient": 1.0, "depth_coefficient": 0.5, "hidden_dim": 1280},
     ),
     "convnext_v2": Exported("ConvNextV2ForImageClassification", _image(), _STAGES, dynamo=True),
-    "resnet_float16": Exported("resnet", _x(1, 3, 224, 224), precision="float16"),
-    "resnet_int8": Exported("resnet", _x(1, 3, 224, 224), precision="int8"),
+    "resnet_float16": Exported("resnet", _x(1, 3, 224, 224), precision="float16", tolerance=1e-2),
+    "resnet_int8": Exported("resnet", _x(1, 3, 224, 224), precision="int8", tolerance=3e-2),
     # Image classifiers: tokens, windows and hybrids
     "vit_batch4": Exported("ViTForImageClassification", _image(batch=4), _LAYERS, dynamo=True),
     "swin": Exported(
         "SwinForImageClassification", _image(), {"depths": [2, 2], "num_heads": [3, 6]}
     ),
-    "mobilevit_v2": Exported(
-        "MobileViTV2ForImageClassification", _image(256), {"n_attn_blocks": [1, 1, 1]}, dynamo=True
-    ),
+    "mobilevit": Exported("MobileViTForImageClassification", _image(256)),
     "levit": Exported("LevitForImageClassification", _image(), {"depths": [1, 1, 1]}),
     "poolformer": Exported("PoolFormerForImageClassification", _image(), _STAGES),
     "focalnet": Exported("FocalNetForImageClassification", _image(), {"depths": [1, 1, 1, 1]}),
     "mlp_mixer": Exported("mlp_mixer", _x(1, 3, 224, 224)),
+    "gmlp": Exported("gmlp", _x(1, 3, 224, 224)),
     "xcit": Exported("xcit", _x(1, 3, 224, 224)),
     # Segmentation, restoration and detection
     "unet": Exported("UNet", _x(1, 3, 256, 256)),
+    # A near tie in a pool moves a whole pixel: the input's last bit moves ONNX Runtime by 8e-2.
+    "segnet": Exported("segnet", _x(1, 3, 192, 256), dynamo=True, tolerance=0.2),
     "deeplab_v3": Exported("MobileNetV2ForSemanticSegmentation", _image(384)),
     "segformer": Exported("SegformerForSemanticSegmentation", _image(512), {"depths": [1] * 4}),
+    "pointnet_batch2": Exported("pointnet", _x(2, 3, 2048)),
     "super_resolution": Exported("super_resolution", _x(1, 3, 180, 320), dynamo=True),
     "style_transfer": Exported("style_transfer", _x(1, 3, 256, 256)),
     "yolo": Exported("Yolo", _x(1, 3, 640, 640)),
@@ -126,6 +125,7 @@ NETWORKS: dict[str, Stock | Exported] = {
     # Text encoders
     "minilm_batch8": Stock("minilm", (8, 256)),
     "bert_short": Exported("BertForSequenceClassification", _text(64), _TEXT),
+    "roberta": Exported("RobertaForTokenClassification", _text(128), _TEXT, dynamo=True),
     "mpnet": Exported("MPNetModel", _text(384), _TEXT),
     "deberta_v2": Exported(
         "DebertaV2Model",
@@ -139,6 +139,12 @@ NETWORKS: dict[str, Stock | Exported] = {
     "gpt2": Exported("GPT2LMHeadModel", _text(256), _TEXT),
     "llama": Exported(
         "LlamaForCausalLM", _text(512), _TEXT | {"num_key_value_heads": 2}, dynamo=True
+    ),
+    "gemma2": Exported(
+        "Gemma2ForCausalLM",
+        _text(256),
+        _TEXT | {"num_key_value_heads": 3, "head_dim": 64, "sliding_window": 128},
+        dynamo=True,
     ),
     "gpt_neox_batch2": Exported("GPTNeoXForCausalLM", _text(128, batch=2), _TEXT),
     "bloom": Exported(
@@ -158,8 +164,10 @@ NETWORKS: dict[str, Stock | Exported] = {
         {"input_values": (1, 64000)},
         _SPEECH | _WORDS | {"feat_extract_norm": "layer", "num_hidden_layers": 1},
     ),
+    "audio_tagger": Exported("audio_tagger", _x(1, 1, 160000)),
     "vocoder": Exported("vocoder", _x(1, 80, 200)),
     "tasnet": Exported("tasnet", _x(1, 1, 32000)),
     # Video
+    "temporal_shift": Exported("temporal_shift", _x(8, 3, 112, 112)),
     "r2plus1d": Exported("r2plus1d", _x(1, 3, 8, 112, 112)),
 }
