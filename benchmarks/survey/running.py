@@ -1,5 +1,6 @@
 """A network's error and CPU time beside other runtimes, on one thread."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ class Run(NamedTuple):
 def compare(name: str, model: nbp.Model, feed: Feed, with_openvino: bool) -> Run:
     error = accuracy.error(model.run(feed), engines.oracle(files.path(name))(feed))
     path = files.path(name, "onnx")
-    runners = [model.run, engines.onnxruntime(path)]
+    runners: list[Callable[[Feed], object]] = [model.run, engines.onnxruntime(path)]
     if with_openvino:
         runners.append(engines.openvino(path))
     rounds = [
