@@ -38,6 +38,11 @@ def convolved(b, x):
     return b.conv2d(x, floats(16, 4, 1, 1))
 
 
+def activated_concat(b, x):
+    first = b.conv2d(x, floats(4, 4, 1, 1), floats(4))
+    return [b.hardswish(b.concat(convolved(b, first), first, axis=1))]
+
+
 CASES = {
     "stack of matrices": (IMAGE, lambda b, x: [convolved(b, x) @ floats(1, 16, 6, 3)]),
     "nearest by a fraction": (
@@ -49,6 +54,8 @@ CASES = {
     "product with a vector": ((4, 4, 1), lambda b, x: [x @ floats(1) + floats(4)]),
     "one slope": (MATRIX, lambda b, x: [b.prelu(x @ x, floats(1))]),
     "empty slice": (MATRIX, lambda b, x: [b.concat(b.slice(x, starts=(4,), ends=(5,)), x)]),
+    "two activations": (IMAGE, lambda b, x: [b.silu(b.sigmoid(convolved(b, x)))]),
+    "activation of a concat": (IMAGE, activated_concat),
     "reshaped product": (IMAGE, reshaped_product),
     "same layer twice": ((1, 2, 4), same_layer_twice),
     "shared norm": (IMAGE, shared_norm),

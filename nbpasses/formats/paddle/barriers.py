@@ -14,6 +14,9 @@ from nbpasses.formats.paddle.naming import Naming
 
 # These are fused even if something else reads what lies between them, which is then missing.
 _FUSED_IF_SHARED = {("matmul_v2", "scale"), ("batch_norm", "relu")}
+# Those that are fused into a layer, which has room for one: a second takes the place of the first.
+_ACTIVATIONS = {"abs", "clip", "gelu", "hard_sigmoid", "hard_swish", "leaky_relu", "mish", "relu"}
+_ACTIVATIONS |= {"relu6", "sigmoid", "sqrt", "swish", "tanh"}
 
 
 def drop_unread(blocks: Sequence[Block]) -> None:
@@ -70,6 +73,8 @@ class _Uses:
             return True
         maker = self._made_by(name)
         if (maker, op.type) in _FUSED_IF_SHARED and self._readers[name] > 1:
+            return True
+        if op.type in _ACTIVATIONS and maker in (*_ACTIVATIONS, "concat"):
             return True
         if op.type != "elementwise_add" or maker == "feed":
             return False
