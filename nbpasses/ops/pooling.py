@@ -100,4 +100,4 @@ def adaptive_pool2d(x: Array, *, size: tuple[int, int] = (1, 1), mode: str = "av
         x = np.stack([reduce(part, axis=-1) for part in bins], axis)
         lengths.append([part.shape[-1] for part in bins])
     # One division, so that an average that is a whole number comes out as one.
-    return x if mode == "max" else np.asarray(x / np.outer(*lengths[::-1]))
+    return x if mode == "max" else np.asarray(x / np.outer(lengths[1], lengths[0]))

@@ -30,7 +30,7 @@ ROUNDINGS: dict[str, Callable[[Array, bool], Array]] = {
 def scaled_length(length: int, factor: float, precision: str) -> int:
     """90 rows by 0.7 are 63 in float32, and 62 in float64."""
     number = np.dtype(precision).type
-    return math.floor(number(length) * number(factor))
+    return math.floor(float(number(length) * number(factor)))
 
 
 def _resized(
@@ -69,8 +69,9 @@ def positions(
     The last digit of a position can decide which element is `nearest`, so for that it is worked
     out as the runtimes do it: in float32, and in the same order.
     """
-    number = np.float32 if nearest and max(old, new) < 2**24 else np.float64
-    index, gaps = np.arange(new).astype(number), max(1, new - 1)
+    number: Any = np.float32 if nearest and max(old, new) < 2**24 else np.float64
+    index: Array = np.arange(new).astype(number)
+    gaps = max(1, new - 1)
     factor = number(scale or new / max(1, old))
     ratio = number(0 if new < 2 else 1 / scale if scale else old / new)
     if factor == 1 and coordinates != "tf_crop_and_resize":

@@ -167,3 +167,13 @@ def test_only_the_marker_of_an_undefined_variable_is_dropped(kind, constant, exp
     body = [op("exp", "gain", X="top")]
     options = {"weights": {"constant": constant}, "blocks": [body], "declare": declare}
     np.testing.assert_array_equal(run(tmp_path, PADDLE_2, FIVE, *ops, **options), FIVE * expected)
+
+
+@pytest.mark.parametrize("height", [47, "height"])
+def test_a_scale_that_float32_cannot_hold_takes_the_same_rows_once_saved(height, tmp_path):
+    b, rows = nbp.GraphBuilder(), np.indices((1, 1, 47, 2), F)[2]
+    how = {"scale": (1.1, 1.0), "coordinates": "paddle", "precision": "float64"}
+    graph = b.build(y=b.interpolate(b.input("x", (1, 1, height, 2)), **how))
+    y = nbp.interpret(nbp.load(nbp.save(graph, tmp_path)), {"x": rows})["y"]
+    assert y[0, 0, 31:35, 0].tolist() == [28, 29, 30, 30]
+    np.testing.assert_array_equal(y, nbp.interpret(graph, {"x": rows})["y"])

@@ -90,10 +90,11 @@ def interpolate(out: Lowering, x: Value, *, size: Ints | None, scale: Any, **how
     if isinstance(size, Value) and is_static(known := (result.shape or ())[-length_of(size) :]):
         size = known
     is_known &= not isinstance(size, Value)
-    target = {"size": size or None, "scale": scale or None}
+    target: dict[str, Any] = {"size": size or None, "scale": scale or None}
     if how["mode"] == "nearest" and _as_paddle_does(dims if is_known else None, target, how):
         how |= _PADDLE_NEAREST
-    if is_planar and (native := _native(x, result, how)):
+    is_storable = how["coordinates"] != "paddle" or _keeps_ratio(scale)
+    if is_planar and is_storable and (native := _native(x, result, how)):
         return _resize(out, x, native, size, scale, how["precision"])
     if not is_known:
         require(is_planar and how["mode"] == "nearest", _NO_SUCH_RESIZE)
@@ -105,6 +106,12 @@ def interpolate(out: Lowering, x: Value, *, size: Ints | None, scale: Any, **how
     return x
 
 
+def _keeps_ratio(scale: Any) -> bool:
+    """Whether Paddle finds the same ratio from the scale in float32, as the file holds it."""
+    factors = scale if isinstance(scale, tuple) else ()
+    return all(np.float32(1 / by) == np.float32(1 / float(np.float32(by))) for by in factors)
+
+
 def _as_paddle_does(dims: tuple[int, ...] | None, target: Any, how: dict[str, Any]) -> bool:
     """Whether a nearest resize takes the same elements as Paddle's."""
     is_centred = how["coordinates"] in ("half_pixel", "pytorch_half_pixel")
@@ -114,11 +121,11 @@ def _as_paddle_does(dims: tuple[int, ...] | None, target: Any, how: dict[str, An
         return True
     if dims is None:
         return False
-    stored = target | {"scale": target["scale"] and np.float32(target["scale"]).tolist()}
+    paddles: dict[str, Any] = how | _PADDLE_NEAREST
     return all(
         np.array_equal(
             sources(dims, axis, **target, **how)[0],
-            sources(dims, axis, **stored, **how | _PADDLE_NEAREST)[0],
+            sources(dims, axis, **target, **paddles)[0],
         )
         for axis in range(len(dims))
     )
@@ -128,13 +135,15 @@ def _gathered(out: Lowering, x: Value, size: Ints | None, scale: Any, how: dict[
     """A nearest resize of unknown sizes, with its indices computed in the program."""
     to_corners = (how["coordinates"], how["rounding"]) == ("align_corners", "round_prefer_ceil")
     floors = (how["coordinates"], how["rounding"]) == ("asymmetric", "floor")
-    require(to_corners or floors, _NO_SUCH_RESIZE)
+    multiplies = (how["coordinates"], how["rounding"]) == ("paddle", "floor")
+    require(to_corners or floors or multiplies, _NO_SUCH_RESIZE)
     sizes = _new_sizes(out, x, size, scale, how["precision"])
     old, new = out.vector(out.dims(x, 2), np.float32), out.vector(sizes, np.float32)
     last, factors = out("scale", old, bias=-1), out("divide", new, old)
     if scale:
+        given = tuple(1 / by for by in scale) if multiplies else scale
         is_copy = out("min", out("equal", new, old), keepdim=True)
-        factors = out("where", is_copy, factors, out.vector(_last_two(out, scale), np.float32))
+        factors = out("where", is_copy, factors, out.vector(given, np.float32))
     for axis in (0, 1):
         count, end, by = (out.vector(out.pick(v, [axis]), v.dtype) for v in (new, last, factors))
         index = out.cast(out("arange", end=out.cast(count, np.int64)), np.float32)
@@ -142,7 +151,7 @@ def _gathered(out: Lowering, x: Value, size: Ints | None, scale: Any, how: dict[
             gaps = out("clip", out("scale", count, bias=-1), min=1)
             position = out("scale", out("divide", out("multiply", index, end), gaps), bias=0.5)
         else:
-            position = out("divide", index, by)
+            position = out("multiply" if multiplies else "divide", index, by)
         x = out("gather", x, out.cast(out("minimum", position, end), np.int64), axis=2 + axis)
     return x
 

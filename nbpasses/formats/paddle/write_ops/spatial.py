@@ -85,7 +85,8 @@ def _overhangs(x: Value, attrs: dict[str, Any]) -> bool:
     sizes = (x.shape or ())[2:]
     if not is_static(sizes):
         return bool(attrs["ceil_mode"])
-    return any(w.overhang for w in windows((1, 1, *sizes), **attrs | {"count_overhang": False}))
+    attrs = attrs | {"count_overhang": False}
+    return any(w.overhang for w in windows((1, 1, *sizes), **attrs))
 
 
 def _spelled_out(out: Lowering, x: Value, attrs: dict[str, Any]) -> Value:
