@@ -26,6 +26,8 @@ class Entry:
     #: Only those that were chosen, so that the others follow their defaults through an edit.
     options: Mapping[str, Any] = field(default_factory=dict)
     enabled: bool = False
+    #: The user's own object, which may hold more than its options. It serves until they change.
+    given: Pass | None = None
     #: Where an edited definition will turn up: in the registry, or else in this global variable.
     registered: bool = True
     variable: str | None = None
@@ -43,7 +45,7 @@ class Entry:
 
     @cached_property
     def pass_(self) -> Pass:
-        return make_pass(self.kind, **self.options)
+        return self.given or make_pass(self.kind, **self.options)
 
     def renewed(self) -> Entry:
         """Itself, unless the pass or a global that it reads has been defined again."""
@@ -57,7 +59,8 @@ class Entry:
             return self
         known = {option.name for option in fields(kind)}
         options = {name: given for name, given in self.options.items() if name in known}
-        return Entry.of(self.name, kind, options=options, enabled=self.enabled)
+        given = self.given if kind is self.kind else None
+        return Entry.of(self.name, kind, options=options, enabled=self.enabled, given=given)
 
     def _latest_kind(self) -> type[Pass]:
         if self.registered:
@@ -81,7 +84,8 @@ class Pipeline:
         for each in DfgPassManager(passes):
             twins = sum(entry.kind.name == each.name for entry in entries)
             name = f"{each.name} {twins + 1}" if twins else each.name
-            entries.append(Entry.of(name, type(each), options=chosen_options(each), enabled=True))
+            options = chosen_options(each)
+            entries.append(Entry.of(name, type(each), options=options, enabled=True, given=each))
         return cls(tuple(entries)).up_to_date()
 
     def up_to_date(self) -> Pipeline:
@@ -126,7 +130,7 @@ class Pipeline:
         return Pipeline((*own, *(entry for entry in default if entry.name not in names)))
 
     def configured(self, name: str, /, **options: Any) -> Pipeline:
-        entry = replace(self[name], options={**self[name].options, **options})
+        entry = replace(self[name], options={**self[name].options, **options}, given=None)
         if not lacking_options(entry.kind, entry.options):  # They are given one at a time.
             make_pass(entry.kind, **entry.options)
         return self._with(entry)

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from dataclasses import dataclass, field
 
 import pytest
 
@@ -154,3 +155,16 @@ def test_a_cell_that_runs_beside_an_action_keeps_its_output_and_its_change(explo
         "from the pass",
     )
     assert row(explorer, "starts_cell")["enabled"] and explorer.summary_pane.state["budget"]
+
+
+def test_a_pass_that_is_given_as_an_object_is_the_one_that_runs():
+    @dataclass(frozen=True)
+    class Count(nbp.Pass):
+        counts: dict = field(default_factory=dict)
+
+        def run(self, graph, record):
+            self.counts["ops"] = len(graph)
+
+    count = Count()
+    nbp.explore(nbp.zoo.teaching(), passes=[count], threads=1)
+    assert count.counts == {"ops": len(nbp.zoo.teaching())}
