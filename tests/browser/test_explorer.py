@@ -90,7 +90,13 @@ def test_a_large_graph_with_open_shapes_and_a_hostile_name(lab):
     expect(page.locator(".nbp-details .nbp-subject")).to_have_text(HOSTILE)
     expect(page.locator(".nbp-canvas .nbp-selected")).to_be_in_viewport()
 
+    press(page, "Open all")
+    expect(page.locator(".nbp-canvas .block")).to_have_count(0)
+    press(page, "Fit")
+    assert page.locator(".nbp-canvas").evaluate("box => box.scrollHeight <= box.clientHeight")
+
     plot = page.locator(".nbp-map .timeline")
+    plot.scroll_into_view_if_needed()
     place = plot.bounding_box()
     page.mouse.move(place["x"] + place["width"] / 2, place["y"] + 10)
     page.mouse.down()
