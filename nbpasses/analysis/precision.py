@@ -9,6 +9,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from nbpasses.analysis.constants import Numbers, has_trained_filters, numbers_of
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import OPS, attrs_of, op_of, scalar
@@ -16,6 +18,8 @@ from nbpasses.ops.registry import is_builtin
 
 #: One rounding, magnified this much, is 3e-5.
 LARGE_GAIN = 512.0
+# A mean within this many standard deviations of 0 cancels few digits.
+_NEAR_ZERO = 16
 _LAYERS = ("conv2d", "conv2d_transpose", "conv_nd", "conv_nd_transpose", "matmul")
 # A small change to an operand of these ops is a small change to the result. So it is for views.
 # Any other op, also a new or an unknown one, is taken to depend on the last digit.
@@ -86,6 +90,17 @@ class Precision:
         if why is None or _is_trained(layer):
             return None
         return f"`{layer.name}` counts, selects or subtracts exactly, and {why}"
+
+    def cancels_mean(self, batch_norm: Node) -> bool:
+        """Whether `x * factor + shift` would lose digits that `(x - mean) * factor` keeps."""
+        mean, variance = (own.weight for own in batch_norm.operands[3:])
+        if mean is None or variance is None or self.is_approximate(batch_norm.inputs[0]):
+            return False
+        if not (mean.available and variance.available and numbers_of(mean).largest):
+            return False
+        spread = np.sqrt(np.abs(variance.array() + attrs_of(batch_norm)["epsilon"]))
+        is_far = (np.abs(mean.array()) > _NEAR_ZERO * spread).any()
+        return bool(is_far or self.why_exact_result(batch_norm))
 
     def _gain(self, value: Value) -> _Gain:
         if self._is_region and self._graph.is_output(value):

@@ -14,7 +14,7 @@ from nbpasses.formats.limits import MAX_TENSOR_BYTES
 from nbpasses.ir import Graph, format_shape
 from nbpasses.memory.block import Block, Outline
 from nbpasses.memory.checker import check_plan
-from nbpasses.memory.lowering.averages import mark_exact_averages
+from nbpasses.memory.lowering.exactness import mark_exact_ops
 from nbpasses.memory.placement import PACK_OFFSETS
 from nbpasses.memory.plan import Plan
 from nbpasses.memory.recomputing import RECOMPUTED_WORK, Level, levels, recomputed
@@ -76,7 +76,7 @@ class Planner:
 
     def __init__(self, graph: Graph, threads: int = 1) -> None:
         self.graph, self.threads = graph, threads
-        mark_exact_averages(graph)
+        mark_exact_ops(graph)
         self._graphs: dict[int, Graph] = {0: graph}
         self._blocks: dict[Approach, Block | None] = {}
         self._plans: dict[Candidate, Plan] = {}

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nbpasses.analysis.constants import numbers_of
-from nbpasses.analysis.precision import Precision
 from nbpasses.ir import Array, DerivedWeight, DType, Node, Value, Weight
 from nbpasses.ops import attrs_of
 from nbpasses.ops.normalization import batch_norm_factor, batch_norm_shift
@@ -14,8 +13,6 @@ from nbpasses.ops.normalization import batch_norm_factor, batch_norm_shift
 AFFINE_OPS = "(add | subtract | multiply | divide | scale | batch_norm)"
 # A larger factor could take folded weights out of range. A larger shift may be there to round.
 _LARGEST_FACTOR, _LARGEST_SHIFT = 1e20, 1e6
-# A mean within this many standard deviations of 0 cancels few digits.
-_NEAR_ZERO = 16
 
 
 @dataclass(frozen=True)
@@ -42,18 +39,6 @@ class Affine:
         factor = numbers_of(self.factor).largest if self.factor else 1
         shift = numbers_of(self.shift).largest if self.shift else 0
         return not (1 / _LARGEST_FACTOR < factor < _LARGEST_FACTOR and shift < _LARGEST_SHIFT)
-
-
-def cancels_mean(batch_norm: Node, precision: Precision) -> bool:
-    """Whether `x * factor + shift` would lose digits that `(x - mean) * factor` keeps."""
-    x, mean, variance = batch_norm.inputs[0], *(own.weight for own in batch_norm.operands[3:])
-    if mean is None or variance is None or precision.is_approximate(x):
-        return False
-    if not (mean.available and variance.available and numbers_of(mean).largest):
-        return False
-    spread = np.sqrt(np.abs(variance.array() + attrs_of(batch_norm)["epsilon"]))
-    is_far = (np.abs(mean.array()) > _NEAR_ZERO * spread).any()
-    return bool(is_far or precision.why_exact(batch_norm.output))
 
 
 def affine_of(node: Node) -> Affine | None:

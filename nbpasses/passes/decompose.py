@@ -8,6 +8,7 @@ cumsum(x, reverse)         =  flip(cumsum(flip(x)))                and by a shif
 pad(x, reflect)            =  concat(flip(start), x, flip(end))    for one long axis
 interpolate(x, nearest)    =  reshape(expand(x))                   one long axis, a whole factor
 pool(x, argmax)            =  the first tap that is not below the pool's maximum, if unpadded
+pool(x, avg)               =  pool(x, sum) / taps                  if exact, unpadded and not 2-D
 concat(x, empty, y)        =  concat(x, y)
 sum(integers(mask))        =  integers(sum(floats(mask)))          and likewise max and others
 tril(x)                    =  where(column <= row, x, 0)           and likewise triu and one_hot
@@ -24,6 +25,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nbpasses.analysis.precision import Precision
 from nbpasses.ir import Array, ArrayWeight, DerivedWeight, Graph, Node, Value
 from nbpasses.memory.lowering.filters import FEW
 from nbpasses.memory.lowering.images import MAX_TAPS
@@ -32,7 +34,7 @@ from nbpasses.ops.linalg import ABSORBING
 from nbpasses.ops.registry import is_builtin
 from nbpasses.ops.windows import windows
 from nbpasses.passes.parts import slice_attrs
-from nbpasses.rewrite import NodePass, Record, register_pass, replace
+from nbpasses.rewrite import NodePass, Record, precision_of, register_pass, replace
 
 _EXACT = 2**24  # float32 holds every integer up to this
 _FEW_QUERIES, _FEW_TAPS, _LONG_SIGNAL = 8, 9, 2**14
@@ -44,6 +46,7 @@ _LONGEST_SUM, _MOST_PARTS = 2**15, 256
 class _Writer:
     graph: Graph
     node: Node
+    precision: Precision
 
     def __call__(self, op: str, *operands: Value, **attrs: Any) -> Value:
         name = f"{self.node.name}.{op}"
@@ -159,7 +162,19 @@ def _interpolate(op: _Writer, x: Value, **attrs: Any) -> Value | None:
     return op("reshape", repeated, shape=dims)
 
 
+def _average(op: _Writer, x: Value, attrs: dict[str, Any]) -> Value | None:
+    """A kernel sums exactly, but only NumPy would average so."""
+    is_padded = any(attrs["padding"]) or attrs["auto_pad"] or attrs["ceil_mode"]
+    if is_padded or not op.precision.why_exact(op.node.output):
+        return None
+    return op(
+        "divide", op("pool_nd", x, mode="sum", **attrs), op.constant(math.prod(attrs["kernel"]))
+    )
+
+
 def _pool(op: _Writer, x: Value, *, mode: str, **attrs: Any) -> Value | None:
+    if mode == "avg":
+        return _average(op, x, attrs)
     if mode != "argmax" or len(x.dims) != 4 or math.prod(x.dims[2:]) > _EXACT:
         return None
     (rows, columns), width = windows(x.dims, **attrs), x.dims[3]
@@ -291,7 +306,7 @@ class DecomposePass(NodePass):
         sized = node.outputs if node.op == "concat" else values
         if not all(value.is_static for value in values) or not all(own.size for own in sized):
             return
-        op, operands = _Writer(graph, node), node.operands
+        op, operands = _Writer(graph, node, precision_of(graph, record)), node.operands
         if node.op in _RULES and (operands[0].dtype == "float32" or node.op in _ANY_DTYPE):
             result = _RULES[node.op](op, *operands, **attrs_of(node))
         else:

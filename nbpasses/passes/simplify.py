@@ -4,7 +4,6 @@ x * c, x / c, x + c, x - c, c - x  =  scale(x)      for a number c
 scale(scale(x))                    =  scale(x)      where the first has no bias
 x ** 2, x * x                      =  square(x)     and likewise ** 3, ** 0.5 and ** -1
 x + x * s                          =  x * (1 + s)   for an s that is broadcast, so smaller
-batch_norm(x, mean)                =  batch_norm(x - mean, 0)   for an x with exact digits
 """
 
 import math
@@ -15,9 +14,8 @@ import numpy as np
 
 from nbpasses.analysis.constants import is_power_of_two
 from nbpasses.analysis.precision import Precision
-from nbpasses.ir import DerivedWeight, Graph, Node, Value
-from nbpasses.ops import emit, scalar
-from nbpasses.passes.affine import affine_of, cancels_mean
+from nbpasses.ir import Graph, Node, Value
+from nbpasses.ops import scalar
 from nbpasses.passes.identity import fits_rank
 from nbpasses.rewrite import GraphPatternDetector, Match, Pass, Record, precision_of, register_pass
 
@@ -51,8 +49,6 @@ class SimplifyPass(Pass):
     def run(self, graph: Graph, record: Record) -> None:
         precision = precision_of(graph, record)
         for node in graph.nodes:
-            if node.op == "batch_norm":
-                _centre_first(graph, node, record, precision)
             _to_scale(graph, node, record, precision)
         _SCALES.apply(graph, lambda m: _merge_scales(m, precision), record)
         _POWER.apply(graph, _power, record)
@@ -125,18 +121,3 @@ def _gate(match: Match, precision: Precision) -> Value | str:
     if why := precision.why_exact(match.y):
         return why
     return match.emit("multiply", match.x, match.emit("scale", match.s, bias=1.0))
-
-
-def _centre_first(graph: Graph, node: Node, record: Record, precision: Precision) -> None:
-    """Kernels and folds take a batch norm as `x * factor + shift`, which cancels a large mean."""
-    if not cancels_mean(node, precision) or not (step := affine_of(node)) or not step.axis:
-        return
-    x, scale, bias, mean, variance = node.inputs
-    assert mean.weight is not None
-    along = DerivedWeight(
-        mean.dtype, (*mean.dims, *[1] * (-1 - step.axis)), np.asarray, mean.weight
-    )
-    centred = emit(graph, "subtract", [x, graph.add_weight(mean.name, along)], before=node)
-    zeros = graph.add_weight(f"{mean.name}.zeros", np.zeros(mean.dims, mean.dtype))
-    graph.set_inputs(node, [centred.output, scale, bias, zeros, variance])
-    record.did(node, "subtracts its mean first", "centred_batch_norm")

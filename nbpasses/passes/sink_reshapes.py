@@ -13,7 +13,7 @@ import numpy as np
 from nbpasses.ir import DerivedWeight, Graph, Node, Value
 from nbpasses.ops import OPS, emit, is_elementwise, op_of
 from nbpasses.ops.linalg import is_constant_matrix
-from nbpasses.passes.affine import affine_of, cancels_mean
+from nbpasses.passes.affine import affine_of
 from nbpasses.passes.polynomials import plain_producer
 from nbpasses.rewrite import (
     GraphPatternDetector,
@@ -94,7 +94,7 @@ def _normalise_tokens(match: Match, record: Record) -> Value | str:
     step, dims = affine_of(match.node("normed")), match.x.dims
     if match.rows.dims[1:] != dims[-1:] or match.y.dims[-1:] != dims[-1:]:
         return f"the channels of `{match.rows.name}` are not the last axis of `{match.x.name}`"
-    if cancels_mean(match.node("normed"), precision_of(match.graph, record)):
+    if precision_of(match.graph, record).cancels_mean(match.node("normed")):
         return "a factor and a shift would cancel its mean"
     assert step and step.factor and step.shift
     factor = match.graph.add_weight(f"{match.normed.name}.factor", step.factor)

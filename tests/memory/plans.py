@@ -3,12 +3,15 @@
 import nbpasses as nbp
 from nbpasses.memory.bands import Region
 from nbpasses.memory.block import Block
+from nbpasses.memory.lowering.exactness import mark_exact_ops
 from nbpasses.memory.search import Choice
 
 
 def banded_plan(graph, band, threads=1, passes=None):
     """Every run of steps that can be a loop is one, of `band` rows. With 0, none is."""
-    block = Block(nbp.DfgPassManager(passes).run(graph).graph, threads, packed=True, frugal=False)
+    graph = nbp.DfgPassManager(passes).run(graph).graph
+    mark_exact_ops(graph)
+    block = Block(graph, threads, packed=True, frugal=False)
     return block.build(every_loop(block, band))
 
 

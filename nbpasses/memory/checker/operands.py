@@ -12,7 +12,7 @@ from nbpasses.memory.checker.access import Access
 from nbpasses.memory.checker.layouts import same_elements
 from nbpasses.memory.checker.places import Places, Regrouped
 from nbpasses.memory.lowering.lone import parameter_tensors
-from nbpasses.memory.lowering.pointwise import PAIRWISE, batch_norm_tensors
+from nbpasses.memory.lowering.pointwise import PAIRWISE, batch_norm_links
 from nbpasses.memory.lowering.state import constant_tensor
 from nbpasses.memory.steps import Kernel, Step
 from nbpasses.memory.tensors import Tensor, innermost
@@ -172,7 +172,7 @@ def _elementwise(access: Access) -> None:
     if step.attrs["lone"]:
         links = [("operand", own) for own in (*others, *(parameter_tensors(node) or ()))]
     elif node.op == "batch_norm":
-        links = list(zip(("multiply", "add"), batch_norm_tensors(node, others), strict=True))
+        links = batch_norm_links(node, others)
     elif node.op == "where":
         links = list(zip(("hold", "where"), others, strict=True))
     elif node.op in PAIRWISE:

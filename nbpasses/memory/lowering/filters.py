@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbpasses.ir import Array, Node
-from nbpasses.memory.lowering.averages import EXACT_AVERAGE
+from nbpasses.memory.lowering.exactness import AS_WRITTEN
 from nbpasses.memory.lowering.pointwise import lower_chain
 from nbpasses.memory.lowering.state import Lowering, Rule, following, row_axis
 from nbpasses.memory.steps import Kernel, Step
@@ -107,7 +107,7 @@ def _repeats(x: Tensor, window: Window) -> int:
 def filter_windows(
     state: Lowering, node: Node, windows: Sequence[Window], attrs: Mapping[str, Any]
 ) -> bool:
-    if node.hints.get(EXACT_AVERAGE):  # Weights such as 1/7 do not give whole averages.
+    if node.hints.get(AS_WRITTEN):  # Weights such as 1/7 do not give whole averages.
         return False
     repeats = 0
     if not _is_worth(node, sum(window.count * window.taps for window in windows)):
@@ -133,7 +133,7 @@ def filter_windows(
 
 def filter_bins(state: Lowering, node: Node) -> bool:
     """An adaptive pool."""
-    if node.hints.get(EXACT_AVERAGE):
+    if node.hints.get(AS_WRITTEN):
         return False
     tables = {}
     for axis in (2, 3):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nbpasses.ir import ArrayWeight, DerivedWeight, Fused, Node
+from nbpasses.memory.lowering.exactness import AS_WRITTEN
 from nbpasses.memory.lowering.state import (
     Lowering,
     Order,
@@ -152,17 +153,21 @@ def lower_batch_norm(state: Lowering, node: Node) -> bool:
     x, *statistics = (state.tensor(value) for value in node.operands)
     if not all(tensor.is_constant for tensor in statistics):
         return False
-    factor, shift = batch_norm_tensors(node, statistics)
-    return lower_chain(state, node, x, [(Link("multiply", {}), factor), (Link("add", {}), shift)])
+    links = [(Link(op, {}), own) for op, own in batch_norm_links(node, statistics)]
+    return lower_chain(state, node, x, links)
 
 
-def batch_norm_tensors(node: Node, statistics: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """The factor and the shift."""
+def batch_norm_links(node: Node, statistics: Sequence[Tensor]) -> list[tuple[str, Tensor | None]]:
+    """The element-wise ops that it comes to, with their operands."""
     x, (scale, bias, mean, variance) = node.inputs[0], map(as_weight, statistics)
     shape, attrs = (x.dims[1], *[1] * (len(x.dims) - 2)), attrs_of(node)
     factor = DerivedWeight(x.dtype, shape, batch_norm_factor, scale, variance, **attrs)
     shift = DerivedWeight(x.dtype, shape, batch_norm_shift, scale, bias, mean, variance, **attrs)
-    return constant_tensor("factor", factor), constant_tensor("shift", shift)
+    links = [("multiply", factor), ("add", shift)]
+    if node.hints.get(AS_WRITTEN):
+        centre, offset = (DerivedWeight(x.dtype, shape, np.asarray, own) for own in (mean, bias))
+        links = [("subtract", centre), ("multiply", factor), ("add", offset)]
+    return [(op, constant_tensor(f"{node.name}.{op}", weight)) for op, weight in links]
 
 
 def lower_reduction(state: Lowering, node: Node) -> bool:
