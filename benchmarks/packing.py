@@ -8,7 +8,7 @@ import csv
 import time
 from pathlib import Path
 
-from nbpasses.memory.packing import live_bound, pack
+from nbpasses.memory.packing.offsets import live_bound, pack
 
 
 def read(path: Path) -> list[tuple[int, int, int]]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from nbpasses import passes, zoo
 from nbpasses.analysis import Liveness
 from nbpasses.builder import GraphBuilder
+from nbpasses.debug.comparison import check_passes, output_errors
 from nbpasses.errors import (
     BudgetError,
     Error,
@@ -30,7 +31,6 @@ from nbpasses.rewrite import (
     make_pass,
     register_pass,
 )
-from nbpasses.runtime.comparison import check_passes, output_errors
 from nbpasses.runtime.model import Model, compile
 from nbpasses.runtime.reference import interpret
 from nbpasses.runtime.sizing import frontier, largest_fit

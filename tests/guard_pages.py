@@ -15,10 +15,10 @@ from unittest.mock import patch
 
 import numpy as np
 
-from nbpasses.memory.steps import OVERREAD_BYTES
+from nbpasses.plan.steps import OVERREAD_BYTES
+from nbpasses.program.binder import Binder
 from nbpasses.runtime import executor
 from nbpasses.runtime.abreast import Abreast
-from nbpasses.runtime.binding import Binder
 
 SIDES = ("after", "before")
 _NO_ACCESS = 0

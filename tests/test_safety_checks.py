@@ -8,19 +8,18 @@ import pytest
 
 import nbpasses as nbp
 from nbpasses.analysis import precision, sorts
-from nbpasses.memory import bands, takeover
-from nbpasses.passes import (
+from nbpasses.memory.schedule import bands, takeover
+from nbpasses.passes.cleanup import constant_regions
+from nbpasses.passes.fold import (
     affine,
-    constant_regions,
     fold_affine,
     fold_affine_forward,
     fuse_elementwise,
-    memory_optimize,
-    recognize_attention,
-    reuse_clusters,
     simplify,
-    simplify_layout,
 )
+from nbpasses.passes.layout import simplify_layout
+from nbpasses.passes.recognize import attention as recognize_attention
+from nbpasses.passes.storage import memory_optimize, reuse_clusters
 from nbpasses.rewrite import apply, detector, edits, sharing
 from nbpasses.runtime import compiler
 from tests.support.cases import Case, check_execution, check_rewrites, numbered_case

@@ -11,19 +11,20 @@ from typing import NamedTuple
 import numpy as np
 
 from nbpasses.ir import Graph
-from nbpasses.memory.bands import Region, Ring, build_loop
-from nbpasses.memory.cost import PYTHON_CALL, SHARED_STEP
-from nbpasses.memory.flow import Flow
-from nbpasses.memory.lowering import lower
-from nbpasses.memory.placement import place
-from nbpasses.memory.plan import Plan
-from nbpasses.memory.pricing import Prices, least_band
-from nbpasses.memory.search import Choice, search
-from nbpasses.memory.steps import IN_PYTHON, Kernel, Step
-from nbpasses.memory.takeover import Takeovers
-from nbpasses.memory.tensors import Buffer
+from nbpasses.kernels.lowering import lower
+from nbpasses.memory.packing.placement import place
+from nbpasses.memory.schedule.bands import Region, build_loop
+from nbpasses.memory.schedule.pricing import Prices, least_band
+from nbpasses.memory.schedule.search import Choice, search
+from nbpasses.memory.schedule.takeover import Takeovers
 from nbpasses.ops.batch import repeats
 from nbpasses.ops.control import FOR_EACH
+from nbpasses.plan.cost import PYTHON_CALL, SHARED_STEP
+from nbpasses.plan.flow import Flow
+from nbpasses.plan.loops import Ring
+from nbpasses.plan.plan import Plan
+from nbpasses.plan.steps import IN_PYTHON, Kernel, Step
+from nbpasses.plan.tensors import Buffer
 
 _SHORT_PART = 40e-6  # seconds
 _SHARED_CACHE = 32 * 2**20

@@ -12,15 +12,15 @@ from nbpasses.collector import collector_paused
 from nbpasses.errors import BudgetError, PlanError
 from nbpasses.formats.limits import MAX_TENSOR_BYTES
 from nbpasses.ir import Graph, format_shape
+from nbpasses.kernels.lowering.exactness import mark_exact_ops
 from nbpasses.memory.block import Block, Outline
-from nbpasses.memory.checker import check_plan
-from nbpasses.memory.lowering.exactness import mark_exact_ops
-from nbpasses.memory.placement import PACK_OFFSETS
-from nbpasses.memory.plan import Plan
-from nbpasses.memory.recomputing import RECOMPUTED_WORK, Level, levels, recomputed
-from nbpasses.memory.search import Choice
-from nbpasses.memory.slicing import SLICE, independence, slice_sizes, sliced
-from nbpasses.memory.takeover import Takeovers
+from nbpasses.memory.packing.placement import PACK_OFFSETS
+from nbpasses.memory.rematerialise.levels import RECOMPUTED_WORK, Level, levels, recomputed
+from nbpasses.memory.schedule.search import Choice
+from nbpasses.memory.schedule.slicing import SLICE, independence, slice_sizes, sliced
+from nbpasses.memory.schedule.takeover import Takeovers
+from nbpasses.plan.checker import check_plan
+from nbpasses.plan.plan import Plan
 from nbpasses.units import format_bytes, format_bytes_up
 
 # With no budget: the smallest arena whose estimated time is within this share of the fastest.

@@ -1,51 +1,59 @@
-"""The built-in passes, one to a file. Importing a file registers its pass."""
+"""The built-in passes, by family. Importing a file registers its pass."""
 
-from nbpasses.passes import (  # noqa: F401
+# ruff: noqa: F401
+
+from nbpasses.passes.cleanup import (
     common_subexpression,
-    concat_in_place,
-    concat_last,
     constant_folding,
     dead_code,
+    identity,
+    infer_clean_graph,
+    quantization,
+    widen,
+)
+from nbpasses.passes.fold import (
     decompose,
     fold_affine,
     fold_affine_forward,
-    forward_recurrence,
     fuse_elementwise,
-    graph_to_program,
+    pool_first,
+    scale_last,
+    simplify,
+    simplify_indexing,
+)
+from nbpasses.passes.layout import (
+    forward_recurrence,
     group_norm,
-    identity,
-    infer_clean_graph,
+    simplify_layout,
+    sink_reshapes,
+    subsample_first,
+    turn_images,
+)
+from nbpasses.passes.recognize import (
+    activations,
+    attention,
+    layer_norm,
+    position_bias,
+    rms_norm,
+    slice_assignment,
+)
+from nbpasses.passes.schedule import recompute, reorder, slice_batch, stream, winograd
+from nbpasses.passes.storage import (
+    concat_in_place,
+    graph_to_program,
     memory_optimize,
     mkldnn_inplace,
     mkldnn_placement,
     offset_packing,
-    pool_first,
-    position_bias,
-    quantization,
-    recognize_activations,
-    recognize_attention,
-    recognize_layer_norm,
-    recognize_rms_norm,
-    recompute,
-    reorder,
-    scale_last,
-    simplify,
-    simplify_indexing,
-    simplify_layout,
-    sink_reshapes,
-    slice_assignment,
-    slice_batch,
+    take_over,
+    views,
+)
+from nbpasses.passes.tiling import (
+    concat_last,
     slice_first,
     slice_heads,
     slice_hidden,
     split_projections,
-    stream,
-    subsample_first,
-    take_over,
-    turn_images,
-    views,
-    widen,
-    winograd,
 )
 from nbpasses.rewrite.registry import DEFAULTS
 

@@ -4,18 +4,18 @@ from collections.abc import Callable
 from typing import Any
 
 from nbpasses.analysis import Liveness
+from nbpasses.debug.comparison import Comparison
+from nbpasses.debug.profile import Profile
+from nbpasses.debug.stepper import Stepper
 from nbpasses.formats import Program
 from nbpasses.ir import Graph
 from nbpasses.memory import Plan
-from nbpasses.memory.peak import Peak
-from nbpasses.passes.reuse_pool import PoolTrace
+from nbpasses.passes.storage.reuse_pool import PoolTrace
+from nbpasses.plan.peak import Peak
 from nbpasses.render import graph, liveness, markup, passes, plan, program, runs, stepping, timing
 from nbpasses.rewrite import PassManager, PassResult, PassStep, Record
-from nbpasses.runtime.comparison import Comparison
 from nbpasses.runtime.model import Model
-from nbpasses.runtime.profile import Profile
 from nbpasses.runtime.sizing import Frontier
-from nbpasses.runtime.stepper import Stepper
 
 DISPLAYS: dict[type, Callable[[Any], str]] = {
     Graph: graph.graph_html,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from markupsafe import Markup
 
 from nbpasses.analysis import Liveness
-from nbpasses.passes.reuse_pool import Entry, PoolEvent, PoolTrace
+from nbpasses.passes.storage.reuse_pool import Entry, PoolEvent, PoolTrace
 from nbpasses.render import markup
 from nbpasses.render.markup import Name, code, counted, prose, tag
 

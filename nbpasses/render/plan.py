@@ -8,7 +8,7 @@ from nbpasses.analysis.gaps import Gaps
 from nbpasses.errors import BudgetError, Error, InputError
 from nbpasses.ir import Graph
 from nbpasses.memory import Plan, make_plan
-from nbpasses.memory.peak import Peak
+from nbpasses.plan.peak import Peak
 from nbpasses.render import markup
 from nbpasses.render.markup import Name, counted, prose, tag
 from nbpasses.render.pool_map import pool_picture, same_scale

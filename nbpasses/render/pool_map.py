@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from markupsafe import Markup
 
-from nbpasses.memory.paths import path_text
-from nbpasses.memory.plan import Plan
-from nbpasses.memory.poolmap import MapBuffer, MapLoop, MapStep, PoolMap
+from nbpasses.plan.paths import path_text
+from nbpasses.plan.plan import Plan
+from nbpasses.plan.poolmap import MapBuffer, MapLoop, MapStep, PoolMap
 from nbpasses.render.axes import Scale, marks, rules
 from nbpasses.render.markup import clip, counted, join, tag
 from nbpasses.render.svg import Picture, label, legend, line, rectangle, text_width

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from markupsafe import Markup
 
 from nbpasses.analysis.gaps import gaps_of
+from nbpasses.debug.comparison import TOLERANCE, Comparison, differing_text
 from nbpasses.render import markup
 from nbpasses.render.markup import code, counted, prose, tag
 from nbpasses.render.plan import plan_html
-from nbpasses.runtime.comparison import TOLERANCE, Comparison, differing_text
 from nbpasses.runtime.model import Model
 
 

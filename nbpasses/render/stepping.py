@@ -3,10 +3,11 @@
 import numpy as np
 from markupsafe import Markup
 
+from nbpasses.debug.stepper import Stepper
 from nbpasses.errors import InputError
 from nbpasses.ir import Node, Value
-from nbpasses.memory.paths import OpPath, ops_by_path
-from nbpasses.memory.poolmap import MapStep
+from nbpasses.plan.paths import OpPath, ops_by_path
+from nbpasses.plan.poolmap import MapStep
 from nbpasses.render import markup
 from nbpasses.render.axes import Scale, marks
 from nbpasses.render.markup import code, tag
@@ -14,7 +15,6 @@ from nbpasses.render.pool_map import BUFFER_LIMIT, buffer_style
 from nbpasses.render.runs import outputs_verdict
 from nbpasses.render.svg import Picture, label, rectangle
 from nbpasses.render.tensors import heat_image, heat_map, statistics, typical_magnitude
-from nbpasses.runtime.stepper import Stepper
 
 _STRIP = 24
 

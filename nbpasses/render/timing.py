@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from markupsafe import Markup
 
+from nbpasses.debug.profile import Profile
 from nbpasses.render import markup
 from nbpasses.render.axes import Scale, marks, rules
 from nbpasses.render.drawing.drawing import Drawing
 from nbpasses.render.markup import Name, counted, tag
 from nbpasses.render.svg import Picture, label
-from nbpasses.runtime.profile import Profile
 from nbpasses.runtime.sizing import Frontier
 from nbpasses.units import format_bytes, format_seconds
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nbpasses.runtime.binding.binder import Binder
+from nbpasses.kernels.launch import Split
+from nbpasses.program.binder import Binder
+from nbpasses.program.dispatch import AbreastArgs, CallArgs, Stretch, abreast, lead
+from nbpasses.program.jit import compiled
 from nbpasses.runtime.frame import Frame
-from nbpasses.runtime.kernels.dispatch import AbreastArgs, CallArgs, Split, Stretch, abreast, lead
-from nbpasses.runtime.kernels.jit import compiled
 
 
 class Abreast:

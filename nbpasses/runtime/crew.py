@@ -9,9 +9,9 @@ from queue import SimpleQueue
 import numpy as np
 
 from nbpasses.ir import Array
-from nbpasses.runtime.binding.binder import address_of, aligned_copy
-from nbpasses.runtime.kernels.dispatch import LINE, LINES_A_THREAD, RUNNING, serve
-from nbpasses.runtime.kernels.jit import compiled
+from nbpasses.kernels.arrays import address_of, aligned_copy
+from nbpasses.program.dispatch import LINE, LINES_A_THREAD, RUNNING, serve
+from nbpasses.program.jit import compiled
 
 
 class Crew:

@@ -13,20 +13,21 @@ from typing import cast
 import numpy as np
 
 from nbpasses.ir import Array
+from nbpasses.kernels.arrays import address_of, aligned_empty
+from nbpasses.kernels.binding import BINDINGS, Call
+from nbpasses.kernels.emit.records import word_count, words
 from nbpasses.memory import Plan
-from nbpasses.memory.bands import Loop
-from nbpasses.memory.steps import Kernel, Step
-from nbpasses.memory.tensors import Buffer, Home, Tensor
 from nbpasses.ops.batch import batch_items, batch_slices
 from nbpasses.ops.control import FOR_EACH
+from nbpasses.plan.loops import Loop
+from nbpasses.plan.steps import Kernel, Step
+from nbpasses.plan.tensors import Buffer, Home, Tensor
+from nbpasses.program.binder import Binder, Constants
+from nbpasses.program.dispatch import CallArgs, Stretch, lead, serve
+from nbpasses.program.jit import compile_all, compiled
 from nbpasses.runtime.abreast import Abreast
-from nbpasses.runtime.binding import BINDINGS, Binder, Call
-from nbpasses.runtime.binding.binder import Constants, address_of, aligned_empty
 from nbpasses.runtime.crew import Crew
 from nbpasses.runtime.frame import Frame
-from nbpasses.runtime.kernels.dispatch import CallArgs, Stretch, lead, serve
-from nbpasses.runtime.kernels.jit import compile_all, compiled
-from nbpasses.runtime.kernels.records import word_count, words
 from nbpasses.runtime.python_steps import StagedFrame, run_in_python
 
 # Python looks for an interrupt after about this long.

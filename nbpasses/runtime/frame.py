@@ -8,10 +8,11 @@ import numpy as np
 
 from nbpasses.errors import PlanError
 from nbpasses.ir import Array
-from nbpasses.memory.tensors import Buffer, Home, Tensor
-from nbpasses.runtime.binding.binder import ARENA, Binder, address_of
+from nbpasses.kernels.arrays import address_of
+from nbpasses.plan.tensors import Buffer, Home, Tensor
+from nbpasses.program.binder import ARENA, Binder
+from nbpasses.program.dispatch import Team
 from nbpasses.runtime.crew import Crew
-from nbpasses.runtime.kernels.dispatch import Team
 from nbpasses.units import format_bytes
 
 _BASES, _TEAM_BYTES = Team._fields.index("bases"), 8 * len(Team._fields)

@@ -8,8 +8,8 @@ from weakref import WeakValueDictionary
 from nbpasses.collector import collector_paused
 from nbpasses.ir import Array
 from nbpasses.memory import Plan
-from nbpasses.memory.steps import OVERREAD_BYTES
-from nbpasses.runtime.binding.binder import Constants
+from nbpasses.plan.steps import OVERREAD_BYTES
+from nbpasses.program.binder import Constants
 from nbpasses.runtime.crew import Crew
 from nbpasses.runtime.executor import Executor
 from nbpasses.runtime.feeds import out_of_memory

@@ -12,6 +12,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from nbpasses.debug.poison import poisoned_run
+from nbpasses.debug.profile import Profile, Row, profile_rows
+from nbpasses.debug.stepper import Stepper
 from nbpasses.display import Displayed, with_gaps
 from nbpasses.errors import InputError, UnsupportedError
 from nbpasses.forks import forks_deferred
@@ -27,10 +30,7 @@ from nbpasses.runtime.feeds import (
     out_of_memory,
 )
 from nbpasses.runtime.plan_cache import PlanCache
-from nbpasses.runtime.poison import poisoned_run
-from nbpasses.runtime.profile import Profile, Row, profile_rows
 from nbpasses.runtime.stages import Rest
-from nbpasses.runtime.stepper import Stepper
 
 if TYPE_CHECKING:
     from nbpasses.runtime.crew import Crew

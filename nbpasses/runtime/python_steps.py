@@ -7,12 +7,12 @@ import numpy as np
 
 from nbpasses.errors import ShapeError
 from nbpasses.ir import Array, format_shape
-from nbpasses.memory.plan import STAGE
-from nbpasses.memory.steps import Step
-from nbpasses.memory.tensors import Home
 from nbpasses.ops import OPS, evaluate
 from nbpasses.ops.boxes import SURVIVORS
 from nbpasses.ops.registry import is_builtin
+from nbpasses.plan.plan import STAGE
+from nbpasses.plan.steps import Step
+from nbpasses.plan.tensors import Home
 from nbpasses.runtime.frame import Frame
 from nbpasses.runtime.stages import Rest
 from nbpasses.runtime.suppression import survivors

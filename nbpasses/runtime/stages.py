@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from nbpasses.ir import Array, Graph, Node, Value
-from nbpasses.memory.plan import STAGE
 from nbpasses.ops import emit, evaluate_graph, infer_shapes, is_elementwise, op_of, register_op
 from nbpasses.ops.facts import KNOWN_LIMIT
 from nbpasses.ops.registry import is_builtin
+from nbpasses.plan.plan import STAGE
 
 if TYPE_CHECKING:
     from nbpasses.runtime.compiler import Compiler

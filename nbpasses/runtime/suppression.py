@@ -3,11 +3,11 @@
 import numpy as np
 
 from nbpasses.ir import Array
+from nbpasses.kernels.arrays import address_of
+from nbpasses.kernels.code.suppression import SuppressionArgs, suppress
+from nbpasses.kernels.emit.records import float_word
 from nbpasses.ops import boxes as reference
-from nbpasses.runtime.binding.binder import address_of
-from nbpasses.runtime.kernels.jit import compiled
-from nbpasses.runtime.kernels.records import float_word
-from nbpasses.runtime.kernels.suppression import SuppressionArgs, suppress
+from nbpasses.program.jit import compiled
 
 
 def survivors(boxes: Array, limit: int, overlap: float) -> Array:

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from nbpasses.debug.profile import Profile
 from nbpasses.ir import Graph
-from nbpasses.memory.paths import ops_by_path, path_text
+from nbpasses.plan.paths import ops_by_path, path_text
 from nbpasses.render import markup
 from nbpasses.render.drawing.drawing import Drawing
 from nbpasses.render.drawing.items import Item
@@ -15,7 +16,6 @@ from nbpasses.render.passes import change_drawing
 from nbpasses.render.svg import legend
 from nbpasses.render.timing import seconds_by_op
 from nbpasses.rewrite import PassStep
-from nbpasses.runtime.profile import Profile
 from nbpasses.widgets.state import Selection
 
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from markupsafe import Markup
 
+from nbpasses.debug.comparison import output_errors
 from nbpasses.ir import Array, Graph
 from nbpasses.ops import op_of
 from nbpasses.ops.registry import is_builtin
 from nbpasses.render.runs import outputs_verdict
-from nbpasses.runtime.comparison import output_errors
 from nbpasses.runtime.model import Model
 from nbpasses.runtime.reference import interpret
 from nbpasses.units import format_seconds

@@ -9,7 +9,7 @@ from nbpasses.analysis.gaps import Gaps, gaps_of
 from nbpasses.errors import Error, PlanError
 from nbpasses.ir import Graph, Node
 from nbpasses.memory import Plan
-from nbpasses.memory.paths import OpPath, ops_by_path
+from nbpasses.plan.paths import OpPath, ops_by_path
 from nbpasses.render.markup import counted
 from nbpasses.render.page import Findings
 from nbpasses.render.plan import plan_or_obstacle

@@ -10,11 +10,12 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
+from nbpasses.debug.stepper import Stepper
 from nbpasses.errors import Error, InputError, PassError
 from nbpasses.ir import Array, Graph
 from nbpasses.memory import Plan
-from nbpasses.memory.paths import ops_by_path
 from nbpasses.ops import Shapes, with_shapes
+from nbpasses.plan.paths import ops_by_path
 from nbpasses.render.drawing.items import items_of
 from nbpasses.render.page import Findings
 from nbpasses.render.pool_map import writer_of
@@ -22,7 +23,6 @@ from nbpasses.rewrite import DfgPassManager, PassLike, PassResult
 from nbpasses.runtime.compiler import thread_count
 from nbpasses.runtime.feeds import Feeds, as_run, checked_inputs
 from nbpasses.runtime.model import Model
-from nbpasses.runtime.stepper import Stepper
 from nbpasses.units import parse_bytes
 from nbpasses.widgets.execution import PREPARING, Sample, Verdict, judge
 from nbpasses.widgets.outcome import Outcome, work_out

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+from nbpasses.debug.profile import Profile
+from nbpasses.debug.stepper import Stepper
 from nbpasses.ir import Graph, Node
 from nbpasses.memory import Plan
-from nbpasses.memory.paths import OpPath, ops_by_path
-from nbpasses.memory.poolmap import MapStep
+from nbpasses.plan.paths import OpPath, ops_by_path
+from nbpasses.plan.poolmap import MapStep
 from nbpasses.rewrite import PassStep
-from nbpasses.runtime.profile import Profile
-from nbpasses.runtime.stepper import Stepper
 from nbpasses.widgets.execution import Verdict
 from nbpasses.widgets.outcome import Outcome
 from nbpasses.widgets.pipeline import Pipeline

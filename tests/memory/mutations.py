@@ -7,8 +7,8 @@ from unittest.mock import patch
 import numpy as np
 
 import nbpasses as nbp
+from nbpasses.kernels.lowering import lower
 from nbpasses.memory import block, check_plan
-from nbpasses.memory.lowering import lower
 from nbpasses.ops import Reach
 from tests.memory.plans import banded_plan
 

@@ -1,10 +1,10 @@
 """Plans with chosen loops, which the search would seldom pick for small graphs."""
 
 import nbpasses as nbp
-from nbpasses.memory.bands import Region
+from nbpasses.kernels.lowering.exactness import mark_exact_ops
 from nbpasses.memory.block import Block
-from nbpasses.memory.lowering.exactness import mark_exact_ops
-from nbpasses.memory.search import Choice
+from nbpasses.memory.schedule.bands import Region
+from nbpasses.memory.schedule.search import Choice
 
 
 def banded_plan(graph, band, threads=1, passes=None):

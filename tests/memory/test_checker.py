@@ -7,8 +7,8 @@ import pytest
 
 import nbpasses as nbp
 from nbpasses.memory import check_plan, make_plan
-from nbpasses.memory.tensors import Home
 from nbpasses.ops import Reach
+from nbpasses.plan.tensors import Home
 from tests.memory.plans import banded_plan
 from tests.support.checks import assert_runs_right, random_array
 

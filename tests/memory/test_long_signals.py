@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nbpasses as nbp
-from nbpasses.memory import pricing
+from nbpasses.memory.schedule import pricing
 from nbpasses.ops import ramps
 from nbpasses.ops.ramps import Ramp, extreme_rows
 from tests.support.cases import Case, check_bands, check_execution

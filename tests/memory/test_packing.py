@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nbpasses as nbp
-from nbpasses.memory.packing import live_bound, pack
-from nbpasses.memory.packing_greedy import pack_greedily
-from nbpasses.memory.packing_problem import Problem
+from nbpasses.memory.packing.greedy import pack_greedily
+from nbpasses.memory.packing.offsets import live_bound, pack
+from nbpasses.memory.packing.problem import Problem
 
 
 def checked_arena(buffers, offsets, alignment=1):

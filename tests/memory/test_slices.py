@@ -3,7 +3,7 @@
 import pytest
 
 import nbpasses as nbp
-from nbpasses.memory.slicing import sliced
+from nbpasses.memory.schedule.slicing import sliced
 from nbpasses.ops import infer_shapes, with_shapes
 from tests.memory.plans import banded_plan
 from tests.support.checks import assert_close, assert_runs_right, random_array

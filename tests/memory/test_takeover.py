@@ -6,9 +6,9 @@ import pytest
 
 import nbpasses as nbp
 from nbpasses.memory import check_plan
-from nbpasses.memory.bands import Region
 from nbpasses.memory.block import Block
-from nbpasses.memory.search import Choice
+from nbpasses.memory.schedule.bands import Region
+from nbpasses.memory.schedule.search import Choice
 from tests.support.checks import assert_close, least_arena, random_array
 
 WITHOUT = [name for name in nbp.passes.DEFAULT_PIPELINE if name != "take_over_pass"]

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 import nbpasses as nbp
+from nbpasses.kernels.lowering import aliasing
 from nbpasses.memory import check_plan
-from nbpasses.memory.checker.layouts import before_copy
-from nbpasses.memory.lowering import aliasing
 from nbpasses.memory.planner import Approach, Planner
-from nbpasses.memory.slicing import SLICE
-from nbpasses.memory.steps import Kernel
-from nbpasses.memory.tensors import Buffer, Home, Tensor, dense_strides
+from nbpasses.memory.schedule.slicing import SLICE
 from nbpasses.ops import OPS, Reach
+from nbpasses.plan.checker.layouts import before_copy
+from nbpasses.plan.steps import Kernel
+from nbpasses.plan.tensors import Buffer, Home, Tensor, dense_strides
 from tests.guard_pages import check_guarded
 from tests.memory import mutations
 from tests.memory.mutations import plan_with_fault

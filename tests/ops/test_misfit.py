@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nbpasses as nbp
-from nbpasses.memory.steps import Kernel
+from nbpasses.plan.steps import Kernel
 
 RNG = np.random.default_rng(0)
 WIDE, NARROW = RNG.random((12, 4), np.float32), RNG.random((6, 4), np.float32)

@@ -7,7 +7,7 @@ import nbpasses as nbp
 from nbpasses.analysis import Variable, variable_bytes
 from nbpasses.analysis.liveness import BORROWED
 from nbpasses.ops import emit
-from nbpasses.passes.reuse_clusters import clusters
+from nbpasses.passes.storage.reuse_clusters import clusters
 from tests.support.checks import random_array, refusals, run_checked, storages
 from tests.support.opaque import add_opaque
 

@@ -8,7 +8,7 @@ import sys
 import nbpasses as nbp
 from benchmarks import models
 from nbpasses.analysis import Variable
-from nbpasses.passes.reuse_clusters import clusters
+from nbpasses.passes.storage.reuse_clusters import clusters
 
 LOG_CLUSTERS = """
 import sys

@@ -6,7 +6,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import nbpasses as nbp
 from benchmarks import accuracy, engines, inputs, models
-from nbpasses.memory.slicing import independence
+from nbpasses.memory.schedule.slicing import independence
 
 TOKENS = [(3, 70), (1, 9)]
 IMAGES = [(1, 3, 224, 224), (2, 3, 224, 224)]

@@ -7,11 +7,11 @@ import pytest
 
 import nbpasses as nbp
 from nbpasses.analysis.gaps import gaps_of
+from nbpasses.debug.comparison import output_errors
 from nbpasses.ir import Node
 from nbpasses.ops import OPS
 from nbpasses.render.markup import Name, clip, table
 from nbpasses.render.runs import outputs_verdict
-from nbpasses.runtime.comparison import output_errors
 from nbpasses.units import format_bytes, format_bytes_up, format_seconds, parse_bytes
 from tests.formats.onnx.models import model_from
 from tests.support.pages import Page

@@ -33,7 +33,7 @@ def sample():
 
 
 def run(everything):
-    from nbpasses.runtime.kernels.target import TARGET
+    from nbpasses.kernels.emit.target import TARGET
     from tests.runtime.kernel_cases import CASES, check_case
     from tests.runtime.test_dtypes import check_every_half
 
@@ -48,7 +48,7 @@ def neon(everything):
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     real, binding.get_process_triple = binding.get_process_triple, lambda: TRIPLE
-    from nbpasses.runtime.kernels.target import TARGET
+    from nbpasses.kernels.emit.target import TARGET
 
     binding.get_process_triple = real
     assert (TARGET.lanes, TARGET.x86) == (4, False)
@@ -57,9 +57,10 @@ def neon(everything):
 
 
 def variants(everything):
-    from nbpasses.runtime.binding import BINDINGS, Binder
-    from nbpasses.runtime.kernels.dispatch import abreast, lead, serve
-    from nbpasses.runtime.kernels.mapping import mapping_for
+    from nbpasses.kernels.binding import BINDINGS
+    from nbpasses.kernels.code.mapping import mapping_for
+    from nbpasses.program.binder import Binder
+    from nbpasses.program.dispatch import abreast, lead, serve
     from tests.runtime.kernel_cases import CASES, plan_of
 
     found = {(lead,), (serve,), (abreast,), *map(mapping_for, ("tanh", "sin", "pow"))}
@@ -71,7 +72,7 @@ def variants(everything):
 
 
 def assembly(wanted):
-    from nbpasses.runtime.kernels.jit import emit_function
+    from nbpasses.program.jit import emit_function
 
     module = ir.Module()
     for number, variant in enumerate(wanted):

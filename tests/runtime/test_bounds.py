@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nbpasses as nbp
-from nbpasses.runtime.binding import Binder
+from nbpasses.program.binder import Binder
 from tests.guard_pages import check_guarded
 from tests.runtime import test_abreast, test_integers
 from tests.runtime.kernel_cases import CASES, plan_of, prepared

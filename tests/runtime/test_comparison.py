@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import nbpasses as nbp
-from nbpasses.runtime.comparison import relative_error
+from nbpasses.debug.comparison import relative_error
 from tests.formats.onnx.models import floats, model_from
 
 

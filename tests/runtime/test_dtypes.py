@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nbpasses as nbp
-from nbpasses.memory.steps import CONVERTIBLE
+from nbpasses.plan.steps import CONVERTIBLE
 from tests.memory.plans import kernels_of
 from tests.support.checks import assert_runs_right, random_array
 

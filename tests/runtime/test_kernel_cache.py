@@ -12,7 +12,7 @@ import nbpasses as nbp
 
 RUN = """
 import nbpasses as nbp
-from nbpasses.runtime.kernels import native
+from nbpasses.program import native
 compile_, count = native.object_code, []
 native.object_code = lambda text: count.append(1) or compile_(text)
 b = nbp.GraphBuilder()
@@ -56,7 +56,7 @@ def test_only_kernels_whose_code_has_changed_are_compiled_again(tmp_path):
     package, cache = tmp_path / "nbpasses", tmp_path / "cache"
     shutil.copytree(Path(nbp.__file__).parent, package)
     assert [compilations(cache, tmp_path) for _ in range(2)] == [2, 0]
-    waiting = package / "runtime/kernels/waiting.py"
+    waiting = package / "program/waiting.py"
     with (package / "units.py").open("a") as file:
         file.write("SPINS = 400\n")
     with waiting.open("a") as file:

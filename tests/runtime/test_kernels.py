@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import nbpasses as nbp
+from nbpasses.kernels.binding import BINDINGS
+from nbpasses.kernels.code.spacing import respace
 from nbpasses.ops import OPS
-from nbpasses.runtime.binding import BINDINGS, Binder
-from nbpasses.runtime.kernels.spacing import respace
+from nbpasses.program.binder import Binder
 from tests.memory.plans import banded_plan, kernels_of
 from tests.runtime.kernel_cases import CASES, check_case
 from tests.support.checks import assert_runs_right, least_arena, random_array

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import nbpasses as nbp
+from nbpasses.kernels.arrays import address_of
 from nbpasses.ops import OPS
-from nbpasses.runtime.binding.binder import address_of
 from nbpasses.runtime.plan_cache import PLANS_KEPT
 from tests.memory.plans import kernels_of, loops_of
 from tests.support.checks import assert_close, assert_runs_right, random_array

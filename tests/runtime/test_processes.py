@@ -16,8 +16,8 @@ import pytest
 
 import nbpasses as nbp
 from nbpasses.forks import forks_deferred
+from nbpasses.program import jit
 from nbpasses.runtime.executor import Executor
-from nbpasses.runtime.kernels import jit
 from tests.support.checks import assert_close, random_array
 
 

@@ -3,7 +3,7 @@
 from markupsafe import Markup
 
 from nbpasses.memory import Plan
-from nbpasses.memory.poolmap import MapBuffer, PoolMap
+from nbpasses.plan.poolmap import MapBuffer, PoolMap
 from nbpasses.render import markup
 from nbpasses.render.drawing.items import items_of
 from nbpasses.render.graph import graph_tables, node_details, value_summary

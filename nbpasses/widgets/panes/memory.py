@@ -8,9 +8,9 @@ from markupsafe import Markup
 from nbpasses.errors import InputError
 from nbpasses.ir import Graph
 from nbpasses.memory import Plan
-from nbpasses.memory.paths import OpPath, ops_by_path
-from nbpasses.memory.poolmap import MapStep
-from nbpasses.passes.reuse_pool import REUSE_POOL
+from nbpasses.passes.storage.reuse_pool import REUSE_POOL
+from nbpasses.plan.paths import OpPath, ops_by_path
+from nbpasses.plan.poolmap import MapStep
 from nbpasses.render import markup
 from nbpasses.render.liveness import pool_after
 from nbpasses.render.markup import code, tag

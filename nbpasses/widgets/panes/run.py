@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 
 from markupsafe import Markup
 
+from nbpasses.debug.comparison import TOLERANCE
+from nbpasses.debug.stepper import Stepper
 from nbpasses.ir import Node
-from nbpasses.memory.paths import OpPath
-from nbpasses.memory.poolmap import MapStep
+from nbpasses.plan.paths import OpPath
+from nbpasses.plan.poolmap import MapStep
 from nbpasses.render import markup, stepping
 from nbpasses.render.markup import code, tag
 from nbpasses.render.runs import outputs_verdict
 from nbpasses.render.tensors import heat_map, statistics
-from nbpasses.runtime.comparison import TOLERANCE
-from nbpasses.runtime.stepper import Stepper
 from nbpasses.widgets.execution import COMPARING, Verdict, verdict_html
 from nbpasses.widgets.panes.pane import Pane, View
 from nbpasses.widgets.state import State

@@ -1,0 +1,1 @@
+"""Stepping, profiling, poisoning and comparing runs."""

@@ -1,0 +1,154 @@
+"""What the arena holds part of the way through a run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nbpasses.ir import Array
+from nbpasses.memory import Plan
+from nbpasses.ops.control import FOR_EACH
+from nbpasses.plan.steps import Step
+from nbpasses.plan.tensors import Buffer, Home, Tensor
+
+if TYPE_CHECKING:
+    from nbpasses.runtime.executor import Event
+    from nbpasses.runtime.frame import Frame
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A copy of the part `index` of a value, in its own axis order."""
+
+    array: Array
+    index: tuple[slice, ...]
+
+
+class Progress:
+    """How far each step has come, and so which rows of which values are in memory."""
+
+    def __init__(self, plan: Plan, frame: Frame) -> None:
+        self.plan, self._frame, self.arena = plan, frame, frame.arena
+        #: The last kernel that ran, or the last `if` or `while` that ended.
+        self.last: Event | None = None
+        self._latest: dict[Step, Event] = {}
+
+    def note(self, event: Event) -> None:
+        self._latest[event.step] = event
+        if event.step.node.op != FOR_EACH:
+            self.last = event
+
+    @property
+    def written(self) -> list[tuple[int, int]]:
+        """The ranges of the arena that the last firing wrote in."""
+        event = self.last
+        if event is None:
+            return []
+        ranges = []
+        for tensor in (own for own in event.step.outputs if own.buffer.home is Home.ARENA):
+            array, axis = event.frame.array(tensor), event.step.written_axis
+            parts = [array]
+            if event.rows is not None and axis is not None and tensor is event.step.output:
+                slots = np.arange(*event.rows) % array.shape[axis]
+                runs = np.split(slots, np.flatnonzero(np.diff(slots) < 0) + 1)
+                parts = [array.swapaxes(0, axis)[run[0] : run[-1] + 1] for run in runs]
+            for part in parts:
+                low, high = np.lib.array_utils.byte_bounds(part)
+                ranges.append((low - self.arena.ctypes.data, high - self.arena.ctypes.data))
+        return ranges
+
+    def tensor(self, name: str, nested: bool) -> Snapshot | None:
+        """As much of the value as is in memory now. `nested` looks in the running plan first."""
+        frames = [self.last.frame, self._frame] if self.last and nested else [self._frame]
+        for frame in frames:
+            tensor = frame.binder.plan.tensors.get(name)
+            if tensor is not None and (held := self._held(frame, tensor)) is not None:
+                return held
+        return None
+
+    def _held(self, frame: Frame, tensor: Tensor) -> Snapshot | None:
+        if tensor.buffer.home is Home.HEAP:
+            array = frame.heap.get(tensor.buffer)
+            return None if array is None else Snapshot(array.copy(), (slice(None),) * array.ndim)
+        rows = self._rows_held(frame, tensor)
+        if rows is None:
+            return None
+        array, index = frame.array(tensor), [slice(0, size) for size in tensor.shape]
+        if rows:
+            axis, begin, end = rows
+            slots = np.arange(begin, end) + frame.first_slot(tensor)
+            array, index[axis] = array.take(slots, axis, mode="wrap"), slice(begin, end)
+        if frame is not self._frame and self.last and self.last.item is not None:
+            whole = next((v.shape for v in self.plan.graph.values if v.name == tensor.name), None)
+            is_left_over = any(frame.binder.plan in own[1:] for own in self.plan.nested.values())
+            for axis, (size, full) in enumerate(zip(tensor.shape, whole or (), strict=False)):
+                if size != full:
+                    start = int(full) - size if is_left_over else self.last.item * size
+                    index[axis] = slice(start + index[axis].start, start + index[axis].stop)
+        return Snapshot(np.array(array), tuple(index))
+
+    def _reached(self, frame: Frame, step: Step) -> float:
+        """The position that the step has written up to in this frame; infinite once it is done."""
+        event, rows = self._latest.get(step), step.written_rows
+        if event is None or event.frame is not frame:
+            return 0
+        if event.rows is None or event.rows[1] == step.rows:
+            return np.inf
+        return event.rows[1] * (rows.pitch if rows else 1)
+
+    def _rows_held(self, frame: Frame, tensor: Tensor) -> tuple[int, ...] | None:
+        """(axis, begin, end), or () for all of the tensor, or None for none of it."""
+        plan, buffer = frame.binder.plan, tensor.buffer
+        if buffer.home is Home.ARENA and not self._is_live(frame, buffer):
+            return None
+        end = min((self._reached(frame, writer) for writer in tensor.writers), default=np.inf)
+        writes = [
+            (step, own) for step in plan.steps for own in step.outputs if own.buffer is buffer
+        ]
+        after = max((plan.steps.index(writer) for writer in tensor.writers), default=-1)
+        later = [s for s, own in writes if own.may_overlap(tensor) and plan.steps.index(s) > after]
+        begin = max((self._reached(frame, step) for step in later), default=0)
+        place = plan.placements.get(buffer)
+        begin = max(begin, self._taken_over(frame, tensor))
+        if (begin, end) == (0, np.inf) and not (place and place.ring):
+            return ()
+        writer, written = tensor.writers[0], tensor.writers[0].rows_in(buffer)
+        begun = [step for step in (*tensor.writers, *later) if self._reached(frame, step)]
+        spans = {own and own.span for own in (written, *(step.written_rows for step in begun))}
+        if not written or len(spans) > 1 or not (found := tensor.find_rows(written.span)):
+            return None
+        axis, rows = found
+        if place and place.ring:
+            if place.ring.length % rows.pitch:  # No step reads this view, and its rows wrap round.
+                return None
+            newest = min(rows.span, max(self._reached(frame, step) for step, _ in writes))
+            begin = max(begin, newest - place.ring.length)
+            if not place.ring.carried and (latest := self._latest.get(writer)) and latest.rows:
+                is_fresh = latest.turn == (self.last or latest).turn
+                begin = max(begin, written.at(latest.rows[0])) if is_fresh else end
+        first = max(0, rows.reaching(int(min(begin, rows.span))))
+        stop = min(tensor.shape[axis], rows.below(int(min(end, rows.span))))
+        return (axis, first, stop) if first < stop else None
+
+    def _taken_over(self, frame: Frame, tensor: Tensor) -> float:
+        """The position up to which a loop's result has been written over the tensor's buffer."""
+        plan, top = frame.binder.plan, 0.0
+        for step in plan.steps:
+            heir = plan.placements.get(step.outputs[0].buffer) if step.outputs else None
+            if heir and heir.takes_over is tensor.buffer:
+                written = min(heir.size, self._reached(frame, step) * step.output.dtype.itemsize)
+                top = max(top, heir.offset + written - plan.placements[tensor.buffer].offset)
+        return float(np.ceil(top / tensor.dtype.itemsize))
+
+    def _is_live(self, frame: Frame, buffer: Buffer) -> bool:
+        plan = frame.binder.plan
+        if self.last is None:
+            return False
+        if self.last.frame is frame:
+            now = self.last.index
+        else:  # inside one of this plan's steps
+            flat = self.plan.map.index_of
+            now = sum(flat[step] <= flat[self.last.step] for step in plan.steps) - 1
+        return plan.placements[buffer].first <= now <= plan.placements[buffer].last

@@ -1,0 +1,81 @@
+"""Bind gathers and scatters."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from nbpasses.errors import InputError
+from nbpasses.kernels.binding.folding import folded
+from nbpasses.kernels.binding.moves import copies
+from nbpasses.kernels.code.indexed import Action, IndexedArgs, IndexedAxis, indexed
+from nbpasses.kernels.launch import Call, Split
+from nbpasses.kernels.lowering.indexed import assigned_part
+from nbpasses.plan.steps import Step
+from nbpasses.plan.tensors import Tensor
+from nbpasses.program.binder import Binder
+
+
+def _spread(step: Step, table: Tensor, indices: Tensor, shape: Sequence[int]) -> list[Tensor]:
+    """The table at entry 0, and the first index of each entry, both in the shape of the list."""
+    axis, depth = step.attrs["axis"], step.attrs.get("depth")
+    before, after = table.strides[:axis], table.strides[axis + (depth or 1) :]
+    still = [0] * (len(shape) - len(before) - len(after))
+    if step.attrs.get("along"):
+        own = indices.strides
+    elif depth:
+        own = (*indices.strides[:-1], *[0] * len(after))
+    else:
+        own = (*[0] * len(before), *indices.strides, *[0] * len(after))
+    return [table.view(shape, (*before, *still, *after)), indices.view(shape, own)]
+
+
+def _refusal(step: Step, axis: int, index: int) -> InputError:
+    table = step.inputs[0]
+    return InputError(
+        f"`{step.node.name}` ({step.node.op}) was given the index {index}, "
+        f"but `{table.name}` has {table.shape[axis]} entries along axis {axis}"
+    )
+
+
+def _calls(
+    binder: Binder, step: Step, action: Action, table: Tensor, listed: Tensor
+) -> Iterator[Call]:
+    indices, first, depth = step.inputs[1], step.attrs["axis"], step.attrs.get("depth", 1)
+    axes = [
+        IndexedAxis(
+            binder.stride(indices, -1) * (axis - first) if axis > first else 0,
+            binder.stride(table, axis),
+            table.shape[axis],
+            binder.fault_cell(partial(_refusal, step, axis)),
+        )
+        for axis in range(first, first + depth)
+    ]
+    address = binder.hold(np.array(axes, np.int64))
+    variant = (indexed, action, table.dtype.itemsize, indices.dtype.itemsize, depth)
+    tensors = [listed, *_spread(step, table, indices, listed.shape)]
+    for views in folded(tensors, binder.sharing.window_axis(step)):
+        own, entry, index = map(binder.operand, views)
+        items, rows, columns, channels = views[0].shape
+        args = IndexedArgs(entry, own, index, address, items)
+        if action is Action.TAKE:
+            split = binder.sharing.split(step, rows, columns, 1)
+            yield Call(variant, args, rows, columns, channels, split)
+        else:  # In one part, because two updates may name one entry.
+            yield Call(variant, args, rows, columns, channels, Split.ROWS, unit=rows)
+
+
+def bind_gather(binder: Binder, step: Step) -> Iterator[Call]:
+    return _calls(binder, step, Action.TAKE, step.inputs[0], step.output)
+
+
+def bind_scatter(binder: Binder, step: Step) -> Iterator[Call]:
+    old, updates, result = step.inputs[0], step.inputs[-1], step.output
+    if (old.buffer, old.offset, old.strides) != (result.buffer, result.offset, result.strides):
+        yield from copies(binder, step, old, result)
+    if step.node.op == "set_value":
+        part = assigned_part(result, **step.attrs)
+        yield from copies(binder, step, updates.broadcast(part.shape), part)
+    else:
+        action = Action[(step.attrs["reduce"] or "put").upper()]
+        yield from _calls(binder, step, action, result, updates)

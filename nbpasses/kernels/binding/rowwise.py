@@ -1,0 +1,58 @@
+"""Bind the kernels that work along one axis: softmax, norms, searches and reductions."""
+
+from collections.abc import Iterator, Sequence
+
+from nbpasses.kernels.binding.folding import folded
+from nbpasses.kernels.code.lines import CHAINS, LONG_SUM
+from nbpasses.kernels.code.reductions import Reduction
+from nbpasses.kernels.code.rowwise import MOST_TURNED, RowwiseArgs, Walk, rowwise
+from nbpasses.kernels.code.selection import MOST_ACROSS, SelectionArgs, top_k
+from nbpasses.kernels.emit.records import Operand, float_word
+from nbpasses.kernels.emit.target import TARGET
+from nbpasses.kernels.launch import Call, Split
+from nbpasses.plan.steps import Step
+from nbpasses.plan.tensors import Tensor
+from nbpasses.program.binder import Binder
+
+_SHORT_LINE = 128  # elements, for each one that is kept
+
+
+def _walk(x: Tensor, y: Tensor, parameters: Sequence[Tensor]) -> Walk:
+    if not x.is_contiguous_along(3):
+        return Walk.ACROSS
+    columns, channels = x.shape[2:]
+    # What passes over a line several times pays each time for its part of a vector.
+    vectors = 4 if y.shape[3] > 1 and channels % TARGET.lanes else 3
+    short = channels <= min(MOST_TURNED, vectors * TARGET.lanes) and 2 * columns >= TARGET.lanes
+    shared = not any(own.strides[2] for own in parameters)
+    return Walk.TURNED if short and shared and (y.shape[3] > 1 or y.strides[2] == 1) else Walk.ALONG
+
+
+def bind_rowwise(binder: Binder, step: Step) -> Iterator[Call]:
+    attrs, (x, *parameters) = step.attrs, step.inputs
+    neutral = [Operand(offset=binder.filled(value, TARGET.lanes)) for value in (1, 0)]
+    options = float_word(attrs.get("epsilon", 0)), attrs.get("last", False)
+    axis = binder.sharing.window_axis(step)
+    for views in folded([x, step.output, *parameters], axis, own_last_axis=True):
+        items, rows, columns, channels = views[0].shape
+        operands = [*map(binder.operand, views), *neutral[len(parameters) :]]
+        args = RowwiseArgs._make((*operands, items, channels, *options))
+        walk = _walk(views[0], views[1], views[2:])
+        if attrs["mode"] == "cumsum" and walk is Walk.ACROSS and columns > 2 * TARGET.lanes:
+            walk = Walk.DOWN
+        unit = 1 if walk is Walk.ALONG else TARGET.lanes
+        split = binder.sharing.split(step, rows, -(-columns // unit), 1)
+        terms = channels // (CHAINS * TARGET.lanes) if walk is Walk.ALONG else channels
+        variant = (rowwise, Reduction[attrs["mode"].upper()], walk, terms > LONG_SUM)
+        yield Call(variant, args, rows, columns, 1, split, unit if split is Split.COLUMNS else 1)
+
+
+def bind_top_k(binder: Binder, step: Step) -> Iterator[Call]:
+    for views in folded([*step.inputs, *step.outputs], None, own_last_axis=True):
+        items, rows, columns, channels = views[0].shape
+        sizes = items, channels, views[1].shape[3], step.attrs["largest"]
+        args = SelectionArgs._make((*map(binder.operand, views), *sizes))
+        is_short = channels <= _SHORT_LINE * args.count and args.count <= MOST_ACROSS
+        across = is_short and columns >= TARGET.lanes
+        split = binder.sharing.split(step, rows, columns, 1)
+        yield Call((top_k, across), args, rows, columns, 1, split)

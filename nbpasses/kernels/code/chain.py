@@ -1,0 +1,129 @@
+"""Fused element-wise ops, applied to a tile of results before it is stored.
+
+The chain is data, interpreted once for each tile, so one compiled kernel serves every fusion. The
+cheap, common ops work on the tile's registers. For any other, the tile goes to the stack and a
+small kernel from `mapping` is called, so a rare op adds nothing to the kernels that host it.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+from nbpasses.kernels.emit.access import Lanes, load, store
+from nbpasses.kernels.emit.control import Variable, call, cases, either, loop, stack
+from nbpasses.kernels.emit.elements import FLOAT, Element
+from nbpasses.kernels.emit.records import Operand, Word, read, word_count, word_vector
+from nbpasses.kernels.emit.target import TARGET
+from nbpasses.kernels.emit.values import Index, Int, Vector, integer, select, vector
+from nbpasses.plan.steps import MAX_FUSED
+
+MAX_LINKS = 2 * (MAX_FUSED + 2)  # An op is up to two links, and the step's own op up to two ops.
+Tile = Sequence[Sequence[Variable[Vector]]]
+
+
+class Code(IntEnum):
+    AFFINE = auto()
+    DIVIDE = auto()
+    CLIP = auto()
+    RELU = auto()
+    HARDSWISH = auto()
+    LEAKY_RELU = auto()
+    SQUARE = auto()
+    ROUND = auto()
+    ADD = auto()
+    MULTIPLY = auto()
+    CALL = auto()
+
+
+class LinkArgs(NamedTuple):
+    """`a` and `b` are floats. The operand's channels are contiguous, or are all one number."""
+
+    code: Word
+    a: Word
+    b: Word
+    kernel: Word  # the address of what `CALL` calls
+    has_operand: Word
+    operand: Operand
+
+
+class Chain(NamedTuple):
+    address: Word = 0
+    length: Word = 0
+
+    def link(self, index: Index) -> LinkArgs:
+        return read(LinkArgs, self.address + index * (8 * word_count(LinkArgs)))
+
+    def links(self) -> Iterator[tuple[Int, LinkArgs]]:
+        for index in loop(0, self.length):
+            yield index, self.link(index)
+
+
+_WITH_NUMBERS: dict[Code, Callable[[Vector, Vector, Vector], Vector]] = {
+    # Not one fused instruction: only the rounded product makes `255 * (1 / 255) - 1` zero.
+    Code.AFFINE: lambda x, a, b: x * a + b,
+    Code.DIVIDE: lambda x, a, b: x / a,
+    Code.CLIP: lambda x, a, b: x.at_least(a).at_most(b),
+    Code.RELU: lambda x, a, b: x.at_least(a),
+    Code.HARDSWISH: lambda x, a, b: x * x.fma(a, b).at_least(0).at_most(1),
+    Code.LEAKY_RELU: lambda x, a, b: select(x < 0, x * a, x),
+    Code.SQUARE: lambda x, a, b: x * x,
+    Code.ROUND: lambda x, a, b: x.call("rint"),
+}
+_WITH_OPERAND: dict[Code, Callable[[Vector, Vector, Vector], Vector]] = {
+    Code.ADD: lambda x, y, a: y.fma(a, x),
+    Code.MULTIPLY: lambda x, y, a: x * y,
+}
+# The address of a link's operand, at channel 0 of a row of the tile.
+Locate = Callable[[Int, LinkArgs, int], Int]
+
+
+def new_tile(rows: int, columns: int = 1) -> Tile:
+    return [[Variable(vector(0)) for _ in range(columns)] for _ in range(rows)]
+
+
+def cells(tile: Tile) -> Iterator[tuple[int, int, Variable[Vector]]]:
+    for row, line in enumerate(tile):
+        for column, cell in enumerate(line):
+            yield row, column, cell
+
+
+def apply_chain(
+    chain: Chain, tile: Tile, locate: Locate, channel: Int, left: Int, element: Element = FLOAT
+) -> None:
+    """The tile starts at `channel`, and `left` channels exist from there on.
+
+    The links' operands hold `element`s.
+    """
+    flat, last = [cell for line in tile for cell in line], len(tile[0]) - 1
+    size = TARGET.vector_bytes
+    total = len(flat) * size
+    copies = stack(3 * total)
+
+    def operands(index: Int, link: LinkArgs) -> Iterator[tuple[int, Vector]]:
+        lanes = Lanes(left - last * TARGET.lanes)
+        for same in either(link.operand.channel.equals(0)):
+            for row in range(len(tile)):
+                pixel = locate(index, link, row)
+                for column in range(last + 1):
+                    first, own = channel + column * TARGET.lanes, lanes if column == last else None
+                    other = element.splat(pixel) if same else element.load(pixel, first, own)
+                    yield row * (last + 1) + column, other
+
+    for index, link in chain.links():
+        for code in cases(link.code, Code):
+            a, b = word_vector(link.a), word_vector(link.b)
+            if code in _WITH_NUMBERS:
+                for cell in flat:
+                    cell.value = _WITH_NUMBERS[code](cell.value, a, b)
+            elif code in _WITH_OPERAND:
+                for place, other in operands(index, link):
+                    flat[place].value = _WITH_OPERAND[code](flat[place].value, other, a)
+            else:
+                for place, cell in enumerate(flat):
+                    store(cell.value, copies, place * size)
+                for binary in either(link.has_operand > 0):
+                    for place, other in operands(index, link) if binary else [(0, a)]:
+                        store(other, copies, total + place * size)
+                call(link.kernel, copies, integer(total))
+                for place, cell in enumerate(flat):
+                    cell.value = load(copies, place * size)

@@ -1,0 +1,1 @@
+"""The language of kernels: Python values whose operators emit LLVM instructions."""

@@ -1,0 +1,119 @@
+"""Turn steps so that they go along the same rows as their neighbours.
+
+A rule picks a step's axis from its result alone, and takes axis 0 for the batch. But that axis may
+hold the windows of an image, for example, and then it is the one that the rows arrive along.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nbpasses.kernels.lowering.state import following
+from nbpasses.ops import Reach, reach
+from nbpasses.plan.steps import Kernel, Step
+from nbpasses.plan.tensors import Rows, Tensor
+
+# These need all of their last axis at once.
+_WHOLE_LAST = (Kernel.ROWWISE, Kernel.MATMUL, Kernel.INTEGER_MATMUL, Kernel.ATTENTION)
+# These take their op's operands as they are, and so its reach.
+_AS_DECLARED = (Kernel.GATHER, Kernel.REFERENCE)
+_TURNING = (Kernel.COPY, Kernel.ELEMENTWISE, Kernel.QUANTIZE, *_AS_DECLARED, *_WHOLE_LAST)
+
+
+class _Way(NamedTuple):
+    axis: int
+    reaches: list[Reach | None]
+
+
+def align_rows(steps: list[Step], inputs: list[Tensor]) -> None:
+    # Attention within windows needs no barrier if all around it goes window by window.
+    queries = [step.inputs[0] for step in steps if step.kernel is Kernel.ATTENTION]
+    windows = {own.shape[0] for own in queries if own.strides[0] == max(own.strides)}
+    windows -= {1, *(tensor.shape[0] for tensor in inputs if tensor.shape)}
+    written: dict[Step, Rows | None] = {}
+    #: Steps that follow no step but each other, and so can go their readers' way.
+    free: set[Step] = set()
+    for step in steps:
+        if step.kernel in _WHOLE_LAST and _counts_windows(step, windows):
+            _turn_to_first_axis(step)
+        elif step.axis is not None and step.kernel in _TURNING:
+            fed = [tensor for tensor in step.inputs if tensor.writers]
+            _follow_writers(step, written, sum(tensor.size for tensor in fed))
+            pairs = zip(step.inputs, step.reaches, strict=True)
+            if all(free.issuperset(t.writers) or not _follows(t, own, written) for t, own in pairs):
+                free.add(step)
+        written[step] = step.written_rows
+    reads = [
+        (step, index)
+        for step in steps
+        for index, tensor in enumerate(step.inputs)
+        if len(tensor.writers) == 1 and tensor.writers[0] in free
+    ]
+    followed = {
+        step.inputs[index].writers[0]
+        for step, index in reads
+        if step not in free and _follows(step.inputs[index], step.reaches[index], written)
+    }
+    for step, index in reversed(reads):
+        tensor, rows = step.inputs[index], step.reaches[index]
+        if rows and tensor.writers[0] not in followed:
+            followed.add(writer := tensor.writers[0])
+            if not _follows(tensor, rows, written):
+                _lead(writer, tensor, rows)
+
+
+def _counts_windows(step: Step, windows: set[int]) -> bool:
+    shape = step.output.shape
+    return len(shape) > 2 and shape[0] in windows and step.output.is_dense() and step.axis == 1
+
+
+def _turn_to_first_axis(step: Step) -> None:
+    if way := next((way for way in _other_ways(step) if way.axis == 0), None):
+        _turn(step, way)
+
+
+def _other_ways(step: Step) -> Iterator[_Way]:
+    result = step.output
+    for axis in range(len(result.shape) - (step.kernel in _WHOLE_LAST)):
+        if axis == step.axis or result.strides[axis] == 1 or not result.rows_along(axis):
+            continue
+        if step.kernel in _AS_DECLARED:
+            declared = reach(step.node, axis)
+            if declared is not None and all(own is None or own.first is None for own in declared):
+                yield _Way(axis, list(declared[: len(step.inputs)]))
+            continue
+        reaches = [following(own, axis) if own.writers else None for own in step.inputs]
+        if step.kernel in (Kernel.MATMUL, Kernel.ATTENTION) and axis == len(result.shape) - 2:
+            whole = 1 if step.kernel is Kernel.MATMUL else len(reaches) - 1
+            reaches[1 : 1 + whole] = [None] * whole  # The right matrix; keys, values and mask.
+        if step.kernel is Kernel.ATTENTION:
+            reaches[4:] = [None] * len(reaches[4:])  # A bias by distance has axes of its own.
+        yield _Way(axis, reaches)
+
+
+def _follows(tensor: Tensor, rows: Reach | None, written: dict[Step, Rows | None]) -> bool:
+    own = written[tensor.writers[-1]] if tensor.writers else None
+    return bool(rows and own and tensor.rows_along(rows.axis, own.span))
+
+
+def _follow_writers(step: Step, written: dict[Step, Rows | None], fed: int) -> None:
+    def followed(reaches: list[Reach | None]) -> int:
+        pairs = zip(step.inputs, reaches, strict=True)
+        return sum(tensor.size for tensor, rows in pairs if _follows(tensor, rows, written))
+
+    most = followed(step.reaches)
+    for way in _other_ways(step) if most < fed else ():
+        if (elements := followed(way.reaches)) > most:
+            most = elements
+            _turn(step, way)
+
+
+def _lead(writer: Step, tensor: Tensor, rows: Reach) -> None:
+    for way in _other_ways(writer):
+        own = writer.output.rows_along(way.axis)
+        if own and tensor.rows_along(rows.axis, own.span):
+            _turn(writer, way)
+            return
+
+
+def _turn(step: Step, way: _Way) -> None:
+    step.axis, step.reaches, step.granule = *way, 1

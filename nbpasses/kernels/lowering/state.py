@@ -1,0 +1,206 @@
+"""What the lowering rules share: each value's tensor, and the steps so far."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nbpasses.ir import DerivedWeight, Graph, Node, Value, Weight
+from nbpasses.ops import Reach, is_elementwise, op_of, overwritable
+from nbpasses.ops.storage import aliases_base
+from nbpasses.plan.steps import Kernel, Link, Step
+from nbpasses.plan.tensors import CHANNELS_LAST, Buffer, Home, Tensor, dense_strides, innermost
+
+Rule = Callable[["Lowering", Node], bool]
+Order = Sequence[int] | None  # None is row-major
+
+_READ_CHANNELS_LAST = ("conv2d", "conv2d_transpose", "integer_conv2d", "pool2d")
+_KEEP_LAYOUT = ("concat", "split", "slice", "pad", "batch_norm", "interpolate", "assign")
+
+
+class Lowering:
+    def __init__(self, graph: Graph, threads: int, frugal: bool) -> None:
+        self.graph, self.threads = graph, threads
+        #: The most scratch that a kernel may take just to be faster.
+        self.scratch_limit = 0 if frugal else max((v.nbytes for v in graph.values), default=0) // 8
+        self.steps: list[Step] = []
+        self.tensors: dict[Value, Tensor] = {}
+        self.outputs: list[Tensor] = []
+        self.inputs = [self.allocate(value, home=Home.INPUT) for value in graph.inputs]
+        self._copies: dict[tuple[Tensor, tuple[int, ...]], Tensor] = {}
+        self._feeds_images: set[Value] = set()
+        self._returned = set(graph.outputs.values())
+        for node in reversed(graph.nodes):
+            self._look_back(node)
+
+    def _look_back(self, node: Node) -> None:
+        passes_on = node.op in _KEEP_LAYOUT or is_elementwise(node)
+        if node.op in _READ_CHANNELS_LAST:
+            self._feeds_images.add(node.inputs[0])
+        elif passes_on and not self._feeds_images.isdisjoint(node.outputs):
+            self._feeds_images.update(node.operands)
+        op = op_of(node)
+        if op and op.reshapes and node.output in self._returned and aliases_base(node, node.output):
+            self._returned.add(node.inputs[0])
+        if node.op == "concat" and node.output in self._returned:  # Inner concats are made in it.
+            self._returned.update(
+                v for v in node.operands if v.producer and v.producer.op == "concat"
+            )
+
+    def wanted_order(self, value: Value) -> Order:
+        """The layout that the value's readers will ask for."""
+        return CHANNELS_LAST if value in self._feeds_images and len(value.dims) == 4 else None
+
+    def order_like(self, value: Value, source: Tensor) -> Order:
+        """The layout for a copy of `source`: what its readers want, or else the one that it has."""
+        repeats = any(stride == 0 for _, stride in source.extents)
+        return self.wanted_order(value) or (
+            None if repeats or value in self._returned else source.order
+        )
+
+    def tensor(self, value: Value) -> Tensor:
+        if value not in self.tensors:
+            assert value.weight is not None
+            self.tensors[value] = constant_tensor(value.name, value.weight)
+        return self.tensors[value]
+
+    def fresh(self, buffer: Buffer, value: Value, order: Order = None) -> Tensor:
+        return Tensor(value.name, buffer, value.dtype, value.dims, dense_strides(value.dims, order))
+
+    def allocate(self, value: Value, order: Order = None, home: Home = Home.ARENA) -> Tensor:
+        """Give the value a buffer of its own."""
+        if value.is_static:
+            tensor = self.fresh(Buffer(value.name, home, value.nbytes, value.storage), value, order)
+        else:
+            tensor = Tensor(value.name, Buffer(value.name, Home.HEAP, 0), value.dtype, (), ())
+        self.tensors[value] = tensor
+        return tensor
+
+    def result(self, node: Node, order: Order = None, inner: Sequence[int] = ()) -> Tensor:
+        """The node's result: over an input if the passes say so and its `inner` axes are dense."""
+        value = node.output
+        if value not in self._returned:  # A returned array is never used as scratch.
+            for candidate in node.inputs:
+                if candidate.storage != value.storage or candidate not in overwritable(node):
+                    continue
+                old = self.tensor(candidate)
+                distinct = all(stride > 0 for _, stride in old.extents)
+                if old.buffer.home is Home.ARENA and distinct and dense_inside(old, inner):
+                    tensor = self.tensors[value] = old.view(old.shape, old.strides)
+                    tensor.name = value.name
+                    return tensor
+        return self.allocate(value, order)
+
+    def add(self, step: Step) -> Step:
+        step.reaches += [None] * (len(step.inputs) - len(step.reaches))
+        for tensor in step.outputs:
+            tensor.writers = (step,)
+        self.steps.append(step)
+        if step.accumulates:  # A later sweep copies an input again, so that no copy waits.
+            for key in [key for key in self._copies if key[0].buffer.home is Home.INPUT]:
+                del self._copies[key]
+        return step
+
+    def copy(self, node: Node, source: Tensor, target: Tensor) -> Tensor:
+        # Rows follow the side in the arena, as that is the side that can become a ring.
+        follows = source if source.buffer.home is Home.ARENA else target
+        if source.buffer.home is target.buffer.home and target.order[-1:] == (1,):
+            follows = target
+        axis = row_axis(follows)
+        self.add(Step(node, Kernel.COPY, [source], [target], axis, [following(source, axis)]))
+        return target
+
+    def laid_out(self, node: Node, tensor: Tensor, order: Order = None) -> Tensor:
+        """The tensor, dense in `order`: copied if need be, and ahead of time if it is constant."""
+        if tensor.is_dense(order):
+            return tensor
+        strides = dense_strides(tensor.shape, order)
+        if (tensor, strides) not in self._copies:
+            if tensor.is_constant:
+                perm = range(len(strides)) if order is None else order
+                source = tensor.transposed(perm)
+                copy = constant_tensor(tensor.name, as_weight(source)).view(tensor.shape, strides)
+                copy.buffer.source = source
+            else:
+                nbytes = tensor.size * tensor.dtype.itemsize
+                buffer = Buffer(f"copy of {tensor.name}", Home.ARENA, nbytes)
+                copy = Tensor(tensor.name, buffer, tensor.dtype, tensor.shape, strides)
+                self.copy(node, tensor, copy)
+            self._copies[tensor, strides] = copy
+        return self._copies[tensor, strides]
+
+    def with_inner(self, node: Node, tensor: Tensor, axes: Sequence[int]) -> Tensor:
+        """The tensor, with `axes` dense and innermost."""
+        if dense_inside(tensor, axes):
+            return tensor
+        return self.laid_out(node, tensor, innermost(range(len(tensor.shape)), axes))
+
+    def operand(self, node: Node, tensor: Tensor, shape: Sequence[int], inner: int) -> Tensor:
+        """The tensor broadcast to `shape`, contiguous or constant along the axis `inner`."""
+        own = inner - len(shape) + len(tensor.shape)
+        if own >= 0 and shape and tensor.strides[own]:
+            tensor = self.with_inner(node, tensor, [own])
+        return tensor.broadcast(shape)
+
+    def add_with_chain(
+        self,
+        step: Step,
+        inner: int,
+        before: Sequence[tuple[Link, Tensor | None]] = (),
+    ) -> None:
+        """Add a step that applies `before`, then the node's fused ops, to its result."""
+        node, chain = step.node, []
+        fused = [
+            (Link(link.op, link.attrs, swapped=link.swapped), self.tensor(value) if value else None)
+            for link, value in node.fused_steps()
+        ]
+        step.reaches += [None] * (len(step.inputs) - len(step.reaches))
+        for link, tensor in (*before, *fused):
+            if tensor is not None:
+                link = Link(link.op, link.attrs, len(step.inputs), link.swapped)
+                step.inputs.append(self.operand(node, tensor, step.output.shape, inner))
+                step.reaches.append(following(step.inputs[-1], step.axis))
+            chain.append(link)
+        step.chain = tuple(chain)
+        self.add(step)
+
+
+def dense_inside(tensor: Tensor, axes: Sequence[int]) -> bool:
+    shape = [tensor.shape[axis] for axis in axes]
+    return tensor.view(shape, [tensor.strides[axis] for axis in axes]).is_dense()
+
+
+def row_axis(tensor: Tensor, inner: int | None = None) -> int | None:
+    """The outermost axis, other than the innermost one and, where there is a choice, the batch."""
+    axes = [axis for axis in tensor.order if tensor.shape[axis] > 1]
+    axes = axes[:-1] if inner is None else [axis for axis in axes if axis != inner]
+    if len(axes) > 1 and axes[0] == 0:
+        return axes[1]
+    return axes[0] if axes else None
+
+
+def following(tensor: Tensor, axis: int | None) -> Reach | None:
+    """The reach of an operand that has the result's shape."""
+    return Reach(axis) if axis is not None and tensor.strides[axis] else None
+
+
+def constant_tensor(name: str, weight: Weight) -> Tensor:
+    nbytes = int(np.prod(weight.shape)) * weight.dtype.itemsize
+    buffer = Buffer(name, Home.WEIGHT, nbytes, weight=weight)
+    return Tensor(name, buffer, weight.dtype, weight.shape, dense_strides(weight.shape))
+
+
+def as_weight(tensor: Tensor) -> Weight:
+    """A constant tensor as a weight of its own shape."""
+    whole = tensor.buffer.weight
+    assert whole is not None
+    if tensor.shape == whole.shape and tensor.is_dense():
+        return whole
+    where: Mapping[str, Any] = {"layout": (tensor.offset, tensor.shape, tensor.strides)}
+    return DerivedWeight(tensor.dtype, tensor.shape, _strided, whole, **where)
+
+
+def _strided(array: Any, layout: tuple[int, tuple[int, ...], tuple[int, ...]]) -> Any:
+    offset, shape, strides = layout
+    size, dense = array.itemsize, np.ascontiguousarray(array)
+    return np.ndarray(shape, array.dtype, dense, offset * size, [size * s for s in strides])

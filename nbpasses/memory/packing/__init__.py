@@ -1,0 +1,1 @@
+"""Give buffers their offsets in the arena."""

@@ -1,0 +1,1 @@
+"""Choose the tensors that are computed twice in place of being kept."""

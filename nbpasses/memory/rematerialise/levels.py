@@ -1,0 +1,109 @@
+"""Keep a narrow tensor, and make the wide one again when it is next needed.
+
+A squeeze-excite block is the usual case: `y = wide(x) * gate(pool(wide(x)))`. The first sweep only
+pools, the second multiplies, and `wide(x)` is never whole.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nbpasses.analysis.sweeps import base_of
+from nbpasses.ir import Graph, Node, Value
+from nbpasses.memory.rematerialise.waits import Remake, Waits, work_of
+from nbpasses.ops.storage import aliases_base
+from nbpasses.rewrite import Record, remove_unused
+from nbpasses.rewrite.sharing import share_storage
+
+# The graph attribute that lets the planner do more of it: the share of work that has been added.
+RECOMPUTED_WORK = "recomputed_work"
+# Like blocks share a peak, so it may take several remakes in a row to lower it.
+_MOST_REMAKES, _PATIENCE = 48, 5
+
+
+class Level(NamedTuple):
+    """After so many remakes: the most that waits, and the work added as a share of the graph's."""
+
+    remakes: int
+    waiting_bytes: int
+    work: float
+
+
+def remakes(graph: Graph) -> Iterator[tuple[Remake, int]]:
+    """Make them one by one, each given with the most bytes that wait after it."""
+    waits = Waits(graph)
+    while remake := waits.best_remake():
+        for run in remake.runs:
+            _repeat(graph, remake.value, *run)
+        waits = Waits(graph)
+        yield remake, waits.peak_bytes
+
+
+def levels(graph: Graph, most_work: float = math.inf, enough_bytes: float = 0) -> list[Level]:
+    """The first has no remakes. Each other has a lower peak than the one before."""
+    waits = Waits(graph)
+    found = [Level(0, waits.peak_bytes, 0)]
+    if waits.peak_bytes <= enough_bytes or not waits.best_remake():
+        return found
+    total, work = 1 + sum(map(work_of, graph.nodes)), 0
+    for count, (remake, waiting) in enumerate(remakes(graph.copy()), 1):
+        work += remake.work
+        if work > most_work * total or count > min(_MOST_REMAKES, found[-1].remakes + _PATIENCE):
+            break
+        if waiting < 0.97 * found[-1].waiting_bytes:
+            found.append(Level(count, waiting, work / total))
+        if waiting <= enough_bytes:
+            break
+    return found
+
+
+def recomputed(graph: Graph, count: int) -> Graph:
+    twin = graph.copy()
+    for _ in itertools.islice(remakes(twin), count):
+        pass
+    share_storage(twin, Record())
+    return twin
+
+
+def _repeat(graph: Graph, value: Value, readers: list[Node], recipe: list[Node]) -> None:
+    twins: dict[Value, Value] = {}
+    copies = [_insert_twin(graph, node, twins, readers[0]) for node in recipe]
+    for reader in readers:
+        graph.set_inputs(
+            reader, [twins[own] if base_of(own) is value else own for own in reader.inputs]
+        )
+    # The results that were written over it move along with it.
+    old_storage, new_storage = value.storage, twins[value].storage
+    followers = list(readers) if new_storage != old_storage else []
+    for follower in followers:
+        for result in follower.outputs:
+            if result.storage == old_storage:
+                result.storage = new_storage
+                followers += result.readers
+    remove_unused(graph, twins)
+    for node, twin in zip(recipe, copies, strict=True):
+        if node not in graph:  # Nothing read it earlier, so it has only moved.
+            twin.name = node.name
+            for old in node.outputs:
+                twins[old].name = old.name
+
+
+def _insert_twin(graph: Graph, node: Node, twins: dict[Value, Value], before: Node) -> Node:
+    twin = Node(
+        node.op,
+        f"{node.name}.again",
+        [twins.get(value, value) for value in node.inputs],
+        node.attrs,
+        late=node.late,
+        post=node.post,
+        scope=before.scope,
+        source=node.source,
+    )
+    twin.hints.update(node.hints)
+    for old in node.outputs:
+        new = twins[old] = graph.new_value(f"{old.name}.again", old.dtype, old.shape)
+        for given, now in zip(node.inputs, twin.inputs, strict=True):
+            if given.storage == old.storage and (given in twins or aliases_base(node, old)):
+                new.storage = now.storage
+    return graph.insert(twin, [twins[old] for old in node.outputs], before)

@@ -1,0 +1,1 @@
+"""Choose the loops of bands, and the slices of a batch."""

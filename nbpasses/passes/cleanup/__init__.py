@@ -1,0 +1,1 @@
+"""Passes that remove, fold and merge what a model's file leaves behind."""

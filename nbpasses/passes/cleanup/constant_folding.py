@@ -1,0 +1,131 @@
+"""Constant folding. Results are recipes, computed only when a kernel or a file needs them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nbpasses.errors import InputError
+from nbpasses.ir import Array, ArrayWeight, DerivedWeight, Graph, Node, Value, Weight
+from nbpasses.ops import OPS, constant, infer_node, is_view, op_of
+from nbpasses.ops.evaluate import widened
+from nbpasses.ops.facts import KNOWN_LIMIT
+from nbpasses.passes.cleanup.constant_regions import inline_constant_condition, push_constants_in
+from nbpasses.rewrite import Pass, Record, erase, opaque_use, register_pass, remove_unused
+
+
+@register_pass
+@dataclass(frozen=True)
+class ConstantFoldingPass(Pass):
+    """Turn what does not depend on the inputs' contents into weights, attributes and plain code.
+
+    A result may have more elements than its operands only if it has at most `max_growth`.
+    """
+
+    before_shapes = True
+
+    max_growth: int = 4096
+
+    def run(self, graph: Graph, record: Record) -> None:
+        # Values about which more is known than when their readers' types were inferred.
+        refined: set[Value] = set()
+        pending = graph.nodes[::-1]
+        while pending:
+            node = pending.pop()
+            graph.settle(node)
+            if node.op not in OPS or node not in graph:
+                continue
+            if refined and not refined.isdisjoint(node.inputs):
+                refined.update(_infer_again(node))
+            if node.late:
+                _settle_attributes(graph, node, record)
+            if not node.regions:
+                self._fold(graph, node, record, refined)
+            elif (inlined := inline_constant_condition(graph, node, record, refined)) is not None:
+                pending += inlined[::-1]
+            elif push_constants_in(graph, node, record):
+                refined.update(_infer_again(node))
+
+    def _fold(self, graph: Graph, node: Node, record: Record, refined: set[Value]) -> None:
+        sources = [value.weight for value in node.inputs if value.weight is not None]
+        from_weights = len(sources) == len(node.inputs) and not OPS[node.op].random
+        known = all(constant(value) is not None for value in node.outputs)
+        if not (known or (from_weights and all(value.is_static for value in node.outputs))):
+            return
+        if why := opaque_use(*node.outputs) or (None if known else self._obstacle(node)):
+            record.refused(node, why)
+            return
+        for index, value in enumerate(node.outputs):
+            if from_weights and not (node.late or node.post):
+                weight = _recipe(node, index, sources)
+            else:
+                weight = ArrayWeight(np.array(value.known))
+            folded = Value(value.name, value.dtype, value.shape, weight)
+            folded.known = value.known
+            graph.replace_uses(value, folded, lazily=True)
+            if value.known is None and value.size <= KNOWN_LIMIT:
+                refined.add(folded)  # Made from large weights, it can only now be read.
+        erase(graph, node)
+        record.did(node, f"`{node.output.name}` is now a weight")
+
+    def _obstacle(self, node: Node) -> str | None:
+        if node.late or node.post:
+            return "it has fused steps, or attributes that are not yet known"
+        made = sum(value.size for value in node.outputs)
+        given = sum(value.size for value in dict.fromkeys(node.inputs))
+        if made > max(given, self.max_growth) and not _is_parameter(node.output):
+            return f"it would turn {given} elements into {made}"
+        small = (value.size <= KNOWN_LIMIT for value in node.outputs)
+        if all(small) and all(constant(value) is not None for value in node.inputs):
+            return "it cannot run on its constant operands"
+        return None
+
+
+def _infer_again(node: Node) -> list[Value]:
+    """The results about which this tells more."""
+    former = [value.shape for value in node.outputs]
+    infer_node(node)
+    pairs = zip(node.outputs, former, strict=True)
+    return [value for value, shape in pairs if value.shape != shape or value.known is not None]
+
+
+def _settle_attributes(graph: Graph, node: Node, record: Record) -> None:
+    op, own, late = OPS[node.op], node.operands, node.late_values
+    fused = node.inputs[len(own) + len(late) :]
+    settled = {name: known for name in node.late if (known := constant(late[name])) is not None}
+    if not settled:
+        return
+    for name, known in settled.items():
+        node.attrs[name] = op.attribute_from(name, known)
+        record.did(node, f"`{name}` is {node.attrs[name]}")
+    node.late = tuple(name for name in late if name not in settled)
+    graph.set_inputs(node, [*own, *(late[name] for name in node.late), *fused])
+    remove_unused(graph, late.values())
+
+
+def _is_parameter(value: Value) -> bool:
+    """Whether a kernel takes the value as its filters or statistics, and so needs all of it."""
+    pending = [value]
+    for current in pending:
+        for reader in current.readers:
+            op = op_of(reader)
+            if op and op.hosts and not op.elementwise and current in reader.operands[1:]:
+                return True
+            if is_view(reader):
+                pending += reader.outputs
+    return False
+
+
+def _recipe(node: Node, index: int, sources: list[Weight]) -> Weight:
+    value, attrs = node.outputs[index], tuple(node.attrs.items())
+    return DerivedWeight(
+        value.dtype, value.dims, _result, *sources, op=node.op, attrs=attrs, index=index
+    )
+
+
+def _result(*arrays: Array, op: str, attrs: tuple[tuple[str, Any], ...], index: int) -> Any:
+    try:
+        results = OPS[op].reference(*widened(OPS[op], arrays), **dict(attrs))
+    except (ArithmeticError, LookupError, ValueError) as error:
+        raise InputError(f"`{op}` cannot run on its constant operands: {error}") from error
+    return results[index] if isinstance(results, tuple | list) else results

@@ -1,0 +1,1 @@
+"""Passes that move or merge arithmetic, so that there are fewer steps."""

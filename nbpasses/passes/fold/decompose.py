@@ -1,0 +1,316 @@
+"""Ops in terms of others that have a fast kernel.
+
+lrn(x)                     =  x * exp(-beta * log(bias + alpha * average of x^2 along the channels))
+matmul(x, vector)          =  squeeze(matmul(x, column))           and likewise on the left
+matmul(x, y)               =  a sum of products of parts           for a very long inner axis
+attention(q, k, v)         =  softmax(q @ k.T) @ v                 for very few queries
+cumsum(x, reverse)         =  flip(cumsum(flip(x)))                and by a shift if exclusive
+pad(x, reflect)            =  concat(flip(start), x, flip(end))    for one long axis
+interpolate(x, nearest)    =  reshape(expand(x))                   one long axis, a whole factor
+pool(x, argmax)            =  the first tap that is not below the pool's maximum, if unpadded
+pool(x, avg)               =  pool(x, sum) / taps                  if exact, unpadded and not 2-D
+concat(x, empty, y)        =  concat(x, y)
+sum(integers(mask))        =  integers(sum(floats(mask)))          and likewise max and others
+tril(x)                    =  where(column <= row, x, 0)           and likewise triu and one_hot
+conv(x, padding)           =  conv(pad(x))                         for a frame of very many taps
+conv_transpose(x, stride)  =  reshape(conv(x)), a filter for each phase   for a thin signal
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nbpasses.analysis.precision import Precision
+from nbpasses.ir import Array, ArrayWeight, DerivedWeight, Graph, Node, Value
+from nbpasses.kernels.lowering.filters import FEW
+from nbpasses.kernels.lowering.images import MAX_TAPS
+from nbpasses.ops import OPS, attrs_of, emit
+from nbpasses.ops.linalg import ABSORBING
+from nbpasses.ops.registry import is_builtin
+from nbpasses.ops.windows import windows
+from nbpasses.passes.tiling.parts import slice_attrs
+from nbpasses.rewrite import NodePass, Record, precision_of, register_pass, replace
+
+_EXACT = 2**24  # float32 holds every integer up to this
+_FEW_QUERIES, _FEW_TAPS, _LONG_SIGNAL = 8, 9, 2**14
+# A float32 total of more terms than this may be off by over 3e-4.
+_LONGEST_SUM, _MOST_PARTS = 2**15, 256
+
+
+@dataclass(frozen=True)
+class _Writer:
+    graph: Graph
+    node: Node
+    precision: Precision
+
+    def __call__(self, op: str, *operands: Value, **attrs: Any) -> Value:
+        name = f"{self.node.name}.{op}"
+        return emit(self.graph, op, operands, attrs, name=name, before=self.node).output
+
+    def part(self, x: Value, axis: int, cut: slice) -> Value:
+        return self("slice", x, **slice_attrs(x, axis, cut))
+
+    def constant(self, numbers: ArrayLike) -> Value:
+        weight = ArrayWeight(np.asarray(numbers, np.float32))
+        return self.graph.add_weight(f"{self.node.name}.constant", weight)
+
+
+def _lrn(
+    op: _Writer, x: Value, *, size: int, alpha: float, beta: float, bias: float
+) -> Value | None:
+    if bias <= 0 or alpha < 0:
+        return None
+    ones, zeros = (1,) * (len(x.dims) - 2), (0,) * (len(x.dims) - 2)
+    window = {"kernel": (size, *ones), "stride": (1, *ones), "dilation": (1, *ones)}
+    padding = ((size - 1) // 2, *zeros, size // 2, *zeros)
+    squares = op("unsqueeze", op("square", x), axes=(1,))
+    total = op("squeeze", op("pool_nd", squares, mode="sum", padding=padding, **window), axes=(1,))
+    logarithm = op("log", op("scale", total, scale=alpha / size, bias=bias))
+    return op("multiply", op("exp", op("scale", logarithm, scale=-beta)), x)
+
+
+def _matmul(
+    op: _Writer, x: Value, y: Value, *, transpose_x: bool, transpose_y: bool
+) -> Value | None:
+    has_vector = min(len(x.dims), len(y.dims)) == 1
+    depth = x.dims[-2 if transpose_x and len(x.dims) > 1 else -1]
+    if not has_vector and depth <= _LONGEST_SUM:
+        return None
+    if len(x.dims) == 1:
+        x, transpose_x = op("reshape", x, shape=(1, -1)), False
+    if len(y.dims) == 1:
+        y, transpose_y = op("reshape", y, shape=(-1, 1)), False
+    length, total = max(_LONGEST_SUM, math.ceil(depth / _MOST_PARTS)), None
+    for start in range(0, depth, length):
+        left, right = x, y
+        if depth > length:
+            cut = slice(start, start + length)
+            left = op.part(x, len(x.dims) - 1 - transpose_x, cut)
+            right = op.part(y, len(y.dims) - 2 + transpose_y, cut)
+        product = op("matmul", left, right, transpose_x=transpose_x, transpose_y=transpose_y)
+        total = product if total is None else op("add", total, product)
+    assert total is not None
+    return op("reshape", total, shape=op.node.output.dims) if has_vector else total
+
+
+def _attention(
+    op: _Writer, query: Value, key: Value, value: Value, *masks: Value, **attrs: Any
+) -> Value | None:
+    """The attention kernel has its queries along the lanes, and a decoder asks one at a time."""
+    if query.dims[2] > _FEW_QUERIES or key.dims[2] < 2 * FEW or masks[1:]:
+        return None
+    scores = op("scale", op("matmul", query, key, transpose_y=True), scale=attrs["scale"])
+    for mask in masks:
+        scores = op("add", scores, mask)
+        if attrs["fill"] is not None:
+            is_filled = op("equal", mask, op.constant(np.inf))
+            scores = op("where", is_filled, op.constant(attrs["fill"]), scores)
+            scores = op("where", op("less_equal", mask, op.constant(ABSORBING)), mask, scores)
+    shares = op("softmax", scores, axis=-1)
+    if attrs["zero_masked_rows"]:
+        shares = op("where", op("isnan", shares), op.constant(0), shares)
+    return op("matmul", shares, value)
+
+
+def _cumsum(op: _Writer, x: Value, *, axis: int, exclusive: bool, reverse: bool) -> Value | None:
+    if not (exclusive or reverse) or x.dims[axis] == 1:
+        return None
+    x = op.part(x, axis, slice(None, None, -1)) if reverse else x
+    if exclusive:
+        pads = [int(index == axis % len(x.dims)) for index in range(2 * len(x.dims))]
+        x = op("pad", op.part(x, axis, slice(-1)), pads=pads)
+    totals = op("cumsum", x, axis=axis)
+    return op.part(totals, axis, slice(None, None, -1)) if reverse else totals
+
+
+def _pad(op: _Writer, x: Value, *, pads: tuple[int, ...], mode: str, value: float) -> Value | None:
+    """Shorter axes are padded from a table of sources, which here would outweigh the signal."""
+    rank = len(x.dims)
+    axes = [axis for axis in range(rank) if any(pads[axis::rank])]
+    if mode != "reflect" or len(axes) != 1:
+        return None
+    (axis,), (before, after) = axes, pads[axes[0] :: rank]
+    if min(before, after) < 0 or x.dims[axis] <= max(before, after, _LONG_SIGNAL):
+        return None
+    start = [op.part(x, axis, slice(before, 0, -1))] if before else []
+    end = [op.part(x, axis, slice(-2, -2 - after, -1))] if after else []
+    return op("concat", *start, x, *end, axis=axis)
+
+
+def _interpolate(op: _Writer, x: Value, **attrs: Any) -> Value | None:
+    """A resize reads a table of sources, which for a long signal would outweigh the arena."""
+    dims, scale = op.node.output.dims, attrs["scale"]
+    axes = [axis for axis, size in enumerate(x.dims) if size != dims[axis]]
+    if len(axes) != 1 or dims[axes[0]] % x.dims[axes[0]] or dims[axes[0]] <= _LONG_SIGNAL:
+        return None
+    (axis,), factor = axes, op.node.output.size // x.size
+    # Paddle multiplies by a rounded `1 / factor`, which is exact for a power of two.
+    divides = attrs["coordinates"] == "asymmetric"
+    divides |= attrs["coordinates"] == "paddle" and factor.bit_count() == 1
+    is_whole = not scale or (
+        scale[axis - len(dims)] == math.prod(scale) == factor and min(scale) >= 1
+    )
+    if (attrs["mode"], attrs["rounding"]) != ("nearest", "floor") or not divides or not is_whole:
+        return None
+    spread = (*x.dims[: axis + 1], factor, *x.dims[axis + 1 :])
+    repeated = op("expand", op("unsqueeze", x, axes=(axis + 1,)), shape=spread)
+    return op("reshape", repeated, shape=dims)
+
+
+def _average(op: _Writer, x: Value, attrs: dict[str, Any]) -> Value | None:
+    """A kernel sums exactly, but only NumPy would average so."""
+    is_padded = any(attrs["padding"]) or attrs["auto_pad"] or attrs["ceil_mode"]
+    if is_padded or not op.precision.why_exact(op.node.output):
+        return None
+    return op(
+        "divide", op("pool_nd", x, mode="sum", **attrs), op.constant(math.prod(attrs["kernel"]))
+    )
+
+
+def _pool(op: _Writer, x: Value, *, mode: str, **attrs: Any) -> Value | None:
+    if mode == "avg":
+        return _average(op, x, attrs)
+    if mode != "argmax" or len(x.dims) != 4 or math.prod(x.dims[2:]) > _EXACT:
+        return None
+    (rows, columns), width = windows(x.dims, **attrs), x.dims[3]
+    padded = any(w.positions.min() < 0 or w.positions.max() >= w.size for w in (rows, columns))
+    if padded or not 1 < rows.taps * columns.taps <= _FEW_TAPS:
+        return None
+    best, found = op("pool2d", x, mode="max", **attrs), None
+    for down, across in itertools.product(rows.positions.T[::-1], columns.positions.T[::-1]):
+        offset = op.constant(down[0] * width + across[0])
+        if found is not None:
+            lines = op.part(x, 2, slice(down[0], down[-1] + 1, rows.stride))
+            met = op.part(lines, 3, slice(across[0], across[-1] + 1, columns.stride))
+            offset = op("where", op("less_than", met, best), found, offset)
+        found = offset
+    assert found is not None
+    corners = op.constant(rows.positions[:, :1] * width + columns.positions[:, 0])
+    return op("cast", op("add", found, corners), dtype="int64")
+
+
+def _concat(op: _Writer, *parts: Value, axis: int) -> Value | None:
+    """As with a decoder's cache before its first token."""
+    filled = [part for part in parts if part.size]
+    return op("concat", *filled, axis=axis) if len(filled) < len(parts) else None
+
+
+def _triangle(op: _Writer, x: Value, *, diagonal: int) -> Value | None:
+    rows, columns = x.dims[-2:]
+    if rows + columns > _EXACT:
+        return None
+    edge = op.constant(np.arange(rows)[:, None] + max(-rows, min(diagonal, columns)))
+    test = "less_equal" if op.node.op == "tril" else "greater_equal"
+    return op("where", op(test, op.constant(np.arange(columns)), edge), x, op.constant(0))
+
+
+def _one_hot(op: _Writer, indices: Value, *, depth: int) -> Value | None:
+    if depth >= _EXACT:
+        return None
+    numbers = op("reshape", op("cast", indices, dtype="float32"), shape=(*indices.dims, 1))
+    from_end = op("less_than", numbers, op.constant(0))
+    places = op("where", from_end, op("scale", numbers, bias=depth), numbers)
+    return op("equal", places, op.constant(np.arange(depth)))
+
+
+def _conv(op: _Writer, x: Value, weight: Value, *bias: Value, **attrs: Any) -> Value | None:
+    rows, columns = windows(x.dims, weight.dims[2:], **attrs)
+    pads = (0, 0, rows.before, columns.before, 0, 0, rows.after, columns.after)
+    plain = (attrs["groups"], attrs["dilation"]) == (1, (1, 1))
+    if rows.taps * columns.taps <= MAX_TAPS or not plain or not any(pads) or not weight.weight:
+        return None
+    return op("conv2d", op("pad", x, pads=pads), weight, *bias, stride=attrs["stride"])
+
+
+def _phases_as_filters(weight: Array, *, stride: int) -> Array:
+    depth, filters = weight.shape[:2]
+    by_phase = weight.reshape(depth, filters, -1, stride)[:, :, ::-1]
+    return by_phase.transpose(3, 1, 0, 2).reshape(stride * filters, depth, -1, 1)
+
+
+def _conv_transpose(
+    op: _Writer, x: Value, weight: Value, *bias: Value, **attrs: Any
+) -> Value | None:
+    (depth, filters, taps, across), (items, _, height, width) = weight.dims, op.node.output.dims
+    stride, top = attrs["stride"][0], attrs["padding"][0]
+    signal = (x.dims[3], across, width, attrs["groups"], attrs["dilation"][0]) == (1,) * 5
+    count = taps // stride
+    if (
+        not signal
+        or taps % stride  # Zeros in place of the missing taps would spread a NaN.
+        or not weight.weight
+        or filters >= FEW
+        or stride * filters < FEW
+        or count > MAX_TAPS
+    ):
+        return None
+    shape = (stride * filters, depth, count, 1)
+    phases = DerivedWeight(weight.dtype, shape, _phases_as_filters, weight.weight, stride=stride)
+    after = max(0, math.ceil((top + height) / stride) - x.dims[2])
+    kernel = op.graph.add_weight(f"{weight.name}.phases", phases)
+    frames = op("conv2d", x, kernel, padding=(count - 1, 0, after, 0))
+    samples = op(
+        "reshape", op("transpose", frames, perm=(0, 2, 3, 1)), shape=(items, -1, 1, filters)
+    )
+    kept = op("slice", samples, starts=(top,), ends=(top + height,), axes=(1,))
+    result = op("transpose", kept, perm=(0, 3, 1, 2))
+    return op("add", result, op("reshape", *bias, shape=(-1, 1, 1))) if bias else result
+
+
+def _count_in_floats(op: _Writer) -> Value | None:
+    """Only float32 is reduced by a kernel, and it counts a mask exactly."""
+    node, maker = op.node, op.node.inputs[0].producer
+    if maker is None or maker.op != "cast" or maker.post or maker.inputs[0].dtype != bool:
+        return None
+    if node.inputs[0].size >= _EXACT or node.inputs[0].dtype not in ("int32", "int64"):
+        return None
+    result = op(node.op, op("cast", maker.inputs[0], dtype="float32"), **node.attrs)
+    wanted = node.output.dtype
+    return result if result.dtype == wanted else op("cast", result, dtype=wanted.name)
+
+
+_ANY_DTYPE = ("one_hot", "concat")
+_COUNTS = ("sum", "max", "min", "cumsum", "argmax", "argmin")
+_RULES: dict[str, Callable[..., Value | None]] = {
+    "lrn": _lrn,
+    "tril": _triangle,
+    "triu": _triangle,
+    "one_hot": _one_hot,
+    "matmul": _matmul,
+    "attention": _attention,
+    "cumsum": _cumsum,
+    "pad": _pad,
+    "interpolate": _interpolate,
+    "pool_nd": _pool,
+    "concat": _concat,
+    "conv2d": _conv,
+    "conv2d_transpose": _conv_transpose,
+}
+
+
+@register_pass
+@dataclass(frozen=True)
+class DecomposePass(NodePass):
+    """Write an op that would run on NumPy, or leave most lanes empty, as ops with fast kernels."""
+
+    def run_node(self, node: Node, graph: Graph, record: Record) -> None:
+        known = node.op in _RULES or node.op in _COUNTS
+        if not known or node.post or node.late or not is_builtin(OPS[node.op]):
+            return
+        values = node.inputs + node.outputs
+        sized = node.outputs if node.op == "concat" else values
+        if not all(value.is_static for value in values) or not all(own.size for own in sized):
+            return
+        op, operands = _Writer(graph, node, precision_of(graph, record)), node.operands
+        if node.op in _RULES and (operands[0].dtype == "float32" or node.op in _ANY_DTYPE):
+            result = _RULES[node.op](op, *operands, **attrs_of(node))
+        else:
+            result = _count_in_floats(op) if node.op in _COUNTS else None
+        if result is not None:
+            record.did(node, f"its `{node.op}` is now ops that have a fast kernel", node.op)
+            replace(graph, node, result)

@@ -1,0 +1,1 @@
+"""Passes that put back together what exporters took apart."""

@@ -1,0 +1,1 @@
+"""Passes that order ops, and that mark what the planner may do."""

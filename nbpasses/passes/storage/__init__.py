@@ -1,0 +1,1 @@
+"""Passes that let values share memory."""

@@ -1,0 +1,1 @@
+"""Passes that make a value part by part."""

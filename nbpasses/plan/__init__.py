@@ -1,0 +1,1 @@
+"""The plan as data, with its checker, its map and its explanations."""

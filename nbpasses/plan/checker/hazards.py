@@ -1,0 +1,292 @@
+"""Show that the reads which steps declare are safe, from the plan's bytes and bands.
+
+Each row that is needed has been written, and has been neither overwritten in place, lapped in a
+ring, nor given to another buffer.
+"""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from nbpasses.errors import PlanError
+from nbpasses.ir import Array
+from nbpasses.ops import Reach, overwritable
+from nbpasses.plan.checker.rows import rows_needed
+from nbpasses.plan.loops import Loop
+from nbpasses.plan.overlaps import Overlaps
+from nbpasses.plan.placement import ALIGNMENT
+from nbpasses.plan.plan import Plan
+from nbpasses.plan.steps import Kernel, Step
+from nbpasses.plan.tensors import Buffer, Home, Tensor
+
+
+def check_hazards(plan: Plan) -> None:
+    _Hazards(plan).run()
+
+
+class _Hazards:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.position = {step: index for index, step in enumerate(plan.steps)}
+        self.loop_of = {step: loop for loop in plan.loops for step in self._body(loop)}
+        self.current: dict[Buffer, Overlaps[Step]] = defaultdict(Overlaps)
+        self.overwriters: dict[tuple[Step, Buffer], list[tuple[Step, Tensor]]] = defaultdict(list)
+        self.lifetimes: dict[Buffer, tuple[int, int]] = {}
+        self.newest: dict[Buffer, Array] = {}
+        self.sharing: set[Loop] = set()
+
+    def _body(self, loop: Loop) -> list[Step]:
+        return list(self.plan.steps[loop.first : loop.last + 1])
+
+    def run(self) -> None:
+        self._check_form()
+        for loop in self.plan.loops:
+            self._check_bands(loop)
+        for step in self.plan.steps:
+            for tensor in step.outputs:
+                self._note_write(step, tensor)
+        for step in self.plan.steps:
+            for tensor, rows in zip(step.inputs, step.reaches, strict=True):
+                self._check_access(step, tensor, rows)
+                self._check_read(step, tensor, rows)
+            for tensor, rows in _writes(step):
+                self._check_access(step, tensor, rows, writes=True)
+            if step.scratch is not None:
+                self._touch(step.scratch, self.position[step], self.position[step])
+        for tensor in self.plan.outputs:
+            made = tensor.writers and all(writer in self.position for writer in tensor.writers)
+            if not made and tensor.buffer.home is Home.OUTPUT:
+                raise PlanError(f"nothing writes the output `{tensor.name}`")
+            for writer in tensor.writers:
+                for step, _ in self.overwriters[writer, tensor.buffer]:
+                    raise PlanError(f"`{step.node.name}` overwrites the output `{tensor.name}`")
+        self._check_arena()
+
+    def _bounds(self, step: Step) -> Array:
+        loop = self.loop_of[step]
+        return np.asarray(loop.bounds[self.position[step] - loop.first])
+
+    def _check_form(self) -> None:
+        plan, end = self.plan, 0
+        for loop in sorted(plan.loops, key=lambda loop: loop.first):
+            count = loop.last + 1 - loop.first
+            if not end <= loop.first <= loop.last < len(plan.steps) or len(loop.bounds) != count:
+                raise PlanError(f"the loop from step {loop.first} does not have steps of its own")
+            end = loop.last + 1
+        for index, step in enumerate(plan.steps):
+            name = step.node.name
+            if self.position[step] != index:
+                raise PlanError(f"`{name}` is computed twice")
+            is_copy = step.kernel is Kernel.COPY
+            if len(step.reaches) != len(step.inputs) or (is_copy and len(step.buffers) != 2):
+                raise PlanError(f"`{name}` does not have the operands that it declares")
+            if step.scratch and step.scratch.home is not Home.ARENA:
+                raise PlanError(f"the scratch of `{name}` is not in the arena")
+            for buffer in step.buffers:
+                if buffer.home is Home.ARENA and buffer not in plan.placements:
+                    raise PlanError(f"`{name}` uses `{buffer.name}`, which has no place")
+
+    def _check_bands(self, loop: Loop) -> None:
+        for step in self._body(loop):
+            bounds = self._bounds(step)
+            if (
+                step.axis is None
+                or (bounds[0], bounds[-1]) != (0, step.rows)
+                or (np.diff(bounds) < 0).any()
+            ):
+                raise PlanError(f"the bands of `{step.node.name}` do not cover each row once")
+            place = self.plan.placements.get(buffer := step.output.buffer)
+            if place and place.ring and (rows := step.written_rows):
+                self.newest[buffer] = np.maximum(self.newest.get(buffer, 0), rows.at(bounds[:-1]))
+
+    def _note_write(self, step: Step, tensor: Tensor) -> None:
+        if tensor.buffer.home in (Home.INPUT, Home.WEIGHT):
+            raise PlanError(
+                f"`{step.node.name}` writes to the {tensor.buffer.home} `{tensor.buffer.name}`"
+            )
+        current = self.current[tensor.buffer]
+        for old, writer in current.meeting(tensor):
+            self.overwriters[writer, old.buffer].append((step, tensor))
+            if tensor.nbytes >= tensor.buffer.nbytes or _same_elements(old, tensor):
+                current.remove(old, writer)
+        current.add(tensor, step)
+
+    def _touch(self, buffer: Buffer, first: int, last: int) -> None:
+        old = self.lifetimes.get(buffer, (first, last))
+        self.lifetimes[buffer] = (min(old[0], first), max(old[1], last))
+
+    def _check_access(
+        self, step: Step, tensor: Tensor, rows: Reach | None, writes: bool = False
+    ) -> None:
+        buffer, loop, at = tensor.buffer, self.loop_of.get(step), self.position[step]
+        if buffer.home is Home.HEAP:
+            return
+        low, high = tensor.footprint()
+        if tensor.size and (low < 0 or high * tensor.dtype.itemsize > buffer.nbytes):
+            raise PlanError(f"`{step.node.name}` reaches outside the buffer of `{tensor.name}`")
+        if buffer.home is not Home.ARENA:
+            return
+        ring = self.plan.placements[buffer].ring
+        if ring is None:
+            self._touch(buffer, *((loop.first, loop.last) if loop else (at, at)))
+            return
+        own = tensor.rows_along(rows.axis, ring.span) if rows else None
+        if not loop or not rows or not own or ring.length % own.pitch or buffer not in self.newest:
+            raise PlanError(f"`{step.node.name}` needs all of `{tensor.name}`, which is a ring")
+        self._touch(buffer, at, at)
+        bounds = self._bounds(step)
+        oldest, stop = map(own.at, rows_needed(rows, bounds[:-1], bounds[1:]))
+        if writes:
+            self.newest[buffer] = np.maximum(self.newest[buffer], stop)
+        if ((self.newest[buffer] - oldest > ring.length) & (oldest < stop)).any():
+            raise PlanError(f"the ring of `{tensor.name}` laps rows that `{step.node.name}` uses")
+
+    def _check_read(self, step: Step, tensor: Tensor, rows: Reach | None) -> None:
+        name, buffer = step.node.name, tensor.buffer
+        if not tensor.writers and buffer.home in (Home.ARENA, Home.OUTPUT):
+            raise PlanError(f"`{name}` reads `{tensor.name}`, which nothing writes")
+        for writer in tensor.writers:
+            made = [out for out in writer.outputs if out.buffer is buffer]
+            if not made or self.position.get(writer, len(self.position)) >= self.position[step]:
+                raise PlanError(
+                    f"`{name}` reads `{tensor.name}` before `{writer.node.name}` writes it"
+                )
+            if self._share_loop(step, writer):
+                low, high, bounds = self._window(step, tensor, rows, writer)
+                if ((high > bounds[1:]) & (low < high)).any():
+                    raise PlanError(
+                        f"`{name}` reads rows of `{tensor.name}` "
+                        f"before `{writer.node.name}` writes them"
+                    )
+                if ((low < bounds[:-1]) & (low < high)).any() and buffer.home is Home.ARENA:
+                    self._touch(buffer, self.loop_of[step].first, self.loop_of[step].last)
+            for other, written in self.overwriters.get((writer, buffer), ()):
+                if written.may_overlap(tensor) and not self._spares(
+                    other, written, step, tensor, rows
+                ):
+                    raise PlanError(
+                        f"`{other.node.name}` overwrites `{tensor.name}` "
+                        f"before `{name}` has read it"
+                    )
+
+    def _share_loop(self, first: Step, second: Step) -> bool:
+        return first in self.loop_of and self.loop_of[first] is self.loop_of.get(second)
+
+    def _window(
+        self, step: Step, tensor: Tensor, rows: Reach | None, writer: Step
+    ) -> tuple[Array, Array, Array]:
+        """In each turn, the positions that `step` reads; and how far `writer` is between turns."""
+        written = writer.rows_in(tensor.buffer)
+        own = tensor.rows_along(rows.axis, written.span) if rows and written else None
+        if rows is None or written is None or own is None:
+            raise PlanError(
+                f"`{step.node.name}` needs all of `{tensor.name}`, "
+                f"but shares a loop with `{writer.node.name}`"
+            )
+        bounds = self._bounds(step)
+        low, high = map(own.at, rows_needed(rows, bounds[:-1], bounds[1:]))
+        return low, high, written.at(self._bounds(writer))
+
+    def _spares(
+        self, writer: Step, written: Tensor, step: Step, tensor: Tensor, rows: Reach | None
+    ) -> bool:
+        """Whether `writer` overwrites the rows of `tensor` only once `step` has read them."""
+        if writer is step:
+            allowed = [value.name for value in overwritable(step.node)]
+            in_step = step.kernel is not Kernel.REFERENCE and (rows is None or rows.first is None)
+            return in_step and tensor.name in allowed and _same_elements(tensor, written)
+        if self.position[writer] < self.position[step]:
+            return False
+        if not self._share_loop(step, writer):
+            return True
+        low, high, bounds = self._window(step, tensor, rows, writer)
+        return not ((bounds[:-1] > low) & (low < high)).any()
+
+    def _check_arena(self) -> None:
+        """Sweep through time, keeping the live buffers sorted by address."""
+        live: list[tuple[int, int, int]] = []
+        buffers = list(self.lifetimes)
+        for _, starts, number in sorted(self._events(buffers)):
+            place = self.plan.placements[buffer := buffers[number]]
+            entry = (place.offset, place.offset + place.size, number)
+            at = bisect.bisect_left(live, entry)
+            if not starts:
+                del live[at]
+                continue
+            # Live buffers overlap in pairs at most, so one that reaches this far is close by.
+            for start, stop, other in live[max(0, at - 2) : at + 2]:
+                if start < entry[1] and entry[0] < stop:
+                    self._check_sharing(buffer, buffers[other])
+            live.insert(at, entry)
+
+    def _check_sharing(self, new: Buffer, old: Buffer) -> None:
+        """In each loop, one buffer may be written over another as that is used up."""
+        steps, first, last = self.plan.steps, self.lifetimes[new][0], self.lifetimes[old][1]
+        loop = self.loop_of.get(steps[first])
+        is_only_pair = loop not in self.sharing
+        if loop and last <= loop.last and is_only_pair and not self._overtakes(loop, new, old):
+            self.sharing.add(loop)
+            return
+        raise PlanError(
+            f"`{steps[first].node.name}` puts `{new.name}` over `{old.name}`, "
+            f"which `{steps[last].node.name}` still needs"
+        )
+
+    def _overtakes(self, loop: Loop, new: Buffer, old: Buffer) -> bool:
+        """Whether a write to `new` reaches a byte of `old` that is used then, or later."""
+        places = self.plan.placements
+        if places[new].ring or places[old].ring or self.lifetimes[old][0] >= loop.first:
+            return True
+        highest = np.full((loop.turns, loop.last - loop.first + 1), -np.inf)
+        lowest = -highest
+        for k, step in enumerate(self._body(loop)):
+            if step.scratch in (new, old):
+                return True
+            for tensor, rows in (*zip(step.inputs, step.reaches, strict=True), *_writes(step)):
+                if tensor.buffer is old:
+                    lowest[:, k] = np.minimum(lowest[:, k], self._addresses(step, tensor, rows)[0])
+                elif tensor.buffer is new:
+                    highest[:, k] = np.maximum(
+                        highest[:, k], self._addresses(step, tensor, rows)[1]
+                    )
+        still_used = np.minimum.accumulate(lowest.ravel()[::-1])[::-1]
+        return bool((highest.ravel() > still_used).any())
+
+    def _addresses(self, step: Step, tensor: Tensor, rows: Reach | None) -> tuple[Array, Array]:
+        """The range of the arena that the step touches in each turn; an empty one if it rests."""
+        size, bounds = tensor.dtype.itemsize, self._bounds(step)
+        own = tensor.rows_along(rows.axis, tensor.buffer.nbytes // size) if rows else None
+        low, high = map(np.asarray, tensor.footprint())
+        if rows and own:
+            low, high = map(own.at, rows_needed(rows, bounds[:-1], bounds[1:]))
+        start = self.plan.placements[tensor.buffer].offset
+        rests = (bounds[1:] == bounds[:-1]) | (low >= high)
+        return np.where(rests, np.inf, start + low * size), np.where(
+            rests, -np.inf, start + high * size
+        )
+
+    def _events(self, buffers: list[Buffer]) -> Iterator[tuple[int, bool, int]]:
+        for number, buffer in enumerate(buffers):
+            place, (first, last) = self.plan.placements[buffer], self.lifetimes[buffer]
+            ring = place.ring
+            needed = buffer.nbytes // ring.full_rows * ring.rows if ring else buffer.nbytes
+            if place.offset < 0 or place.size < needed or first < place.first or last > place.last:
+                raise PlanError(
+                    f"`{buffer.name}` does not fit the place or the time that it is given"
+                )
+            if place.offset % ALIGNMENT:
+                raise PlanError(f"`{buffer.name}` is not aligned to {ALIGNMENT} bytes")
+            if place.size:
+                yield first, True, number
+                yield last + 1, False, number
+
+
+def _writes(step: Step) -> Iterator[tuple[Tensor, Reach | None]]:
+    for number, tensor in enumerate(step.outputs):
+        yield tensor, None if number or step.written_axis is None else Reach(step.written_axis)
+
+
+def _same_elements(first: Tensor, second: Tensor) -> bool:
+    return (first.offset, first.extents) == (second.offset, second.extents)

@@ -1,0 +1,1 @@
+"""From a plan to a Program; machine code and its cache."""

@@ -1,0 +1,64 @@
+"""How threads share each step.
+
+Where two threads' parts meet, each one's prefetcher takes cache lines from the other, which is slow
+if the cores are on different dies. So parts are whole rows where they can be: that has one seam.
+"""
+
+from collections import defaultdict
+
+import numpy as np
+
+from nbpasses.kernels.launch import Split
+from nbpasses.plan.cost import weight_bytes, whole_seconds
+from nbpasses.plan.plan import Plan
+from nbpasses.plan.steps import Kernel, Step
+
+_LEAST_PART_SECONDS = 1.5e-6
+
+
+class Sharing:
+    def __init__(self, plan: Plan) -> None:
+        #: The cost model's time for each step.
+        self.seconds = [whole_seconds(step) for step in plan.steps]
+        self.total_seconds = sum(self.seconds)
+        #: By the shape of their results.
+        self.depthwise_seconds: dict[tuple[int, ...], float] = defaultdict(float)
+        for step, own in zip(plan.steps, self.seconds, strict=True):
+            if step.kernel is Kernel.DEPTHWISE:
+                self.depthwise_seconds[step.output.shape] += own
+        self._threads = plan.threads
+        self._call_seconds = dict(zip(plan.steps, self.seconds, strict=True))
+        self._bands: dict[Step, int] = {}
+        for loop in plan.loops:
+            body = plan.steps[loop.first : loop.last + 1]
+            seconds = sum(self.seconds[loop.first : loop.last + 1]) / loop.turns / len(body)
+            # Its steps use the same threads, so that their rows stay in the same caches.
+            self._call_seconds |= dict.fromkeys(body, seconds)
+            self._bands.update(zip(body, np.diff(loop.bounds).max(axis=1).tolist(), strict=True))
+
+    def band(self, step: Step) -> int:
+        """The most rows that the step computes at a time."""
+        return self._bands.get(step, step.rows)
+
+    def parts(self, step: Step) -> int:
+        return max(1, min(self._threads, int(self._call_seconds[step] / _LEAST_PART_SECONDS)))
+
+    def window_axis(self, step: Step) -> int | None:
+        """The axis that must stay the kernel's rows. Otherwise rows may merge with columns."""
+        return step.axis if step in self._bands else None
+
+    def split(self, step: Step, rows: int, columns: int, channels: int) -> Split:
+        """The sizes count the units in which the call's box can be cut."""
+        parts, band = self.parts(step), self.band(step)
+        data = (step.inputs[0].nbytes + step.output.nbytes) * band / step.rows
+        heavy = weight_bytes(step) > 6 * data  # Then it is the weights that no two should share.
+
+        def busy(units: int) -> float:
+            return units / (-(-units // parts) * parts)
+
+        merits = {
+            Split.ROWS: busy(-(-rows * band // step.rows)),
+            Split.COLUMNS: busy(columns) * (0.83 if columns >= 3 * parts else 0.67),
+            Split.CHANNELS: busy(channels) * (1.05 if heavy else 0.55),
+        }
+        return max(merits, key=merits.__getitem__)
