@@ -51,9 +51,14 @@ CASES = {
     ),
     "weight in a concat": (MATRIX, lambda b, x: [b.concat(floats(4, 1), x, axis=1)]),
     "stretched product": ((4, 1, 6, 6), lambda b, x: [x @ x + floats(1, 2, 6, 6)]),
+    "stretched open product": (("n", 4), lambda b, x: [x + b.matmul(x, x, transpose_y=True)]),
     "product with a vector": ((4, 4, 1), lambda b, x: [x @ floats(1) + floats(4)]),
     "one slope": (MATRIX, lambda b, x: [b.prelu(x @ x, floats(1))]),
     "empty slice": (MATRIX, lambda b, x: [b.concat(b.slice(x, starts=(4,), ends=(5,)), x)]),
+    "open convolution with a bias": (
+        ("n", 4, 2, 1),
+        lambda b, x: [b.tanh(b.conv2d(x, floats(8, 1, 1, 1), floats(8), groups=4))],
+    ),
     "two activations": (IMAGE, lambda b, x: [b.silu(b.sigmoid(convolved(b, x)))]),
     "activation of a concat": (IMAGE, activated_concat),
     "reshaped product": (IMAGE, reshaped_product),
@@ -68,7 +73,7 @@ CASES = {
 def test_paddle_with_onednn_gives_the_reference_answer(name, tmp_path):
     (shape, body), b = CASES[name], nbp.GraphBuilder()
     graph = b.build(**{f"y{i}": y for i, y in enumerate(body(b, b.input("x", shape)))})
-    feeds = {"x": floats(*shape)}
+    feeds = {"x": floats(*(1 if dim == "n" else dim for dim in shape))}
     results = engines.paddle(nbp.save(graph, tmp_path))(feeds)
     assert accuracy.error(results, nbp.interpret(graph, feeds)) < accuracy.LIMIT
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nbpasses.formats.paddle.blocks import Block, Operation
-from nbpasses.formats.paddle.emitter import is_stretched
+from nbpasses.formats.paddle.emitter import may_be_stretched
 from nbpasses.formats.paddle.naming import Naming
 
 # These are fused even if something else reads what lies between them, which is then missing.
@@ -76,12 +76,13 @@ class _Uses:
             return True
         if op.type in _ACTIVATIONS and maker in (*_ACTIVATIONS, "concat"):
             return True
-        if op.type != "elementwise_add" or maker == "feed":
-            return False
+        if op.type != "elementwise_add" or maker == "feed" or op.attrs["axis"] != -1:
+            return False  # With an axis, it adds a convolution's bias.
         # A sum is fused into the op before it, which must give the sum's own shape.
         if maker == "matmul_v2" and min(map(self._rank, self._makers[name].reads)) < 2:
             return True
-        return is_stretched(self.variables[name].shape, self.variables[op.writes[0]].shape)
+        shape = self.variables[name].shape
+        return any(may_be_stretched(shape, self.variables[other].shape) for other in op.reads)
 
     def _misleads_product(self, product: Operation, name: str) -> bool:
         # A stack of matrices is taken to be in the plain layout, whichever op made it.

@@ -47,11 +47,15 @@ def length_of(ints: Ints) -> int:
     return length
 
 
-def is_stretched(shape: Shape | None, other: Shape | None) -> bool:
-    """Whether broadcasting against `other` may repeat a tensor of `shape`."""
+def may_be_stretched(shape: Shape | None, other: Shape | None) -> bool:
+    """Whether broadcasting against `other` may repeat a tensor of `shape`.
+
+    An open dimension may turn out to be 1. Two without names are taken to be the same.
+    """
     if shape is None or other is None:
         return False
-    return any(own == 1 != dim for own, dim in zip_longest(shape[::-1], other[::-1], fillvalue=1))
+    pairs = zip_longest(shape[::-1], other[::-1], fillvalue=1)
+    return any((own == 1 or isinstance(own, str)) and dim not in (own, 1) for own, dim in pairs)
 
 
 def fixed(value: Value) -> Array | None:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from nbpasses.formats.paddle.blocks import DTYPE_CODES, Typed
-from nbpasses.formats.paddle.emitter import Number, is_stretched, rank_of, require
+from nbpasses.formats.paddle.emitter import Number, may_be_stretched, rank_of, require
 from nbpasses.formats.paddle.lowering import Lowering, writes
 from nbpasses.formats.paddle.read_ops.arithmetic import BINARY, BINARY_AS_NAMED, UNARY
 from nbpasses.formats.paddle.write_ops.layout import broadcast_together
-from nbpasses.ir import UNKNOWN, Value
+from nbpasses.ir import Value
 from nbpasses.ops import scalar
 from nbpasses.ops.einsum import spelled_out
 from nbpasses.ops.linalg import matrix_transpose
@@ -63,19 +63,16 @@ def binary(out: Lowering, x: Value, y: Value) -> Value:
     # Through oneDNN, Paddle may swap the operands so as to broadcast only the second.
     if op in ("add", "multiply") and x.shape != out.node.output.shape == y.shape:
         x, y = y, x
-    elif op in ("subtract", "divide") and x.dtype == np.float32 and _may_be_stretched(x, y):
+    elif (
+        op in ("subtract", "divide")
+        and x.dtype == np.float32
+        and may_be_stretched(x.shape, y.shape)
+    ):
         if op == "subtract":
             return out("add", out("scale", y, scale=-1.0), x)
         x, _ = broadcast_together(out, x, y)
     attrs = {} if op.startswith(("logical", "bitwise")) else {"axis": -1}
     return out.put(BINARY.get(op, op), attrs, X=x, Y=y)
-
-
-def _may_be_stretched(x: Value, y: Value) -> bool:
-    """An open dimension may be 1. Two without names are taken to be the same."""
-    pairs = zip((x.shape or ())[::-1], (y.shape or ())[::-1], strict=False)
-    is_open = any(isinstance(own, str) and other not in (own, 1, UNKNOWN) for own, other in pairs)
-    return is_open or is_stretched(x.shape, y.shape)
 
 
 @writes("floor_divide")

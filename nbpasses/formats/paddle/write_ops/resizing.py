@@ -8,7 +8,6 @@ from nbpasses.formats.paddle.blocks import Typed
 from nbpasses.formats.paddle.emitter import (
     Ints,
     Untranslatable,
-    is_stretched,
     length_of,
     rank_of,
     require,
@@ -35,7 +34,8 @@ _PADDLE_NEAREST = {"coordinates": "paddle", "rounding": "floor"}
 def _native(x: Value, result: Value, how: dict[str, Any]) -> tuple[str, bool, int] | None:
     mode, coordinates = how["mode"], how["coordinates"]
     # The half-pixel modes differ only on an axis that shrinks to a length of 1.
-    collapses = is_stretched((result.shape or ())[2:], (x.shape or ())[2:])
+    lengths = zip((x.shape or ())[2:], (result.shape or ())[2:], strict=False)
+    collapses = any(new == 1 != old for old, new in lengths)
     if coordinates in ("half_pixel", "pytorch_half_pixel") and not collapses:
         coordinates = "paddle_half_pixel" if mode == "cubic" else "pytorch_half_pixel"
     return _RESIZES.get((mode, coordinates, how["rounding"] if mode == "nearest" else None))
