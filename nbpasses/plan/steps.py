@@ -1,12 +1,13 @@
 """A step is one kernel applied to tensors."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
 from nbpasses.ir import Node
 from nbpasses.ops import Reach
+from nbpasses.plan.constants import as_weight
 from nbpasses.plan.tensors import Buffer, Rows, Tensor
 
 # Kernels have room for a chain of this many fused ops.
@@ -127,3 +128,21 @@ class Step:
     def buffers(self) -> list[Buffer]:
         touched = [tensor.buffer for tensor in self.inputs + self.outputs]
         return touched if self.scratch is None else [*touched, self.scratch]
+
+    def packed_weights(self) -> dict[Hashable, int]:
+        """The bytes of each constant array that the step holds. Equal keys are one array."""
+        held: dict[Hashable, int] = {}
+        as_stored = self.inputs
+        is_conv = self.kernel in (Kernel.CONV, Kernel.DEPTHWISE, Kernel.WINOGRAD)
+        if self.attrs.get("packed") or (is_conv and self.inputs[1].is_constant):
+            weight, as_stored = self.inputs[1], [self.inputs[0], *self.inputs[2:]]
+            filters = weight.shape[0 if is_conv else -1]
+            depth = weight.size // filters
+            if self.kernel is Kernel.WINOGRAD:
+                depth = depth // 9 * (self.granule + 2) ** 2
+            key = (self.kernel, self.granule, as_weight(weight).key)
+            held[key] = 4 * depth * -(-filters // 16) * 16
+        for buffer in (tensor.buffer for tensor in as_stored):
+            if buffer.weight is not None:
+                held[buffer.weight.key] = buffer.nbytes
+        return held

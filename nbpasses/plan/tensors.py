@@ -211,3 +211,8 @@ def inverse(perm: Sequence[int]) -> list[int]:
 def innermost(order: Sequence[int], axes: Sequence[int]) -> tuple[int, ...]:
     """`order`, with `axes` moved to the end."""
     return (*(axis for axis in order if axis not in axes), *axes)
+
+
+def dense_inside(tensor: Tensor, axes: Sequence[int]) -> bool:
+    shape = [tensor.shape[axis] for axis in axes]
+    return tensor.view(shape, [tensor.strides[axis] for axis in axes]).is_dense()

@@ -8,7 +8,7 @@ from nbpasses.errors import Error
 from nbpasses.ir import Array
 from nbpasses.kernels.arrays import address_of, aligned_copy
 from nbpasses.kernels.emit.records import Operand
-from nbpasses.kernels.lowering.state import as_weight
+from nbpasses.plan.constants import as_weight
 from nbpasses.plan.loops import Ring
 from nbpasses.plan.plan import Plan
 from nbpasses.plan.steps import Step

@@ -9,8 +9,8 @@ from nbpasses.kernels.code.chain import Chain, Code, LinkArgs
 from nbpasses.kernels.code.mapping import mapping_for
 from nbpasses.kernels.emit.records import Operand, float_word, words
 from nbpasses.kernels.launch import Variant
-from nbpasses.kernels.lowering.state import as_weight
 from nbpasses.ops import OPS
+from nbpasses.plan.constants import as_weight
 from nbpasses.plan.steps import Link, Step
 from nbpasses.plan.tensors import Tensor
 from nbpasses.program.binder import Binder

@@ -14,7 +14,7 @@ from nbpasses.kernels.emit.records import Operand
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.launch import Call
 from nbpasses.kernels.lowering.filters import BLOCK
-from nbpasses.kernels.lowering.state import constant_tensor
+from nbpasses.plan.constants import constant_tensor
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import Tensor
 from nbpasses.program.binder import Binder

@@ -4,7 +4,7 @@ import itertools
 import operator
 from collections.abc import Iterator, Sequence
 
-from nbpasses.kernels.lowering.state import as_weight, constant_tensor
+from nbpasses.plan.constants import as_weight, constant_tensor
 from nbpasses.plan.tensors import Tensor
 
 _Axis = tuple[int, tuple[int, ...]]  # a size, and each tensor's stride

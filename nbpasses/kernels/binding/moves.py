@@ -11,7 +11,7 @@ from nbpasses.kernels.code.copies import copy, interleave, transpose, transpose_
 from nbpasses.kernels.code.pointwise import PointwiseArgs
 from nbpasses.kernels.code.spacing import WIDEST_SPACING, respace
 from nbpasses.kernels.launch import Call, Split, Variant
-from nbpasses.kernels.lowering.state import constant_tensor
+from nbpasses.plan.constants import constant_tensor
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import Tensor
 from nbpasses.program.binder import Binder

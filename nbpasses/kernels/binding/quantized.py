@@ -19,8 +19,8 @@ from nbpasses.kernels.emit.elements import element_code
 from nbpasses.kernels.emit.records import Operand, Slide
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.launch import Call, Variant
-from nbpasses.kernels.lowering.state import as_weight
 from nbpasses.ops import OPS
+from nbpasses.plan.constants import as_weight
 from nbpasses.plan.steps import Link, Step
 from nbpasses.plan.tensors import CHANNELS_LAST, Tensor
 from nbpasses.program.binder import Binder

@@ -4,8 +4,9 @@ import numpy as np
 
 from nbpasses.ir import ArrayWeight, DType, Node
 from nbpasses.kernels.lowering.pointwise import cast_while_storing, largest, lower_chain
-from nbpasses.kernels.lowering.state import Lowering, constant_tensor
+from nbpasses.kernels.lowering.state import Lowering
 from nbpasses.ops import attrs_of
+from nbpasses.plan.constants import constant_tensor
 from nbpasses.plan.steps import CONVERTIBLE, Link
 from nbpasses.plan.tensors import Tensor
 

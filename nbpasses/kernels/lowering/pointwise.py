@@ -7,19 +7,12 @@ import numpy as np
 
 from nbpasses.ir import ArrayWeight, DerivedWeight, Fused, Node
 from nbpasses.kernels.lowering.exactness import AS_WRITTEN
-from nbpasses.kernels.lowering.state import (
-    Lowering,
-    Order,
-    Rule,
-    as_weight,
-    constant_tensor,
-    following,
-    row_axis,
-)
+from nbpasses.kernels.lowering.state import Lowering, Order, Rule, following, row_axis
 from nbpasses.ops import OPS, Reach, attrs_of
 from nbpasses.ops.normalization import batch_norm_factor, batch_norm_shift
 from nbpasses.ops.reduction import reduced_axes
 from nbpasses.ops.registry import is_builtin
+from nbpasses.plan.constants import as_weight, constant_tensor
 from nbpasses.plan.steps import CONVERTIBLE, Kernel, Link, Step
 from nbpasses.plan.tensors import Buffer, Home, Tensor, dense_strides
 

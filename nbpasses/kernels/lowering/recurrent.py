@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from nbpasses.ir import Node, Value
-from nbpasses.kernels.lowering.state import Lowering, Rule, as_weight, following
+from nbpasses.kernels.lowering.state import Lowering, Rule, following
 from nbpasses.ops import OPS, attrs_of
+from nbpasses.plan.constants import as_weight
 from nbpasses.plan.steps import Kernel, Step
 from nbpasses.plan.tensors import Buffer, Home
 

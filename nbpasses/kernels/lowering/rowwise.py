@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nbpasses.ir import Node
-from nbpasses.kernels.lowering.state import Lowering, Rule, dense_inside, following, row_axis
+from nbpasses.kernels.lowering.state import Lowering, Rule, following, row_axis
 from nbpasses.ops import Reach, attrs_of
 from nbpasses.ops.reduction import reduced_axes
 from nbpasses.plan.steps import Kernel, Step
-from nbpasses.plan.tensors import Tensor, innermost
+from nbpasses.plan.tensors import Tensor, dense_inside, innermost
 
 # With fewer lines side by side than this, a copy that makes each contiguous costs less.
 _LEAST_ACROSS = 8

@@ -4,8 +4,9 @@ import numpy as np
 
 from nbpasses.ir import ArrayWeight, Node
 from nbpasses.kernels.lowering.images import CHANNELS, HEIGHT
-from nbpasses.kernels.lowering.state import Lowering, Rule, constant_tensor
+from nbpasses.kernels.lowering.state import Lowering, Rule
 from nbpasses.ops import Reach, attrs_of
+from nbpasses.plan.constants import constant_tensor
 from nbpasses.plan.steps import Kernel, Step
 from nbpasses.plan.tensors import CHANNELS_LAST, Buffer, Home, Tensor
 

@@ -1,15 +1,21 @@
 """What the lowering rules share: each value's tensor, and the steps so far."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
-import numpy as np
-
-from nbpasses.ir import DerivedWeight, Graph, Node, Value, Weight
+from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import Reach, is_elementwise, op_of, overwritable
 from nbpasses.ops.storage import aliases_base
+from nbpasses.plan.constants import as_weight, constant_tensor
 from nbpasses.plan.steps import Kernel, Link, Step
-from nbpasses.plan.tensors import CHANNELS_LAST, Buffer, Home, Tensor, dense_strides, innermost
+from nbpasses.plan.tensors import (
+    CHANNELS_LAST,
+    Buffer,
+    Home,
+    Tensor,
+    dense_inside,
+    dense_strides,
+    innermost,
+)
 
 Rule = Callable[["Lowering", Node], bool]
 Order = Sequence[int] | None  # None is row-major
@@ -165,11 +171,6 @@ class Lowering:
         self.add(step)
 
 
-def dense_inside(tensor: Tensor, axes: Sequence[int]) -> bool:
-    shape = [tensor.shape[axis] for axis in axes]
-    return tensor.view(shape, [tensor.strides[axis] for axis in axes]).is_dense()
-
-
 def row_axis(tensor: Tensor, inner: int | None = None) -> int | None:
     """The outermost axis, other than the innermost one and, where there is a choice, the batch."""
     axes = [axis for axis in tensor.order if tensor.shape[axis] > 1]
@@ -182,25 +183,3 @@ def row_axis(tensor: Tensor, inner: int | None = None) -> int | None:
 def following(tensor: Tensor, axis: int | None) -> Reach | None:
     """The reach of an operand that has the result's shape."""
     return Reach(axis) if axis is not None and tensor.strides[axis] else None
-
-
-def constant_tensor(name: str, weight: Weight) -> Tensor:
-    nbytes = int(np.prod(weight.shape)) * weight.dtype.itemsize
-    buffer = Buffer(name, Home.WEIGHT, nbytes, weight=weight)
-    return Tensor(name, buffer, weight.dtype, weight.shape, dense_strides(weight.shape))
-
-
-def as_weight(tensor: Tensor) -> Weight:
-    """A constant tensor as a weight of its own shape."""
-    whole = tensor.buffer.weight
-    assert whole is not None
-    if tensor.shape == whole.shape and tensor.is_dense():
-        return whole
-    where: Mapping[str, Any] = {"layout": (tensor.offset, tensor.shape, tensor.strides)}
-    return DerivedWeight(tensor.dtype, tensor.shape, _strided, whole, **where)
-
-
-def _strided(array: Any, layout: tuple[int, tuple[int, ...], tuple[int, ...]]) -> Any:
-    offset, shape, strides = layout
-    size, dense = array.itemsize, np.ascontiguousarray(array)
-    return np.ndarray(shape, array.dtype, dense, offset * size, [size * s for s in strides])

@@ -7,13 +7,13 @@ import numpy as np
 
 from nbpasses.errors import PlanError
 from nbpasses.ir import ArrayWeight, Node, Value
-from nbpasses.kernels.lowering.state import constant_tensor
 from nbpasses.ops import attrs_of, op_of
 from nbpasses.ops.control import FOR_EACH
 from nbpasses.ops.registry import is_builtin
 from nbpasses.ops.views import slice_index
 from nbpasses.plan.checker.operands import check_operands
 from nbpasses.plan.checker.places import Places, Writers, check_declared, fills_buffer
+from nbpasses.plan.constants import constant_tensor
 from nbpasses.plan.plan import Plan
 from nbpasses.plan.steps import Kernel, Step
 from nbpasses.plan.tensors import Home, Tensor

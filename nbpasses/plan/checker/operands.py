@@ -10,7 +10,6 @@ from nbpasses.errors import PlanError
 from nbpasses.ir import ArrayWeight, Node, Value
 from nbpasses.kernels.lowering.lone import parameter_tensors
 from nbpasses.kernels.lowering.pointwise import PAIRWISE, batch_norm_links
-from nbpasses.kernels.lowering.state import constant_tensor
 from nbpasses.ops import OPS, attrs_of
 from nbpasses.ops.linalg import matrix_transpose
 from nbpasses.ops.reduction import reduced_axes
@@ -18,6 +17,7 @@ from nbpasses.ops.registry import is_builtin
 from nbpasses.plan.checker.access import Access
 from nbpasses.plan.checker.layouts import same_elements
 from nbpasses.plan.checker.places import Places, Regrouped
+from nbpasses.plan.constants import constant_tensor
 from nbpasses.plan.steps import Kernel, Step
 from nbpasses.plan.tensors import Tensor, innermost
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from nbpasses.errors import PlanError
 from nbpasses.ir import Value
-from nbpasses.kernels.lowering.state import as_weight
 from nbpasses.plan.checker.layouts import before_copy, same_elements, same_weight
+from nbpasses.plan.constants import as_weight
 from nbpasses.plan.plan import Plan
 from nbpasses.plan.steps import Kernel, Step
 from nbpasses.plan.tensors import Buffer, Home, Tensor, dense_strides

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 from nbpasses.errors import PlanError
 from nbpasses.kernels.lowering.images import CHANNELS, channels_last
-from nbpasses.kernels.lowering.state import dense_inside
 from nbpasses.kernels.lowering.tokens import QUERIES
 from nbpasses.plan.checker.rows import IMAGES
 from nbpasses.plan.plan import Plan
 from nbpasses.plan.steps import Kernel, Step
-from nbpasses.plan.tensors import Tensor
+from nbpasses.plan.tensors import Tensor, dense_inside
 
 # A tensor, and whether the kernel can take it as it lies.
 Verdicts = Iterator[tuple[Tensor, bool]]
