@@ -13,12 +13,12 @@ from nbpasses.errors import BudgetError, PlanError
 from nbpasses.formats.limits import MAX_TENSOR_BYTES
 from nbpasses.ir import Graph, format_shape
 from nbpasses.kernels.lowering.exactness import mark_exact_ops
-from nbpasses.memory.block import Block, Outline
 from nbpasses.memory.packing.placement import PACK_OFFSETS
-from nbpasses.memory.rematerialise.levels import RECOMPUTED_WORK, Level, levels, recomputed
+from nbpasses.memory.rematerialise.tradeoffs import RECOMPUTED_WORK, Tradeoff, recomputed, tradeoffs
 from nbpasses.memory.schedule.search import Choice
 from nbpasses.memory.schedule.slicing import SLICE, independence, slice_sizes, sliced
 from nbpasses.memory.schedule.takeover import Takeovers
+from nbpasses.memory.search_space import SearchSpace, StepSummary
 from nbpasses.plan.checker import check_plan
 from nbpasses.plan.plan import Plan
 from nbpasses.units import format_bytes, format_bytes_up
@@ -26,7 +26,7 @@ from nbpasses.units import format_bytes, format_bytes_up
 # With no budget: the smallest arena whose estimated time is within this share of the fastest.
 TIME_ALLOWANCE = 0.08
 # Recomputation that repays may take this much. Its estimates run a few points high.
-_REMAKING_ALLOWANCE = 0.135
+_RECOMPUTING_ALLOWANCE = 0.135
 # Estimates are rough, so this many of the smallest choices are built to find the true least.
 _SMALLEST = 4
 _ESTIMATE_ERROR, _OVERESTIMATE = 1.02, 1.4
@@ -47,7 +47,7 @@ class Approach(NamedTuple):
     frugal: bool = False
     abreast: bool = False
     #: How many tensors that would wait are made again.
-    remakes: int = 0
+    rematerialised: int = 0
 
 
 @dataclass(eq=False)
@@ -59,14 +59,14 @@ class Candidate:
 
     @property
     def allowance(self) -> float:
-        return _REMAKING_ALLOWANCE if self.approach.remakes else TIME_ALLOWANCE
+        return _RECOMPUTING_ALLOWANCE if self.approach.rematerialised else TIME_ALLOWANCE
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Schedule:
     """What the search chose at one input shape, without the graph."""
 
-    outline: Outline
+    summary: StepSummary
     choice: Choice
     approach: Approach
 
@@ -78,22 +78,22 @@ class Planner:
         self.graph, self.threads = graph, threads
         mark_exact_ops(graph)
         self._graphs: dict[int, Graph] = {0: graph}
-        self._blocks: dict[Approach, Block | None] = {}
+        self._blocks: dict[Approach, SearchSpace | None] = {}
         self._plans: dict[Candidate, Plan] = {}
 
-    def _lowered(self, approach: Approach) -> Block | None:
-        items, frugal, abreast, remakes = approach
+    def _lowered(self, approach: Approach) -> SearchSpace | None:
+        items, frugal, abreast, rematerialised = approach
         if approach not in self._blocks:
-            if remakes not in self._graphs:
-                self._graphs[remakes] = recomputed(self.graph, remakes)
-            graph: Graph | None = self._graphs[remakes]
+            if rematerialised not in self._graphs:
+                self._graphs[rematerialised] = recomputed(self.graph, rematerialised)
+            graph: Graph | None = self._graphs[rematerialised]
             graph = sliced(graph, items) if graph and items else graph
             packed = bool(self.graph.attrs.get(PACK_OFFSETS))
-            block = Block(graph, self.threads, packed, frugal, abreast) if graph else None
+            block = SearchSpace(graph, self.threads, packed, frugal, abreast) if graph else None
             self._blocks[approach] = block
         return self._blocks[approach]
 
-    def _block(self, approach: Approach) -> Block:
+    def _block(self, approach: Approach) -> SearchSpace:
         block = self._lowered(approach)
         assert block is not None
         return block
@@ -115,9 +115,9 @@ class Planner:
             found.append(Approach(items, abreast=True))
         return found
 
-    def _levels(self, most_work: float = math.inf) -> list[Level]:
+    def _tradeoffs(self, most_work: float = math.inf) -> list[Tradeoff]:
         spent = self.graph.attrs.get(RECOMPUTED_WORK)
-        return [] if spent is None else levels(self.graph, most_work - spent)[1:]
+        return [] if spent is None else tradeoffs(self.graph, most_work - spent)[1:]
 
     @cached_property
     def _cheap_candidates(self) -> list[Candidate]:
@@ -125,9 +125,9 @@ class Planner:
         plain = self.plan(self._usual(found))
         share = items / independence(self.graph).items if items else 1
         approaches = [
-            Approach(items, remakes=level.remakes)
-            for level in self._levels(_CHEAP_WORK)
-            if _repays(plain, share * level.waiting_bytes, plain.seconds * (1 + level.work / 2))
+            Approach(items, rematerialised=tradeoff.rematerialised)
+            for tradeoff in self._tradeoffs(_CHEAP_WORK)
+            if _repays(plain, share * tradeoff.held_bytes, plain.seconds * (1 + tradeoff.work / 2))
         ]
         if not approaches:
             return found
@@ -145,10 +145,12 @@ class Planner:
         Below the default it has plans that recompute more, which only a budget takes.
         """
         cheap, items = self._cheap_candidates, self._cheap_approaches[0].items
-        if not (costly := self._levels()):
+        if not (costly := self._tradeoffs()):
             return cheap
         spaced = [*costly[:-1][: _COSTLY_LEVELS - 1], costly[-1]]
-        approaches = [Approach(items, remakes=level.remakes) for level in spaced]
+        approaches = [
+            Approach(items, rematerialised=tradeoff.rematerialised) for tradeoff in spaced
+        ]
         if self._block(approaches[-1]).uses_winograd:
             approaches.append(approaches[-1]._replace(frugal=True))
         smaller = self.plan(self._default).arena_bytes
@@ -179,7 +181,9 @@ class Planner:
         """The plan, not yet checked."""
         if candidate not in self._plans:
             plan = self._block(candidate.approach).build(candidate.choice)
-            self._plans[candidate] = replace(plan, graph=self._graphs[candidate.approach.remakes])
+            self._plans[candidate] = replace(
+                plan, graph=self._graphs[candidate.approach.rematerialised]
+            )
         return self._plans[candidate]
 
     def _usual(self, frontier: list[Candidate]) -> Candidate:
@@ -217,18 +221,18 @@ class Planner:
             least,
         )
 
-    def lesson(self, chosen: Candidate) -> Lesson:
-        return Lesson(self._block(chosen.approach).outline(), chosen.choice, chosen.approach)
+    def schedule(self, chosen: Candidate) -> Schedule:
+        return Schedule(self._block(chosen.approach).summary(), chosen.choice, chosen.approach)
 
-    def like(self, learnt: Lesson) -> Plan | None:
+    def like(self, learnt: Schedule) -> Plan | None:
         """A plan with the loops found for other input shapes, if the steps are the same."""
         sizes, items = self._slice_sizes, learnt.approach.items
         if items not in sizes and (sizes or items is not None):
             return None
         block = self._lowered(learnt.approach)
-        if block is None or not block.has_steps_of(learnt.outline):
+        if block is None or not block.has_steps_of(learnt.summary):
             return None
-        return self.plan(Candidate(learnt.approach, block.adapted(learnt.choice, learnt.outline)))
+        return self.plan(Candidate(learnt.approach, block.adapted(learnt.choice, learnt.summary)))
 
 
 def _repays(plain: Plan, arena_bytes: float, seconds: float) -> bool:

@@ -12,7 +12,7 @@ from nbpasses.errors import BudgetError, InputError, UnsupportedError
 from nbpasses.forks import forks_deferred
 from nbpasses.ir import Array, Graph, Node
 from nbpasses.memory import Plan, check_plan
-from nbpasses.memory.planner import Candidate, Lesson, Planner, check_plannable
+from nbpasses.memory.planner import Candidate, Planner, Schedule, check_plannable
 from nbpasses.ops import Shapes, verify, with_shapes
 from nbpasses.ops.origin import ORIGIN, origin_of
 from nbpasses.rewrite import DfgPassManager, PassLike
@@ -57,7 +57,7 @@ class Compiler:
         self.budget = None if budget is None else parse_bytes(budget)
         self.threads = thread_count(threads)
         self._passes = DfgPassManager(passes).passes
-        self._learnt: list[tuple[int, Lesson]] = []
+        self._learnt: list[tuple[int, Schedule]] = []
         self._later_stages = later_stages
         #: By the names of their nodes, which seldom depend on the inputs' shapes.
         self._rests: dict[tuple[str, ...], stages.Rest] = {}
@@ -141,7 +141,7 @@ class Compiler:
             if limited and planner.plan(chosen).arena_bytes > self.ceiling:
                 chosen = _nearest_fit(planner, self.ceiling)
             plan = planner.plan(chosen)
-            self._learnt = [*self._learnt[-15:], (size, planner.lesson(chosen))]
+            self._learnt = [*self._learnt[-15:], (size, planner.schedule(chosen))]
         check_plan(plan)
         if not limited or plan.arena_bytes > self.ceiling:
             others = {own: arena for own, arena in self._largest.items() if not _covers(dims, own)}
@@ -152,8 +152,8 @@ class Compiler:
         near = [
             entry for entry in self._learnt if entry[0] / _SMALLER <= size <= entry[0] * _LARGER
         ]
-        for _, lesson in sorted(near, key=lambda entry: abs(entry[0] - size))[:2]:
-            plan = planner.like(lesson)
+        for _, schedule in sorted(near, key=lambda entry: abs(entry[0] - size))[:2]:
+            plan = planner.like(schedule)
             if plan is not None and plan.arena_bytes <= self.ceiling:
                 return plan
         return None

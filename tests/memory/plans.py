@@ -2,16 +2,16 @@
 
 import nbpasses as nbp
 from nbpasses.kernels.lowering.exactness import mark_exact_ops
-from nbpasses.memory.block import Block
-from nbpasses.memory.schedule.bands import Region
+from nbpasses.memory.schedule.bands import LoopChoice
 from nbpasses.memory.schedule.search import Choice
+from nbpasses.memory.search_space import SearchSpace
 
 
 def banded_plan(graph, band, threads=1, passes=None):
     """Every run of steps that can be a loop is one, of `band` rows. With 0, none is."""
     graph = nbp.DfgPassManager(passes).run(graph).graph
     mark_exact_ops(graph)
-    block = Block(graph, threads, packed=True, frugal=False)
+    block = SearchSpace(graph, threads, packed=True, frugal=False)
     return block.build(every_loop(block, band))
 
 
@@ -28,7 +28,7 @@ def every_loop(block, band):
         index: tuple(every_loop(child, band) for child in children)
         for index, children in block.children.items()
     }
-    return Choice(0, 0, tuple(Region(first, last, band) for first, last in runs), nested)
+    return Choice(0, 0, tuple(LoopChoice(first, last, band) for first, last in runs), nested)
 
 
 def kernels_of(plan):

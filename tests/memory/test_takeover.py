@@ -6,9 +6,9 @@ import pytest
 
 import nbpasses as nbp
 from nbpasses.memory import check_plan
-from nbpasses.memory.block import Block
-from nbpasses.memory.schedule.bands import Region
+from nbpasses.memory.schedule.bands import LoopChoice
 from nbpasses.memory.schedule.search import Choice
+from nbpasses.memory.search_space import SearchSpace
 from tests.support.checks import assert_close, least_arena, random_array
 
 WITHOUT = [name for name in nbp.passes.DEFAULT_PIPELINE if name != "take_over_pass"]
@@ -39,10 +39,10 @@ def network(middle, batch=1):
 def planned(middle, band=2, threads=1, batch=1):
     """The steps between `old` and `end` are one loop."""
     graph = nbp.DfgPassManager().run(network(middle, batch)).graph
-    block = Block(graph, threads, packed=True, frugal=False)
+    block = SearchSpace(graph, threads, packed=True, frugal=False)
     names = [step.node.name for step in block.flow.steps]
     first = len(names) - names[::-1].index("old")
-    return block.build(Choice(0, 0, (Region(first, names.index("end") - 1, band),)))
+    return block.build(Choice(0, 0, (LoopChoice(first, names.index("end") - 1, band),)))
 
 
 def heir(plan):

@@ -17,7 +17,7 @@ from nbpasses.plan.tensors import Buffer
 
 
 @dataclass(frozen=True)
-class Region:
+class LoopChoice:
     """Steps `first` to `last`, both included, of which the last makes `band` rows in a turn."""
 
     first: int
@@ -25,7 +25,7 @@ class Region:
     band: int
 
 
-def build_loop(flow: Flow, region: Region) -> tuple[Loop, dict[Buffer, Ring]]:
+def build_loop(flow: Flow, region: LoopChoice) -> tuple[Loop, dict[Buffer, Ring]]:
     warm_up = 8
     while True:
         ends = _pull(flow, region, warm_up)
@@ -40,7 +40,7 @@ def build_loop(flow: Flow, region: Region) -> tuple[Loop, dict[Buffer, Ring]]:
     return loop, _rings(flow, loop)
 
 
-def _pull(flow: Flow, region: Region, warm_up: int) -> Array:
+def _pull(flow: Flow, region: LoopChoice, warm_up: int) -> Array:
     """How far each step is after each turn. Before its start, a step is at a negative row."""
     last_rows = flow.steps[region.last].rows
     pace = np.arange(-warm_up, math.ceil(last_rows / region.band) + 1) * region.band
@@ -84,7 +84,7 @@ def _past(read: Read, overwritten: Array) -> Array:
     return np.where(lost > 0, table.searchsorted(lost), early)
 
 
-def _advance_side_branches(flow: Flow, region: Region, ends: Array) -> None:
+def _advance_side_branches(flow: Flow, region: LoopChoice, ends: Array) -> None:
     """A step that nothing in the loop reads takes rows as soon as they exist, to free them."""
     passages = flow.passages[region.first : region.last + 1]
     pulled = {writer for passage in passages for read in passage.reads for writer in read.writers}
@@ -109,7 +109,7 @@ def _ready(read: Read, written: Array) -> Array:
     return rows if read.reach.stop is None else read.reach.stop.searchsorted(rows, "right")
 
 
-def _stays_inside(flow: Flow, buffer: Buffer, region: Region | Loop) -> bool:
+def _stays_inside(flow: Flow, buffer: Buffer, region: LoopChoice | Loop) -> bool:
     if buffer not in flow.rings:
         return False
     first, last = flow.spans[buffer]

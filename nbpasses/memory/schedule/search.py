@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nbpasses.ir import Array
-from nbpasses.memory.schedule.bands import Region
+from nbpasses.memory.schedule.bands import LoopChoice
 from nbpasses.memory.schedule.pricing import Prices, loops_ending_at
 from nbpasses.memory.schedule.takeover import Takeovers
 
@@ -29,7 +29,7 @@ class Choice:
 
     arena_bytes: float
     seconds: float
-    regions: tuple[Region, ...] = ()
+    loops: tuple[LoopChoice, ...] = ()
     nested: Mapping[int, tuple["Choice", ...]] = field(default_factory=dict)
 
 
@@ -77,7 +77,7 @@ def search(prices: Prices, nested: Mapping[int, Inner], takeovers: Takeovers) ->
 
 
 def _trace(options: list[_Options], taken: Array, nested: Mapping[int, Inner]) -> Choice:
-    regions, inner, memory, last = [], {}, 0.0, len(options) - 1
+    loops, inner, memory, last = [], {}, 0.0, len(options) - 1
     seconds = 0.0
     while last >= 0:
         ways, way = options[last], taken[last]
@@ -85,11 +85,11 @@ def _trace(options: list[_Options], taken: Array, nested: Mapping[int, Inner]) -
         seconds += float(ways.seconds[way])
         memory = max(memory, float(ways.memory[way]))
         if detail > 0:
-            regions.append(Region(first, last, detail))
+            loops.append(LoopChoice(first, last, detail))
         elif detail < 0:
             inner[last] = nested[last][-1 - detail][1]
         last = first - 1
-    return Choice(memory, seconds, tuple(reversed(regions)), inner)
+    return Choice(memory, seconds, tuple(reversed(loops)), inner)
 
 
 def _options(prices: Prices, last: int, nested: Inner | None, takeovers: Takeovers) -> _Options:

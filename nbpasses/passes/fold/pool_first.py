@@ -6,7 +6,7 @@ mean(x * gates)   =  mean(x) * gates, also where branches are then summed, as in
 
 from dataclasses import dataclass
 
-from nbpasses.analysis.sweeps import pools_globally
+from nbpasses.analysis.phases import pools_globally
 from nbpasses.ir import Graph, Node
 from nbpasses.ops import attrs_of, emit, is_view
 from nbpasses.rewrite import NodePass, Record, other_use, precision_of, register_pass, replace

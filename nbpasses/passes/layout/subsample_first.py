@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nbpasses.analysis.sweeps import Sweeps
+from nbpasses.analysis.phases import Phases
 from nbpasses.ir import Graph, Node
 from nbpasses.ops import attrs_of, emit
 from nbpasses.rewrite import Pass, Record, register_pass
@@ -15,10 +15,10 @@ class SubsampleFirstPass(Pass):
 
     def run(self, graph: Graph, record: Record) -> None:
         shortcuts = list(filter(_widens_some_pixels, graph.nodes))
-        sweeps = Sweeps(graph).numbers() if shortcuts else {}
+        phases = Phases(graph).numbers() if shortcuts else {}
         for conv in shortcuts:
-            if all(sweeps[reader] == sweeps[conv] for reader in conv.output.readers):
-                record.refused(conv, "its result is read in the same sweep")
+            if all(phases[reader] == phases[conv] for reader in conv.output.readers):
+                record.refused(conv, "its result is read in the same phase")
                 continue
             x, attrs = conv.inputs[0], {"kernel": (1, 1), "stride": conv.attrs["stride"]}
             taken = emit(graph, "pool2d", [x], attrs | {"mode": "avg"}, before=conv).output

@@ -4,8 +4,13 @@ import itertools
 from dataclasses import dataclass
 
 from nbpasses.ir import Graph
-from nbpasses.memory.rematerialise.levels import RECOMPUTED_WORK, Level, levels, remakes
-from nbpasses.memory.rematerialise.waits import Waits
+from nbpasses.memory.rematerialise.candidates import Waits
+from nbpasses.memory.rematerialise.tradeoffs import (
+    RECOMPUTED_WORK,
+    Tradeoff,
+    rematerialise,
+    tradeoffs,
+)
 from nbpasses.rewrite import Pass, Record, register_pass
 
 
@@ -24,9 +29,9 @@ class RecomputePass(Pass):
         largest = max((value.nbytes for node in graph.nodes for value in node.outputs), default=0)
         # Streaming itself seldom needs less than this.
         enough = largest / 3
-        found = levels(graph, 1.5 * self.extra_work, enough)
-        chosen = max(found, key=lambda level: self._gain(level, found[0].waiting_bytes))
-        for remake, _ in itertools.islice(remakes(graph), chosen.remakes):
+        found = tradeoffs(graph, 1.5 * self.extra_work, enough)
+        chosen = max(found, key=lambda tradeoff: self._gain(tradeoff, found[0].held_bytes))
+        for remake, _ in itertools.islice(rematerialise(graph), chosen.rematerialised):
             value, reader = remake.value, remake.runs[0].readers[0]
             when = "again" if value.producer and value.producer in graph else "later"
             record.did(value.producer, f"`{value.name}` is made {when}, for `{reader.name}`")
@@ -41,8 +46,8 @@ class RecomputePass(Pass):
             graph.attrs[RECOMPUTED_WORK] = chosen.work
             record.did(None, "the planner may make other tensors again")
 
-    def _gain(self, level: Level, waiting_bytes: int) -> float:
-        saved = 1 - level.waiting_bytes / max(1, waiting_bytes)
-        is_allowed = saved >= 0.5 or (saved >= 0.24 and level.work <= self.extra_work)
+    def _gain(self, tradeoff: Tradeoff, held_bytes: int) -> float:
+        saved = 1 - tradeoff.held_bytes / max(1, held_bytes)
+        is_allowed = saved >= 0.5 or (saved >= 0.24 and tradeoff.work <= self.extra_work)
         # Among those allowed, a share of the work is worth three times that share of the bytes.
-        return max(saved - 3 * level.work, saved / 100) if is_allowed else 0
+        return max(saved - 3 * tradeoff.work, saved / 100) if is_allowed else 0

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from nbpasses.analysis import predecessors
 from nbpasses.analysis.gaps import gaps_of
-from nbpasses.analysis.sweeps import reduces_rows
+from nbpasses.analysis.phases import reduces_rows
 from nbpasses.ir import Graph, Node, Value
-from nbpasses.passes.schedule.sweep_order import Waiting, on_demand
+from nbpasses.passes.schedule.phase_order import Waiting, on_demand
 from nbpasses.rewrite import Pass, Record, register_pass
 
 _BEAM = 6
@@ -45,7 +45,7 @@ class ReorderPass(Pass):
         graph.reorder(order)
         changes = {
             "the peak of whole tensors": (old_peak, _peak(graph, order)),
-            "the most that waits for a later sweep": tuple(map(waiting.most_bytes, (nodes, order))),
+            "the most that waits for a later phase": tuple(map(waiting.most_bytes, (nodes, order))),
         }
         texts = [
             f"{what} goes from {figure(old)} to {figure(new)}"
@@ -58,7 +58,7 @@ class ReorderPass(Pass):
 def _with_least_waiting(waiting: Waiting, order: list[Node]) -> list[Node]:
     order = waiting.freed_early(order)
     if most := waiting.most_bytes(order):
-        swept = waiting.freed_early(waiting.by_sweeps())
+        swept = waiting.freed_early(waiting.by_phases())
         if waiting.most_bytes(swept) < 0.97 * most:
             return swept
     return order

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from nbpasses.analysis.sweeps import base_of
+from nbpasses.analysis.phases import base_of
 from nbpasses.ir import Array, DerivedWeight, Fused, Graph, Node, Value
 from nbpasses.ops import OPS, attrs_of, emit, reach
 from nbpasses.ops.views import slice_index

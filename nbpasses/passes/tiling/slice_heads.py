@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import dataclass
 
-from nbpasses.analysis.sweeps import base_of
+from nbpasses.analysis.phases import base_of
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import emit, is_elementwise, is_view
 from nbpasses.passes.tiling.partial_sums import group_recipes, is_projection, sum_groups

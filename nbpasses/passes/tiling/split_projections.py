@@ -1,12 +1,12 @@
 """A product that is only cut into columns, as a product for each: `(x @ W)[a:b] = x @ W[a:b]`.
 
 Networks fuse projections for speed. But one part is often needed whole while another waits for a
-later sweep, and the fused result holds both.
+later phase, and the fused result holds both.
 """
 
 from dataclasses import dataclass
 
-from nbpasses.analysis.sweeps import Sweeps, views_of
+from nbpasses.analysis.phases import Phases, views_of
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import is_view
 from nbpasses.passes.tiling.partial_sums import is_projection
@@ -17,7 +17,7 @@ from nbpasses.rewrite import Pass, Record, register_pass, remove_unused
 @register_pass
 @dataclass(frozen=True)
 class SplitProjectionsPass(Pass):
-    """Give each part of a wide product its own, if the parts are needed in different sweeps."""
+    """Give each part of a wide product its own, if the parts are needed in different phases."""
 
     def run(self, graph: Graph, record: Record) -> None:
         nodes = graph.nodes
@@ -25,10 +25,10 @@ class SplitProjectionsPass(Pass):
         fused = [own for own in nodes if is_projection(own) and 2 * own.output.nbytes >= largest]
         if not (fused := [node for node in fused if len(_cuts(node.output)) > 1]):
             return
-        sweeps = Sweeps(graph)
-        numbers = sweeps.numbers()
+        phases = Phases(graph)
+        numbers = phases.numbers()
         cuts = {node: _cuts(node.output) for node in fused}
-        needs = {node: {_first_need(own, sweeps, numbers) for own in cuts[node]} for node in fused}
+        needs = {node: {_first_need(own, phases, numbers) for own in cuts[node]} for node in fused}
         for node in fused:
             if len(needs[node]) == 1:
                 record.refused(node, "its parts are needed together")
@@ -47,10 +47,10 @@ def _cuts(value: Value) -> list[Value]:
     return cuts
 
 
-def _first_need(value: Value, sweeps: Sweeps, numbers: dict[Node, int]) -> tuple[int, bool]:
-    """The sweep, and whether it is needed whole. Attention is left to `slice_heads_pass`."""
+def _first_need(value: Value, phases: Phases, numbers: dict[Node, int]) -> tuple[int, bool]:
+    """The phase, and whether it is needed whole. Attention is left to `slice_heads_pass`."""
     reads = [(own, node) for own in views_of(value) for node in own.readers if not is_view(node)]
-    whole = any(node.op != "attention" and own in sweeps.whole[node] for own, node in reads)
+    whole = any(node.op != "attention" and own in phases.barriers[node] for own, node in reads)
     return min((numbers[node] for _, node in reads), default=0), whole
 
 

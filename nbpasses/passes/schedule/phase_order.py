@@ -1,4 +1,4 @@
-"""Orders that leave little waiting between sweeps.
+"""Orders that leave little waiting between phases.
 
 The peak of whole tensors hides this, since it lies at a wide tensor that will be streamed. What is
 left then is what waits.
@@ -8,7 +8,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping
 
-from nbpasses.analysis.sweeps import Sweeps, base_of, reduces_rows
+from nbpasses.analysis.phases import Phases, base_of, reduces_rows
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import is_view
 
@@ -46,7 +46,7 @@ class Waiting:
 
     def __init__(self, graph: Graph, before: Links, after: Links) -> None:
         self._nodes, self._before, self._after = graph.nodes, before, after
-        self._sweeps = Sweeps(graph)
+        self._phases = Phases(graph)
         #: For each value in the arena: its producer, and then its readers.
         self._users: dict[Value, list[Node]] = defaultdict(list)
         for node in self._nodes:
@@ -54,17 +54,17 @@ class Waiting:
                 if value.producer and not graph.is_output(value):
                     self._users[value].append(node)
 
-    def by_sweeps(self) -> list[Node]:
+    def by_phases(self) -> list[Node]:
         """Each op waits for its first reader, but a pool follows its input at once.
 
-        The operands that take most sweeps come first, so that the others do not wait for them.
+        The operands that take most phases come first, so that the others do not wait for them.
         """
-        nodes, numbers = self._nodes, self._sweeps.numbers()
+        nodes, numbers = self._nodes, self._phases.numbers()
         place = {node: index for index, node in enumerate(nodes)}
         largest = max((value.nbytes for value in self._users), default=0)
 
         def last_to_first(node: Node) -> list[Node]:
-            whole = {value.producer for value in self._sweeps.whole[node]}
+            whole = {value.producer for value in self._phases.barriers[node]}
             # Bands of queries read their weights again, which only large ones repay.
             if node.op == "attention" and 4 * node.inputs[0].nbytes < largest:
                 whole.add(node.inputs[0].producer)
@@ -79,7 +79,7 @@ class Waiting:
 
     def freed_early(self, order: list[Node]) -> list[Node]:
         """An op that a larger tensor would wait for follows that tensor's other readers."""
-        place, ended = {node: index for index, node in enumerate(order)}, self._sweeps.ended(order)
+        place, ended = {node: index for index, node in enumerate(order)}, self._phases.ended(order)
         frees: dict[Node, list[Value]] = defaultdict(list)
         for value, users in self._users.items():
             frees[max(users, key=place.__getitem__)].append(value)
@@ -94,13 +94,13 @@ class Waiting:
         return sorted(order, key=place.__getitem__)
 
     def most_bytes(self, order: list[Node]) -> int:
-        """The most that is live where a sweep ends, if it ends at the best place."""
+        """The most that is live where a phase ends, if it ends at the best place."""
         place, change = {node: index for index, node in enumerate(order)}, [0] * len(order)
         for value, users in self._users.items():
             change[place[users[0]]] += value.nbytes
             change[max(map(place.__getitem__, users))] -= value.nbytes
         live, most = list(itertools.accumulate(change)), 0
-        for node, whole in self._sweeps.whole.items():
+        for node, whole in self._phases.barriers.items():
             if makers := [own for value in whole if (own := base_of(value).producer)]:
                 most = max(most, min(live[max(map(place.__getitem__, makers)) : place[node]]))
         return most

@@ -1,4 +1,4 @@
-"""Where a sweep down the rows must end, because an op needs all of a tensor for its first row.
+"""Where a phase down the rows must end, because an op needs all of a tensor for its first row.
 
 This guides passes, which run before layouts are chosen. The planner finds the true barriers.
 """
@@ -26,18 +26,20 @@ def reduces_rows(node: Node) -> bool:
     return rank - 2 in axes and x.size > _FEW_PARTS * node.output.size
 
 
-class Sweeps:
+class Phases:
     """`whole` has, for each op, the inputs that other ops must finish before it can start."""
 
     def __init__(self, graph: Graph) -> None:
         nodes = graph.nodes
         self._batches = {1, *(own.shape[0] for own in graph.inputs if own.shape)}
         totals = {node.output for node in nodes if reduces_rows(node)}
-        self.whole: dict[Node, list[Value]] = {}
+        self.barriers: dict[Node, list[Value]] = {}
         for node in nodes:
             spanned = node.operands[1:3] if node.op in ("matmul", "attention") else ()
-            self.whole[node] = [own for own in node.inputs if own in totals]
-            self.whole[node] += (own for own in spanned if own.producer and not self._windows(own))
+            self.barriers[node] = [own for own in node.inputs if own in totals]
+            self.barriers[node] += (
+                own for own in spanned if own.producer and not self._windows(own)
+            )
 
     def _windows(self, matrices: Value) -> bool:
         """Whether one item has many of them, which are made one after another."""
@@ -47,16 +49,16 @@ class Sweeps:
         return matrices.dims[0] in itertools.accumulate(base.dims[:-2], operator.mul)
 
     def numbers(self) -> dict[Node, int]:
-        """For each op, how many sweeps must end before it can start."""
+        """For each op, how many phases must end before it can start."""
         numbers: dict[Node, int] = {}
-        for node, whole in self.whole.items():
+        for node, whole in self.barriers.items():
             needed = (numbers[own.producer] + (own in whole) for own in node.inputs if own.producer)
             numbers[node] = max(needed, default=0)
         return numbers
 
     def ended(self, order: list[Node]) -> list[int]:
-        """For each place in the order, how many sweeps have ended before it."""
-        ends = {base_of(value).producer for whole in self.whole.values() for value in whole}
+        """For each place in the order, how many phases have ended before it."""
+        ends = {base_of(value).producer for whole in self.barriers.values() for value in whole}
         return [0, *itertools.accumulate(node in ends for node in order)]
 
 

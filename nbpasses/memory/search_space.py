@@ -13,7 +13,7 @@ import numpy as np
 from nbpasses.ir import Graph
 from nbpasses.kernels.lowering import lower
 from nbpasses.memory.packing.placement import place
-from nbpasses.memory.schedule.bands import Region, build_loop
+from nbpasses.memory.schedule.bands import LoopChoice, build_loop
 from nbpasses.memory.schedule.pricing import Prices, least_band
 from nbpasses.memory.schedule.search import Choice, search
 from nbpasses.memory.schedule.takeover import Takeovers
@@ -30,16 +30,16 @@ _SHORT_PART = 40e-6  # seconds
 _SHARED_CACHE = 32 * 2**20
 
 
-class Outline(NamedTuple):
+class StepSummary(NamedTuple):
     """All that is kept of a block, to adapt its choice to other input shapes."""
 
     names: tuple[str, ...]
     row_sizes: list[float]
     seconds: float
-    children: dict[int, list[Outline]]
+    children: dict[int, list[StepSummary]]
 
 
-class Block:
+class SearchSpace:
     """`abreast` gives each thread its own slices of the batch, in place of a part of each step."""
 
     def __init__(
@@ -54,14 +54,16 @@ class Block:
             if step.kernel is Kernel.REGIONS
         }
 
-    def _regions_of(self, step: Step) -> list[Block]:
+    def _regions_of(self, step: Step) -> list[SearchSpace]:
         threads = self.lowered.threads
         if self.abreast and step.node.op == FOR_EACH and len(step.node.regions) == 1:
-            alone = Block(step.node.regions[0], 1, self.packed, self.frugal)
+            alone = SearchSpace(step.node.regions[0], 1, self.packed, self.frugal)
             if not any(own.kernel in IN_PYTHON for own in alone.flow.steps):
                 step.lanes = min(threads, step.node.attrs["slices"])
                 return [alone]
-        return [Block(region, threads, self.packed, self.frugal) for region in step.node.regions]
+        return [
+            SearchSpace(region, threads, self.packed, self.frugal) for region in step.node.regions
+        ]
 
     @property
     def suits_abreast(self) -> bool:
@@ -109,12 +111,12 @@ class Block:
     def build(self, choice: Choice) -> Plan:
         steps, loops = self.flow.steps, []
         rings: dict[Buffer, Ring] = {}
-        for region in choice.regions:
+        for region in choice.loops:
             loop, own = build_loop(self.flow, region)
             loops.append(loop)
             rings |= own
         nested = {
-            steps[index]: list(map(Block.build, children, choice.nested[index]))
+            steps[index]: list(map(SearchSpace.build, children, choice.nested[index]))
             for index, children in self.children.items()
         }
         sizes = {
@@ -137,39 +139,44 @@ class Block:
             self.whole_bound,
         )
 
-    def outline(self) -> Outline:
+    def summary(self) -> StepSummary:
         steps = self.flow.steps
-        return Outline(
+        return StepSummary(
             tuple(step.node.name for step in steps),
             [step.output.size / max(1, step.rows) if step.outputs else 0 for step in steps],
             float(self.prices.seconds.sum()),
-            {index: [child.outline() for child in own] for index, own in self.children.items()},
+            {index: [child.summary() for child in own] for index, own in self.children.items()},
         )
 
-    def has_steps_of(self, other: Outline) -> bool:
+    def has_steps_of(self, other: StepSummary) -> bool:
         """If so, a choice made for the other is a fair guess for this one."""
         if other.names != tuple(step.node.name for step in self.flow.steps):
             return False
         return self.children.keys() == other.children.keys() and all(
-            all(map(Block.has_steps_of, own, cycle(other.children[index])))
+            all(map(SearchSpace.has_steps_of, own, cycle(other.children[index])))
             for index, own in self.children.items()
         )
 
-    def adapted(self, choice: Choice, learnt: Outline) -> Choice:
+    def adapted(self, choice: Choice, learnt: StepSummary) -> Choice:
         """A choice made at other input shapes, with each band kept at about its old bytes."""
         regions = []
-        for region in choice.regions:
+        for region in choice.loops:
             passages = self.flow.passages[region.first : region.last + 1]
             if all(p.streams and p.barrier < region.first for p in passages):
                 last = self.flow.steps[region.last]
                 narrower = learnt.row_sizes[region.last] / (last.output.size / last.rows)
                 band = region.band * max(1, math.floor(narrower))
                 band = max(band, least_band(last.rows))
-                regions.append(Region(region.first, region.last, min(band, last.rows)))
+                regions.append(LoopChoice(region.first, region.last, min(band, last.rows)))
         nested = {
             # Items that are left over, if none were then, go as a full slice did.
             index: tuple(
-                map(Block.adapted, own, cycle(choice.nested[index]), cycle(learnt.children[index]))
+                map(
+                    SearchSpace.adapted,
+                    own,
+                    cycle(choice.nested[index]),
+                    cycle(learnt.children[index]),
+                )
             )
             for index, own in self.children.items()
         }

@@ -1,6 +1,6 @@
 """Keep a narrow tensor, and make the wide one again when it is next needed.
 
-A squeeze-excite block is the usual case: `y = wide(x) * gate(pool(wide(x)))`. The first sweep only
+A squeeze-excite block is the usual case: `y = wide(x) * gate(pool(wide(x)))`. The first phase only
 pools, the second multiplies, and `wide(x)` is never whole.
 """
 
@@ -9,28 +9,28 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nbpasses.analysis.sweeps import base_of
+from nbpasses.analysis.phases import base_of
 from nbpasses.ir import Graph, Node, Value
-from nbpasses.memory.rematerialise.waits import Remake, Waits, work_of
+from nbpasses.memory.rematerialise.candidates import Remake, Waits, work_of
 from nbpasses.ops.storage import aliases_base
 from nbpasses.rewrite import Record, remove_unused
 from nbpasses.rewrite.sharing import share_storage
 
 # The graph attribute that lets the planner do more of it: the share of work that has been added.
 RECOMPUTED_WORK = "recomputed_work"
-# Like blocks share a peak, so it may take several remakes in a row to lower it.
+# Like blocks share a peak, so it may take several rematerialised in a row to lower it.
 _MOST_REMAKES, _PATIENCE = 48, 5
 
 
-class Level(NamedTuple):
-    """After so many remakes: the most that waits, and the work added as a share of the graph's."""
+class Tradeoff(NamedTuple):
+    """The most bytes held after so many rematerialisations, and their share of the work."""
 
-    remakes: int
-    waiting_bytes: int
+    rematerialised: int
+    held_bytes: int
     work: float
 
 
-def remakes(graph: Graph) -> Iterator[tuple[Remake, int]]:
+def rematerialise(graph: Graph) -> Iterator[tuple[Remake, int]]:
     """Make them one by one, each given with the most bytes that wait after it."""
     waits = Waits(graph)
     while remake := waits.best_remake():
@@ -40,19 +40,21 @@ def remakes(graph: Graph) -> Iterator[tuple[Remake, int]]:
         yield remake, waits.peak_bytes
 
 
-def levels(graph: Graph, most_work: float = math.inf, enough_bytes: float = 0) -> list[Level]:
-    """The first has no remakes. Each other has a lower peak than the one before."""
+def tradeoffs(graph: Graph, most_work: float = math.inf, enough_bytes: float = 0) -> list[Tradeoff]:
+    """The first has no rematerialised. Each other has a lower peak than the one before."""
     waits = Waits(graph)
-    found = [Level(0, waits.peak_bytes, 0)]
+    found = [Tradeoff(0, waits.peak_bytes, 0)]
     if waits.peak_bytes <= enough_bytes or not waits.best_remake():
         return found
     total, work = 1 + sum(map(work_of, graph.nodes)), 0
-    for count, (remake, waiting) in enumerate(remakes(graph.copy()), 1):
+    for count, (remake, waiting) in enumerate(rematerialise(graph.copy()), 1):
         work += remake.work
-        if work > most_work * total or count > min(_MOST_REMAKES, found[-1].remakes + _PATIENCE):
+        if work > most_work * total or count > min(
+            _MOST_REMAKES, found[-1].rematerialised + _PATIENCE
+        ):
             break
-        if waiting < 0.97 * found[-1].waiting_bytes:
-            found.append(Level(count, waiting, work / total))
+        if waiting < 0.97 * found[-1].held_bytes:
+            found.append(Tradeoff(count, waiting, work / total))
         if waiting <= enough_bytes:
             break
     return found
@@ -60,7 +62,7 @@ def levels(graph: Graph, most_work: float = math.inf, enough_bytes: float = 0) -
 
 def recomputed(graph: Graph, count: int) -> Graph:
     twin = graph.copy()
-    for _ in itertools.islice(remakes(twin), count):
+    for _ in itertools.islice(rematerialise(twin), count):
         pass
     share_storage(twin, Record())
     return twin

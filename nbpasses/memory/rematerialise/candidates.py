@@ -1,11 +1,11 @@
-"""The tensors that wait, whole, for a later sweep, and the ways to make each again instead."""
+"""The tensors that wait, whole, for a later phase, and the ways to make each again instead."""
 
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nbpasses.analysis.sweeps import Sweeps, base_of, views_of
+from nbpasses.analysis.phases import Phases, base_of, views_of
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import flops, is_elementwise, is_view, op_of
 from nbpasses.rewrite import opaque_use
@@ -36,13 +36,13 @@ class Waits:
     """`at_peak` has the tensors that wait where most bytes do."""
 
     def __init__(self, graph: Graph) -> None:
-        self._graph, self._sweeps, nodes = graph, Sweeps(graph), graph.nodes
+        self._graph, self._phases, nodes = graph, Phases(graph), graph.nodes
         self._position = {node: index for index, node in enumerate(nodes)}
         self._uses: dict[Value, list[int]] = defaultdict(list)
         for index, node in enumerate(nodes):
             for value in () if is_view(node) else node.inputs + node.outputs:
                 self._uses[base_of(value)].append(index)
-        self._ended = self._sweeps.ended(nodes)
+        self._ended = self._phases.ended(nodes)
         gaps = [
             (value, last, now)
             for value, uses in self._uses.items()
@@ -85,7 +85,7 @@ class Waits:
             if (saved := value.nbytes - sum(own.nbytes for own in held)) >= least:
                 # What comes from little, such as a mask that layers share, never waits again.
                 kept = sum(own.nbytes for own in made)
-                groups = self._by_sweep(readers) if 3 * kept <= value.nbytes else [readers]
+                groups = self._by_phase(readers) if 3 * kept <= value.nbytes else [readers]
                 runs = [Run(own, self._recipe(own, value, remade)) for own in groups]
                 yield Remake(value, runs, saved, len(runs) * sum(map(work_of, recipe)))
 
@@ -98,7 +98,7 @@ class Waits:
                 pending += node.inputs
         return sorted(makers, key=self._position.__getitem__)
 
-    def _by_sweep(self, readers: list[Node]) -> list[list[Node]]:
+    def _by_phase(self, readers: list[Node]) -> list[list[Node]]:
         groups = [readers[:1]]
         for last, reader in itertools.pairwise(readers):
             if self._is_wait(self._position[last], self._position[reader]):
@@ -118,7 +118,7 @@ class Waits:
         is_query = later[0].op == "attention" and later[0].inputs[0] in views
         if is_query and 5 * value.nbytes < self.peak_bytes:
             return []
-        return later if views.isdisjoint(self._sweeps.whole[later[0]]) else []
+        return later if views.isdisjoint(self._phases.barriers[later[0]]) else []
 
 
 def work_of(node: Node) -> int:
