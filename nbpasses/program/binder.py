@@ -4,15 +4,17 @@ from collections.abc import Callable, Hashable, MutableMapping, Sequence
 
 import numpy as np
 
-from nbpasses.errors import Error
+from nbpasses.errors import Error, InputError
 from nbpasses.ir import Array
 from nbpasses.kernels.arrays import address_of, aligned_copy
-from nbpasses.kernels.emit.records import Operand
+from nbpasses.kernels.emit.records import Operand, words
+from nbpasses.kernels.launch import Variant
 from nbpasses.plan.constants import as_weight
 from nbpasses.plan.loops import Ring
 from nbpasses.plan.plan import Plan
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import Buffer, Home, Tensor
+from nbpasses.program.jit import compiled
 from nbpasses.program.sharing import Sharing
 
 Constants = MutableMapping[Hashable, Array]
@@ -34,6 +36,18 @@ class Binder:
     def hold(self, array: Array) -> int:
         self.held.append(array)
         return address_of(array)
+
+    def records(self, records: Sequence[tuple[int, ...]]) -> int:
+        """The address of a table of records, whose fields may be addresses."""
+        return self.hold(np.array([words(record) for record in records], np.int64))
+
+    def code(self, variant: Variant) -> int:
+        """The address of a kernel that another kernel calls."""
+        return compiled(variant).address
+
+    def fault(self, before: str, after: str) -> int:
+        """Where a kernel leaves a number that it cannot take, and the message around that."""
+        return self.fault_cell(lambda number: InputError(f"{before}{number}{after}"))
 
     def fault_cell(self, refusal: Callable[[int], Error]) -> int:
         """The address at which a kernel leaves a number that it cannot take. That is never 0."""
