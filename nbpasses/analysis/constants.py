@@ -7,15 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from nbpasses.ir import Array, Weight
-
-# Sums of small multiples of this are exact in float32, in any order.
-_GRID = 2.0**-12
-# A bias below this may be an epsilon that guards a logarithm or a quotient.
-_LEAST_TRAINED_BIAS = 1e-4
-# A filter with fewer of its weights in use than this share selects, more than it mixes.
-_LEAST_DENSITY = 0.4
-# Enough of a filter's weights to tell what kind it is.
-_SAMPLED_TAPS = 256
+from nbpasses.tuning.numbers import EXACT_GRID, MIN_TRAINED_BIAS, MIN_TRAINED_DENSITY, SAMPLED_TAPS
 
 
 class Numbers(NamedTuple):
@@ -40,7 +32,7 @@ def is_power_of_two(number: float) -> bool:
 
 def _off_grid(array: Array) -> Array:
     with np.errstate(all="ignore"):
-        steps = array.astype(np.float64) / _GRID
+        steps = array.astype(np.float64) / EXACT_GRID
         return np.asarray(steps != np.rint(steps))
 
 
@@ -50,7 +42,7 @@ def numbers_of(weight: Weight) -> Numbers:
     if weight not in _numbers:
         sizes = np.abs(weight.array().ravel())
         least, largest = float(sizes.min()), float(sizes.max())
-        arbitrary = np.count_nonzero(_off_grid(sizes) & (sizes > _LEAST_TRAINED_BIAS))
+        arbitrary = np.count_nonzero(_off_grid(sizes) & (sizes > MIN_TRAINED_BIAS))
         is_trained = bool(least < largest and 2 * arbitrary > sizes.size)
         exact = bool((np.frexp(sizes)[0] == 0.5).all())
         _numbers[weight] = Numbers(least, largest, is_trained, exact)
@@ -67,7 +59,9 @@ def has_trained_filters(weight: Weight, axis: int) -> bool:
     if axis not in known:
         filters = np.moveaxis(weight.array(), axis, 0).reshape(weight.shape[axis], -1)
         used = np.count_nonzero(filters, axis=1)
-        sample = filters[:, :: -(-filters.shape[1] // _SAMPLED_TAPS) | 1]
-        mixes = (_off_grid(sample).sum(axis=1) > 1) & (used > _LEAST_DENSITY * filters.shape[1])
+        sample = filters[:, :: -(-filters.shape[1] // SAMPLED_TAPS) | 1]
+        mixes = (_off_grid(sample).sum(axis=1) > 1) & (
+            used > MIN_TRAINED_DENSITY * filters.shape[1]
+        )
         known[axis] = bool((mixes | (used == 0)).all())
     return known[axis]

@@ -15,11 +15,8 @@ from nbpasses.analysis.constants import Numbers, has_trained_filters, numbers_of
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import OPS, attrs_of, op_of, scalar
 from nbpasses.ops.registry import is_builtin
+from nbpasses.tuning.numbers import LARGE_GAIN, NEAR_ZERO_DEVIATIONS
 
-#: One rounding, magnified this much, is 3e-5.
-LARGE_GAIN = 512.0
-# A mean within this many standard deviations of 0 cancels few digits.
-_NEAR_ZERO = 16
 _LAYERS = ("conv2d", "conv2d_transpose", "conv_nd", "conv_nd_transpose", "matmul")
 # A small change to an operand of these ops is a small change to the result. So it is for views.
 # Any other op, also a new or an unknown one, is taken to depend on the last digit.
@@ -99,7 +96,7 @@ class Precision:
         if not (mean.available and variance.available and numbers_of(mean).largest):
             return False
         spread = np.sqrt(np.abs(variance.array() + attrs_of(batch_norm)["epsilon"]))
-        is_far = (np.abs(mean.array()) > _NEAR_ZERO * spread).any()
+        is_far = (np.abs(mean.array()) > NEAR_ZERO_DEVIATIONS * spread).any()
         return bool(is_far or self.why_exact_result(batch_norm))
 
     def _gain(self, value: Value) -> _Gain:

@@ -11,6 +11,7 @@ from nbpasses.ops import OPS, attrs_of, constant, emit, scalar
 from nbpasses.rewrite.edits import opaque_use, other_use, replace
 from nbpasses.rewrite.pattern import ANYTHING, Operand, OpRole, parse_pattern
 from nbpasses.rewrite.record import Record
+from nbpasses.tuning.numbers import CONSTANT_TOLERANCE
 
 Bindings = dict[str, Value]
 
@@ -237,7 +238,7 @@ def _candidates(role: OpRole, bound: Bindings) -> list[Node]:
 def _equal(given: Any, wanted: Any) -> bool:
     """Numbers match to the digits that files keep of them."""
     if isinstance(given, int | float) and isinstance(wanted, int | float):
-        return math.isclose(given, wanted, rel_tol=1e-5)
+        return math.isclose(given, wanted, rel_tol=CONSTANT_TOLERANCE)
     return bool(given == wanted)
 
 

@@ -45,7 +45,7 @@ def _ops_in(graph: Graph) -> set[str]:
 
 @contextmanager
 def _under_aliases(graph: Graph, names: set[str]) -> Iterator[None]:
-    """An alias stays declared, since a folded constant's recipe may name it."""
+    """An alias stays declared, since a derived weight may name it."""
     OPS.update({_ALIAS + name: OPS[name] for name in names})
     _rename(graph, {name: _ALIAS + name for name in names})
     try:

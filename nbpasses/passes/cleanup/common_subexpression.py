@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import OPS, constant
 from nbpasses.rewrite import Pass, Record, opaque_use, register_pass
-
-# Weights up to this many elements are compared by contents: files repeat their small constants.
-_COMPARED = 8
+from nbpasses.tuning.passes import MAX_COMPARED_ELEMENTS
 
 
 @register_pass
@@ -56,7 +54,7 @@ def _extend_concat(graph: Graph, node: Node, seen: dict[Hashable, Node], record:
 def _identity(value: Value) -> Hashable:
     if value.weight is None:
         return value
-    known = constant(value) if value.size <= _COMPARED else None
+    known = constant(value) if value.size <= MAX_COMPARED_ELEMENTS else None
     return value.weight.key if known is None else (value.dtype, value.shape, known.tobytes())
 
 

@@ -1,4 +1,4 @@
-"""Constant folding. Results are recipes, computed only when a kernel or a file needs them."""
+"""Constant folding. Results are derived weights, computed when a kernel or a file needs them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +12,7 @@ from nbpasses.ops.evaluate import widened
 from nbpasses.ops.facts import KNOWN_LIMIT
 from nbpasses.passes.cleanup.constant_regions import inline_constant_condition, push_constants_in
 from nbpasses.rewrite import Pass, Record, erase, opaque_use, register_pass, remove_unused
+from nbpasses.tuning.passes import MAX_FOLDED_GROWTH
 
 
 @register_pass
@@ -24,7 +25,7 @@ class ConstantFoldingPass(Pass):
 
     before_shapes = True
 
-    max_growth: int = 4096
+    max_growth: int = MAX_FOLDED_GROWTH
 
     def run(self, graph: Graph, record: Record) -> None:
         # Values about which more is known than when their readers' types were inferred.
@@ -57,7 +58,7 @@ class ConstantFoldingPass(Pass):
             return
         for index, value in enumerate(node.outputs):
             if from_weights and not (node.late or node.post):
-                weight = _recipe(node, index, sources)
+                weight = _derived_weight(node, index, sources)
             else:
                 weight = ArrayWeight(np.array(value.known))
             folded = Value(value.name, value.dtype, value.shape, weight)
@@ -116,7 +117,7 @@ def _is_parameter(value: Value) -> bool:
     return False
 
 
-def _recipe(node: Node, index: int, sources: list[Weight]) -> Weight:
+def _derived_weight(node: Node, index: int, sources: list[Weight]) -> Weight:
     value, attrs = node.outputs[index], tuple(node.attrs.items())
     return DerivedWeight(
         value.dtype, value.dims, _result, *sources, op=node.op, attrs=attrs, index=index

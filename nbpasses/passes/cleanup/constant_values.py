@@ -3,10 +3,7 @@
 from nbpasses.errors import Error
 from nbpasses.ir import Array, Graph, Node, Value
 from nbpasses.ops import evaluate_graph, op_of
-
-# Bounds on the work.
-_MAX_NODES = 96
-MAX_ELEMENTS = 2**22
+from nbpasses.tuning.passes import MAX_EVALUATED_ELEMENTS, MAX_EVALUATED_OPS
 
 
 def computed(graph: Graph, value: Value) -> Array | None:
@@ -16,7 +13,7 @@ def computed(graph: Graph, value: Value) -> Array | None:
     while pending:
         current, ready = pending.pop()
         node = current.producer
-        if not current.is_static or current.size > MAX_ELEMENTS:
+        if not current.is_static or current.size > MAX_EVALUATED_ELEMENTS:
             return None
         if current.weight is not None or node in nodes:
             continue
@@ -24,7 +21,7 @@ def computed(graph: Graph, value: Value) -> Array | None:
             return None
         if ready:
             nodes[node] = None
-        elif len(nodes) + len(pending) > _MAX_NODES:
+        elif len(nodes) + len(pending) > MAX_EVALUATED_OPS:
             return None
         else:
             pending += [(current, True), *((given, False) for given in node.inputs)]

@@ -1,4 +1,4 @@
-"""Affine steps, `x * factor + shift` with constant numbers, as recipes for weights."""
+"""Affine steps, `x * factor + shift` with constant numbers, as derived weights."""
 
 from dataclasses import dataclass, replace
 
@@ -8,11 +8,10 @@ from nbpasses.analysis.constants import numbers_of
 from nbpasses.ir import Array, DerivedWeight, DType, Node, Value, Weight
 from nbpasses.ops import attrs_of
 from nbpasses.ops.normalization import batch_norm_factor, batch_norm_shift
+from nbpasses.tuning.numbers import MAX_FOLDED_FACTOR, MAX_FOLDED_SHIFT
 
 #: The ops that can be an affine step, as a pattern spells them.
 AFFINE_OPS = "(add | subtract | multiply | divide | scale | batch_norm)"
-# A larger factor could take folded weights out of range. A larger shift may be there to round.
-_LARGEST_FACTOR, _LARGEST_SHIFT = 1e20, 1e6
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Affine:
     def is_extreme(self) -> bool:
         factor = numbers_of(self.factor).largest if self.factor else 1
         shift = numbers_of(self.shift).largest if self.shift else 0
-        return not (1 / _LARGEST_FACTOR < factor < _LARGEST_FACTOR and shift < _LARGEST_SHIFT)
+        return not (1 / MAX_FOLDED_FACTOR < factor < MAX_FOLDED_FACTOR and shift < MAX_FOLDED_SHIFT)
 
 
 def affine_of(node: Node) -> Affine | None:

@@ -33,13 +33,12 @@ from nbpasses.ops import OPS, attrs_of, emit
 from nbpasses.ops.linalg import ABSORBING
 from nbpasses.ops.registry import is_builtin
 from nbpasses.ops.windows import windows
-from nbpasses.passes.tiling.parts import slice_attrs
+from nbpasses.passes.tiling.tiles import slice_attrs
 from nbpasses.rewrite import NodePass, Record, precision_of, register_pass, replace
+from nbpasses.tuning.numbers import MAX_SUMMED_TERMS
+from nbpasses.tuning.passes import FEW_QUERIES, LONG_SIGNAL, MAX_ARGMAX_TAPS, MAX_PARTIAL_SUMS
 
 _EXACT = 2**24  # float32 holds every integer up to this
-_FEW_QUERIES, _FEW_TAPS, _LONG_SIGNAL = 8, 9, 2**14
-# A float32 total of more terms than this may be off by over 3e-4.
-_LONGEST_SUM, _MOST_PARTS = 2**15, 256
 
 
 @dataclass(frozen=True)
@@ -79,13 +78,13 @@ def _matmul(
 ) -> Value | None:
     has_vector = min(len(x.dims), len(y.dims)) == 1
     depth = x.dims[-2 if transpose_x and len(x.dims) > 1 else -1]
-    if not has_vector and depth <= _LONGEST_SUM:
+    if not has_vector and depth <= MAX_SUMMED_TERMS:
         return None
     if len(x.dims) == 1:
         x, transpose_x = op("reshape", x, shape=(1, -1)), False
     if len(y.dims) == 1:
         y, transpose_y = op("reshape", y, shape=(-1, 1)), False
-    length, total = max(_LONGEST_SUM, math.ceil(depth / _MOST_PARTS)), None
+    length, total = max(MAX_SUMMED_TERMS, math.ceil(depth / MAX_PARTIAL_SUMS)), None
     for start in range(0, depth, length):
         left, right = x, y
         if depth > length:
@@ -102,7 +101,7 @@ def _attention(
     op: _Writer, query: Value, key: Value, value: Value, *masks: Value, **attrs: Any
 ) -> Value | None:
     """The attention kernel has its queries along the lanes, and a decoder asks one at a time."""
-    if query.dims[2] > _FEW_QUERIES or key.dims[2] < 2 * FEW or masks[1:]:
+    if query.dims[2] > FEW_QUERIES or key.dims[2] < 2 * FEW or masks[1:]:
         return None
     scores = op("scale", op("matmul", query, key, transpose_y=True), scale=attrs["scale"])
     for mask in masks:
@@ -135,7 +134,7 @@ def _pad(op: _Writer, x: Value, *, pads: tuple[int, ...], mode: str, value: floa
     if mode != "reflect" or len(axes) != 1:
         return None
     (axis,), (before, after) = axes, pads[axes[0] :: rank]
-    if min(before, after) < 0 or x.dims[axis] <= max(before, after, _LONG_SIGNAL):
+    if min(before, after) < 0 or x.dims[axis] <= max(before, after, LONG_SIGNAL):
         return None
     start = [op.part(x, axis, slice(before, 0, -1))] if before else []
     end = [op.part(x, axis, slice(-2, -2 - after, -1))] if after else []
@@ -146,7 +145,7 @@ def _interpolate(op: _Writer, x: Value, **attrs: Any) -> Value | None:
     """A resize reads a table of sources, which for a long signal would outweigh the arena."""
     dims, scale = op.node.output.dims, attrs["scale"]
     axes = [axis for axis, size in enumerate(x.dims) if size != dims[axis]]
-    if len(axes) != 1 or dims[axes[0]] % x.dims[axes[0]] or dims[axes[0]] <= _LONG_SIGNAL:
+    if len(axes) != 1 or dims[axes[0]] % x.dims[axes[0]] or dims[axes[0]] <= LONG_SIGNAL:
         return None
     (axis,), factor = axes, op.node.output.size // x.size
     # Paddle multiplies by a rounded `1 / factor`, which is exact for a power of two.
@@ -179,7 +178,7 @@ def _pool(op: _Writer, x: Value, *, mode: str, **attrs: Any) -> Value | None:
         return None
     (rows, columns), width = windows(x.dims, **attrs), x.dims[3]
     padded = any(w.positions.min() < 0 or w.positions.max() >= w.size for w in (rows, columns))
-    if padded or not 1 < rows.taps * columns.taps <= _FEW_TAPS:
+    if padded or not 1 < rows.taps * columns.taps <= MAX_ARGMAX_TAPS:
         return None
     best, found = op("pool2d", x, mode="max", **attrs), None
     for down, across in itertools.product(rows.positions.T[::-1], columns.positions.T[::-1]):
@@ -304,7 +303,7 @@ class DecomposePass(NodePass):
             return
         values = node.inputs + node.outputs
         sized = node.outputs if node.op == "concat" else values
-        if not all(value.is_static for value in values) or not all(own.size for own in sized):
+        if not all(value.is_static for value in values) or not all(v.size for v in sized):
             return
         op, operands = _Writer(graph, node, precision_of(graph, record)), node.operands
         if node.op in _RULES and (operands[0].dtype == "float32" or node.op in _ANY_DTYPE):

@@ -31,9 +31,8 @@ from nbpasses.rewrite import (
     register_pass,
     remove_unused,
 )
+from nbpasses.tuning.numbers import MAX_SHIFT_TO_BIAS
 
-# A sum up to this many times the layer's bias is rounded by under 1e-5 of that bias.
-_LARGEST_RESPONSE = 64
 _PATTERN = GraphPatternDetector(
     f"stepped = {AFFINE_OPS}(...); y = {LINEAR_OPS}(stepped, ...)",
     name="fold_affine_forward",
@@ -133,7 +132,7 @@ def _is_dwarfed(shift: Weight, linear: Linear, bias: Weight | None) -> bool:
     if bias is None:
         return False
     per_filter = np.square(terms.array(), dtype=float).sum() / linear.width
-    return bool(per_filter <= _LARGEST_RESPONSE**2 * np.square(bias.array(), dtype=float).mean())
+    return bool(per_filter <= MAX_SHIFT_TO_BIAS**2 * np.square(bias.array(), dtype=float).mean())
 
 
 def _bias_adder(graph: Graph, host: Node) -> tuple[Node, Affine] | None:

@@ -15,9 +15,10 @@ import numpy as np
 
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import OPS
-from nbpasses.passes.cleanup.constant_values import MAX_ELEMENTS, computed
+from nbpasses.passes.cleanup.constant_values import computed
 from nbpasses.passes.recognize.polynomials import plain_producer
 from nbpasses.rewrite import GraphPatternDetector, Match, Pass, Record, register_pass
+from nbpasses.tuning.passes import MAX_EVALUATED_ELEMENTS
 
 
 def _keeps_size(node: Node) -> bool:
@@ -64,7 +65,7 @@ class SimplifyIndexingPass(Pass):
 
 def _gather(match: Match) -> Value | str:
     indices = computed(match.graph, match.indices)
-    if indices is None or match.x.size > MAX_ELEMENTS:
+    if indices is None or match.x.size > MAX_EVALUATED_ELEMENTS:
         return f"`{match.indices.name}` is not a constant, or is too large to check"
     positions = np.arange(match.x.size).reshape(match.x.dims)
     try:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import emit, op_of, reach
 from nbpasses.ops.registry import is_builtin
-from nbpasses.passes.tiling.parts import slice_attrs
+from nbpasses.passes.tiling.tiles import slice_attrs
 from nbpasses.rewrite import NodePass, Record, opaque_use, other_use, register_pass, remove_unused
 
 
@@ -36,7 +36,7 @@ class ForwardRecurrencePass(NodePass):
             return
         pairs = zip(maker.inputs, reaches, strict=True)
         graph.set_inputs(
-            maker, [_flipped(graph, x, own.axis, maker) if own else x for x, own in pairs]
+            maker, [_flipped(graph, x, read.axis, maker) if read else x for x, read in pairs]
         )
         graph.rename(gates, f"{gates.name}.flipped")
         flipped = graph.new_value(f"{every.name}.flipped", every.dtype, every.shape)

@@ -17,8 +17,7 @@ from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import attrs_of, emit, is_elementwise, op_of
 from nbpasses.ops.linalg import is_constant_matrix, swaps_matrix
 from nbpasses.rewrite import GraphPatternDetector, Match, Pass, Record, register_pass, replace
-
-_FURTHEST = 8
+from nbpasses.tuning.passes import MAX_CHAIN_OPS
 
 
 def _reshapes(node: Node) -> bool:
@@ -44,7 +43,7 @@ def _only_broadcasts(node: Node) -> bool:
 
 def _lies_by_tokens(value: Value) -> bool:
     """Whether its last axis will be innermost. That of a flattened image will not."""
-    for _ in range(_FURTHEST):
+    for _ in range(MAX_CHAIN_OPS):
         node = value.producer
         if node is None or not (is_elementwise(node) or node.op in ("slice", "split")):
             return node is not None and node.op in ("matmul", "layer_norm", "rms_norm", "transpose")

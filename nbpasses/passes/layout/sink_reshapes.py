@@ -25,8 +25,7 @@ from nbpasses.rewrite import (
     register_pass,
     replace,
 )
-
-_MAX_CHAIN = 6
+from nbpasses.tuning.passes import MAX_CHAIN_OPS
 
 
 def _reshapes(node: Node) -> bool:
@@ -148,7 +147,7 @@ def _sink_squeeze(graph: Graph, node: Node, record: Record) -> None:
 
 def _collapse_chain(graph: Graph, last: Node, record: Record) -> None:
     chain = [last]
-    while len(chain) < _MAX_CHAIN and (node := chain[0].inputs[0].producer) is not None:
+    while len(chain) < MAX_CHAIN_OPS and (node := chain[0].inputs[0].producer) is not None:
         if not (plain_producer(node.output, "transpose") or _reshapes(node)):
             break
         chain.insert(0, node)

@@ -13,13 +13,17 @@ from nbpasses.ir import Array, DerivedWeight, Graph, Node, Value
 from nbpasses.ops import attrs_of, emit, is_elementwise, op_of
 from nbpasses.ops.registry import is_builtin
 from nbpasses.rewrite import Pass, Record, opaque_use, register_pass, remove_unused
+from nbpasses.tuning.passes import (
+    MAX_SLOW_SHARE,
+    MAX_TURNED_BACK_SHARE,
+    MIN_TURNED_ASPECT,
+    SLOW_IMAGE_WIDTHS,
+)
 
 _CONVOLUTIONS = ("conv2d", "conv2d_transpose", "conv_nd", "conv_nd_transpose")
 # The tuples among these ops' attributes have an entry, or two, for each of the last axes.
 _WINDOWED = (*_CONVOLUTIONS, "pool2d", "pool_nd", "adaptive_pool2d", "interpolate")
 _ALONG_CHANNELS = ("concat", "split")
-# One column is a signal, for which the kernels have a walk of their own.
-_SLOW_HEIGHTS = ((2,), (3,))
 # By a value and the rank of its readers, to which it is broadcast.
 _Twins = dict[tuple[Value, int], Value]
 Entry = TypeVar("Entry")
@@ -33,7 +37,7 @@ class TurnImagesPass(Pass):
     An image is wide if its width is at least `aspect` times its height.
     """
 
-    aspect: float = 3.0
+    aspect: float = MIN_TURNED_ASPECT
 
     def run(self, graph: Graph, record: Record) -> None:
         nodes = self._wide_layers(graph)
@@ -71,12 +75,13 @@ def _images_of(node: Node) -> Sequence[Value]:
 
 def _drawback(nodes: list[Node]) -> str | None:
     values, inside = [value for node in nodes for value in node.outputs], set(nodes)
-    slowed = sum(value.size for value in values if value.dims[2:-1] in _SLOW_HEIGHTS)
-    if 3 * slowed > sum(value.size for value in values):
+    images = (value for value in values if len(value.dims) == 4)
+    slowed = sum(image.size for image in images if image.dims[2] in SLOW_IMAGE_WIDTHS)
+    if slowed > MAX_SLOW_SHARE * sum(value.size for value in values):
         return "turned, its images would have 2 or 3 columns, which is slow"
     largest = max(value.size for value in values)
     for value in values:
-        if 4 * value.size > largest and not inside.issuperset(value.readers):
+        if value.size > MAX_TURNED_BACK_SHARE * largest and not inside.issuperset(value.readers):
             return f"`{value.name}` is large, and would have to be whole to be turned back"
     return None
 

@@ -33,6 +33,7 @@ from nbpasses.rewrite import (
     precision_of,
     register_pass,
 )
+from nbpasses.tuning.numbers import MAX_SILU_SLOPE
 
 _TANH_GELU = [term * math.sqrt(2 / math.pi) for term in (0, 1, 0, 0.044715)]
 
@@ -122,8 +123,7 @@ def _identify(
         return None
     offset, slope = argument
     if curve.op == "sigmoid":
-        # An extreme slope would overflow, or lose digits, on its way in and out.
-        if offset or shift or not 0.1 <= abs(slope) <= 10:
+        if offset or shift or not 1 / MAX_SILU_SLOPE <= abs(slope) <= MAX_SILU_SLOPE:
             return None
         return _Activation("silu", factor / slope, stretch=slope)
     attrs = attrs_of(curve)

@@ -23,6 +23,7 @@ from nbpasses.ops.linalg import ABSORBING
 from nbpasses.passes.recognize.attention_scores import Mask, Scores, is_regrouping, read_scores
 from nbpasses.passes.recognize.polynomials import linear_step, plain_producer
 from nbpasses.rewrite import GraphPatternDetector, Match, Pass, Record, other_use, register_pass
+from nbpasses.tuning.numbers import MAX_ATTENTION_FACTOR
 
 _SHARES = "shares = softmax(scores)\n"
 _DETECTORS = [
@@ -39,8 +40,6 @@ _DETECTORS = [
 
 # The nodes made for masks so far, which layers that share a mask share too.
 _Made = dict[tuple[Any, ...], Value]
-# An operand's own factor goes to the scores only if it cannot be there to keep them in range.
-_LARGEST_FACTOR = 1e6
 
 
 @register_pass
@@ -168,7 +167,7 @@ def _regrouped_mask(
 
 def _unscaled(value: Value) -> tuple[Value, float]:
     step = linear_step(value)
-    if step and not step[2] and 1 / _LARGEST_FACTOR < abs(step[1]) < _LARGEST_FACTOR:
+    if step and not step[2] and 1 / MAX_ATTENTION_FACTOR < abs(step[1]) < MAX_ATTENTION_FACTOR:
         return step[0], step[1]
     return value, 1.0
 

@@ -8,8 +8,7 @@ from nbpasses.ir import Node, Shape, Value
 from nbpasses.ops import OPS
 from nbpasses.ops.linalg import ABSORBING
 from nbpasses.passes.recognize.polynomials import linear_step, number_beside, plain_producer
-
-_MAX_STEPS = 8
+from nbpasses.tuning.passes import MAX_CHAIN_OPS
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class Scores:
     nodes: list[Node] = field(default_factory=list)
 
 
-def read_scores(value: Value, steps: int = _MAX_STEPS) -> Scores | None:
+def read_scores(value: Value, steps: int = MAX_CHAIN_OPS) -> Scores | None:
     """None if `value` is something else. The search goes back at most `steps` nodes."""
     node = value.producer
     if node is None or node.post or not steps:

@@ -8,10 +8,10 @@ from numpy.polynomial import polynomial
 from nbpasses.ir import Node, Value
 from nbpasses.ops import attrs_of, scalar
 from nbpasses.passes.cleanup.identity import fits_rank
+from nbpasses.tuning.numbers import CONSTANT_TOLERANCE
+from nbpasses.tuning.passes import MAX_CHAIN_OPS
 
 _ARITHMETIC = ("add", "subtract", "multiply", "divide", "scale", "square", "pow")
-# No formula that is recognised is deeper, and this bounds the search.
-_MAX_DEPTH = 6
 
 
 def plain_producer(value: Value, *ops: str) -> Node | None:
@@ -40,13 +40,13 @@ def linear_step(value: Value) -> tuple[Value, float, float] | None:
 def linear_sources(value: Value) -> list[Value]:
     """`value`, then each value that it follows from by multiplying and adding numbers."""
     chain = [value]
-    while len(chain) < _MAX_DEPTH and (step := linear_step(chain[-1])):
+    while len(chain) < MAX_CHAIN_OPS and (step := linear_step(chain[-1])):
         chain.append(step[0])
     return chain
 
 
 def coefficients(
-    value: Value, x: Value, nodes: list[Node] | None = None, depth: int = _MAX_DEPTH
+    value: Value, x: Value, nodes: list[Node] | None = None, depth: int = MAX_CHAIN_OPS
 ) -> list[float] | None:
     """`value` as a polynomial in `x`, the constant first. The nodes between join `nodes`."""
     if (terms := _leaf(value, x)) is not None:
@@ -63,7 +63,9 @@ def are_close(terms: Sequence[float] | None, wanted: Sequence[float]) -> bool:
     """To the digits that files keep of their constants."""
     if terms is None or len(terms) != len(wanted):
         return False
-    return all(math.isclose(a, b, rel_tol=1e-5) for a, b in zip(terms, wanted, strict=True))
+    return all(
+        math.isclose(a, b, rel_tol=CONSTANT_TOLERANCE) for a, b in zip(terms, wanted, strict=True)
+    )
 
 
 def _leaf(value: Value, x: Value) -> list[float] | None:

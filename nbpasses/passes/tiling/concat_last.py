@@ -4,15 +4,14 @@ A detector joins the wide maps of its heads, splits them into boxes and classes,
 narrows them. Done map by map, that needs no wide joined tensor.
 """
 
-import itertools
 from dataclasses import dataclass
 
 from nbpasses.ir import Graph, Node, Value
-from nbpasses.ops import attrs_of, emit, is_view, reach
-from nbpasses.passes.tiling.parts import Part, Recipe, cut_of, follow, replaces_whole, trace
-from nbpasses.rewrite import Pass, Record, opaque_use, register_pass, remove_unused, replace
-
-_LONGEST_CHAIN = 8
+from nbpasses.ops import attrs_of, is_view, reach
+from nbpasses.passes.tiling.tiles import as_tile, tiles_of_lengths
+from nbpasses.passes.tiling.transform import Trace, trace_tiles
+from nbpasses.rewrite import Pass, Record, opaque_use, register_pass, remove_unused
+from nbpasses.tuning.passes import MAX_CHAIN_OPS, MIN_SHRINK_RATIO, MIN_TILED_BYTES
 
 
 @register_pass
@@ -23,7 +22,7 @@ class ConcatLastPass(Pass):
     Concats of under `least_bytes` are left alone.
     """
 
-    least_bytes: int = 64 * 1024
+    least_bytes: int = MIN_TILED_BYTES
 
     def run(self, graph: Graph, record: Record) -> None:
         if not any(self._is_large_concat(node) for node in graph.nodes):
@@ -46,26 +45,20 @@ class ConcatLastPass(Pass):
         return known and node.output.nbytes >= self.least_bytes
 
 
-def _makers(recipe: Recipe) -> list[Node]:
-    return [part.value.producer for part in recipe if part.value.producer]
+def _producers(trace: Trace) -> list[Node]:
+    return [tile.value.producer for tile in trace if tile.value.producer]
 
 
 def _undo_split(graph: Graph, split: Node, record: Record) -> None:
-    recipes = {value: trace(part) for value in split.outputs if (part := cut_of(value))}
-    if (
-        len(recipes) < len(split.outputs)
-        or opaque_use(*recipes)
-        or any(map(graph.is_output, recipes))
-    ):
+    tiles = [tile for value in split.outputs if (tile := as_tile(value))]
+    if len(tiles) < len(split.outputs) or opaque_use(*split.outputs):
         return
-    for recipe in recipes.values():
-        only_moves = all(is_view(node) or node.op == "concat" for node in _makers(recipe))
-        if not (only_moves and replaces_whole(graph, recipe, split)):
-            return
-    for value, recipe in recipes.items():
-        graph.replace_uses(value, follow(graph, recipe, split))
-    record.did(split, "removed: its parts are taken from before the concat")
-    remove_unused(graph, recipes)
+    if any(map(graph.is_output, split.outputs)) or not (tiling := trace_tiles(graph, tiles)):
+        return
+    producers = (node for trace in tiling.traces for node in _producers(trace))
+    if all(is_view(node) or node.op == "concat" for node in producers) and tiling.only_feeds(split):
+        record.did(split, "removed: its parts are taken from before the concat")
+        tiling.replace_slices(split.outputs)
 
 
 def _join_before_split(graph: Graph, concat: Node, record: Record) -> None:
@@ -74,7 +67,7 @@ def _join_before_split(graph: Graph, concat: Node, record: Record) -> None:
     operands: list[Value] = []
     start, joined = 0, None  # where the latest run of parts starts, and what it adds up to
     for operand in old:
-        cut = cut_of(operand)
+        cut = as_tile(operand)
         if cut and joined and (cut.value, cut.axis, cut.start) == (joined.value, axis, joined.stop):
             joined = joined._replace(stop=cut.stop)
         else:
@@ -99,21 +92,18 @@ def _run_early(graph: Graph, old: set[Node]) -> None:
 
 def _delay(graph: Graph, concat: Node, record: Record) -> None:
     axis = attrs_of(concat)["axis"] % len(concat.output.dims)
-    edges = [0, *itertools.accumulate(part.dims[axis] for part in concat.inputs)]
-    for goal, own in reversed(_followers(graph, concat.output, axis)):
-        if not (2 * goal.nbytes <= concat.output.nbytes or _is_returned(graph, goal)):
-            continue
-        recipes = [trace(Part(goal, own, *ends)) for ends in itertools.pairwise(edges)]
+    lengths = [part.dims[axis] for part in concat.inputs]
+    for goal, goal_axis in reversed(_followers(graph, concat.output, axis)):
+        is_narrow = MIN_SHRINK_RATIO * goal.nbytes <= concat.output.nbytes
         last = goal.producer
-        if last is None or opaque_use(goal) or all(map(is_view, _makers(recipes[0])[1:])):
+        if not (is_narrow or _is_returned(graph, goal)) or last is None or opaque_use(goal):
             continue
-        if all(replaces_whole(graph, recipe, goal=goal) for recipe in recipes):
-            parts = [follow(graph, recipe, last) for recipe in recipes]
-            joined = emit(
-                graph, "concat", parts, {"axis": own}, name=f"{concat.name}.last", before=last
-            )
+        tiling = trace_tiles(graph, tiles_of_lengths(goal, goal_axis, lengths))
+        if not tiling or all(map(is_view, _producers(tiling.traces[0])[1:])):
+            continue
+        if tiling.can_join_by_concat():
+            joined = tiling.join_by_concat(f"{concat.name}.last")
             record.did(joined, f"joins the parts of `{concat.name}` after `{last.name}`")
-            replace(graph, last, joined.output)
             return
 
 
@@ -126,14 +116,14 @@ def _is_returned(graph: Graph, value: Value) -> bool:
 def _followers(graph: Graph, value: Value, axis: int) -> list[tuple[Value, int]]:
     """The chain of sole readers' results, each with the axis that still holds the joined rows."""
     chain: list[tuple[Value, int]] = []
-    while len(value.readers) == 1 and not graph.is_output(value) and len(chain) < _LONGEST_CHAIN:
+    while len(value.readers) == 1 and not graph.is_output(value) and len(chain) < MAX_CHAIN_OPS:
         node = next(iter(value.readers))
         if len(node.outputs) != 1 or not node.output.is_static or node.op == "concat":
             break
-        for own in range(len(node.output.dims)):
-            rows = (reach(node, own) or [None] * len(node.inputs))[node.inputs.index(value)]
+        for result_axis in range(len(node.output.dims)):
+            rows = (reach(node, result_axis) or [None] * len(node.inputs))[node.inputs.index(value)]
             if rows and rows.axis == axis and rows.first is None:
-                value, axis = node.output, own
+                value, axis = node.output, result_axis
                 chain.append((value, axis))
                 break
         else:

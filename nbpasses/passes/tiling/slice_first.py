@@ -9,8 +9,10 @@ from dataclasses import dataclass
 
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import attrs_of, is_view
-from nbpasses.passes.tiling.parts import Part, cut_of, make_part, needs_of, take_part
-from nbpasses.rewrite import Pass, Record, opaque_use, register_pass, replace
+from nbpasses.passes.tiling.tiles import Tile, as_tile
+from nbpasses.passes.tiling.transform import trace_tiles
+from nbpasses.rewrite import Pass, Record, opaque_use, register_pass
+from nbpasses.rewrite.edits import is_dead
 
 
 @register_pass
@@ -19,62 +21,43 @@ class SliceFirstPass(Pass):
     """Take a slice before an op, not after it, so that the op makes only what is read."""
 
     def run(self, graph: Graph, record: Record) -> None:
-        slices: dict[Part, Value] = {}
-        #: Values whose slices reach a concat through views alone.
+        shared: dict[Tile, Value] = {}
+        # Values whose slices reach a concat through views alone.
         rejoined: set[Value] = set()
+        # One op at a time, from the last: the slices of its operands then move up in their turn.
         for node in reversed(graph.nodes):
-            cuts = _cuts(graph, node)
-            if len(cuts) > 1:
-                if node.output not in rejoined and not _are_rejoined(cuts):
+            slices = _slices(graph, node)
+            if len(slices) > 1:
+                if node.output not in rejoined and not _are_rejoined(slices):
                     continue
                 rejoined.update(node.inputs if is_view(node) else ())
-            _make_apart(graph, node, cuts, slices, record)
+            # The longest comes last, just before its reader, so that it can stream into that.
+            order = sorted(slices, key=lambda value: value.size)
+            if order and (tiling := trace_tiles(graph, [slices[v] for v in order], one_op=True)):
+                for producer, tile in tiling.replace_slices(order, node, shared).items():
+                    record.did(producer, f"makes only {tile.suffix} of `{tile.value.name}`")
 
 
-def _cuts(graph: Graph, node: Node) -> dict[Node, Part]:
-    """The part that each reader takes, if nothing else needs the node's result."""
+def _slices(graph: Graph, node: Node) -> dict[Value, Tile]:
+    """The slices of the node's result, if nothing else needs it."""
     if node not in graph or len(node.outputs) != 1 or graph.is_output(node.output):
         return {}
-    cuts = {}
+    slices = {}
     for reader in node.output.readers:
-        part = cut_of(reader.output) if reader.op == "slice" else None
-        if part is None or opaque_use(reader.output):
+        tile = as_tile(reader.output) if reader.op == "slice" else None
+        if tile is None or opaque_use(reader.output) or is_dead(graph, reader):
             return {}
-        cuts[reader] = part
-    return cuts
+        slices[reader.output] = tile
+    return slices
 
 
-def _are_rejoined(cuts: Mapping[Node, Part]) -> bool:
-    """Whether the parts hold no row twice, and go to one concat along their own, outer axis."""
-    readers = {reader for cut in cuts for reader in cut.output.readers}
+def _are_rejoined(slices: Mapping[Value, Tile]) -> bool:
+    """Whether the slices hold no row twice, and go to one concat along the same, outer axis."""
+    readers = {reader for value in slices for reader in value.readers}
     if [reader.op for reader in readers] != ["concat"] or (concat := readers.pop()).late:
         return False
-    shape = next(iter(cuts.values())).value.dims
+    shape = next(iter(slices.values())).value.dims
     axis: int = attrs_of(concat)["axis"] % len(shape)
-    if axis == len(shape) - 1 or any(part.axis != axis for part in cuts.values()):
+    if axis == len(shape) - 1 or any(tile.axis != axis for tile in slices.values()):
         return False
-    return sum(part.stop - part.start for part in cuts.values()) <= shape[axis]
-
-
-def _make_apart(
-    graph: Graph, node: Node, cuts: Mapping[Node, Part], slices: dict[Part, Value], record: Record
-) -> None:
-    needs = {reader: own for reader, part in cuts.items() if (own := needs_of(part)) is not None}
-    if len(needs) < len(cuts):
-        return
-
-    def taken(part: Part) -> Value:
-        if part.value.weight is not None:
-            return take_part(graph, part, node)
-        if part in slices and (cut := slices[part].producer):  # It was made for a later op.
-            graph.move(cut, node)
-        else:
-            slices[part] = take_part(graph, part, node)
-        return slices[part]
-
-    # The longest comes last, just before its reader, so that it can stream into that.
-    for reader in sorted(cuts, key=lambda reader: reader.output.size):
-        part, pairs = cuts[reader], zip(needs[reader], node.inputs, strict=True)
-        made = make_part(graph, part, [taken(need) if need else own for need, own in pairs], node)
-        record.did(made.producer or node, f"makes only {part.suffix} of `{part.value.name}`")
-        replace(graph, reader, made)
+    return sum(tile.stop - tile.start for tile in slices.values()) <= shape[axis]

@@ -8,8 +8,14 @@ import math
 from dataclasses import dataclass
 
 from nbpasses.ir import Graph
-from nbpasses.passes.tiling.partial_sums import group_recipes, is_projection, sum_groups
+from nbpasses.passes.tiling.projections import is_projection, tile_operand
 from nbpasses.rewrite import Pass, Record, precision_of, register_pass
+from nbpasses.tuning.passes import (
+    CACHED_MATRIX_BYTES,
+    FEW_TOKENS_RATIO,
+    MIN_SHRINK_RATIO,
+    MIN_TILED_BYTES,
+)
 
 
 @register_pass
@@ -21,24 +27,25 @@ class SliceHiddenPass(Pass):
     last matrix is under `cached_bytes`, and so is cheap to read again.
     """
 
-    least_bytes: int = 64 * 1024
-    cached_bytes: int = 2 * 1024 * 1024
+    least_bytes: int = MIN_TILED_BYTES
+    cached_bytes: int = CACHED_MATRIX_BYTES
 
     def run(self, graph: Graph, record: Record) -> None:
         for node in graph.nodes:
             if node not in graph or not is_projection(node) or len(node.output.dims) < 3:
                 continue
             hidden, (items, *tokens, width) = node.inputs[0], node.output.dims
-            if hidden.dims[-1] < 2 * width or node.output.nbytes < self.least_bytes * items:
+            narrows = hidden.dims[-1] >= MIN_SHRINK_RATIO * width
+            if not narrows or node.output.nbytes < self.least_bytes * items:
                 continue
             # Each group is narrower than the result.
             fewest = math.ceil(hidden.dims[-1] / width)
-            if 8 * math.prod(tokens) > width or node.inputs[1].nbytes < self.cached_bytes:
+            has_few_tokens = FEW_TOKENS_RATIO * math.prod(tokens) <= width
+            if not has_few_tokens or node.inputs[1].nbytes < self.cached_bytes:
                 record.refused(node, "bands of its tokens cost little")
             elif why := precision_of(graph, record).why_as_written(node):
                 record.refused(node, why)
-            elif recipes := group_recipes(graph, node, range(fewest + 1, 2 * fewest + 1)):
-                sum_groups(graph, node, recipes)
-                record.did(node, f"runs in {len(recipes)} groups of hidden units")
+            elif count := tile_operand(graph, node, range(fewest + 1, 2 * fewest + 1)):
+                record.did(node, f"runs in {count} groups of hidden units")
             else:
                 record.refused(node, "its operand cannot be followed back to columns of weights")

@@ -1,0 +1,63 @@
+"""Thresholds of the passes that rewrite a graph. Those that guard rounding are in `numbers`."""
+
+# How far a pass looks. These keep its time linear in the size of the graph.
+
+#: Ops in a chain of views or of scalar arithmetic. No formula that exporters write is longer.
+MAX_CHAIN_OPS = 8
+#: Ops behind one tile. Attention with a rotary embedding and its three projections fits.
+MAX_TRACED_OPS = 40
+#: Ops that are run to learn what a mask or a table of indices holds.
+MAX_EVALUATED_OPS = 96
+#: Elements in any result of those ops: enough for a mask over 2,048 tokens.
+MAX_EVALUATED_ELEMENTS = 2**22
+
+# Constants.
+
+#: Constant folding stores a broadcast of up to this many elements. Larger ones stay views.
+MAX_FOLDED_GROWTH = 4096
+#: Weights up to this many elements are compared by contents, since files repeat small constants.
+MAX_COMPARED_ELEMENTS = 8
+
+# When moving an op, or tiling a value, is worth its extra steps.
+
+#: An op is moved to where its tensor is at least this many times smaller.
+MIN_SHRINK_RATIO = 2
+#: The same for a matmul's scale, which costs a step after the move but may be fused before it.
+MIN_SCALE_SHRINK_RATIO = 4
+#: A smaller value is not tiled: the extra steps cost more than its bytes are worth.
+MIN_TILED_BYTES = 64 * 1024
+#: A tensor this many times smaller than the graph's largest does not set the peak.
+OFF_PEAK_RATIO = 8
+#: A source this many times smaller than a tiled value is kept whole, and not made tile by tile.
+NEGLIGIBLE_SIZE_RATIO = 16
+#: Attention runs in up to this many groups of heads. Each group reads the layer's input again.
+MAX_HEAD_GROUPS = 4
+#: A group keeps a multiple of this many columns, the first if it can, to fill the kernels' tiles.
+GROUP_COLUMN_MULTIPLES = 64, 32
+#: A matrix under this size stays in the cache, so each band of tokens reads it again cheaply.
+CACHED_MATRIX_BYTES = 2 * 1024 * 1024
+#: A layer has few tokens if it is this many times wider than it is long. Bands of those would each
+#: read all the weights for little work.
+FEW_TOKENS_RATIO = 8
+
+# Turning an image, so that bands go along its longer side.
+
+#: The least ratio of width to height. Nearer to square, a band saves little by turning.
+MIN_TURNED_ASPECT = 3.0
+#: Kernels are slow on images of 2 or 3 columns. (One column is a signal, which has its own path.)
+SLOW_IMAGE_WIDTHS = 2, 3
+#: At most this share of the turned elements may lie in such images.
+MAX_SLOW_SHARE = 1 / 3
+#: A value that must be whole to be turned back may be at most this share of the largest.
+MAX_TURNED_BACK_SHARE = 1 / 4
+
+# Writing an op as others.
+
+#: The attention kernel has queries along its vector lanes. With this few, products are faster.
+FEW_QUERIES = 8
+#: A max pool's indices take a comparison for each tap, which beats NumPy for up to 3x3.
+MAX_ARGMAX_TAPS = 9
+#: Padding and resizing read a table of sources, which outweighs the arena along a longer axis.
+LONG_SIGNAL = 2**14
+#: A very long inner axis is summed in at most this many parts, each of which is a step.
+MAX_PARTIAL_SUMS = 256
