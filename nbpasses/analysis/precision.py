@@ -90,7 +90,7 @@ class Precision:
 
     def cancels_mean(self, batch_norm: Node) -> bool:
         """Whether `x * factor + shift` would lose digits that `(x - mean) * factor` keeps."""
-        mean, variance = (own.weight for own in batch_norm.operands[3:])
+        mean, variance = (operand.weight for operand in batch_norm.operands[3:])
         if mean is None or variance is None or self.is_approximate(batch_norm.inputs[0]):
             return False
         if not (mean.available and variance.available and numbers_of(mean).largest):
@@ -147,7 +147,7 @@ def _is_smooth(node: Node) -> bool:
         return False
     if node.op == "cast" and node.output.dtype == "float16":
         return False
-    return all(own.dtype.kind == "f" for own in node.outputs)
+    return all(result.dtype.kind == "f" for result in node.outputs)
 
 
 def _affected(value: Value) -> Iterator[Node]:
@@ -159,14 +159,16 @@ def _affected(value: Value) -> Iterator[Node]:
 
 
 def _followers(value: Value) -> list[Value]:
-    return [own for reader in _affected(value) if _is_smooth(reader) for own in reader.outputs]
+    return [
+        result for reader in _affected(value) if _is_smooth(reader) for result in reader.outputs
+    ]
 
 
 def _sources(value: Value) -> list[Value]:
     node = value.producer
     if node is None or not _is_smooth(node):
         return []
-    return [own for own in node.inputs if own.weight is None and own.dtype.kind == "f"]
+    return [source for source in node.inputs if source.weight is None and source.dtype.kind == "f"]
 
 
 def _is_layer(node: Node) -> bool:
@@ -193,7 +195,7 @@ def _adds_trained_bias(node: Node) -> bool:
     elif len(node.output.readers) == 1:
         (reader,) = node.output.readers
         biases += {"add": reader.operands, "batch_norm": reader.operands[2:4]}.get(reader.op, ())
-    return any(own and own.weight and numbers_of(own.weight).is_trained_bias for own in biases)
+    return any(bias and bias.weight and numbers_of(bias.weight).is_trained_bias for bias in biases)
 
 
 def _steps(node: Node) -> Iterator[_Step]:
@@ -228,7 +230,9 @@ def _slope_and_offset(step: _Step, value: Value | None) -> tuple[float, float]:
         return 1.0 if last and scalar(last) in (1, 2, 3, 4) else math.inf, 0.0
     if step.op not in ("add", "subtract", "multiply", "divide", "batch_norm"):
         return 1.0, 0.0
-    constants = [numbers_of(own.weight) for own in step.operands if own and own.weight]
+    constants = [
+        numbers_of(operand.weight) for operand in step.operands if operand and operand.weight
+    ]
     if step.op == "batch_norm":
         return _of_batch_norm(constants, step.attrs) if len(constants) == 4 else (math.inf, 0.0)
     if step.op == "divide" and (last is None or last is value):

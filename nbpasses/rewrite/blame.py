@@ -32,13 +32,15 @@ def _place(each: Pass, error: BaseException) -> str:
     if module.startswith("nbpasses."):
         return ""
     calls = list(traceback.walk_tb(error.__traceback__))
-    own = [(frame, line) for frame, line in calls if frame.f_globals.get("__name__") == module]
-    if not own:
+    in_module = [
+        (frame, line) for frame, line in calls if frame.f_globals.get("__name__") == module
+    ]
+    if not in_module:
         return ""
-    frame, line = own[-1]
+    frame, line = in_module[-1]
     source = linecache.getline(frame.f_code.co_filename, line).strip()
     place = f"\n  at line {line}, in `{frame.f_code.co_name}`" + f": {source}" * bool(source)
-    ops = (op for frame, _ in reversed(own) for op in _ops_in(frame))
+    ops = (op for frame, _ in reversed(in_module) for op in _ops_in(frame))
     return place + next(ops, "")
 
 

@@ -68,8 +68,14 @@ def _check_option_names(kind: type[Pass], options: Mapping[str, Any]) -> None:
 
 def lacking_options(kind: type[Pass], options: Mapping[str, Any]) -> list[str]:
     """The required options that are not among `options`."""
-    absent = (own for own in dataclasses.fields(kind) if own.init and own.name not in options)
-    return [own.name for own in absent if own.default is own.default_factory is dataclasses.MISSING]
+    absent = (
+        option for option in dataclasses.fields(kind) if option.init and option.name not in options
+    )
+    return [
+        option.name
+        for option in absent
+        if option.default is option.default_factory is dataclasses.MISSING
+    ]
 
 
 def _named(name: str) -> type[Pass]:

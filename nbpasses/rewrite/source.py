@@ -51,9 +51,9 @@ def globals_read(kind: type[Pass]) -> list[object]:
 def _names(code: CodeType) -> list[str]:
     """Less those that the code sets itself, such as a count of its calls."""
     codes, uses = [code], defaultdict[str, list[str]](list)
-    for own in codes:
-        codes += filter(inspect.iscode, own.co_consts)
-        for instruction in dis.get_instructions(own):
+    for nested in codes:
+        codes += filter(inspect.iscode, nested.co_consts)
+        for instruction in dis.get_instructions(nested):
             uses[instruction.opname].append(instruction.argval)
     return [name for name in uses["LOAD_GLOBAL"] if name not in uses["STORE_GLOBAL"]]
 
@@ -61,7 +61,11 @@ def _names(code: CodeType) -> list[str]:
 def chosen_options(each: Pass) -> dict[str, Any]:
     """Those that differ from their defaults. They are compared as text, as arrays have no `==`."""
     defaults = {option.name: repr(default_of(option)) for option in dataclasses.fields(each)}
-    given = {own.name: getattr(each, own.name) for own in dataclasses.fields(each) if own.init}
+    given = {
+        option.name: getattr(each, option.name)
+        for option in dataclasses.fields(each)
+        if option.init
+    }
     return {name: value for name, value in given.items() if repr(value) != defaults[name]}
 
 

@@ -30,13 +30,13 @@ class CommonSubexpressionPass(Pass):
                 _extend_concat(graph, node, seen, record)
                 continue
             pairs = list(zip(node.outputs, first.outputs, strict=True))
-            if any(graph.is_output(own) and graph.is_output(twin) for own, twin in pairs):
+            if any(graph.is_output(result) and graph.is_output(twin) for result, twin in pairs):
                 record.refused(node, f"it repeats `{first.name}`, but each output needs an array")
             elif why := opaque_use(*node.outputs):
                 record.refused(node, why)
             else:
-                for own, twin in pairs:
-                    graph.replace_uses(own, twin, lazily=True)
+                for result, twin in pairs:
+                    graph.replace_uses(result, twin, lazily=True)
                 graph.remove(node)
                 record.did(node, f"removed: it repeats `{first.name}`")
 

@@ -91,8 +91,8 @@ def _infer_again(node: Node) -> list[Value]:
 
 
 def _settle_attributes(graph: Graph, node: Node, record: Record) -> None:
-    op, own, late = OPS[node.op], node.operands, node.late_values
-    fused = node.inputs[len(own) + len(late) :]
+    op, operands, late = OPS[node.op], node.operands, node.late_values
+    fused = node.inputs[len(operands) + len(late) :]
     settled = {name: known for name in node.late if (known := constant(late[name])) is not None}
     if not settled:
         return
@@ -100,7 +100,7 @@ def _settle_attributes(graph: Graph, node: Node, record: Record) -> None:
         node.attrs[name] = op.attribute_from(name, known)
         record.did(node, f"`{name}` is {node.attrs[name]}")
     node.late = tuple(name for name in late if name not in settled)
-    graph.set_inputs(node, [*own, *(late[name] for name in node.late), *fused])
+    graph.set_inputs(node, [*operands, *(late[name] for name in node.late), *fused])
     remove_unused(graph, late.values())
 
 

@@ -93,7 +93,7 @@ def _along_filters(w: _Quantized, axis: int) -> bool:
     for view in w.views:
         attrs, rank = attrs_of(view), len(view.output.dims)
         order = [order[index] for index in attrs.get("perm", range(len(order)))]
-        for added in sorted(own % rank for own in attrs.get("axes", ())):
+        for added in sorted(axis % rank for axis in attrs.get("axes", ())):
             order.insert(added, None)
     return all(
         size == 1 or index == order[axis]
@@ -198,7 +198,7 @@ class _Rewriter:
                 return self._raised(reader, x)
             zero = self._raised(maker, maker.inputs[2])
             self._twins[x] = self._emit(maker, "quantize", *maker.inputs[:2], zero)
-            for other in [own for own in x.readers if _is(own, "dequantize")]:
+            for other in [reader for reader in x.readers if _is(reader, "dequantize")]:
                 if other.inputs[0] is x and other.inputs[2].dtype == np.int8:
                     zero = self._raised(other, other.inputs[2])
                     self.graph.set_inputs(other, [self._twins[x], other.inputs[1], zero])
@@ -209,13 +209,17 @@ class _Rewriter:
         (x, _, zero), readers = node.inputs, list(node.output.readers)
         if self.graph.is_output(node.output) or not readers or _is_constant(x):
             return
-        if not all(_is(own, "dequantize") and own.inputs[0] is node.output for own in readers):
+        if not all(
+            _is(reader, "dequantize") and reader.inputs[0] is node.output for reader in readers
+        ):
             return
-        (step, origin), *others = ([_number(v) for v in own.inputs[1:]] for own in (node, *readers))
+        (step, origin), *others = (
+            [_number(v) for v in user.inputs[1:]] for user in (node, *readers)
+        )
         if not step or not np.isfinite([[step, origin], *others]).all() or zero.dtype.itemsize > 2:
             return
-        host = op_of(x.producer) if x.producer else None
-        if step != 1 and not (host and host.hosts):
+        producer_op = op_of(x.producer) if x.producer else None
+        if step != 1 and not (producer_op and producer_op.hosts):
             return
         steps = x if step == 1 else self._emit(node, "divide", x, np.float32(step))
         limits = np.iinfo(zero.dtype)

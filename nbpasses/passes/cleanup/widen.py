@@ -54,7 +54,7 @@ def _can_widen(node: Node) -> bool:
     if op is None or not is_builtin(op) or node.regions or node.post or opaque_use(*node.outputs):
         return False
     if node.op in ("append", "gather", "slice") and _is_argument(node.inputs[0]):
-        return False  # In a loop, each turn would convert all of it to move one row.
+        return False  # In a loop, each iteration would convert all of it to move one row.
     return any(map(_is_half, node.inputs + node.outputs))
 
 

@@ -1,1 +1,1 @@
-"""Passes that move or merge arithmetic, so that there are fewer steps."""
+"""Passes that merge ops, or move them to where their tensors are smaller."""

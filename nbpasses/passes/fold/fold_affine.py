@@ -113,28 +113,28 @@ def _rounds_alike(linear: Linear, steps: list[Affine]) -> bool:
 
 
 def _fold(match: Match, record: Record) -> str | None:
-    graph, host, root = match.graph, match.node("made"), match.root
-    linear = linear_of(host)
+    graph, layer, root = match.graph, match.node("made"), match.root
+    linear = linear_of(layer)
     steps: list[Affine] = [step for node in match.nodes[-2::-1] if (step := affine_of(node))]
     assert linear is not None
     if not all(step.follows(linear.channels) for step in steps):
-        return f"its numbers do not lie along the channels of `{host.name}`"
+        return f"its numbers do not lie along the channels of `{layer.name}`"
     if any(step.is_extreme for step in steps):
         return "its numbers are too large or too small to be folded"
     if not _rounds_alike(linear, steps) and (
-        why := precision_of(graph, record).why_as_written(host, root.output)
+        why := precision_of(graph, record).why_as_written(layer, root.output)
     ):
         return why
     weight, bias = linear.weight, linear.bias
     for step in steps:
         weight = scaled(weight, step.factor, 1 - linear.inputs, linear.groups)
         bias = combine(bias, step.factor, step.shift, linear.width)
-    heir, own_bias = host, host.op != "matmul"
-    set_weights(graph, host, host.inputs[0], weight, bias if own_bias else None)
-    if bias is not None and not own_bias:
-        rename_product(graph, host)
-        operands = [host.output, graph.add_weight(f"{host.name}.bias", bias)]
-        heir = emit(graph, "add", operands, name=f"{host.name}.add", before=root)
+    heir, takes_bias = layer, layer.op != "matmul"
+    set_weights(graph, layer, layer.inputs[0], weight, bias if takes_bias else None)
+    if bias is not None and not takes_bias:
+        rename_product(graph, layer)
+        operands = [layer.output, graph.add_weight(f"{layer.name}.bias", bias)]
+        heir = emit(graph, "add", operands, name=f"{layer.name}.add", before=root)
     take_over(graph, heir, root)
-    record.did(host, f"took in `{root.name}` ({root.op})", f"{host.op}+{root.op}")
+    record.did(layer, f"took in `{root.name}` ({root.op})", f"{layer.op}+{root.op}")
     return None

@@ -52,53 +52,55 @@ class FoldAffineForwardPass(Pass):
 
 
 def _fold_chain(match: Match, record: Record) -> str | None:
-    graph, host = match.graph, match.root
-    if why := _fold(graph, match.node("stepped"), host, record):
+    graph, layer = match.graph, match.root
+    if why := _fold(graph, match.node("stepped"), layer, record):
         return why
-    while (node := host.inputs[0].producer) and not other_use(graph, host.inputs[0], host):
+    while (node := layer.inputs[0].producer) and not other_use(graph, layer.inputs[0], layer):
         if affine_of(node) is None:
             break
-        if why := _fold(graph, node, host, record):
-            record.refused(host, why)
+        if why := _fold(graph, node, layer, record):
+            record.refused(layer, why)
             break
     return None
 
 
-def _fold(graph: Graph, node: Node, host: Node, record: Record) -> str | None:
-    step, linear = affine_of(node), linear_of(host)
+def _fold(graph: Graph, node: Node, layer: Node, record: Record) -> str | None:
+    step, linear = affine_of(node), linear_of(layer)
     assert step and linear
-    if why := _obstacle(graph, step, host, linear):
+    if why := _obstacle(graph, step, layer, linear):
         return f"`{node.name}` {why}"
-    if why := _lost_digits(graph, step, host, linear, precision_of(graph, record)):
+    if why := _lost_digits(graph, step, layer, linear, precision_of(graph, record)):
         return why
     bias = linear.bias
     if step.shift is not None:
         extra = response(linear.weight, step.shift, linear.inputs, linear.groups)
-        if adder := _bias_adder(graph, host):
+        if adder := _bias_adder(graph, layer):
             total = combine(extra, None, adder[1].shift, linear.width)
             assert total is not None
-            graph.set_inputs(adder[0], [host.output, graph.add_weight(f"{host.name}.bias", total)])
-            rename_product(graph, host)
+            graph.set_inputs(
+                adder[0], [layer.output, graph.add_weight(f"{layer.name}.bias", total)]
+            )
+            rename_product(graph, layer)
         else:
             bias = combine(extra, None, bias, linear.width)
     weight = scaled(linear.weight, step.factor, linear.inputs, linear.groups)
-    set_weights(graph, host, step.source, weight, bias)
+    set_weights(graph, layer, step.source, weight, bias)
     remove_unused(graph, node.outputs)
-    record.did(host, f"took in `{node.name}` ({node.op})", f"{node.op}+{host.op}")
+    record.did(layer, f"took in `{node.name}` ({node.op})", f"{node.op}+{layer.op}")
     return None
 
 
-def _obstacle(graph: Graph, step: Affine, host: Node, linear: Linear) -> str | None:
-    attrs = attrs_of(host)
+def _obstacle(graph: Graph, step: Affine, layer: Node, linear: Linear) -> str | None:
+    attrs = attrs_of(layer)
     if not step.follows(-2 if attrs.get("transpose_x") else linear.channels):
         return "has numbers that do not lie along the channels"
     if step.is_extreme:
         return "has numbers that are too large or too small to be folded"
     if step.shift is None:
         return None
-    if host.op == "matmul":
-        return None if _bias_adder(graph, host) else "shifts, and the matmul has no bias"
-    if host.op == "conv2d_transpose":
+    if layer.op == "matmul":
+        return None if _bias_adder(graph, layer) else "shifts, and the matmul has no bias"
+    if layer.op == "conv2d_transpose":
         return "shifts, and each position of the result would need its own bias"
     pointwise = linear.weight.shape[2:] == (1, 1)
     if any(attrs["padding"]) or (attrs["auto_pad"] and not pointwise):
@@ -107,17 +109,17 @@ def _obstacle(graph: Graph, step: Affine, host: Node, linear: Linear) -> str | N
 
 
 def _lost_digits(
-    graph: Graph, step: Affine, host: Node, linear: Linear, precision: Precision
+    graph: Graph, step: Affine, layer: Node, linear: Linear, precision: Precision
 ) -> str | None:
     if step.shift is None and step.scales_exactly:
         return None
-    if why := precision.why_as_written(host):
+    if why := precision.why_as_written(layer):
         return why
     if step.shift is None:
         return None
-    if why := precision.why_exact(host.inputs[0]):
+    if why := precision.why_exact(layer.inputs[0]):
         return why
-    adder = _bias_adder(graph, host)
+    adder = _bias_adder(graph, layer)
     bias = adder[1].shift if adder else linear.bias
     if precision.is_approximate(step.source) or _is_dwarfed(step.shift, linear, bias):
         return None
@@ -135,12 +137,12 @@ def _is_dwarfed(shift: Weight, linear: Linear, bias: Weight | None) -> bool:
     return bool(per_filter <= MAX_SHIFT_TO_BIAS**2 * np.square(bias.array(), dtype=float).mean())
 
 
-def _bias_adder(graph: Graph, host: Node) -> tuple[Node, Affine] | None:
+def _bias_adder(graph: Graph, layer: Node) -> tuple[Node, Affine] | None:
     """The `add` that is a matmul's bias."""
-    adder = next(iter(host.output.readers), None)
-    if host.op != "matmul" or adder is None or adder.op != "add":
+    adder = next(iter(layer.output.readers), None)
+    if layer.op != "matmul" or adder is None or adder.op != "add":
         return None
     step = affine_of(adder)
-    if step is None or not step.follows(-1) or other_use(graph, host.output, adder):
+    if step is None or not step.follows(-1) or other_use(graph, layer.output, adder):
         return None
     return adder, step

@@ -18,7 +18,7 @@ from nbpasses.tuning.passes import MIN_SHRINK_RATIO
 class PoolFirstPass(NodePass):
     """Average before a 1x1 convolution or a gate, not after it, so that they see fewer pixels.
 
-    A squeeze-excite block then pools the narrow input, and the wide result need not wait for it.
+    A squeeze-excite block then pools the narrow input, and the wide result need not stay live.
     """
 
     before_shapes = True
@@ -50,7 +50,7 @@ class PoolFirstPass(NodePass):
 
 
 def _pool_before_gates(graph: Graph, pool: Node, record: Record) -> None:
-    """The smaller map then waits for its gates, in place of the whole one."""
+    """Only the pooled map then stays live while its gates are computed."""
     chain, x, reader = list[Node](), pool.inputs[0], pool
     while (node := x.producer) and _keeps_pixels(node):
         if other_use(graph, x, reader) and not (is_view(node) and len(x.dims) > 4):
@@ -76,7 +76,7 @@ def _pool_before_gates(graph: Graph, pool: Node, record: Record) -> None:
 
 def _keeps_pixels(node: Node) -> bool:
     """Whether it is linear in its first operand, and treats each pixel of that alike and alone."""
-    if node.post or node.late or not all(own.is_static for own in node.inputs + node.outputs):
+    if node.post or node.late or not all(value.is_static for value in node.inputs + node.outputs):
         return False
     if node.op not in ("multiply", "sum", "reshape") or len(node.inputs[0].dims) < 4:
         return False

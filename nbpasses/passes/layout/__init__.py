@@ -1,1 +1,1 @@
-"""Passes that choose a form of a tensor that needs fewer copies, or that streams."""
+"""Passes that remove or merge reshapes, transposes and gathers."""

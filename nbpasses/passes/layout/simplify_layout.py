@@ -47,7 +47,7 @@ def _lies_by_tokens(value: Value) -> bool:
         node = value.producer
         if node is None or not (is_elementwise(node) or node.op in ("slice", "split")):
             return node is not None and node.op in ("matmul", "layer_norm", "rms_norm", "transpose")
-        value = max(node.operands[::-1], key=lambda own: (own.weight is None, len(own.shape or ())))
+        value = max(node.operands[::-1], key=lambda x: (x.weight is None, len(x.shape or ())))
     return False
 
 
@@ -117,8 +117,8 @@ def _merge_transposes(match: Match) -> Value:
 
 
 def _mix_from_the_left(match: Match) -> Value:
-    turns = not match.attrs("product")["transpose_y"]
-    product = match.emit("matmul", match.w, match.x, transpose_x=turns)
+    transposed = not match.attrs("product")["transpose_y"]
+    product = match.emit("matmul", match.w, match.x, transpose_x=transposed)
     if "bias" not in match:
         return product
     return match.emit("add", product, match.emit("unsqueeze", match.bias, axes=(1,)))
@@ -139,7 +139,7 @@ def _merge_padding(match: Match) -> Value | str:
     if attrs["auto_pad"] is not None:
         return "the convolution works out its own padding"
     pairs = zip(attrs["padding"], pads[2:4] + pads[6:], strict=True)
-    attrs["padding"] = tuple(own + extra for own, extra in pairs)
+    attrs["padding"] = tuple(given + extra for given, extra in pairs)
     return match.emit("conv2d", match.x, *match.root.operands[1:], **attrs)
 
 

@@ -127,7 +127,7 @@ def _sink_squeeze(graph: Graph, node: Node, record: Record) -> None:
     if axis is None or node.output.shape is None:
         return
     first_fits = _squeezed_axis(node.inputs[0]) == axis
-    if node.op == "unsqueeze" and [own % 4 - 4 for own in node.attrs["axes"]] == [axis]:
+    if node.op == "unsqueeze" and [added % 4 - 4 for added in node.attrs["axes"]] == [axis]:
         if not graph.is_output(node.output):
             replace(graph, node, _image(graph, node.inputs[0], axis, node))
             record.did(node, "removed: it undoes a squeeze", "squeeze_pair")

@@ -131,10 +131,10 @@ def _regrouped_axes(match: Match, scores: Scores) -> tuple[int, ...] | str | Non
     shapes = [*(mask.shape for mask in scores.masks), match.scores.shape, results[0].shape]
     groupings = [tuple(map(int, (shape or ())[:-2])) for shape in shapes]
     merged = math.prod(groupings[-1][:-1]), math.prod(groupings[-1][-1:])
-    outer = next(((*own, 1, 1)[:2] for own in groupings if len(own) <= 2), merged)
+    outer = next(((*axes, 1, 1)[:2] for axes in groupings if len(axes) <= 2), merged)
     pairs = zip(tensors, results, strict=True)
     broadcast = any(math.prod(a.dims[:-2]) != math.prod(b.dims[:-2]) for a, b in pairs)
-    splits = (_batch_axes(own, outer) is not None for own in groupings[: len(masks)])
+    splits = (_batch_axes(axes, outer) is not None for axes in groupings[: len(masks)])
     if broadcast or not all(splits) or math.prod(outer) != math.prod(match.y.dims[:-2]):
         return "its operands and masks are grouped in different ways"
     return outer

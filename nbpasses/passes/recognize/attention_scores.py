@@ -100,7 +100,7 @@ def _may_hold(scores: Value, mask: Value) -> bool:
     if scores.shape is None or mask.shape is None or len(mask.shape) > len(scores.shape):
         return False
     pairs = zip(scores.shape[::-1], mask.shape[::-1], strict=False)
-    return not any(own == 1 != other for own, other in pairs)
+    return not any(dim == 1 != other for dim, other in pairs)
 
 
 def is_regrouping(node: Node) -> bool:

@@ -55,7 +55,7 @@ def _norm(match: Match) -> Value | str:
     if x.shape is None:
         return f"the rank of `{x.name}` is unknown"
     rank = len(x.shape)
-    axes, variance_axes = (sorted(reduced_axes(own, rank)) for own in given)
+    axes, variance_axes = (sorted(reduced_axes(reduced, rank)) for reduced in given)
     if axes != variance_axes or not axes:
         return "the mean and the variance are not over the same axes"
     perm = [axis for axis in range(rank) if axis not in axes] + axes

@@ -34,7 +34,7 @@ def _rewrite(match: Match) -> Value | str:
     coordinates = _coordinates(match.graph, match.indices) if len(grid) == count else None
     if coordinates is None:
         return f"`{match.indices.name}` is not a constant with an axis for each coordinate"
-    cuts = [cut for axis, own in enumerate(coordinates) if (cut := _even_steps(own, axis))]
+    cuts = [cut for axis, indices in enumerate(coordinates) if (cut := _even_steps(indices, axis))]
     if len(cuts) < count or any(cut[-1] >= match.x.dims[axis] for axis, cut in enumerate(cuts)):
         return f"`{match.indices.name}` is not an even grid"
     if match.updates.shape == match.x.shape:

@@ -43,9 +43,9 @@ def _declared_operands(node: Node) -> list[Value]:
     op = op_of(node)
     if op is None or not (op.in_place or node.post) or len(node.outputs) != 1:
         return []
-    own = node.operands
-    declared = [own[index] for index in op.in_place if index < len(own)]
-    declared += node.inputs[len(own) + len(node.late) :]
+    operands = node.operands
+    declared = [operands[index] for index in op.in_place if index < len(operands)]
+    declared += node.inputs[len(operands) + len(node.late) :]
     return [value for value in dict.fromkeys(declared) if value.weight is None] or declared
 
 

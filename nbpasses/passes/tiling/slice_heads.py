@@ -48,7 +48,7 @@ class SliceHeadsPass(Pass):
                 record.refused(node, "its heads cannot be followed back to columns of weights")
 
     def _slice_product(self, graph: Graph, node: Node, record: Record) -> None:
-        """Values that are also read later are made twice, as they would otherwise wait whole."""
+        """Values that are also read later are made twice, so that they need not stay live."""
         keys, heads = node.inputs[0], node.output.dims[1]
         count = max(count for count in range(1, max(1, self.groups) + 1) if heads % count == 0)
         tiling = trace_tiles(graph, equal_tiles(node.output, 1, count))

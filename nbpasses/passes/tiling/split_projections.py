@@ -1,7 +1,7 @@
 """A product that is only cut into columns, as a product for each: `(x @ W)[a:b] = x @ W[a:b]`.
 
-Networks fuse projections for speed. But one part is often needed whole while another waits for a
-later phase, and the fused result holds both.
+Networks fuse projections for speed. But one part is often needed whole while another is read only
+in a later phase, and the fused result keeps both live.
 """
 
 from dataclasses import dataclass

@@ -60,7 +60,7 @@ class GroupNormPass(NodePass):
         for step in tail[:-1]:
             y = op(
                 step.op,
-                *(y if own is flat else per_channel(own) for own in step.inputs),
+                *(y if operand is flat else per_channel(operand) for operand in step.inputs),
                 **step.attrs,
             )
             flat = step.output
@@ -96,9 +96,9 @@ def _steps_until_reshaped(graph: Graph, node: Node, x: Value) -> list[Node]:
         steps.append(reader := next(iter(value.readers)))
         if _reshapes(reader) and reader.output.shape == x.shape:
             return steps
-        others = [own for own in reader.inputs if own is not value]
+        others = [operand for operand in reader.inputs if operand is not value]
         per_group = all(
-            own.shape in ((), (1,), (value.dims[1], 1), (1, value.dims[1], 1)) for own in others
+            other.shape in ((), (1,), (value.dims[1], 1), (1, value.dims[1], 1)) for other in others
         )
         if not is_elementwise(reader) or reader.late or reader.post or not per_group:
             break

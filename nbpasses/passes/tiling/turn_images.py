@@ -118,7 +118,7 @@ def _turn(graph: Graph, node: Node, twins: _Twins) -> None:
             sides = (given[: rank - 2], given[rank - 2 :]) if name == "padding" else (given,)
             node.attrs[name] = sum((_swapped(side, len(side) + 2 - rank) for side in sides), ())
     following, attrs = graph.after(node), {"perm": _swapped(range(rank), 2)}
-    for value in (own for own in node.outputs if own.dims[2:4] != (1, 1)):
+    for value in (result for result in node.outputs if result.dims[2:4] != (1, 1)):
         twin = graph.new_value(f"{value.name}.turned", value.dtype, _swapped(value.dims, 2))
         twins[value, rank], twin.producer = twin, node
         back = Node("transpose", f"{node.name}.back", [twin], attrs, scope=node.scope)

@@ -1,4 +1,8 @@
-"""A strided 1x1 convolution skips pixels. Skipping them apart leaves less to wait for a gate."""
+"""`conv1x1(x, stride) = conv1x1(x[::stride, ::stride])`.
+
+A residual block's shortcut stays live while the other branch computes its gate. The pixels that it
+reads are smaller than both its input and its result.
+"""
 
 from dataclasses import dataclass
 
@@ -11,7 +15,7 @@ from nbpasses.rewrite import Pass, Record, register_pass
 @register_pass
 @dataclass(frozen=True)
 class SubsampleFirstPass(Pass):
-    """Take the pixels that a strided shortcut reads, if its wider result would have to wait."""
+    """Take the pixels that a strided shortcut reads, if its wider result would stay live long."""
 
     def run(self, graph: Graph, record: Record) -> None:
         shortcuts = list(filter(_widens_some_pixels, graph.nodes))
@@ -24,7 +28,7 @@ class SubsampleFirstPass(Pass):
             taken = emit(graph, "pool2d", [x], attrs | {"mode": "avg"}, before=conv).output
             graph.set_inputs(conv, [taken, *conv.inputs[1:]])
             conv.attrs = {**conv.attrs, "stride": (1, 1)}
-            record.did(conv, f"`{taken.name}` waits, in place of `{x.name}` or its result")
+            record.did(conv, f"`{taken.name}` stays live, in place of `{x.name}` or its result")
 
 
 def _widens_some_pixels(node: Node) -> bool:

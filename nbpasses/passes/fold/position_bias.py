@@ -34,7 +34,7 @@ class PositionBiasPass(Pass):
             if node.inputs[0].dims[:2] != node.output.dims[:2]:  # The mask may set its shape.
                 continue
             mask, scores = node.inputs[3], (*node.output.dims[1:3], node.inputs[1].dims[2])
-            for term in (own for own in _terms(mask) if own.is_static):
+            for term in (term for term in _terms(mask) if term.is_static):
                 if term.dims[-3:] != scores or (gather := _lookup_of(term)) is None:
                     continue
                 if term not in biases:
@@ -54,7 +54,7 @@ def _terms(mask: Value) -> list[Value]:
         return list(add.inputs)
     if choice := plain_producer(mask, "where"):
         options = choice.inputs[1:]
-        return [own for own, other in (options, options[::-1]) if _hides(scalar(other) or 0)]
+        return [kept for kept, other in (options, options[::-1]) if _hides(scalar(other) or 0)]
     return [mask]
 
 
@@ -81,12 +81,12 @@ def _lookup_of(bias: Value) -> Node | None:
         if not (whole := node.inputs[0]).is_static:
             return None
         for index, axis in enumerate(axes):
-            own = (reach(node, axis) or [None])[0]
-            if own is None or whole.dims[own.axis] != value.dims[axis]:
+            read = (reach(node, axis) or [None])[0]
+            if read is None or whole.dims[read.axis] != value.dims[axis]:
                 return None
-            if own.first is not None and not OPS[node.op].reshapes:
+            if read.first is not None and not OPS[node.op].reshapes:
                 return None
-            axes[index] = own.axis
+            axes[index] = read.axis
         value = whole
     gather, rank = plain_producer(value, "gather"), len(value.dims)
     if gather is None or attrs_of(gather)["axis"] != 0 or axes != [rank - 1, rank - 3, rank - 2]:

@@ -1,0 +1,1 @@
+"""Passes that only mark what the planner may do."""
