@@ -26,7 +26,7 @@ class PlanError(Error):
 
 
 class BudgetError(PlanError):
-    """No plan fits the budget. `least_bytes` is the smallest arena that can be reached."""
+    """No plan fits a budget. `least_bytes` is the least value of it that a plan would fit."""
 
     def __init__(self, message: str, least_bytes: int = 0) -> None:
         super().__init__(message)

@@ -11,6 +11,7 @@ from nbpasses.analysis.gaps import Gaps, gaps_of
 from nbpasses.analysis.liveness import result_bytes
 from nbpasses.display import Displayed
 from nbpasses.ir import Graph, Node
+from nbpasses.plan.footprint import Footprint, footprint_of
 from nbpasses.plan.loops import Loop
 from nbpasses.plan.peak import Peak, explain_peak
 from nbpasses.plan.placement import Placement
@@ -48,6 +49,11 @@ class Plan(Displayed):
     def arena_bytes(self) -> int:
         return max((place.offset + place.size for place in self.placements.values()), default=0)
 
+    @cached_property
+    def footprint(self) -> Footprint:
+        """All that a model holds to run this plan."""
+        return footprint_of(self)
+
     @property
     def bound_bytes(self) -> int:
         """The largest sum of live buffers: what a perfect packing would need."""
@@ -72,6 +78,12 @@ class Plan(Displayed):
         """If so, the figures leave out the layers that wait for a shape that depends on data."""
         return any(step.node.op == STAGE for step in self.steps)
 
+    @property
+    def later_graph(self) -> Graph | None:
+        """The layers that the later stage has yet to plan."""
+        stages = (step.node for step in self.steps if step.node.op == STAGE)
+        return next((node.attrs["rest"].compiler.graph for node in stages), None)
+
     def explain_peak(self) -> Peak:
         return explain_peak(self)
 
@@ -94,8 +106,8 @@ class Plan(Displayed):
         if allocating := sum(step.allocates for step in self.map.steps):
             facts.append(f"{allocating} allocating outside the arena")
         facts += ["then a stage that is planned at run time"] * self.has_later_stage
-        arena = self.gaps.figure(self.arena_bytes)
-        return self.gaps.noted(f"<Plan: arena {arena}; {', '.join(facts)}>")
+        total, arena = map(self.gaps.figure, (self.footprint.total_bytes, self.arena_bytes))
+        return self.gaps.noted(f"<Plan: footprint {total}, arena {arena}; {', '.join(facts)}>")
 
 
 def _unlink(steps: list[Step], nodes: list[Node]) -> None:

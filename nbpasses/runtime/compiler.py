@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import operator
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from nbpasses.collector import collector_paused
@@ -12,21 +13,20 @@ from nbpasses.errors import BudgetError, InputError, UnsupportedError
 from nbpasses.forks import forks_deferred
 from nbpasses.ir import Array, Graph, Node
 from nbpasses.memory import Plan, check_plan
-from nbpasses.memory.planner import Candidate, Planner, Schedule, check_plannable
+from nbpasses.memory.approaches import Candidate
+from nbpasses.memory.budgets import Budgets
+from nbpasses.memory.planner import Planner, Schedule, check_plannable
 from nbpasses.ops import Shapes, verify, with_shapes
 from nbpasses.ops.origin import ORIGIN, origin_of
+from nbpasses.plan.footprint import Footprint
 from nbpasses.rewrite import DfgPassManager, PassLike
 from nbpasses.runtime import stages
 from nbpasses.runtime.cores import usable_cores
 from nbpasses.runtime.feeds import Feeds, as_run, check_runnable, out_of_memory
-from nbpasses.units import parse_bytes
+from nbpasses.tuning.budgets import MOST_LATER_STAGES, REUSED_FOR_SIZES, SCHEDULES_KEPT
 
 Passes = Iterable[PassLike] | None
 MAX_THREADS = 1024
-# What follows this many cuts runs in NumPy.
-MAX_LATER_STAGES = 32
-# What the search finds for one input serves those up to this many times smaller, or a bit larger.
-_SMALLER, _LARGER = 4, 1.3
 
 
 def thread_count(threads: Any) -> int:
@@ -47,17 +47,19 @@ class Compiler:
         passes: Passes,
         budget: float | str | None,
         threads: int | None,
-        later_stages: int = MAX_LATER_STAGES,
+        later_stages: int = MOST_LATER_STAGES,
+        total_budget: float | str | None = None,
     ) -> None:
         if not isinstance(graph, Graph):
             raise InputError(
                 f"expected a Graph, not a {type(graph).__name__}: make one with `nbp.load` or "
                 "`nbp.GraphBuilder`, or take the `.graph` of a pass result"
             )
-        self.budget = None if budget is None else parse_bytes(budget)
+        self.budgets = Budgets.parse(budget, total_budget)
         self.threads = thread_count(threads)
         self._passes = DfgPassManager(passes).passes
-        self._learnt: list[tuple[int, Schedule]] = []
+        #: What earlier searches chose, each with the bytes of its inputs.
+        self._schedules: list[tuple[int, Schedule]] = []
         self._later_stages = later_stages
         #: By the names of their nodes, which seldom depend on the inputs' shapes.
         self._rests: dict[tuple[str, ...], stages.Rest] = {}
@@ -83,7 +85,8 @@ class Compiler:
         """This compiler, unless defaults are fed or awaited ops have been registered."""
         if (graph := as_run(self.source, feeds)) is self.source:
             return self
-        return Compiler(graph, self._passes, self.budget, self.threads, self._later_stages)
+        arena, total = self.budgets.arena, self.budgets.total
+        return Compiler(graph, self._passes, arena, self.threads, self._later_stages, total)
 
     def planner(self, shapes: Shapes | None = None) -> Planner:
         return self._planner(with_shapes(self.graph, shapes) if shapes else self.graph.copy())
@@ -111,55 +114,64 @@ class Compiler:
     @property
     def ceiling(self) -> int:
         """The budget, or else the arena of the largest inputs, which smaller ones keep within."""
-        return max(self._largest.values(), default=0) if self.budget is None else self.budget
+        return min(self.budgets.arguments.values(), default=max(self._largest.values(), default=0))
 
     @forks_deferred()
     @collector_paused()
     def plan(self, shapes: Shapes | None = None) -> Plan:
-        return self._plan(self.planner(shapes))
+        return self._plan(self.planner(shapes), self.budgets)
 
     @forks_deferred()
     @collector_paused()
-    def plan_stage(self, inputs: Sequence[Array], constants: dict[int, Array]) -> Plan:
-        """The plan of a later stage for what has arrived."""
+    def plan_stage(
+        self,
+        inputs: Sequence[Array],
+        constants: dict[int, Array],
+        earlier: Sequence[Footprint] = (),
+    ) -> Plan:
+        """The plan of a later stage for what has arrived, beside the `earlier` stages."""
         planner = self._planner(stages.specialised(self.graph, inputs, constants))
-        return self._plan(planner, [size for own in constants.values() for size in own.flat])
+        sizes = [size for array in constants.values() for size in array.flat]
+        return self._plan(planner, replace(self.budgets, earlier=tuple(earlier)), sizes)
 
-    def _plan(self, planner: Planner, other_sizes: Sequence[float] = ()) -> Plan:
+    def _plan(self, planner: Planner, budgets: Budgets, other_sizes: Sequence[float] = ()) -> Plan:
         try:
-            return self._search(planner, other_sizes)
+            return self._search(planner, budgets, other_sizes)
         except MemoryError as error:
             raise out_of_memory(planner.graph, error) from None
 
-    def _search(self, planner: Planner, other_sizes: Sequence[float]) -> Plan:
+    def _search(self, planner: Planner, budgets: Budgets, other_sizes: Sequence[float]) -> Plan:
         size = sum(value.nbytes for value in planner.graph.inputs)
         dims = (*(dim for value in planner.graph.inputs for dim in value.dims), *other_sizes)
-        limited = self.budget is not None or any(_covers(own, dims) for own in self._largest)
-        plan = self._recalled(planner, size) if limited else None
+        is_covered = any(_covers(seen, dims) for seen in self._largest)
+        limits = budgets or Budgets(self.ceiling if is_covered else None)
+        plan = self._reused(planner, size, limits) if limits else None
         if plan is None:
-            chosen = planner.choose(self.budget)
-            if limited and planner.plan(chosen).arena_bytes > self.ceiling:
+            chosen = planner.choose(budgets)
+            if not limits.admit(planner.plan(chosen)):
                 chosen = _nearest_fit(planner, self.ceiling)
             plan = planner.plan(chosen)
-            self._learnt = [*self._learnt[-15:], (size, planner.schedule(chosen))]
+            self._schedules = [*self._schedules, (size, planner.schedule(chosen))][-SCHEDULES_KEPT:]
         check_plan(plan)
-        if not limited or plan.arena_bytes > self.ceiling:
-            others = {own: arena for own, arena in self._largest.items() if not _covers(dims, own)}
+        if not limits or plan.arena_bytes > self.ceiling:
+            others = {
+                seen: arena for seen, arena in self._largest.items() if not _covers(dims, seen)
+            }
             self._largest = others | {dims: plan.arena_bytes}
         return plan
 
-    def _recalled(self, planner: Planner, size: int) -> Plan | None:
-        near = [
-            entry for entry in self._learnt if entry[0] / _SMALLER <= size <= entry[0] * _LARGER
-        ]
+    def _reused(self, planner: Planner, size: int, limits: Budgets) -> Plan | None:
+        """A plan from the schedule of an input of about this size, which saves the search."""
+        low, high = REUSED_FOR_SIZES
+        near = [entry for entry in self._schedules if entry[0] * low <= size <= entry[0] * high]
         for _, schedule in sorted(near, key=lambda entry: abs(entry[0] - size))[:2]:
             plan = planner.like(schedule)
-            if plan is not None and plan.arena_bytes <= self.ceiling:
+            if plan is not None and limits.admit(plan):
                 return plan
         return None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_learnt": [], "_largest": {}, "_rests": {}}
+        return {**vars(self), "_schedules": [], "_largest": {}, "_rests": {}}
 
 
 def _is_runnable(graph: Graph) -> bool:
@@ -176,6 +188,6 @@ def _covers(large: tuple[float, ...], small: tuple[float, ...]) -> bool:
 
 def _nearest_fit(planner: Planner, nbytes: int) -> Candidate:
     try:
-        return planner.choose(nbytes)
+        return planner.choose(Budgets(nbytes))
     except BudgetError as error:
-        return planner.choose(error.least_bytes)
+        return planner.choose(Budgets(error.least_bytes))

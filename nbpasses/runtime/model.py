@@ -21,6 +21,7 @@ from nbpasses.forks import forks_deferred
 from nbpasses.ir import Array, Graph
 from nbpasses.memory import Plan, check_plan
 from nbpasses.ops import Shapes
+from nbpasses.plan.footprint import Footprint, together
 from nbpasses.runtime.compiler import Compiler, Passes
 from nbpasses.runtime.feeds import (
     Feeds,
@@ -29,7 +30,7 @@ from nbpasses.runtime.feeds import (
     checked_inputs,
     out_of_memory,
 )
-from nbpasses.runtime.plan_cache import PlanCache
+from nbpasses.runtime.plan_cache import PlanCache, keep_within
 from nbpasses.runtime.stages import Rest
 
 if TYPE_CHECKING:
@@ -93,6 +94,15 @@ class Model(Displayed):
             return self._first.plan or self.plan_for({})
 
     @property
+    def footprint(self) -> Footprint:
+        """That of `plan`, with what the model keeps for other shapes and for later stages."""
+        with self._lock:
+            return together(plan.footprint for plan in (self.plan, *self._kept_plans()))
+
+    def _kept_plans(self) -> list[Plan]:
+        return [plan for cache in self._caches.values() for plan in cache.plans]
+
+    @property
     def later_plans(self) -> list[Plan]:
         """The plans of the stages that followed `plan` in the last run."""
         with self._lock:
@@ -101,18 +111,20 @@ class Model(Displayed):
     def plan_for(self, shapes: Shapes) -> Plan:
         with self._lock:
             plan = self._compiler.plan(shapes)
-            self._shrink()
+            self._shrink([plan])
             return self._remember(plan)
 
     def _remember(self, plan: Plan) -> Plan:
         self._later_plans = []
         return self._first.add(tuple(tensor.shape for tensor in plan.inputs), plan)
 
-    def _shrink(self) -> None:
+    def _shrink(self, needed: Sequence[Plan]) -> None:
         """A small input is often planned with no streaming, and so in more than a large one."""
         nbytes = max(compiler.ceiling for compiler in self._caches)
         for cache in self._caches.values():
             cache.drop_above(nbytes)
+        if (total := self._compiler.budgets.total) is not None:
+            nbytes = keep_within(total, list(self._caches.values()), needed).arena_bytes
         if self._machine is not None:
             self._machine.shrink_to(nbytes)
 
@@ -148,15 +160,15 @@ class Model(Displayed):
             self.plan_for(dict(zip(names, key, strict=True)))
         return _Visit(self._load_first(), inputs)
 
-    def _prepare_later(self, rest: Rest, inputs: Sequence[Array]) -> _Visit:
+    def _prepare_later(self, rest: Rest, inputs: Sequence[Array], earlier: list[Plan]) -> _Visit:
         cache, constants = (
             self._caches.setdefault(rest.compiler, PlanCache()),
             rest.constants(inputs),
         )
         key = (*(array.shape for array in inputs), *(own.tobytes() for own in constants.values()))
         if not cache.recall(key):
-            plan = rest.compiler.plan_stage(inputs, constants)
-            self._shrink()
+            plan = rest.compiler.plan_stage(inputs, constants, [plan.footprint for plan in earlier])
+            self._shrink([*earlier, plan])
             cache.add(key, plan)
         return _Visit(self._load(cache), inputs)
 
@@ -176,7 +188,7 @@ class Model(Displayed):
     def _run_later(
         self, visits: list[_Visit], crew: Crew, poison: bool, rest: Rest, inputs: list[Array]
     ) -> list[Array]:
-        visits.append(self._prepare_later(rest, inputs))
+        visits.append(self._prepare_later(rest, inputs, [visit.executor.plan for visit in visits]))
         self._later_plans.append(visits[-1].executor.plan)
         return list(self._run(visits, crew, poison).values())
 
@@ -264,12 +276,14 @@ def compile(
     passes: Passes = None,
     budget: float | str | None = None,
     threads: int | None = None,
+    *,
+    total_budget: float | str | None = None,
 ) -> Model:
     """Apply passes to a copy of the graph and plan its memory.
 
     `passes`: None for the default pipeline, `[]` for none.
-    `budget`: bytes, or text such as "16MiB". The plan is the fastest that fits; with no budget, it
-    is the smallest that costs little time.
+    `budget` bounds the arena, and `total_budget` the whole footprint: bytes, or text such as
+    "16MiB". The plan is the fastest that fits; with neither, the smallest that costs little time.
     `threads`: by default, the cores that the process may use.
     """
-    return Model(Compiler(graph, passes, budget, threads))
+    return Model(Compiler(graph, passes, budget, threads, total_budget=total_budget))

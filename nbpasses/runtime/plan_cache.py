@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import OrderedDict, deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from nbpasses.memory import Plan
+from nbpasses.plan.footprint import Footprint, together
 
 if TYPE_CHECKING:
     from nbpasses.runtime.executor import Executor
@@ -40,6 +41,11 @@ class PlanCache:
     def plan(self) -> Plan | None:
         return next(reversed(self._entries.values())).plan if self._entries else None
 
+    @property
+    def plans(self) -> list[Plan]:
+        """Oldest first."""
+        return [entry.plan for entry in self._entries.values()]
+
     def recall(self, key: Hashable) -> bool:
         if key in self._entries:
             self._entries.move_to_end(key)
@@ -66,6 +72,17 @@ class PlanCache:
         for key in [key for key, own in self._entries.items() if own.plan.arena_bytes > nbytes]:
             self._drop(key)
 
+    def drop(self, plan: Plan) -> None:
+        self._drop(next(key for key, entry in self._entries.items() if entry.plan is plan))
+
+    def release_weights(self, unless_in: Footprint) -> None:
+        """Stop handing on the latest plan's packed weights if some would be held in vain."""
+        if (
+            self._latest
+            and not self._latest.plan.footprint.arrays.keys() <= unless_in.arrays.keys()
+        ):
+            self._latest = None
+
     def _drop(self, key: Hashable) -> None:
         self._dropped.append(key)
         self._entries.pop(key).plan.free_when_dropped()
@@ -75,3 +92,20 @@ class PlanCache:
         if entry.executor is None:
             self._latest = entry.executor = machine.load(entry.plan)
         return entry.executor
+
+
+def keep_within(total_bytes: int, caches: Sequence[PlanCache], needed: Sequence[Plan]) -> Footprint:
+    """Drop old plans until the others fit beside the `needed` ones. Gives what is then held.
+
+    Plans for different shapes can pack one weight in different ways.
+    """
+    spare = [(cache, plan) for cache in caches for plan in cache.plans if plan not in needed]
+    while True:
+        held = together(plan.footprint for plan in (*needed, *(plan for _, plan in spare)))
+        if held.total_bytes <= total_bytes or not spare:
+            break
+        cache, oldest = spare.pop(0)
+        cache.drop(oldest)
+    for cache in caches:
+        cache.release_weights(unless_in=held)
+    return held

@@ -41,8 +41,8 @@ class Frontier(Displayed):
 def frontier(graph: Graph, passes: Passes = None, threads: int | None = None) -> Frontier:
     """The plans that no other beats in both memory and estimated time, and the default one."""
     planner = Compiler(graph, passes, None, threads).planner()
-    plans = list(map(planner.plan, planner.candidates))
-    default = planner.plan(planner.choose(None))
+    plans = list(map(planner.plan, planner.frontier.candidates))
+    default = planner.plan(planner.frontier.default)
     kept = [
         plan
         for index, plan in enumerate(plans)
@@ -57,22 +57,23 @@ def frontier(graph: Graph, passes: Passes = None, threads: int | None = None) ->
 
 def largest_fit(
     graph: Graph,
-    budget: float | str,
+    budget: float | str | None,
     shapes: Callable[[int], Shapes],
     *,
     limit: int = 4096,
     passes: Passes = None,
     threads: int | None = None,
+    total_budget: float | str | None = None,
 ) -> int:
-    """The largest n, up to `limit`, for which the input shapes `shapes(n)` fit the budget.
+    """The largest n, up to `limit`, for which the input shapes `shapes(n)` fit the budgets.
 
     For example `lambda n: {"x": (1, 3, 32 * n, 32 * n)}`. It bisects, so the arena must grow with
     n, and the graph must take every n from its smallest on.
     """
-    compiler = Compiler(graph, passes, budget, threads)
+    compiler = Compiler(graph, passes, budget, threads, total_budget=total_budget)
 
     def check(n: int) -> None:
-        compiler.planner(shapes(n)).choose(compiler.budget)
+        compiler.planner(shapes(n)).choose(compiler.budgets)
 
     low = 1
     while True:  # Inputs can be too small for a network's windows.

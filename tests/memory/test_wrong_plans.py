@@ -9,7 +9,8 @@ import pytest
 import nbpasses as nbp
 from nbpasses.kernels.lowering import aliasing
 from nbpasses.memory import check_plan
-from nbpasses.memory.planner import Approach, Planner
+from nbpasses.memory.approaches import Approach
+from nbpasses.memory.planner import Planner
 from nbpasses.memory.schedule.slicing import SLICE
 from nbpasses.ops import OPS, Reach
 from nbpasses.plan.checker.layouts import before_copy
@@ -313,7 +314,7 @@ def sliced_plan(size=2, write=lambda b, x: b.softmax(x), threads=1, abreast=Fals
     graph = nbp.DfgPassManager(["slice_batch_pass"]).run(b.build(y=write(b, x))).graph
     for node in graph.nodes:
         node.hints[SLICE] = True
-    block = Planner(graph, threads)._block(Approach(size, abreast=abreast))
+    block = Planner(graph, threads).approaches.space(Approach(size, abreast=abreast))
     plan = replace(block.build(every_loop(block, 0)), graph=graph)
     return plan, next(iter(plan.nested))
 

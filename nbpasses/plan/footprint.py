@@ -1,0 +1,152 @@
+"""All the memory that a compiled model holds, worked out from its plans alone."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from nbpasses.analysis.gaps import Gaps
+from nbpasses.display import Displayed
+from nbpasses.ir import Graph
+from nbpasses.plan.steps import Step
+from nbpasses.plan.tensors import Home
+from nbpasses.units import format_bytes
+
+if TYPE_CHECKING:
+    from nbpasses.plan.plan import Plan
+
+# Measured means. A step has commands and argument words, and the plan's and the graph's objects.
+_BYTES_PER_STEP = 6000
+# The machine code of one kind of kernel, in the variants that a network needs.
+_BYTES_PER_KERNEL = 24_000
+_LAYERS_IN_TEXT = 5
+
+
+class Layer(NamedTuple):
+    """An op, and the bytes of the weights that it is the first to read."""
+
+    name: str
+    label: str
+    kernel: str
+    bytes: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Footprint(Displayed):
+    """What a model adds to a process that has already loaded the package. Inputs are not in it."""
+
+    #: Each array of weights as packed, by a key that is equal for all plans that share it.
+    arrays: Mapping[Hashable, Layer]
+    #: Tables that are only gathered from. Only the rows in use are resident, so no sum has them.
+    paged: Mapping[Hashable, Layer]
+    #: The weights, as stored, of layers that are planned only during a run.
+    unplanned_bytes: int
+    arena_bytes: int
+    #: What is carried from one run to the next.
+    state_bytes: int
+    #: The arrays that one run returns.
+    outputs_bytes: int
+    #: An estimate of the machine code, its tables and the plan itself.
+    code_bytes: int
+    gaps: Gaps
+
+    @cached_property
+    def weights_bytes(self) -> int:
+        return sum(layer.bytes for layer in self.arrays.values()) + self.unplanned_bytes
+
+    @property
+    def paged_bytes(self) -> int:
+        return sum(layer.bytes for layer in self.paged.values())
+
+    @property
+    def parts(self) -> dict[str, int]:
+        """What `total_bytes` is the sum of."""
+        return {
+            "weights": self.weights_bytes,
+            "arena": self.arena_bytes,
+            "state": self.state_bytes,
+            "outputs": self.outputs_bytes,
+            "code and tables": self.code_bytes,
+        }
+
+    @property
+    def total_bytes(self) -> int:
+        return sum(self.parts.values())
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        """The ops that hold weights, largest first."""
+        sums: dict[tuple[str, str, str], int] = {}
+        for layer in self.arrays.values():
+            sums[layer[:3]] = sums.get(layer[:3], 0) + layer.bytes
+        return sorted((Layer(*op, nbytes) for op, nbytes in sums.items()), key=lambda op: -op.bytes)
+
+    def __repr__(self) -> str:
+        lines = [f"Footprint: {self.gaps.figure(self.total_bytes)}"]
+        for part, nbytes in self.parts.items():
+            lines += [f"  {format_bytes(nbytes):>11}  {part}"] * bool(nbytes)
+            for layer in self.layers[:_LAYERS_IN_TEXT] if part == "weights" else ():
+                lines.append(
+                    f"      {format_bytes(layer.bytes):>11}  `{layer.name}` ({layer.kernel})"
+                )
+        if self.paged:
+            paged = format_bytes(self.paged_bytes)
+            lines.append(f"Not counted: {paged} of tables, of which only the rows in use are read.")
+        return self.gaps.noted("\n".join(lines))
+
+
+def footprint_of(plan: Plan) -> Footprint:
+    arrays: dict[Hashable, Layer] = {}
+    paged: dict[Hashable, Layer] = {}
+    steps: list[Step] = []
+    for part in _with_nested(plan):
+        steps += part.steps
+        for step in part.steps:
+            for key, nbytes in step.packed_weights().items():
+                layer = Layer(step.node.name, step.label, str(step.kernel), nbytes)
+                arrays.setdefault(key, layer)
+    outputs = {tensor.buffer for tensor in plan.outputs if tensor.buffer.home is Home.OUTPUT}
+    kernels = {step.kernel for step in steps}
+    return Footprint(
+        arrays,
+        {key: layer for key, layer in paged.items() if key not in arrays},
+        unplanned_bytes=_stored_bytes(plan.later_graph) if plan.later_graph else 0,
+        arena_bytes=plan.arena_bytes,
+        state_bytes=0,
+        outputs_bytes=sum(buffer.nbytes for buffer in outputs),
+        code_bytes=_BYTES_PER_STEP * len(steps) + _BYTES_PER_KERNEL * len(kernels),
+        gaps=plan.gaps,
+    )
+
+
+def together(footprints: Iterable[Footprint]) -> Footprint:
+    """That of plans which one model holds: they share weights, and take turns in one arena."""
+    each = list(dict.fromkeys(footprints))
+    arrays = {key: layer for one in reversed(each) for key, layer in one.arrays.items()}
+    # Each later stage leaves fewer layers unplanned, and the last one none.
+    furthest = min(each, key=lambda one: one.unplanned_bytes)
+    return Footprint(
+        arrays,
+        {key: layer for one in each for key, layer in one.paged.items() if key not in arrays},
+        unplanned_bytes=furthest.unplanned_bytes,
+        arena_bytes=max(one.arena_bytes for one in each),
+        state_bytes=max(one.state_bytes for one in each),
+        outputs_bytes=max(one.outputs_bytes for one in each),
+        code_bytes=sum(one.code_bytes for one in each),
+        gaps=furthest.gaps,
+    )
+
+
+def _with_nested(plan: Plan) -> Iterator[Plan]:
+    yield plan
+    for children in plan.nested.values():
+        for child in children:
+            yield from _with_nested(child)
+
+
+def _stored_bytes(graph: Graph) -> int:
+    nodes = (node for block in graph.walk() for node in block.nodes)
+    weights = (value.weight for node in nodes for value in node.inputs)
+    return sum({weight.key: weight.nbytes for weight in weights if weight}.values())
