@@ -3,29 +3,30 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-import numpy as np
-
 from nbpasses.kernels.code.chain import Chain, Code, LinkArgs
 from nbpasses.kernels.code.mapping import mapping_for
-from nbpasses.kernels.emit.records import Operand, float_word, words
+from nbpasses.kernels.emit.records import Operand, float_word
 from nbpasses.kernels.launch import Variant
 from nbpasses.ops import OPS
 from nbpasses.plan.constants import as_weight
 from nbpasses.plan.steps import Link, Step
 from nbpasses.plan.tensors import Tensor
 from nbpasses.program.binder import Binder
-from nbpasses.program.jit import compiled
 
 
 def _link(
-    code: Code, a: float = 0, b: float = 0, kernel: int = 0, operand: Operand | None = None
+    code: Code,
+    a: float = 0,
+    b: float = 0,
+    kernel: int | Variant = 0,
+    operand: Operand | None = None,
 ) -> LinkArgs:
     present = operand is not None
     return LinkArgs(code, float_word(a), float_word(b), kernel, present, operand or Operand())
 
 
 def _call(variant: Variant, a: float = 0, operand: Operand | None = None) -> LinkArgs:
-    return _link(Code.CALL, a, 0, compiled(variant).address, operand)
+    return _link(Code.CALL, a, 0, variant, operand)
 
 
 def _clip(min: float | None, max: float | None) -> list[LinkArgs]:
@@ -87,8 +88,8 @@ def _link_args(
 
 
 def _held(binder: Binder, links: Sequence[LinkArgs]) -> Chain:
-    table = [words(link) for link in links]
-    return Chain(binder.hold(np.array(table, np.int64)), len(table)) if table else Chain()
+    table = [link._replace(kernel=link.kernel and binder.code(link.kernel)) for link in links]
+    return Chain(binder.records(table), len(table)) if table else Chain()
 
 
 def bind_operands(binder: Binder, tensors: Sequence[Tensor]) -> Chain:

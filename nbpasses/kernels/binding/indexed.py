@@ -1,11 +1,7 @@
 """Bind gathers and scatters."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 
-import numpy as np
-
-from nbpasses.errors import InputError
 from nbpasses.kernels.binding.folding import folded
 from nbpasses.kernels.binding.moves import copies
 from nbpasses.kernels.code.indexed import Action, IndexedArgs, IndexedAxis, indexed
@@ -30,11 +26,11 @@ def _spread(step: Step, table: Tensor, indices: Tensor, shape: Sequence[int]) ->
     return [table.view(shape, (*before, *still, *after)), indices.view(shape, own)]
 
 
-def _refusal(step: Step, axis: int, index: int) -> InputError:
+def _refusal(step: Step, axis: int) -> tuple[str, str]:
     table = step.inputs[0]
-    return InputError(
-        f"`{step.node.name}` ({step.node.op}) was given the index {index}, "
-        f"but `{table.name}` has {table.shape[axis]} entries along axis {axis}"
+    return (
+        f"`{step.node.name}` ({step.node.op}) was given the index ",
+        f", but `{table.name}` has {table.shape[axis]} entries along axis {axis}",
     )
 
 
@@ -47,11 +43,11 @@ def _calls(
             binder.stride(indices, -1) * (axis - first) if axis > first else 0,
             binder.stride(table, axis),
             table.shape[axis],
-            binder.fault_cell(partial(_refusal, step, axis)),
+            binder.fault(*_refusal(step, axis)),
         )
         for axis in range(first, first + depth)
     ]
-    address = binder.hold(np.array(axes, np.int64))
+    address = binder.records(axes)
     variant = (indexed, action, table.dtype.itemsize, indices.dtype.itemsize, depth)
     tensors = [listed, *_spread(step, table, indices, listed.shape)]
     for views in folded(tensors, binder.sharing.window_axis(step)):
