@@ -1,7 +1,8 @@
-"""Compare nbpasses with OpenVINO, ONNX Runtime and Paddle, and print Markdown tables.
+"""Compare nbpasses with ncnn, ONNX Runtime, OpenVINO and Paddle, and print Markdown tables.
 
 Needs Linux, an idle machine, the `peers` extra and `pip install --no-deps openvino`.
-The exit status is 1 if any engine fails or gives a wrong answer.
+The exit status is 1 if any engine fails or gives a wrong answer. A model that ncnn cannot convert
+or run is left blank.
 """
 
 import argparse
@@ -11,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import accuracy, chart, inputs, models, tables
-from benchmarks.measure import ENGINES, Settings, WorkerError, measure
+from benchmarks.measure import ENGINES, Measurement, Settings, WorkerError, measure
 from benchmarks.suites import SUITES, Case
 
 
@@ -98,10 +99,16 @@ def main() -> int:
         failures += [
             f"{case}: {engine} is off by {each.error:.1e}"
             for engine, each in results[case].items()
-            if each.error >= accuracy.LIMIT
+            if isinstance(each, Measurement) and each.error >= accuracy.LIMIT
         ]
     if results:
-        sections = conditions(settings), tables.ratios_table(results), tables.figures_table(results)
+        sections = [
+            conditions(settings),
+            tables.ratios_table(results),
+            tables.process_table(results),
+            tables.figures_table(results),
+            tables.blanks_list(results),
+        ]
         print("\n\n".join(filter(None, sections)))
         if arguments.chart:
             arguments.chart.parent.mkdir(parents=True, exist_ok=True)

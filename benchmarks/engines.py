@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -85,3 +85,41 @@ def openvino(path: Path, *, threads: int = 1, shapes: Shapes | None = None) -> R
     }
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda feed: list(request.infer(dict(feed), share_inputs=True).to_tuple())
+
+
+def ncnn(path: Path, *, threads: int = 1, winograd: bool = True) -> Runner:
+    """ncnn in float32, on a `.param` file from pnnx. The feed must be in the model's order.
+
+    A batch runs one sample at a time, which takes ncnn much less memory.
+    """
+    import ncnn
+    import numpy as np
+
+    net = ncnn.Net()
+    net.opt.num_threads = threads
+    net.opt.use_winograd_convolution = winograd
+    net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
+    net.opt.use_bf16_packed = net.opt.use_bf16_storage = False
+    if net.load_param(str(path)) or net.load_model(str(path.with_suffix(".bin"))):
+        raise RuntimeError("ncnn cannot load the converted model")
+
+    def run_sample(arrays: Iterable[NDArray[Any]]) -> list[NDArray[Any]]:
+        outputs = []
+        with net.create_extractor() as extractor:
+            for index, array in enumerate(arrays):
+                # As in the script that pnnx writes: a Mat does not own the array that it wraps.
+                extractor.input(f"in{index}", ncnn.Mat(array).clone())
+            for name in net.output_names():
+                status, output = extractor.extract(name)
+                if status:
+                    raise RuntimeError(f"ncnn cannot compute {name}: status {status}")
+                outputs.append(output.numpy()[None])
+        return outputs
+
+    def run(feed: Mapping[str, NDArray[Any]]) -> list[NDArray[Any]]:
+        answers = [run_sample(sample) for sample in zip(*feed.values(), strict=True)]
+        if len(answers) == 1:
+            return answers[0]
+        return [np.concatenate(parts) for parts in zip(*answers, strict=True)]
+
+    return run

@@ -5,22 +5,22 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from benchmarks import accuracy, inputs
-from benchmarks.measure import Measurement
+from benchmarks.measure import Blank, Measurement
 from benchmarks.suites import Case
 
-Results = Mapping[Case, Mapping[str, Measurement]]
+Results = Mapping[Case, Mapping[str, Measurement | Blank]]
 
 MIB = 2**20
 NAMES = {
     "nbpasses": "nbpasses",
-    "openvino": "OpenVINO",
+    "ncnn": "ncnn",
     "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
     "paddle": "Paddle",
 }
 _COMPARED = {
     "seconds": "time",
-    "growth": "resident growth",
-    "peak": "process peak",
+    "added": "added memory",
     "first_answer_seconds": "first answer",
 }
 
@@ -39,10 +39,18 @@ class Comparison:
 
 
 def compare(results: Results, field: str) -> dict[Case, Comparison]:
-    """`field` against the best peer, for each case that nbpasses and some peer both ran."""
+    """`field` against the best peer, for each case that nbpasses and some peer both ran.
+
+    A peer whose answer is wrong sets no standard.
+    """
     comparisons = {}
-    for case, measurements in results.items():
-        figures = {engine: getattr(each, field) for engine, each in measurements.items()}
+    for case, outcomes in results.items():
+        figures = {
+            engine: getattr(each, field)
+            for engine, each in outcomes.items()
+            if isinstance(each, Measurement)
+            and (engine == "nbpasses" or each.error < accuracy.LIMIT)
+        }
         ours = figures.pop("nbpasses", None)
         if ours is not None and figures:
             peer = min(figures, key=figures.__getitem__)
@@ -50,24 +58,53 @@ def compare(results: Results, field: str) -> dict[Case, Comparison]:
     return comparisons
 
 
+def process_table(results: Results) -> str:
+    """What each engine adds to the process, and how much of ours the footprint explains."""
+    engines = list(next(iter(results.values())))
+    if "nbpasses" not in engines:
+        return ""
+    peers = [engine for engine in engines if engine != "nbpasses"]
+    header = ["MiB", "arena", "weights", "footprint", "added − footprint", "added: nbpasses"]
+    rows = []
+    for case, outcomes in results.items():
+        ours = outcomes["nbpasses"]
+        assert isinstance(ours, Measurement) and ours.footprint is not None
+        sizes = [ours.arena, ours.weights, ours.footprint, ours.added - ours.footprint, ours.added]
+        sizes += [
+            each.added if isinstance(each := outcomes[peer], Measurement) else None
+            for peer in peers
+        ]
+        rows.append([str(case), *("" if size is None else rounded(size / MIB) for size in sizes)])
+    return _markdown([*header, *(NAMES[peer] for peer in peers)], rows, text_columns=1)
+
+
 def figures_table(results: Results) -> str:
-    header = ["model and input", "engine", "time, ms", "arena, MiB", "resident growth, MiB"]
-    header += ["process peak, MiB", "first answer, s", "error"]
-    rows = [
-        [
-            "" if position else str(case),
-            NAMES[engine],
+    def figures(each: Measurement | Blank) -> list[str]:
+        if isinstance(each, Blank):
+            return [""] * 4
+        return [
             rounded(1000 * each.seconds),
-            "" if each.arena is None else rounded(each.arena / MIB),
-            rounded(each.growth / MIB),
-            rounded(each.peak / MIB),
-            f"{each.first_answer_seconds:.2f}",
+            rounded(each.added / MIB),
+            f"{each.first_answer_seconds:.3f}",
             f"{each.error:.0e}" + ("" if each.error < accuracy.LIMIT else " **wrong**"),
         ]
-        for case, measurements in results.items()
-        for position, (engine, each) in enumerate(measurements.items())
+
+    header = ["model and input", "engine", "time, ms", "added, MiB", "first answer, s", "error"]
+    rows = [
+        ["" if position else str(case), NAMES[engine], *figures(each)]
+        for case, outcomes in results.items()
+        for position, (engine, each) in enumerate(outcomes.items())
     ]
     return _markdown(header, rows, text_columns=2)
+
+
+def blanks_list(results: Results) -> str:
+    return "\n".join(
+        f"- {NAMES[engine]} is blank for {case}: {each.reason}"
+        for case, outcomes in results.items()
+        for engine, each in outcomes.items()
+        if isinstance(each, Blank)
+    )
 
 
 def ratios_table(results: Results) -> str:

@@ -1,15 +1,15 @@
 """ENGINE MODEL FOLDER THREADS: one runtime on one model, in a process of its own.
 
-It reads FOLDER/feed.npz and writes FOLDER/ENGINE.npz. It reports in lines of JSON: the first
-answer, then its memory, then a round of timings for each number of seconds sent to it.
+It reads FOLDER/feed.npz and reports in lines of JSON: first the seconds to its first answer, then
+a round of timings for each number of seconds sent to it. After an empty line it writes its answer
+to FOLDER/ENGINE.npz and reports its memory.
 """
 
-import ctypes
 import json
-import mmap
 import os
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,28 +18,38 @@ from numpy.typing import NDArray
 
 from benchmarks import engines
 
-_MEMORY_RUNS = 3
+Sizes = Callable[[], dict[str, int]]
 
 
 def load(
     engine: str, path: Path, feed: dict[str, NDArray[Any]], threads: int
-) -> tuple[engines.Runner, int | None]:
-    """A function that runs the model, and the size of its arena where that is known."""
+) -> tuple[engines.Runner, Sizes]:
+    """A function that runs the model, and one for the sizes that the engine itself declares."""
     shapes = {name: array.shape for name, array in feed.items()}
     match engine:
         case "nbpasses":
             import nbpasses as nbp
 
             model = nbp.compile(nbp.load(path, shapes=shapes), threads=threads)
-            return lambda feed: list(model.run(feed).values()), model.plan.arena_bytes
+
+            def sizes() -> dict[str, int]:
+                return {
+                    "arena": model.plan.arena_bytes,
+                    "weights": model.footprint.weights_bytes,
+                    "footprint": model.footprint.total_bytes,
+                }
+
+            return lambda feed: list(model.run(feed).values()), sizes
+        case "ncnn" | "ncnn-without-winograd":
+            return engines.ncnn(path, threads=threads, winograd=engine == "ncnn"), dict
         case "openvino":
-            return engines.openvino(path, threads=threads, shapes=shapes), None
+            return engines.openvino(path, threads=threads, shapes=shapes), dict
         case "onnxruntime":
-            return engines.onnxruntime(path, threads=threads), None
+            return engines.onnxruntime(path, threads=threads), dict
         case "paddle":
-            return engines.paddle(path, threads=threads), None
+            return engines.paddle(path, threads=threads), dict
         case _:
-            return engines.oracle(path), None
+            return engines.oracle(path), dict
 
 
 def peak_resident_bytes() -> int:
@@ -47,10 +57,10 @@ def peak_resident_bytes() -> int:
     return 1024 * int(status.split("VmHWM:")[1].split()[0])
 
 
-def reset_peak() -> None:
-    # Memory that loading has freed but the heap still holds would hide what running needs.
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")
+def timed(function: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start
 
 
 def main(engine: str, path: Path, folder: Path, threads: int) -> None:
@@ -62,30 +72,24 @@ def main(engine: str, path: Path, folder: Path, threads: int) -> None:
         print(json.dumps(message), file=reports, flush=True)
 
     feed = dict(np.load(folder / "feed.npz"))
-    run, arena = load(engine, path, feed, threads)
-    loading_peak = peak_resident_bytes()
-    reset_peak()
-    loaded = peak_resident_bytes()
+    baseline = peak_resident_bytes()
+    start = time.perf_counter()
+    run, sizes = load(engine, path, feed, threads)
     run(feed)
-    report("answered")
+    report(time.perf_counter() - start)
 
-    for _ in range(_MEMORY_RUNS - 1):
-        run(feed)
+    while line := sys.stdin.readline().strip():
+        times = [timed(lambda: run(feed))]
+        while sum(times) < float(line):
+            times.append(timed(lambda: run(feed)))
+        # The other engines have had the caches since the last round, which slows the first run.
+        # That is nothing to a run that outlasts the round.
+        report(times[1:] or times)
+
     outputs = run(feed)
-    peak = peak_resident_bytes()
+    added = peak_resident_bytes() - baseline
     np.savez(folder / f"{engine}.npz", *outputs)
-    growth = max(peak - loaded, mmap.PAGESIZE)  # the kernel counts nothing finer
-    report({"arena": arena, "growth": growth, "peak": max(peak, loading_peak)})
-
-    for line in sys.stdin:
-        run(feed)  # the other engines have had the caches since the last round
-        times: list[float] = []
-        end = time.perf_counter() + float(line)
-        while not times or time.perf_counter() < end:
-            start = time.perf_counter()
-            run(feed)
-            times.append(time.perf_counter() - start)
-        report(times)
+    report({"added": added, **sizes()})
 
 
 if __name__ == "__main__":

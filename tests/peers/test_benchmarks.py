@@ -1,6 +1,7 @@
 """The measuring tools themselves: a comparison that cannot fail proves nothing."""
 
 import math
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,8 +10,8 @@ from xml.etree import ElementTree as ET
 import numpy as np
 import pytest
 
-from benchmarks import accuracy, cache, chart, engines, inputs, models, tables
-from benchmarks.measure import Measurement
+from benchmarks import accuracy, cache, chart, engines, inputs, measure, models, pnnx, tables
+from benchmarks.measure import Blank, Measurement, Settings
 from benchmarks.suites import Case
 
 
@@ -53,21 +54,50 @@ def test_an_interrupted_download_leaves_nothing_that_looks_finished(tmp_path, mo
     assert cache.folder("model", interrupted) == folder
 
 
-def test_each_figure_is_compared_with_the_peer_that_does_best_on_it():
-    def measured(seconds, growth):
-        return Measurement(seconds, 1.0, arena=None, growth=growth, peak=100, error=0.0)
+def measured(seconds, added_mib, error=0.0, **sizes):
+    return Measurement(seconds, 1.0, error, added_mib * tables.MIB, **sizes)
 
-    peers = {"openvino": measured(2, 80), "paddle": measured(4, 40)}
+
+def test_each_figure_is_compared_with_the_right_peer_that_does_best_on_it():
+    sizes = {"arena": 2 * tables.MIB, "weights": 4 * tables.MIB, "footprint": 7 * tables.MIB}
+    peers = {
+        "ncnn": Blank("no such layer"),
+        "onnxruntime": measured(0.1, 1, error=0.5),
+        "openvino": measured(2, 80),
+        "paddle": measured(4, 40),
+    }
     results = {
-        Case("det", (1, 3, 32, 32)): {"nbpasses": measured(1, 10), **peers},
-        Case("det", (1, 3, 64, 64)): {"nbpasses": measured(4, 40), **peers},
+        Case("det", (1, 3, 32, 32)): {"nbpasses": measured(1, 10, **sizes), **peers},
+        Case("det", (1, 3, 64, 64)): {"nbpasses": measured(4, 40, **sizes), **peers},
     }
     table = tables.ratios_table(results)
     assert "| det 1x3x32x32 | 0.50 | 0.25 |" in table
     assert "| **geometric mean** | **1.00** | **0.50** |" in table
-    labels = list(ET.fromstring(chart.chart(results)).itertext())
-    assert "2,000 ms OpenVINO" in labels
-    assert "1,000 ms nbpasses (0.50×)" in labels
+    row = "| det 1x3x32x32 | 2.00 | 4.00 | 7.00 | 3.00 | 10.0 |  | 1.00 | 80.0 | 40.0 |"
+    assert row in tables.process_table(results)
+    assert "ncnn is blank for det 1x3x64x64: no such layer" in tables.blanks_list(results)
+    labels = set(ET.fromstring(chart.chart(results)).itertext())
+    assert {"2,000 ms OpenVINO", "1,000 ms nbpasses (0.50×)"} <= labels
+    assert {"2.00 MiB", "40.0 MiB Paddle", "10.0 MiB nbpasses (0.25×)"} <= labels
+
+
+def test_an_engine_run_two_ways_gets_its_best_figures_and_its_worst_error():
+    variants = [measured(1, 50, error=1e-4), measured(2, 30, error=1e-6)]
+    assert measure.best_of(variants) == measured(1, 30, error=1e-4)
+
+
+@pytest.mark.parametrize("stage", ["convert", "run"])
+def test_a_model_that_ncnn_cannot_take_is_blank_with_the_reason(stage, tmp_path, monkeypatch):
+    case = Case("cls", (1, 3, 48, 192))
+    if stage == "convert":
+        # pnnx traces with random integers, which are no valid token types.
+        case, reason = Case("minilm", (1, 8)), "pnnx ended with status"
+    else:
+        param = tmp_path / "model.ncnn.param"
+        param.write_text("7767517\n1 1\nNoSuchLayer layer 0 1 out0\n")
+        monkeypatch.setattr(pnnx, "converted", lambda case: param)
+        reason = "cannot load"
+    assert reason in measure.measure(case, Settings(engines=["ncnn"]))["ncnn"].reason
 
 
 def test_the_harness_runs_every_engine():
@@ -80,4 +110,10 @@ def test_the_harness_runs_every_engine():
         check=False,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert all(f"| {name} |" in done.stdout for name in tables.NAMES.values())
+    for name in tables.NAMES.values():
+        time, added, first, error = re.search(
+            rf"\| {name} \| (\d\S*) \| (\S+) \| (\S+) \| (\S+) \|", done.stdout
+        ).groups()
+        assert float(time) > 0 and float(first) > 0
+        assert float(added) > 1
+        assert float(error) < accuracy.LIMIT
