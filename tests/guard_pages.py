@@ -11,14 +11,14 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
 
 from nbpasses.plan.steps import OVERREAD_BYTES
-from nbpasses.program.binder import Binder
-from nbpasses.runtime import executor
-from nbpasses.runtime.abreast import Abreast
+from nbpasses.runtime import loader
+from nbpasses.runtime.loader import LoadedProgram
 
 SIDES = ("after", "before")
 _NO_ACCESS = 0
@@ -53,35 +53,30 @@ def guard_pages(side):
 
     Inputs, weights and tables are also read-only. The arena has slack only if the plan needs it.
     """
-    start, output_maker = executor.Executor.start, executor._output_maker
-    shared, hold, prepare_abreast = Binder.shared, Binder.hold, Abreast.__init__
+    load, start, output_maker = LoadedProgram.__init__, LoadedProgram.start, loader._output_maker
 
     def copy(array):
         return (
             array if array.dtype.hasobject else guarded_empty(array.shape, array.dtype, side, array)
         )
 
-    def guarded_start(self, crew, arena, inputs):
+    def guarded_load(self, program):
+        sections = tuple(part._replace(array=copy(part.array)) for part in program.sections)
+        load(self, replace(program, sections=sections))
+
+    def guarded_start(self, pool, arena, inputs):
         slack = OVERREAD_BYTES * _overreads(self.plan)
         arena = guarded_empty([len(arena) + slack], np.uint8, side)[: len(arena)]
-        return start(self, crew, arena, [copy(array) for array in inputs])
+        return start(self, pool, arena, [copy(array) for array in inputs])
 
-    def guarded_output_maker(tensor):
-        make = output_maker(tensor)
-        return make if make() is None else lambda: guarded_empty(tensor.shape, tensor.dtype, side)
-
-    def unguarded_abreast(*arguments):  # It changes its tables between runs.
-        with patch.object(Binder, "hold", hold):
-            prepare_abreast(*arguments)
+    def guarded_output_maker(output):
+        make = output_maker(output)
+        return make if make() is None else lambda: guarded_empty(output.shape, output.dtype, side)
 
     with (
-        patch.object(executor.Executor, "start", guarded_start),
-        patch.object(executor, "_output_maker", guarded_output_maker),
-        patch.object(
-            Binder, "shared", lambda own, key, make: shared(own, key, lambda: copy(make()))
-        ),
-        patch.object(Binder, "hold", lambda own, array: hold(own, copy(array))),
-        patch.object(Abreast, "__init__", unguarded_abreast),
+        patch.object(LoadedProgram, "__init__", guarded_load),
+        patch.object(LoadedProgram, "start", guarded_start),
+        patch.object(loader, "_output_maker", guarded_output_maker),
     ):
         yield
 

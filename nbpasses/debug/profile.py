@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from nbpasses.debug.walk import Walk
 from nbpasses.display import Displayed
 from nbpasses.memory import Plan
 
@@ -50,9 +51,9 @@ class Profile(Displayed):
 def profile_rows(executor: Executor, frame: Frame, runs: int) -> list[Row]:
     flat = executor.plan.map
     seconds = np.zeros((max(1, runs), len(flat.steps)))
-    for own in seconds:
-        for event in executor.walk(frame):
-            own[flat.index_of[event.step]] += event.seconds
+    for run in seconds:
+        for event in Walk(executor, frame):
+            run[flat.index_of[event.step]] += event.seconds
     return [
         Row(step.name, step.label, step.kernel, float(least), step.flops, step.bytes)
         for step, least in zip(flat.steps, seconds.min(axis=0), strict=True)

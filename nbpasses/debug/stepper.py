@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from nbpasses.debug.comparison import relative_error
 from nbpasses.debug.expected import Expected
 from nbpasses.debug.snapshots import Progress, Snapshot
+from nbpasses.debug.walk import Event, Walk
 from nbpasses.display import Displayed
 from nbpasses.errors import InputError
 from nbpasses.ir import Array, Graph
@@ -18,7 +19,7 @@ from nbpasses.plan.paths import OpPath
 from nbpasses.plan.steps import Kernel
 
 if TYPE_CHECKING:
-    from nbpasses.runtime.executor import Event, Executor
+    from nbpasses.runtime.executor import Executor
 
 
 class Firing(NamedTuple):
@@ -38,10 +39,8 @@ class Stepper(Displayed):
     """A move that fails, or is interrupted, leaves it where it was."""
 
     def __init__(self, executor: Executor, inputs: Sequence[Array]) -> None:
-        from nbpasses.runtime.machine import Machine
-
         self.plan = executor.plan
-        self._executor, self._machine = executor, Machine(1)
+        self._executor = executor
         self._inputs = [array.copy() for array in inputs]
         self.compare_with(self.plan.graph)
         self.reset()
@@ -52,14 +51,15 @@ class Stepper(Displayed):
         return self
 
     def reset(self) -> Self:
-        self._frame = self._machine.start(self._executor, self._inputs, self._machine.alone)
+        self._frame = self._executor.start_alone(self._inputs)
         self.arena = self._frame.arena
         self.arena[:] = 0
-        self._events = self._executor.walk(self._frame)
+        walk = Walk(self._executor, self._frame)
+        self._events = iter(walk)
         #: The firings that have run.
         self.position = 0
         self.done = False
-        self._progress = Progress(self.plan, self._frame)
+        self._progress = Progress(walk.scope)
         #: The position at which each step first fired, in each turn and each slice.
         self._first_bands: dict[Firing, int] = {}
         return self
@@ -69,7 +69,9 @@ class Stepper(Displayed):
         last = self._progress.last
         if last is None:
             return None
-        return Firing(self.plan.map.index_of[last.step], last.rows, last.item, last.turns)
+        return Firing(
+            self.plan.map.index_of[last.step], last.rows, last.item, last.while_iterations
+        )
 
     @property
     def region(self) -> OpPath:
@@ -132,13 +134,13 @@ class Stepper(Displayed):
             if restart:
                 self.reset()
             while not (self.done or arrived()):
-                self._fire()
+                self._advance()
         except BaseException:  # The walk cannot be resumed, and a kernel may have half run.
             self.reset().seek(start)
             raise
         return self
 
-    def _fire(self) -> None:
+    def _advance(self) -> None:
         event = next(self._events, None)
         self.done = event is None or self._is_final(event)
         if event is not None:
@@ -151,7 +153,7 @@ class Stepper(Displayed):
                 self._progress.note(rest)
 
     def _is_final(self, event: Event) -> bool:
-        if event.rows is not None and event.turn < event.executor.loop_of[event.index].turns - 1:
+        if not event.is_last_iteration:
             return False
         last = self.plan.steps[-1]
         if last.node.op == FOR_EACH and last.kernel is Kernel.REGIONS:
@@ -184,8 +186,8 @@ class Stepper(Displayed):
             raise InputError(f"`{name}` is not a value of the main graph that is in memory now")
         # Passes keep the names of outputs, and of the values that they leave as they were.
         theirs = self._expected.graph
-        twins = [theirs.outputs.get(key) for key, own in ours.outputs.items() if own is value]
-        twins += [own for own in theirs.values if own.name == name]
+        twins = [theirs.outputs.get(key) for key, out in ours.outputs.items() if out is value]
+        twins += [other for other in theirs.values if other.name == name]
         if (twin := next(filter(None, twins), None)) is None:
             raise InputError(f"a pass made `{name}`, so the reference has nothing to compare")
         expected = self._expected.of(twin)

@@ -7,7 +7,7 @@ mapped file that is rewritten changes the numbers or ends the process.
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -20,6 +20,7 @@ from nbpasses.ir import Array, ArrayWeight, DType, Weight
 # A file that is this small, or is opened beyond this many, is copied to memory and closed.
 SMALL_FILE_BYTES = 2**16
 MAX_OPEN_FILES = 64
+_PIECE_BYTES = 2**20
 
 
 class OpenFile:
@@ -86,10 +87,17 @@ class FileWeight(Weight):
         self._file, self._offset = file, offset
 
     def array(self) -> Array:
-        data = self._file.read(self._offset, self.nbytes)
+        return self._read(0, self.nbytes).reshape(self.shape)
+
+    def pieces(self) -> Iterator[Array]:
+        for start in range(0, self.nbytes, _PIECE_BYTES):
+            yield self._read(start, min(_PIECE_BYTES, self.nbytes - start))
+
+    def _read(self, start: int, count: int) -> Array:
+        data = self._file.read(self._offset + start, count)
         if self.dtype.kind == "b":  # Compiled code takes a bool to be exactly 0 or 1.
             data = data != 0
-        return data.view(self.dtype).reshape(self.shape)
+        return data.view(self.dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ArrayWeight, (self.array(),)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,10 @@ class Weight(ABC):
     @abstractmethod
     def array(self) -> Array:
         """The contents, which must not be written to. Each call may read or compute them anew."""
+
+    def pieces(self) -> Iterator[Array]:
+        """The contents in row-major order, a little at a time if they can be read that way."""
+        yield self.array()
 
     @property
     def nbytes(self) -> int:

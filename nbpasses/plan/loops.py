@@ -19,6 +19,10 @@ class Loop:
     def turns(self) -> int:
         return int(self.bounds.shape[1]) - 1
 
+    @property
+    def indices(self) -> range:
+        return range(self.first, self.last + 1)
+
     def window(self, step: int, turn: int) -> tuple[int, int]:
         begin, end = self.bounds[step - self.first, turn : turn + 2].tolist()
         return begin, end

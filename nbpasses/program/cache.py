@@ -17,6 +17,10 @@ _PACKAGE = Path(__file__).parents[1]
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
+def root() -> Path:
+    return Path(os.environ.get("NBPASSES_CACHE_DIR") or platformdirs.user_cache_dir("nbpasses"))
+
+
 def digest(*parts: object) -> bytes:
     return hashlib.sha256(repr(parts).encode()).digest()
 
@@ -44,9 +48,8 @@ class CacheFile:
     """One kernel, for one processor and one installation of the package."""
 
     def __init__(self, name: str) -> None:
-        root = os.environ.get("NBPASSES_CACHE_DIR") or platformdirs.user_cache_dir("nbpasses")
         folder = digest(str(_PACKAGE), llvmlite.__version__, TRIPLE, CPU, FEATURES).hex()[:16]
-        self._path = Path(root, "kernels", folder, f"{name}.bin")
+        self._path = Path(root(), "kernels", folder, f"{name}.bin")
 
     def read(self) -> Entry | None:
         try:

@@ -1,6 +1,6 @@
-"""The compiled loop that runs a plan's calls, and shares each among threads.
+"""The emitted loop that runs a launch's calls, and shares each among threads.
 
-The leader posts a stretch of calls, and every thread walks through it, taking its own part of each
+The leader posts a range of calls, and every thread walks through it, taking its own part of each
 call and then waiting for the others' parts. A part that stays unclaimed for long is taken by
 whoever waits for it, so a thread that is late, or is never scheduled, costs only its help.
 """
@@ -13,7 +13,7 @@ from llvmlite import ir
 
 from nbpasses.kernels.emit import control
 from nbpasses.kernels.emit.access import load_int, pointer, store
-from nbpasses.kernels.emit.control import Variable, loop, repeat, stack, when
+from nbpasses.kernels.emit.control import Variable, either, loop, repeat, stack, when
 from nbpasses.kernels.emit.records import Box, Word, read, word_count
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.emit.values import (
@@ -27,13 +27,16 @@ from nbpasses.kernels.emit.values import (
     intrinsic,
     select,
 )
-from nbpasses.program.waiting import SPINS, wait
+from nbpasses.program.commands import CONTEXT_BYTES, Context
+from nbpasses.program.waiting import wait
+from nbpasses.tuning.runtime import SPINS
 
 # The board that threads share: a cache line for the post, then `LINES_A_THREAD` for each.
 LINE, LINES_A_THREAD = 128, 4
-TICKET, STRETCH, TEAM, FIRINGS, RUNNING = range(0, 40, 8)
-# The last ticket that a thread joined and left, and the last firing claimed and done of its part.
+_TICKET, _CALLS, _CONTEXT, _TASKS, RUNNING = range(0, 40, 8)
+# The last ticket that a thread joined and left, and the last task claimed and done of its part.
 _JOINED, _LEFT, _CLAIMED, _DONE = range(LINE, 5 * LINE, LINE)
+_FLUSH_BITS = 0x8040  # of MXCSR: flush to zero, and denormals are zero
 
 
 class CallArgs(NamedTuple):
@@ -41,7 +44,7 @@ class CallArgs(NamedTuple):
 
     kernel: Word
     args: Word
-    bounds: Word  # the address of the step's row after each turn
+    bounds: Word  # the address of the step's row after each iteration
     row_step: Word
     first_row: Word
     rows: Word
@@ -52,19 +55,13 @@ class CallArgs(NamedTuple):
     parts: Word
 
 
-class Stretch(NamedTuple):
-    """Some turns of some calls."""
+class CallRange(NamedTuple):
+    """Some iterations of some calls."""
 
     first_call: Word
     stop_call: Word
-    first_turn: Word
-    stop_turn: Word
-
-
-class Team(NamedTuple):
-    board: Word
-    threads: Word
-    bases: Word
+    first_iteration: Word
+    stop_iteration: Word
 
 
 def _mark(board: Int, thread: Index, which: int) -> Int:
@@ -92,34 +89,34 @@ def _wait_for(mark: Int, number: Int) -> None:
 
 
 @contextmanager
-def _denormals_as_zero() -> Iterator[None]:
-    """On some x86 cores each denormal costs a hundred cycles."""
+def denormal_mode(keeps_denormals: Int) -> Iterator[None]:
+    """Otherwise they count as zero: on some x86 cores each one costs a hundred cycles."""
     if not TARGET.x86:
         yield
         return
-    saved, changed = (pointer(ir.IntType(8), stack(4)) for _ in range(2))
-    intrinsic("x86.sse.stmxcsr", ir.VoidType(), saved)
-    flags = builder().or_(builder().load(builder().bitcast(saved, I32.as_pointer())), I32(0x8040))
-    builder().store(flags, builder().bitcast(changed, I32.as_pointer()))
-    intrinsic("x86.sse.ldmxcsr", ir.VoidType(), changed)
+    saved, changed = stack(4), stack(4)
+    intrinsic("x86.sse.stmxcsr", ir.VoidType(), pointer(ir.IntType(8), saved))
+    flushing = load_int(saved, 0, 4).apply("or_", _FLUSH_BITS)
+    flags = flushing - keeps_denormals * _FLUSH_BITS
+    builder().store(builder().trunc(flags.raw, I32), pointer(I32, changed))
+    intrinsic("x86.sse.ldmxcsr", ir.VoidType(), pointer(ir.IntType(8), changed))
     yield
-    intrinsic("x86.sse.ldmxcsr", ir.VoidType(), saved)
+    intrinsic("x86.sse.ldmxcsr", ir.VoidType(), pointer(ir.IntType(8), saved))
 
 
-class _Firing(NamedTuple):
+class _Task(NamedTuple):
     """One call on one window."""
 
-    team: Team
+    context: Int
     call: CallArgs
     top: Int
     bottom: Int
-    number: Int
     thread: Int
 
     def run(self, part: Int, parts: Int) -> None:
         call, box, zero = self.call, stack(8 * word_count(Box)), integer(0)
         whole = (self.top, self.bottom, zero, call.columns, zero, call.channels)
-        for index, word in enumerate((*whole, self.thread, self.team.bases)):
+        for index, word in enumerate((*whole, self.thread, self.context + CONTEXT_BYTES)):
             store(word, box, 8 * index)
         edges = box + call.split * 16
         with when(parts > 1):
@@ -131,21 +128,22 @@ class _Firing(NamedTuple):
         with when(load_int(edges) < load_int(edges, 8)):
             control.call(call.kernel, call.args, box)
 
-    def share(self, patience: Variable[Int]) -> None:
+    def share(self, number: Int, patience: Variable[Int]) -> None:
         """Returns once every part is done."""
-        parts = self.call.parts.at_most(self.team.threads)
+        board, threads = read(Context, self.context)[:2]
+        parts = self.call.parts.at_most(threads)
         for offset in loop(0, parts):
             part = (self.thread + offset) % parts
-            claimed, done = (_mark(self.team.board, part, which) for which in (_CLAIMED, _DONE))
+            claimed, done = (_mark(board, part, which) for which in (_CLAIMED, _DONE))
             claim_at = select(part.equals(self.thread), integer(0), patience.value)
             tries = Variable(integer(0))
-            with repeat(lambda: _acquire(done) < self.number):  # noqa: B023
+            with repeat(lambda: _acquire(done) < number):  # noqa: B023
                 # Looking at another's claim takes its cache line away, so that is the last resort.
                 with when(tries.value.equals(claim_at)):
-                    won = _wins(claimed, self.number)
+                    won = _wins(claimed, number)
                     with when(won):
                         self.run(part, parts)
-                        _release(self.number, done)
+                        _release(number, done)
                     with when(~part.equals(self.thread)):
                         patience.value = select(won, integer(0), SPINS)
                 with when(~tries.value.equals(claim_at)):
@@ -153,63 +151,60 @@ class _Firing(NamedTuple):
                 tries.value += 1
 
 
-def _walk(stretch_address: Int, team_address: Int, thread: Int, firings: Int) -> Int:
-    """Gives the number of the last firing."""
-    stretch, team = read(Stretch, stretch_address), read(Team, team_address)
-    number, patience = Variable(firings), Variable(integer(SPINS))
-    for turn in loop(stretch.first_turn, stretch.stop_turn):
-        for address in loop(stretch.first_call, stretch.stop_call, 8 * word_count(CallArgs)):
+def _windows(calls_address: Int) -> Iterator[tuple[CallArgs, Int, Int]]:
+    """Each call in each iteration, with its top and bottom rows, unless it has none."""
+    calls = read(CallRange, calls_address)
+    for iteration in loop(calls.first_iteration, calls.stop_iteration):
+        for address in loop(calls.first_call, calls.stop_call, 8 * word_count(CallArgs)):
             call = read(CallArgs, address)
-            rows = (load_int(call.bounds, (turn + side) * 8) - call.first_row for side in (0, 1))
+            rows = (load_int(call.bounds, (iteration + side) * 8) for side in (0, 1))
             top, bottom = (
-                row.at_least(0).divided_up(call.row_step).at_most(call.rows) for row in rows
+                (row - call.first_row).at_least(0).divided_up(call.row_step).at_most(call.rows)
+                for row in rows
             )
             with when(top < bottom):
-                number.value += 1
-                _Firing(team, call, top, bottom, number.value, thread).share(patience)
+                yield call, top, bottom
+
+
+def _share_all(calls: Int, context: Int, thread: Int, tasks: Int) -> Int:
+    """Tasks are numbered on from `tasks`. Gives the number of the last."""
+    number, patience = Variable(tasks), Variable(integer(SPINS))
+    for window in _windows(calls):
+        number.value += 1
+        _Task(context, *window, thread).share(number.value, patience)
     return number.value
 
 
-def lead(stretch: Int, team_address: Int) -> None:
-    team = read(Team, team_address)
-    board, ticket = team.board, load_int(team.board, TICKET) + 1
-    store(stretch, board, STRETCH)
-    store(team_address, board, TEAM)
-    _release(ticket, board + TICKET)
-    with _denormals_as_zero():
-        firings = _walk(stretch, team_address, integer(0), load_int(board, FIRINGS))
-    # The post must stay as it is for each helper that has joined; the others no longer can.
-    for helper in loop(1, team.threads):
-        with when(~_wins(_mark(board, helper, _JOINED), ticket)):
-            _wait_for(_mark(board, helper, _LEFT), ticket)
-    store(firings, board, FIRINGS)
+def lead(calls: Int, context: Int) -> None:
+    """Run a `CallRange`, with whichever of the pool's threads join in."""
+    board, threads = read(Context, context)[:2]
+    for alone in either(threads.equals(1)):
+        if alone:
+            for window in _windows(calls):
+                _Task(context, *window, integer(0)).run(integer(0), integer(1))
+            continue
+        ticket = load_int(board, _TICKET) + 1
+        store(calls, board, _CALLS)
+        store(context, board, _CONTEXT)
+        _release(ticket, board + _TICKET)
+        tasks = _share_all(calls, context, integer(0), load_int(board, _TASKS))
+        # The post must stay as it is for each helper that has joined; the others no longer can.
+        for helper in loop(1, threads):
+            with when(~_wins(_mark(board, helper, _JOINED), ticket)):
+                _wait_for(_mark(board, helper, _LEFT), ticket)
+        store(tasks, board, _TASKS)
 
 
 def serve(board: Int, thread: Int) -> None:
-    """Join each stretch that is posted. Returns when the run ends."""
+    """Join each launch that is posted. Returns when the run ends."""
     seen, idle = Variable(integer(0)), Variable(integer(0))
-    with _denormals_as_zero(), repeat(lambda: _acquire(board + RUNNING) > 0):
-        ticket = _acquire(board + TICKET)
+    with repeat(lambda: _acquire(board + RUNNING) > 0):
+        ticket = _acquire(board + _TICKET)
         fresh = ticket > seen.value
         seen.value, idle.value = ticket, select(fresh, integer(0), idle.value + 1)
         with when(fresh), when(_wins(_mark(board, thread, _JOINED), ticket)):
-            stretch, team, firings = (load_int(board, at) for at in (STRETCH, TEAM, FIRINGS))
-            _walk(stretch, team, thread, firings)
+            calls, context, tasks = (load_int(board, at) for at in (_CALLS, _CONTEXT, _TASKS))
+            with denormal_mode(read(Context, context).keeps_denormals):
+                _share_all(calls, context, thread, tasks)
             _release(ticket, _mark(board, thread, _LEFT))
         wait(idle.value)
-
-
-class AbreastArgs(NamedTuple):
-    lead: Word
-    stretches: Word  # the address of their addresses
-    length: Word
-    teams: Word  # of one thread each: an address for each row
-
-
-def abreast(args_address: Int, box_address: Int) -> None:
-    """Each row is a whole run of a nested plan."""
-    args, box = read(AbreastArgs, args_address), read(Box, box_address)
-    for row in loop(box.top, box.bottom):
-        for index in loop(0, args.length):
-            stretch, team = load_int(args.stretches, index * 8), load_int(args.teams, row * 8)
-            control.call(args.lead, stretch, team)

@@ -13,15 +13,16 @@ from nbpasses.forks import forks_deferred
 from nbpasses.kernels.emit.values import BUILDER, I64, Int
 from nbpasses.kernels.launch import Variant
 from nbpasses.program import cache, native
+from nbpasses.tuning.runtime import QUIET_COMPILING_SECONDS
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
-_PATIENCE_SECONDS = 2.0
 
 
 class Compiled(NamedTuple):
     address: int
     #: Calls the kernel without the GIL.
     ctypes: Callable[[int, int], None]
+    nbytes: int
 
 
 _lock = threading.Lock()
@@ -59,8 +60,9 @@ def _compile(variant: Variant) -> Compiled:
     emitter, *constants = variant
     family = emitter.__module__.rpartition(".")[2]
     name = "_".join([family, emitter.__name__, *map(str, map(int, constants))])
-    address = native.load(_object_code(variant, name), name)
-    return Compiled(address, _SIGNATURE(address))
+    code = _object_code(variant, name)
+    address = native.load(code, name)
+    return Compiled(address, _SIGNATURE(address), len(code))
 
 
 def compiled(variant: Variant) -> Compiled:
@@ -75,7 +77,7 @@ def compile_all(variants: Iterable[Variant]) -> None:
         missing = [variant for variant in dict.fromkeys(variants) if variant not in _compiled]
         start, shown = time.monotonic(), False
         for done, variant in enumerate(missing):
-            if time.monotonic() - start > _PATIENCE_SECONDS:
+            if time.monotonic() - start > QUIET_COMPILING_SECONDS:
                 shown = True
                 _show(f"compiling kernels for this CPU, once only: {done} of {len(missing)}")
             _compiled[variant] = _compile(variant)

@@ -12,8 +12,7 @@ from nbpasses.kernels.launch import Split
 from nbpasses.plan.cost import weight_bytes, whole_seconds
 from nbpasses.plan.plan import Plan
 from nbpasses.plan.steps import Kernel, Step
-
-_LEAST_PART_SECONDS = 1.5e-6
+from nbpasses.tuning import runtime as tuning
 
 
 class Sharing:
@@ -23,9 +22,9 @@ class Sharing:
         self.total_seconds = sum(self.seconds)
         #: By the shape of their results.
         self.depthwise_seconds: dict[tuple[int, ...], float] = defaultdict(float)
-        for step, own in zip(plan.steps, self.seconds, strict=True):
+        for step, seconds in zip(plan.steps, self.seconds, strict=True):
             if step.kernel is Kernel.DEPTHWISE:
-                self.depthwise_seconds[step.output.shape] += own
+                self.depthwise_seconds[step.output.shape] += seconds
         self._threads = plan.threads
         self._call_seconds = dict(zip(plan.steps, self.seconds, strict=True))
         self._bands: dict[Step, int] = {}
@@ -41,7 +40,7 @@ class Sharing:
         return self._bands.get(step, step.rows)
 
     def parts(self, step: Step) -> int:
-        return max(1, min(self._threads, int(self._call_seconds[step] / _LEAST_PART_SECONDS)))
+        return max(1, min(self._threads, int(self._call_seconds[step] / tuning.LEAST_PART_SECONDS)))
 
     def window_axis(self, step: Step) -> int | None:
         """The axis that must stay the kernel's rows. Otherwise rows may merge with columns."""
@@ -51,14 +50,17 @@ class Sharing:
         """The sizes count the units in which the call's box can be cut."""
         parts, band = self.parts(step), self.band(step)
         data = (step.inputs[0].nbytes + step.output.nbytes) * band / step.rows
-        heavy = weight_bytes(step) > 6 * data  # Then it is the weights that no two should share.
+        heavy = weight_bytes(step) > tuning.HEAVY_WEIGHTS_RATIO * data
+        wide = columns >= tuning.WIDE_COLUMNS * parts
+        by_columns = tuning.WIDE_COLUMNS_SPEED if wide else tuning.NARROW_COLUMNS_SPEED
+        by_channels = tuning.HEAVY_CHANNELS_SPEED if heavy else tuning.LIGHT_CHANNELS_SPEED
 
         def busy(units: int) -> float:
             return units / (-(-units // parts) * parts)
 
         merits = {
             Split.ROWS: busy(-(-rows * band // step.rows)),
-            Split.COLUMNS: busy(columns) * (0.83 if columns >= 3 * parts else 0.67),
-            Split.CHANNELS: busy(channels) * (1.05 if heavy else 0.55),
+            Split.COLUMNS: busy(columns) * by_columns,
+            Split.CHANNELS: busy(channels) * by_channels,
         }
         return max(merits, key=merits.__getitem__)

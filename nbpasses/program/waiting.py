@@ -12,11 +12,7 @@ from llvmlite import ir
 from nbpasses.kernels.emit.control import either
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.emit.values import I32, Int, builder, intrinsic
-
-# About 10 microseconds of spinning, and then up to a millisecond of yielding.
-SPINS, _YIELDS = 400, 4000
-# Each nap is a microsecond longer than the last, so it stays short beside the wait so far.
-_LONGEST_NAP_MICROSECONDS = 1000
+from nbpasses.tuning.runtime import LONGEST_NAP_MICROSECONDS, SPINS, YIELDS
 
 
 def wait(tries: Int) -> None:
@@ -25,11 +21,11 @@ def wait(tries: Int) -> None:
         if spinning:
             _pause()
             continue
-        for yielding in either(tries < SPINS + _YIELDS):
+        for yielding in either(tries < SPINS + YIELDS):
             if yielding:
                 _call_system("SwitchToThread" if os.name == "nt" else "sched_yield")
             else:
-                _nap((tries - SPINS - _YIELDS + 1).at_most(_LONGEST_NAP_MICROSECONDS))
+                _nap((tries - SPINS - YIELDS + 1).at_most(LONGEST_NAP_MICROSECONDS))
 
 
 def _pause() -> None:

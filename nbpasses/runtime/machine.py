@@ -9,12 +9,11 @@ from nbpasses.collector import collector_paused
 from nbpasses.ir import Array
 from nbpasses.memory import Plan
 from nbpasses.plan.steps import OVERREAD_BYTES
-from nbpasses.program.binder import Constants
-from nbpasses.runtime.crew import Crew
+from nbpasses.program.constants import Constants
 from nbpasses.runtime.executor import Executor
 from nbpasses.runtime.feeds import out_of_memory
-from nbpasses.runtime.frame import new_arena
-from nbpasses.runtime.python_steps import StagedFrame
+from nbpasses.runtime.frame import Frame, new_arena
+from nbpasses.runtime.thread_pool import ALONE, ThreadPool
 
 
 def _release_freed_memory() -> None:
@@ -25,7 +24,7 @@ def _release_freed_memory() -> None:
 
 class Machine:
     def __init__(self, threads: int) -> None:
-        self.crew, self.alone = Crew(threads), Crew(1)
+        self.pool, self.alone = ThreadPool(threads), ALONE
         self._constants: Constants = WeakValueDictionary()
         self._arena = new_arena(0)
 
@@ -42,9 +41,9 @@ class Machine:
         if len(self._arena) > nbytes:
             self._arena = new_arena(0)
 
-    def start(self, executor: Executor, inputs: Sequence[Array], crew: Crew) -> StagedFrame:
+    def start(self, executor: Executor, inputs: Sequence[Array], pool: ThreadPool) -> Frame:
         """The arena grows to the largest plan that has run."""
-        arena, needed = self._arena, executor.plan.arena_bytes
+        arena, needed = self._arena, executor.program.arena_bytes
         if len(arena) < needed:
             arena = self._arena = new_arena(needed + OVERREAD_BYTES)[:needed]
-        return executor.start(crew, arena if len(arena) == needed else arena[:needed], inputs)
+        return executor.start(pool, arena if len(arena) == needed else arena[:needed], inputs)

@@ -34,9 +34,9 @@ from nbpasses.runtime.plan_cache import PlanCache, keep_within
 from nbpasses.runtime.stages import Rest
 
 if TYPE_CHECKING:
-    from nbpasses.runtime.crew import Crew
     from nbpasses.runtime.executor import Executor
     from nbpasses.runtime.machine import Machine
+    from nbpasses.runtime.thread_pool import ThreadPool
 
 _MODELS: weakref.WeakSet[Model] = weakref.WeakSet()
 _shape = operator.attrgetter("shape")
@@ -172,13 +172,13 @@ class Model(Displayed):
             cache.add(key, plan)
         return _Visit(self._load(cache), inputs)
 
-    def _run(self, visits: list[_Visit], crew: Crew, poison: bool) -> dict[str, Array]:
+    def _run(self, visits: list[_Visit], pool: ThreadPool, poison: bool) -> dict[str, Array]:
         """The last of `visits`, and the stages after it, which are added to them."""
         assert self._machine is not None
         executor = visits[-1].executor
-        frame = self._machine.start(executor, visits[-1].inputs, crew)
+        frame = self._machine.start(executor, visits[-1].inputs, pool)
         if executor.has_later_stage:
-            frame.later = partial(self._run_later, visits, crew, poison)
+            frame.later = partial(self._run_later, visits, pool, poison)
         if poison:
             poisoned_run(executor, frame)
         else:
@@ -186,24 +186,24 @@ class Model(Displayed):
         return executor.results(frame)
 
     def _run_later(
-        self, visits: list[_Visit], crew: Crew, poison: bool, rest: Rest, inputs: list[Array]
+        self, visits: list[_Visit], pool: ThreadPool, poison: bool, rest: Rest, inputs: list[Array]
     ) -> list[Array]:
         visits.append(self._prepare_later(rest, inputs, [visit.executor.plan for visit in visits]))
         self._later_plans.append(visits[-1].executor.plan)
-        return list(self._run(visits, crew, poison).values())
+        return list(self._run(visits, pool, poison).values())
 
     def _run_all(self, visits: list[_Visit], poison: bool) -> dict[str, Array]:
         assert self._machine is not None
         alone = visits[0].executor.is_brief and not poison
-        crew = self._machine.alone if alone else self._machine.crew
+        pool = self._machine.alone if alone else self._machine.pool
         self._later_plans = []
         try:
-            crew.start()
-            return self._run(visits, crew, poison)
+            pool.start()
+            return self._run(visits, pool, poison)
         except MemoryError as error:
             raise out_of_memory(visits[-1].executor.plan.graph, error) from None
         finally:
-            crew.stop()
+            pool.stop()
 
     def _visits(self, feeds: Feeds) -> list[_Visit]:
         """Each stage with its inputs, which only a run can tell."""
@@ -236,19 +236,19 @@ class Model(Displayed):
             rows: list[Row] = []
             results: list[Array] = []
             assert self._machine is not None
-            crew = self._machine.crew
+            pool = self._machine.pool
             try:
-                crew.start()
+                pool.start()
                 # Last first: each stage is handed the next one's results, and timed without it.
                 for visit in reversed(visits):
-                    frame = self._machine.start(visit.executor, visit.inputs, crew)
+                    frame = self._machine.start(visit.executor, visit.inputs, pool)
                     frame.later = lambda rest, inputs: results
                     rows[:0] = profile_rows(visit.executor, frame, runs)
                     results[:] = visit.executor.results(frame).values()
             except MemoryError as error:
                 raise out_of_memory(visit.executor.plan.graph, error) from None
             finally:
-                crew.stop()
+                pool.stop()
             return Profile(visits[0].executor.plan, rows)
 
     def __reduce__(self) -> tuple[type[Model], tuple[Any, ...]]:

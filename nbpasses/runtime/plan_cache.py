@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING
 
 from nbpasses.memory import Plan
 from nbpasses.plan.footprint import Footprint, together
+from nbpasses.tuning.runtime import MOST_PLANS, PLANS_KEPT
 
 if TYPE_CHECKING:
     from nbpasses.runtime.executor import Executor
     from nbpasses.runtime.machine import Machine
-
-PLANS_KEPT, MOST_PLANS = 8, 64
 
 
 @dataclass

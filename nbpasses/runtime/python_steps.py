@@ -1,103 +1,91 @@
 """The steps that run in Python."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from nbpasses.errors import ShapeError
-from nbpasses.ir import Array, format_shape
+from nbpasses.ir import Array, Node, format_shape
 from nbpasses.ops import OPS, evaluate
 from nbpasses.ops.boxes import SURVIVORS
 from nbpasses.ops.registry import is_builtin
 from nbpasses.plan.plan import STAGE
-from nbpasses.plan.steps import Step
-from nbpasses.plan.tensors import Home
+from nbpasses.program.commands import ARENA
+from nbpasses.program.program import Bands, NumpyStep, View
 from nbpasses.runtime.frame import Frame
-from nbpasses.runtime.stages import Rest
 from nbpasses.runtime.suppression import survivors
 
-Later = Callable[[Rest, list[Array]], list[Array]]
 
-
-class StagedFrame(Frame):
-    """`later` runs a later stage, perhaps in this same arena. Without it, NumPy does."""
-
-    later: Later | None = None
-
-
-def run_in_python(step: Step, frame: Frame, rows: tuple[int, int] | None = None) -> None:
-    if rows is None:
+def run_in_python(step: NumpyStep, frame: Frame) -> None:
+    if step.bands is None:
         _run_whole(step, frame)
     else:
-        for target, *inputs in _pieces(step, frame, *rows):
-            _store(step, target, _evaluate(step, inputs)[0])
+        for target, *inputs in _pieces(step, step.bands, frame):
+            _store(step.op, target, _evaluate(step.op, inputs)[0])
 
 
-def _evaluate(step: Step, inputs: list[Array]) -> list[Array]:
+def _evaluate(op: Node, inputs: list[Array]) -> list[Array]:
     for array in inputs:
         array.flags.writeable = False
     token = SURVIVORS.set(survivors)
     try:
-        return evaluate(step.node, inputs)
+        return evaluate(op, inputs)
     finally:
         SURVIVORS.reset(token)
 
 
-def _store(step: Step, target: Array, result: Array) -> None:
+def _store(op: Node, target: Array, result: Array) -> None:
     if result.shape != target.shape:
         raise ShapeError(
-            f"`{step.node.name}` ({step.node.op}) gave shape {format_shape(result.shape)}, "
+            f"`{op.name}` ({op.op}) gave shape {format_shape(result.shape)}, "
             f"but its rules say {format_shape(target.shape)}"
         )
     target[...] = result
 
 
-def _run_whole(step: Step, frame: Frame) -> None:
-    inputs = [frame.array(tensor).view() for tensor in step.inputs]
-    if step.node.op == STAGE and isinstance(frame, StagedFrame) and frame.later:
-        results = _run_stage(step, frame, frame.later, inputs)
+def _run_whole(step: NumpyStep, frame: Frame) -> None:
+    inputs = [frame.array(place).view() for place in step.inputs]
+    if step.op.op == STAGE and frame.later:
+        results = _run_stage(step, frame, inputs)
     else:
-        results = _evaluate(step, inputs)
-    for tensor, result in zip(step.outputs, results, strict=True):
-        if tensor.buffer.home is not Home.HEAP:
-            _store(step, frame.array(tensor), result)
-        elif np.may_share_memory(result, frame.arena) or not is_builtin(OPS[step.node.op]):
-            frame.heap[tensor.buffer] = result.copy()  # Its bytes may be used again.
+        results = _evaluate(step.op, inputs)
+    for place, result in zip(step.outputs, results, strict=True):
+        if isinstance(place, View):
+            _store(step.op, frame.array(place), result)
+        elif np.may_share_memory(result, frame.arena) or not is_builtin(OPS[step.op.op]):
+            frame.heap[place] = result.copy()  # Its bytes may be used again.
         else:
-            frame.heap[tensor.buffer] = result
+            frame.heap[place] = result
 
 
-def _run_stage(step: Step, frame: Frame, later: Later, inputs: list[Array]) -> list[Array]:
+def _run_stage(step: NumpyStep, frame: Frame, inputs: list[Array]) -> list[Array]:
     """The stage may overwrite the whole arena, so what is still needed moves out of it first."""
-    plan = frame.binder.plan
-    index = plan.steps.index(step)
-    needed = [
-        frame.arena[place.offset : place.offset + place.size]
-        for place in plan.placements.values()
-        if place.first < index < place.last
-    ]
-    saved = [part.copy() for part in needed]
+    assert frame.later is not None
+    saved = [frame.arena[part].copy() for part in step.live]
     handed = [
-        array.copy() if tensor.buffer.home is Home.ARENA else np.require(array, None, ("C", "A"))
-        for tensor, array in zip(step.inputs, inputs, strict=True)
+        array.copy()
+        if isinstance(place, View) and place.owner == ARENA
+        else np.require(array, None, ("C", "A"))
+        for place, array in zip(step.inputs, inputs, strict=True)
     ]
-    results = later(step.node.attrs["rest"], handed)
-    for part, contents in zip(needed, saved, strict=True):
-        part[:] = contents
+    results = frame.later(step.op.attrs["rest"], handed)
+    for part, contents in zip(step.live, saved, strict=True):
+        frame.arena[part] = contents
     return results
 
 
-def _pieces(step: Step, frame: Frame, begin: int, end: int) -> Iterator[list[Array]]:
-    """The result and the inputs for some rows, in pieces that wrap round no ring."""
-    tensors = (step.output, *step.inputs)
-    arrays, firsts = list(map(frame.array, tensors)), list(map(frame.first_slot, tensors))
-    axes = [step.axis, *(own.axis if own else None for own in step.reaches)]
+def _pieces(step: NumpyStep, bands: Bands, frame: Frame) -> Iterator[list[Array]]:
+    """The result and the inputs for this iteration's rows, in pieces that wrap round no ring."""
+    iteration, axes = frame.slot(bands.counter), bands.axes
+    begin, end = bands.bounds[iteration : iteration + 2].tolist()
+    views = [place for place in (step.outputs[0], *step.inputs) if isinstance(place, View)]
+    arrays = list(map(frame.array, views))
     slots = [
         1 << 62 if axis is None else a.shape[axis] for a, axis in zip(arrays, axes, strict=True)
     ]
     while begin < end:
-        starts = [(first + begin) % own for first, own in zip(firsts, slots, strict=True)]
+        starts = [(view.first_slot + begin) % n for view, n in zip(views, slots, strict=True)]
         count = min(end - begin, *map(operator.sub, slots, starts))
         yield [
             array if axis is None else array[(slice(None),) * axis + (slice(start, start + count),)]

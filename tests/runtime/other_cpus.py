@@ -60,10 +60,11 @@ def variants(everything):
     from nbpasses.kernels.binding import BINDINGS
     from nbpasses.kernels.code.mapping import mapping_for
     from nbpasses.program.binder import Binder
-    from nbpasses.program.dispatch import abreast, lead, serve
+    from nbpasses.program.dispatch import serve
+    from nbpasses.program.interpreter import interpret, run_slices
     from tests.runtime.kernel_cases import CASES, plan_of
 
-    found = {(lead,), (serve,), (abreast,), *map(mapping_for, ("tanh", "sin", "pow"))}
+    found = {(interpret,), (serve,), (run_slices,), *map(mapping_for, ("tanh", "sin", "pow"))}
     for name in CASES if everything else sample():
         plan = plan_of(name, 0, 1)
         binder = Binder(plan, {})

@@ -10,7 +10,7 @@ import pytest
 import nbpasses as nbp
 from nbpasses.kernels.arrays import address_of
 from nbpasses.ops import OPS
-from nbpasses.runtime.plan_cache import PLANS_KEPT
+from nbpasses.tuning.runtime import PLANS_KEPT
 from tests.memory.plans import kernels_of, loops_of
 from tests.support.checks import assert_close, assert_runs_right, random_array
 
@@ -283,4 +283,4 @@ def test_only_a_run_that_is_long_enough_wakes_other_threads(length, wakes):
     model = nbp.compile(b.build(y=b.relu(b.input("x", (length,)))), threads=2)
     x = random_array(length)
     np.testing.assert_array_equal(model.run({"x": x})["y"], np.maximum(x, 0))
-    assert bool(model._machine.crew._calls) == wakes
+    assert bool(model._machine.pool._calls) == wakes

@@ -188,24 +188,23 @@ def test_an_interrupt_stops_a_long_run_and_leaves_the_model_usable(threads, monk
     graph = b.build(y=b.mean(y, axes=(0,)))
     model, short = nbp.compile(graph, threads=threads), {"x": random_array(40, 1024)}
     long = {"x": np.zeros((40_000, 1024), np.float32)}
-    run, stretches = Executor.run, []
+    resume, statuses = Executor.resume, []
+
+    def counted(executor, frame):
+        statuses.append(resume(executor, frame))
+        return statuses[-1]
 
     def interrupted(executor, frame):
-        lead = executor._lead
+        resume(executor, frame)
+        signal.raise_signal(signal.SIGINT)
 
-        def counted(*addresses):
-            stretches.append(len(executor._program))
-            lead(*addresses)
-            signal.raise_signal(signal.SIGINT)
-
-        monkeypatch.setattr(executor, "_lead", counted)
-        run(executor, frame)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(Executor, "run", interrupted)
+    with monkeypatch.context() as patch:
+        patch.setattr(Executor, "resume", counted)
         model.run(long)
-    # Python had its chance after a small part of the work.
-    assert len(stretches) == 1 and stretches[0] >= 8
+        assert len(statuses) >= 8  # Python has its chance after each small part of the work.
+        patch.setattr(Executor, "resume", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            model.run(long)
     assert_close(model.run(short), nbp.interpret(graph, short))
 
 

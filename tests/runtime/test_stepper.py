@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nbpasses as nbp
-from nbpasses.runtime.executor import Executor
+from nbpasses.debug.walk import Walk
 from tests.memory.plans import banded_plan, loops_of
 from tests.memory.test_regrouped_rows import GRAPHS
 from tests.memory.test_takeover import planned
@@ -205,14 +205,14 @@ def test_ops_are_stepped_through_and_back_in_every_turn_and_slice(name):
 @pytest.mark.parametrize("fault", [ZeroDivisionError, KeyboardInterrupt])
 def test_a_failed_move_leaves_the_stepper_where_it_was(monkeypatch, fault):
     model, feeds, stepper = started("rings")
-    arena, fire, calls = stepper.step(3).arena.copy(), Executor._fire, itertools.count()
+    arena, fire, calls = stepper.step(3).arena.copy(), Walk._run_step, itertools.count()
 
     def fail_once(*arguments):
         if next(calls) == 2:
             raise fault
         return fire(*arguments)
 
-    monkeypatch.setattr(Executor, "_fire", fail_once)
+    monkeypatch.setattr(Walk, "_run_step", fail_once)
     with pytest.raises(fault):
         stepper.step(5)
     np.testing.assert_array_equal(stepper.arena, arena)

@@ -14,7 +14,7 @@ from nbpasses.program.dispatch import LINE, LINES_A_THREAD, RUNNING, serve
 from nbpasses.program.jit import compiled
 
 
-class Crew:
+class ThreadPool:
     """Helpers are daemons, so that they serve threads that outlive the main one."""
 
     def __init__(self, threads: int) -> None:
@@ -33,7 +33,7 @@ class Crew:
             return
         if len(self._calls) + 1 < self.threads:
             with suppress(RuntimeError):  # No more threads can start: the others take their parts.
-                self._hire()
+                self._start_helpers()
         self._board[RUNNING // 8] = 1
         for calls in self._calls:
             if calls.empty():
@@ -42,13 +42,17 @@ class Crew:
     def stop(self) -> None:
         self._board[RUNNING // 8] = 0
 
-    def _hire(self) -> None:
+    def _start_helpers(self) -> None:
         for thread in range(len(self._calls) + 1, self.threads):
             calls: SimpleQueue[bool] = SimpleQueue()
             arguments = (self._board, thread, calls)
             threading.Thread(None, _help, f"nbpasses_{thread}", arguments, daemon=True).start()
             self._calls.append(calls)
             weakref.finalize(self, calls.put, False).atexit = False
+
+
+#: For any number of runs at once, each on its caller's thread.
+ALONE = ThreadPool(1)
 
 
 def _help(board: Array, thread: int, calls: "SimpleQueue[bool]") -> None:
