@@ -132,7 +132,7 @@ def register_op(name: Any = None, *, shape: Callable[..., Any] | None = None, **
 
     def declare(reference: Function) -> Function:
         op_name = name or reference.__name__
-        if op_name in OPS and is_builtin(OPS[op_name]):
+        if (old := OPS.get(op_name)) and is_builtin(old):
             REPLACED.add(op_name)
         OPS[op_name] = Op(op_name, reference, shape or _first_shape, **facts)
         return reference
