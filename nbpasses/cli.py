@@ -62,6 +62,7 @@ def _parser() -> argparse.ArgumentParser:
         help="an input's shape, x=1x3x960x960, or a dimension's size, batch=8; may be repeated",
     )
     report.add_argument("--budget", help="the largest arena, such as 16MiB")
+    report.add_argument("--total-budget", help="the largest footprint, weights included")
     report.add_argument("--threads", type=int, help="default: the cores that may be used")
     report.add_argument(
         "-o", "--output", metavar="FILE", help="default: MODEL-report.html, or -2, -3..."
@@ -121,7 +122,8 @@ def _report(options: argparse.Namespace) -> None:
     graph = nbp.load(options.model)
     if options.shape:
         graph = nbp.with_shapes(graph, _shapes(graph, options.shape))
-    settings = {name: getattr(options, name) for name in ("budget", "threads", "overwrite")}
+    names = ("budget", "total_budget", "threads", "overwrite")
+    settings = {name: getattr(options, name) for name in names}
     print(nbp.report(graph, options.output, **settings))
     gaps = gaps_of(graph)
     if gaps.is_open:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from nbpasses.analysis.gaps import Gaps
 from nbpasses.display import Displayed
 from nbpasses.ir import Graph
+from nbpasses.plan.residency import paged_tables
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import Home
 from nbpasses.units import format_bytes
@@ -83,6 +84,15 @@ class Footprint(Displayed):
             sums[layer[:3]] = sums.get(layer[:3], 0) + layer.bytes
         return sorted((Layer(*op, nbytes) for op, nbytes in sums.items()), key=lambda op: -op.bytes)
 
+    @property
+    def remarks(self) -> list[str]:
+        """Sentences on the weights that no layer in `layers` holds."""
+        amounts = {
+            "{} of the weights belong to a later stage, and count as stored.": self.unplanned_bytes,
+            "Not counted: {} of tables, of which only the rows in use are read.": self.paged_bytes,
+        }
+        return [text.format(format_bytes(nbytes)) for text, nbytes in amounts.items() if nbytes]
+
     def __repr__(self) -> str:
         lines = [f"Footprint: {self.gaps.figure(self.total_bytes)}"]
         for part, nbytes in self.parts.items():
@@ -91,10 +101,7 @@ class Footprint(Displayed):
                 lines.append(
                     f"      {format_bytes(layer.bytes):>11}  `{layer.name}` ({layer.kernel})"
                 )
-        if self.paged:
-            paged = format_bytes(self.paged_bytes)
-            lines.append(f"Not counted: {paged} of tables, of which only the rows in use are read.")
-        return self.gaps.noted("\n".join(lines))
+        return self.gaps.noted("\n".join([*lines, *self.remarks]))
 
 
 def footprint_of(plan: Plan) -> Footprint:
@@ -103,10 +110,11 @@ def footprint_of(plan: Plan) -> Footprint:
     steps: list[Step] = []
     for part in _with_nested(plan):
         steps += part.steps
+        tables = {table.weight.key for table in paged_tables(part) if table.weight}
         for step in part.steps:
             for key, nbytes in step.packed_weights().items():
                 layer = Layer(step.node.name, step.label, str(step.kernel), nbytes)
-                arrays.setdefault(key, layer)
+                (paged if key in tables else arrays).setdefault(key, layer)
     outputs = {tensor.buffer for tensor in plan.outputs if tensor.buffer.home is Home.OUTPUT}
     kernels = {step.kernel for step in steps}
     return Footprint(

@@ -11,8 +11,20 @@ from nbpasses.formats import Program
 from nbpasses.ir import Graph
 from nbpasses.memory import Plan
 from nbpasses.passes.storage.reuse_pool import PoolTrace
+from nbpasses.plan.footprint import Footprint
 from nbpasses.plan.peak import Peak
-from nbpasses.render import graph, liveness, markup, passes, plan, program, runs, stepping, timing
+from nbpasses.render import (
+    footprint,
+    graph,
+    liveness,
+    markup,
+    passes,
+    plan,
+    program,
+    runs,
+    stepping,
+    timing,
+)
 from nbpasses.rewrite import PassManager, PassResult, PassStep, Record
 from nbpasses.runtime.model import Model
 from nbpasses.runtime.sizing import Frontier
@@ -27,6 +39,7 @@ DISPLAYS: dict[type, Callable[[Any], str]] = {
     PassStep: passes.step_html,
     Record: passes.record_html,
     Plan: plan.plan_html,
+    Footprint: footprint.footprint_html,
     Peak: plan.peak_html,
     Model: runs.model_html,
     Comparison: runs.comparison_html,

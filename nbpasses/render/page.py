@@ -1,5 +1,6 @@
 """One HTML file that needs nothing else: no script, no font and no network."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from markupsafe import Markup
@@ -8,15 +9,18 @@ from nbpasses.analysis.gaps import gaps_of
 from nbpasses.analysis.liveness import result_bytes, variable_bytes
 from nbpasses.ir import Graph
 from nbpasses.memory import Plan
+from nbpasses.memory.budgets import Budgets
 from nbpasses.render import markup
 from nbpasses.render.drawing.drawing import BOX_LIMIT, Drawing
 from nbpasses.render.drawing.layout import LayoutError
+from nbpasses.render.footprint import layers_table, parts_bar
 from nbpasses.render.graph import graph_facts, graph_tables, type_text
 from nbpasses.render.markup import code, tag
 from nbpasses.render.passes import pipeline_text, result_html
 from nbpasses.render.plan import allocations_note, fragmentation, peak_html, steps_table
 from nbpasses.render.pool_map import pool_picture
 from nbpasses.render.svg import stylesheet, with_legend
+from nbpasses.render.worth import Without, worth_table
 from nbpasses.rewrite import PassResult
 from nbpasses.units import format_bytes
 
@@ -41,8 +45,10 @@ class Findings(NamedTuple):
     result: PassResult
     plan: Plan | None
     obstacle: str
-    budget: int | None
+    budgets: Budgets
     threads: int
+    #: For each pass that changed the graph.
+    without: Mapping[str, Without]
 
 
 def page_html(findings: Findings) -> Markup:
@@ -69,6 +75,7 @@ def page_html(findings: Findings) -> Markup:
         settings_table(findings),
         _memory(graph, result, plan) if plan else excuse,
         tag("h2", "Passes"),
+        worth_table(plan, result, findings.without) if plan else None,
         result_html(result),
         markup.folded("As code", markup.listing(result.code.splitlines())),
         tag("h2", "Graph after the passes"),
@@ -80,6 +87,7 @@ def page_html(findings: Findings) -> Markup:
 
 def _figures(graph: Graph, plan: Plan) -> Markup:
     figures = {
+        "footprint": plan.gaps.figure(plan.footprint.total_bytes),
         "arena": plan.gaps.figure(plan.arena_bytes),
         "unshared, before the passes": plan.gaps.figure(result_bytes(graph)),
         "fragmentation": f"{fragmentation(plan):.1%}",
@@ -89,14 +97,18 @@ def _figures(graph: Graph, plan: Plan) -> Markup:
     return tag("div", tiles, class_="figures")
 
 
+def _budget_text(nbytes: int | None) -> str:
+    return "none" if nbytes is None else f"{format_bytes(nbytes)} ({nbytes:,} bytes)"
+
+
 def settings_table(findings: Findings) -> Markup:
-    budget = findings.budget
     shapes = [tag("div", code(v.name), " ", type_text(v)) for v in findings.graph.inputs]
     return markup.properties(
         [
             ("shapes", shapes or "no inputs"),
             ("threads", findings.threads),
-            ("budget", "none" if budget is None else f"{format_bytes(budget)} ({budget:,} bytes)"),
+            ("budget", _budget_text(findings.budgets.arena)),
+            ("total budget", _budget_text(findings.budgets.total)),
             ("passes", markup.prose(pipeline_text([step.pass_ for step in findings.result]))),
         ]
     )
@@ -104,7 +116,10 @@ def settings_table(findings: Findings) -> Markup:
 
 def _memory(graph: Graph, result: PassResult, plan: Plan) -> list[Markup]:
     return [
-        tag("h2", "Memory"),
+        tag("h2", "Footprint"),
+        parts_bar(plan.footprint),
+        layers_table(plan.footprint, 10),
+        tag("h2", "Arena"),
         tag("div", pool_picture(plan, 1000, 340, tips=True).inline(), class_="map"),
         _way_to_the_arena(graph, result, plan),
         allocations_note(plan),

@@ -8,8 +8,11 @@ from nbpasses.analysis.gaps import Gaps
 from nbpasses.errors import BudgetError, Error, InputError
 from nbpasses.ir import Graph
 from nbpasses.memory import Plan, make_plan
+from nbpasses.memory.budgets import Budgets
+from nbpasses.plan.footprint import Footprint
 from nbpasses.plan.peak import Peak
 from nbpasses.render import markup
+from nbpasses.render.footprint import folded_layers, parts_bar
 from nbpasses.render.markup import Name, counted, prose, tag
 from nbpasses.render.pool_map import pool_picture, same_scale
 from nbpasses.runtime.model import Model
@@ -19,14 +22,14 @@ from nbpasses.zoo.samples import example_shape
 _FRONTIER = "`nbp.frontier` shows whether a slower plan needs less."
 
 
-def plan_or_obstacle(graph: Graph, budget: int | None, threads: int) -> tuple[Plan | None, str]:
+def plan_or_obstacle(graph: Graph, budgets: Budgets, threads: int) -> tuple[Plan | None, str]:
     """A graph with no plan can still be shown, with the reason. A budget that fails is raised."""
     for value in graph.inputs:
         if not value.is_static:
             example = "x".join(map(str, example_shape(value.shape)))
             return None, f"`{value!r}` has open dimensions: give its shape, such as `{example}`."
     try:
-        return make_plan(graph, budget, threads), ""
+        return make_plan(graph, budgets.arena, threads, budgets.total), ""
     except BudgetError:
         raise
     except Error as error:
@@ -38,8 +41,10 @@ def fragmentation(plan: Plan) -> float:
     return 1 - plan.bound_bytes / plan.arena_bytes if plan.arena_bytes else 0
 
 
-def plan_facts(plan: Plan) -> list[object]:
+def plan_facts(plan: Plan, footprint: Footprint) -> list[object]:
+    """A model's `footprint` may hold more than its plan's."""
     return [
+        tag("b", f"footprint {footprint.gaps.figure(footprint.total_bytes)}"),
         tag("b", f"arena {plan.gaps.figure(plan.arena_bytes)}"),
         f"{fragmentation(plan):.1%} fragmentation",
         counted(len(plan.map.steps), "step"),
@@ -47,17 +52,29 @@ def plan_facts(plan: Plan) -> list[object]:
     ]
 
 
-def plan_html(plan: Plan, title: str = "Plan", *more_facts: str) -> Markup:
-    peak = plan.explain_peak()
+def plan_html(plan: Plan) -> Markup:
+    return plan_card("Plan", plan, plan.footprint)
+
+
+def plan_card(title: str, plan: Plan, footprint: Footprint, *more_facts: str) -> Markup:
     return markup.card(
         f"{title} {plan.graph.name}",
-        [*plan_facts(plan), *more_facts],
-        _plan_notes(plan),
-        tag("div", pool_picture(plan).image(), style="margin:6px 0"),
-        markup.folded(f"The peak: {plan.gaps.figure(peak.bytes)}", peak_details(peak)),
+        [*plan_facts(plan, footprint), *more_facts],
+        plan_body(plan, footprint),
         markup.folded("Steps", steps_table(plan)),
         gaps=plan.gaps,
     )
+
+
+def plan_body(plan: Plan, footprint: Footprint) -> list[Markup | None]:
+    peak = plan.explain_peak()
+    return [
+        parts_bar(footprint),
+        tag("div", pool_picture(plan).image(), style="margin:6px 0"),
+        _plan_notes(plan),
+        folded_layers(footprint),
+        markup.folded(f"The arena's peak: {plan.gaps.figure(peak.bytes)}", peak_details(peak)),
+    ]
 
 
 def _plan_notes(plan: Plan) -> Markup:
@@ -124,7 +141,7 @@ class SideBySide:
         cards = [
             markup.card(
                 title,
-                plan_facts(plan)[:2],
+                plan_facts(plan, plan.footprint)[:2],
                 tag("div", pool_picture(plan, 420, 280, beside=self.plans).image()),
             )
             for title, plan in zip(self.titles, self.plans, strict=True)

@@ -9,12 +9,13 @@ from typing import Protocol, runtime_checkable
 from nbpasses.errors import FormatError, InputError
 from nbpasses.formats.files import PathLike, blaming, user_path
 from nbpasses.ir import Graph
+from nbpasses.memory.budgets import Budgets
 from nbpasses.render.page import Findings, page_html
 from nbpasses.render.plan import plan_or_obstacle
+from nbpasses.render.worth import measure
 from nbpasses.rewrite import DfgPassManager, PassLike
 from nbpasses.runtime.compiler import thread_count
 from nbpasses.runtime.feeds import as_run
-from nbpasses.units import parse_bytes
 
 
 @runtime_checkable
@@ -30,6 +31,7 @@ def report(
     *,
     passes: Iterable[PassLike] | None = None,
     budget: int | str | None = None,
+    total_budget: int | str | None = None,
     threads: int | None = None,
     overwrite: bool = False,
 ) -> Path:
@@ -41,7 +43,7 @@ def report(
     target = None if path is None else user_path(path)
     if target is not None and target.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"a report's file must end in .html, which {target} does not")
-    findings = _findings(graph, passes, budget, threads)
+    findings = _findings(graph, passes, Budgets.parse(budget, total_budget), threads)
     page = page_html(findings).encode(errors="replace")
     if target is None:
         stem = re.sub(r"[^\w.-]+", "_", findings.graph.name).strip("._-")[:60] or "graph"
@@ -59,13 +61,13 @@ def report(
 def _findings(
     graph: Graph | HasFindings,
     passes: Iterable[PassLike] | None,
-    budget: int | str | None,
+    budgets: Budgets,
     threads: int | None,
 ) -> Findings:
     if isinstance(graph, HasFindings):
-        if any(setting is not None for setting in (passes, budget, threads)):
+        if budgets or passes is not None or threads is not None:
             raise InputError(
-                "a report of an explorer has that explorer's passes, budget and threads: "
+                "a report of an explorer has that explorer's passes, budgets and threads: "
                 "change them there, or give the graph in its place"
             )
         return graph.findings()
@@ -74,11 +76,15 @@ def _findings(
             f"a report is made from a Graph or an explorer, not a {type(graph).__name__}: "
             "give what `nbp.load` or `nbp.explore` returns"
         )
-    limit, threads = None if budget is None else parse_bytes(budget), thread_count(threads)
-    graph = as_run(graph, {})
+    graph, threads = as_run(graph, {}), thread_count(threads)
     result = DfgPassManager(passes).run(graph)
-    plan, obstacle = plan_or_obstacle(result.graph, limit, threads)
-    return Findings(graph, result, plan, obstacle, limit, threads)
+    plan, obstacle = plan_or_obstacle(result.graph, budgets, threads)
+    without = {}
+    for step in reversed(result.steps if plan else []):
+        if step.changed:
+            others = [other.pass_ for other in result if other.name != step.name]
+            without[step.name] = measure(graph, others, budgets, threads)
+    return Findings(graph, result, plan, obstacle, budgets, threads, without)
 
 
 def _written(path: Path, page: bytes, overwrite: bool) -> bool:

@@ -8,18 +8,20 @@ from nbpasses.analysis.gaps import gaps_of
 from nbpasses.debug.comparison import TOLERANCE, Comparison, differing_text
 from nbpasses.render import markup
 from nbpasses.render.markup import code, counted, prose, tag
-from nbpasses.render.plan import plan_html
+from nbpasses.render.plan import plan_card
 from nbpasses.runtime.model import Model
 
 
 def model_html(model: Model) -> Markup:
     threads = counted(model.threads, "thread")
     if model.is_planned:
-        return plan_html(model.plan, "Model", threads)
+        return plan_card("Model", model.plan, model.footprint, threads)
     inputs = ", ".join(f"`{value!r}`" for value in model.graph.inputs)
     waiting = f"It is planned for each shape of {inputs} at first sight: call `run` or `plan_for`."
     gaps, title = gaps_of(model.graph), f"Model {model.graph.name}"
-    return markup.card(title, [threads, "arena unknown"], markup.note(prose(waiting)), gaps=gaps)
+    return markup.card(
+        title, [threads, "footprint and arena unknown"], markup.note(prose(waiting)), gaps=gaps
+    )
 
 
 def outputs_verdict(errors: Mapping[str, float]) -> Markup:

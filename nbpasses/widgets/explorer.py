@@ -74,6 +74,7 @@ def explore(
     shapes: Shapes | None = None,
     passes: Iterable[PassLike] | None = None,
     budget: int | str | None = None,
+    total_budget: int | str | None = None,
     threads: int | None = None,
 ) -> Explorer:
     """Toggle passes, look at the graph and the arena, and run, in one widget.
@@ -81,5 +82,7 @@ def explore(
     `inputs` are what Run feeds the graph, and fix its shapes; without them it feeds seeded noise.
     The other arguments are the first settings, as for `load` and `compile`.
     """
-    settings: dict[str, Any] = {"passes": passes, "budget": budget, "threads": threads}
-    return Explorer(Session(graph, inputs, shapes=shapes, **settings))
+    budgets: dict[str, Any] = {"budget": budget, "total_budget": total_budget}
+    return Explorer(
+        Session(graph, inputs, shapes=shapes, passes=passes, threads=threads, **budgets)
+    )

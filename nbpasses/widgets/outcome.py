@@ -3,27 +3,20 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 from nbpasses.analysis.gaps import Gaps, gaps_of
-from nbpasses.errors import Error, PlanError
+from nbpasses.errors import PlanError
 from nbpasses.ir import Graph, Node
 from nbpasses.memory import Plan
+from nbpasses.memory.budgets import Budgets
 from nbpasses.plan.paths import OpPath, ops_by_path
 from nbpasses.render.markup import counted
 from nbpasses.render.page import Findings
 from nbpasses.render.plan import plan_or_obstacle
+from nbpasses.render.worth import Without, measure
 from nbpasses.rewrite import DfgPassManager, PassResult, PassStep
 from nbpasses.runtime.model import Model
 from nbpasses.widgets.pipeline import Entry
-
-
-class Without(NamedTuple):
-    """The plan with one pass unticked, and all else as it is; or why there is none."""
-
-    arena_bytes: int = 0
-    seconds: float = 0
-    obstacle: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +25,7 @@ class Outcome:
 
     graph: Graph
     entries: tuple[Entry, ...]
-    budget: int | None
+    budgets: Budgets
     threads: int
     result: PassResult
     plan: Plan | None
@@ -73,23 +66,32 @@ class Outcome:
     @property
     def findings(self) -> Findings:
         return Findings(
-            self.graph, self.result, self.plan, self.obstacle, self.budget, self.threads
+            self.graph,
+            self.result,
+            self.plan,
+            self.obstacle,
+            self.budgets,
+            self.threads,
+            self.without,
         )
 
     @property
     def facts(self) -> str:
-        arena = f"arena {self.gaps.figure(self.plan.arena_bytes)}" if self.plan else "no plan"
-        return f"{counted(self.final_graph.op_counts().total(), 'op')}, {arena}"
+        ops = counted(self.final_graph.op_counts().total(), "op")
+        if self.plan is None:
+            return f"{ops}, no plan"
+        sizes = self.plan.footprint.total_bytes, self.plan.arena_bytes
+        return "{}, footprint {}, arena {}".format(ops, *map(self.gaps.figure, sizes))
 
     @cached_property
     def code(self) -> str:
         """Python that compiles `graph` to this plan."""
         shapes = {v.name: v.shape for v in self.graph.inputs if v.shape is not None}
-        budget = "" if self.budget is None else f", budget={self.budget}"
+        budgets = "".join(f", {name}={nbytes}" for name, nbytes in self.budgets.arguments.items())
         return (
             f"passes = {self.result.code}\n"
             f"graph = nbp.with_shapes(graph, {shapes!r})\n"
-            f"model = nbp.compile(graph, passes=passes{budget}, threads={self.threads})"
+            f"model = nbp.compile(graph, passes=passes{budgets}, threads={self.threads})"
         )
 
     @property
@@ -99,16 +101,9 @@ class Outcome:
         return [name for name in changing if name not in self.without] if self.plan else []
 
     def measure_next(self) -> None:
-        """The latest pass goes first, so that each trial reuses the stages of the one before."""
         for name in self.unmeasured[-1:]:
-            try:
-                result = _manager(e for e in self.entries if e.name != name).run(self._trial_graph)
-                plan, obstacle = plan_or_obstacle(result.graph, self.budget, self.threads)
-            except Error as error:
-                plan, obstacle = None, str(error).splitlines()[0]
-            self.without[name] = (
-                Without(plan.arena_bytes, plan.seconds) if plan else Without(obstacle=obstacle)
-            )
+            others = [entry.pass_ for entry in self.entries if entry.name != name]
+            self.without[name] = measure(self._trial_graph, others, self.budgets, self.threads)
 
     @cached_property
     def _trial_graph(self) -> Graph:
@@ -123,7 +118,7 @@ def _manager(entries: Iterable[Entry]) -> DfgPassManager:
 def work_out(
     graph: Graph,
     entries: tuple[Entry, ...],
-    budget: int | None,
+    budgets: Budgets,
     threads: int,
     say: Callable[[str], None],
 ) -> Outcome:
@@ -131,5 +126,5 @@ def work_out(
     say("Running the passes")
     result = _manager(entries).run(graph)
     say("Planning memory")
-    plan, obstacle = plan_or_obstacle(result.graph, budget, threads)
-    return Outcome(graph, entries, budget, threads, result, plan, obstacle)
+    plan, obstacle = plan_or_obstacle(result.graph, budgets, threads)
+    return Outcome(graph, entries, budgets, threads, result, plan, obstacle)

@@ -14,6 +14,7 @@ from nbpasses.debug.stepper import Stepper
 from nbpasses.errors import Error, InputError, PassError
 from nbpasses.ir import Array, Graph
 from nbpasses.memory import Plan
+from nbpasses.memory.budgets import Budgets
 from nbpasses.ops import Shapes, with_shapes
 from nbpasses.plan.paths import ops_by_path
 from nbpasses.render.drawing.items import items_of
@@ -23,7 +24,6 @@ from nbpasses.rewrite import DfgPassManager, PassLike, PassResult
 from nbpasses.runtime.compiler import thread_count
 from nbpasses.runtime.feeds import Feeds, as_run, checked_inputs
 from nbpasses.runtime.model import Model
-from nbpasses.units import parse_bytes
 from nbpasses.widgets.execution import PREPARING, Sample, Verdict, judge
 from nbpasses.widgets.outcome import Outcome, work_out
 from nbpasses.widgets.pipeline import Pipeline
@@ -57,6 +57,7 @@ class Session:
         shapes: Shapes | None = None,
         passes: Iterable[PassLike] | None = None,
         budget: int | str | None = None,
+        total_budget: int | str | None = None,
         threads: int | None = None,
     ) -> None:
         if not isinstance(graph, Graph):
@@ -77,7 +78,8 @@ class Session:
         #: Held through each change: Jupyter may run the panes' actions beside a cell.
         self.lock = threading.RLock()
         pipeline, threads = Pipeline.of(passes), thread_count(threads)
-        outcome = work_out(graph, pipeline.enabled, _bytes(budget), threads, self.say)
+        budgets = Budgets.parse(budget, total_budget)
+        outcome = work_out(graph, pipeline.enabled, budgets, threads, self.say)
         self.state = State(pipeline, outcome)
 
     def _commit(self, state: State) -> None:
@@ -122,9 +124,14 @@ class Session:
         """Python that compiles `graph` as the session does."""
         return self.outcome.code
 
+    @_locked
     def findings(self) -> Findings:
         """What `report` writes."""
-        return self.outcome.findings
+        outcome = self.outcome
+        while outcome.unmeasured:
+            self.say(f"Planning without {outcome.unmeasured[-1]}")
+            outcome.measure_next()
+        return outcome.findings
 
     # Settings.
 
@@ -146,20 +153,28 @@ class Session:
     def set_budget(self, budget: int | str | None) -> None:
         self.change(budget=budget)
 
+    def set_total_budget(self, total_budget: int | str | None) -> None:
+        self.change(total_budget=total_budget)
+
     @_locked
     def change(
         self,
         *,
         shapes: Shapes | None = None,
         budget: int | str | EllipsisType | None = ...,
+        total_budget: int | str | EllipsisType | None = ...,
         pipeline: Pipeline | None = None,
     ) -> None:
         """Change several settings at once, as when a larger shape needs a larger budget."""
         state, old = self.state, self.state.outcome
         pipeline = pipeline or self.pipeline()
         graph = old.graph if shapes is None else with_shapes(old.graph, shapes)
-        settings = graph, pipeline.enabled, old.budget if budget is ... else _bytes(budget)
-        if settings == (old.graph, old.entries, old.budget):
+        budgets = Budgets.parse(
+            old.budgets.arena if budget is ... else budget,
+            old.budgets.total if total_budget is ... else total_budget,
+        )
+        settings = graph, pipeline.enabled, budgets
+        if settings == (old.graph, old.entries, old.budgets):
             return self._update(pipeline=pipeline, stale="")
         outcome = work_out(*settings, old.threads, self.say)
         selection = replace(state.selection, step=None, buffer=None)
@@ -296,10 +311,6 @@ def describe(error: BaseException) -> str:
     if isinstance(error, KeyboardInterrupt):
         return "Interrupted."
     return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-
-
-def _bytes(budget: int | str | None) -> int | None:
-    return None if budget is None else parse_bytes(budget)
 
 
 def _entry(entries: Sequence[T], index: int, noun: str) -> T:

@@ -13,8 +13,7 @@ from markupsafe import Markup
 from nbpasses.render import markup
 from nbpasses.render.markup import tag
 from nbpasses.render.page import settings_table
-from nbpasses.render.plan import peak_details, plan_facts
-from nbpasses.render.pool_map import pool_picture
+from nbpasses.render.plan import plan_body, plan_facts
 from nbpasses.widgets.execution import verdict_html
 from nbpasses.widgets.session import Session
 from nbpasses.widgets.state import State
@@ -85,11 +84,10 @@ def still_html(title: str, state: State) -> Markup:
         tag("div", verdict_html(state.verdict)) if state.verdict else None,
     ]
     if plan:
-        peak = plan.explain_peak()
-        parts.append(tag("div", pool_picture(plan).image(), style="margin:6px 0"))
-        parts.append(markup.folded(f"The peak: {plan.gaps.figure(peak.bytes)}", peak_details(peak)))
+        parts += plan_body(plan, plan.footprint)
     else:
         parts.append(tag("div", "No plan: ", markup.prose(outcome.obstacle)))
     code = tag("pre", outcome.code, style="font-size:12px;white-space:pre")
     parts.append(markup.folded("These settings as code", markup.scrolled(code, 360)))
-    return markup.card(title, plan_facts(plan) if plan else [], parts, gaps=outcome.gaps)
+    facts = plan_facts(plan, plan.footprint) if plan else []
+    return markup.card(title, facts, parts, gaps=outcome.gaps)

@@ -51,7 +51,7 @@ def test_run_save_restart_and_reopen(lab):
             expect(output).to_contain_text("model not found")  # It is there, and must not be seen.
         expect(page.locator(".nbp-still img")).to_be_visible()
         text = output.inner_text()
-        assert text.strip().startswith(f"Explorer teaching: arena {last}")
+        assert text.strip().startswith("Explorer teaching: footprint") and f"arena {last}" in text
         assert "1×3×48×48" in text and "stream_pass" in text and arena_text() not in text
     lab.problems = [text for text in lab.problems if "widget model not found" not in text]
 

@@ -43,6 +43,7 @@ def public_objects(graph):
         nbp.Program.from_graph(graph),
         model,
         model.plan,
+        model.footprint,
         model.plan.explain_peak(),
         nbp.frontier(graph, threads=1),
     ]

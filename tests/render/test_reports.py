@@ -2,7 +2,7 @@ import pytest
 
 import nbpasses as nbp
 from nbpasses.passes import DEFAULT_PIPELINE
-from nbpasses.render.passes import pipeline_text
+from nbpasses.render.passes import bytes_change, pipeline_text
 from nbpasses.units import format_bytes
 from tests.support.pages import Page
 
@@ -76,3 +76,14 @@ def test_a_graphs_name_cannot_choose_the_folder(tmp_path, monkeypatch):
 def test_a_model_is_not_a_graph(tmp_path):
     with pytest.raises(nbp.InputError, match="not a Model"):
         nbp.report(nbp.compile(nbp.zoo.teaching(16)), tmp_path / "a.html")
+
+
+def test_a_report_leads_with_the_footprint_and_gives_each_pass_its_effect(tmp_path):
+    graph, settings = nbp.zoo.teaching(24), {"total_budget": "2MiB", "threads": 1}
+    footprint = nbp.compile(graph, **settings).footprint
+    text = text_of(nbp.report(graph, tmp_path / "a.html", **settings))
+    assert text.index(f"{format_bytes(footprint.total_bytes)}footprint") < text.index("arena")
+    assert "total budget 2.00 MiB" in text and footprint.layers[0].name in text
+    unfused = [name for name in nbp.passes.DEFAULT_PIPELINE if name != "fuse_elementwise_pass"]
+    change = nbp.compile(graph, unfused, **settings).footprint.total_bytes - footprint.total_bytes
+    assert change and f"fuse_elementwise_pass {bytes_change(change)}" in text

@@ -97,7 +97,7 @@ def check_panes(explorer, model, passes, graph):
         assert memory.art.count('class="buffer') == len(pool.buffers)
     if not (explorer.graph_pane.state["diff"] or explorer.graph_pane.state["original"]):
         assert sum(map(len, explorer.graph_pane.state["names"].values())) == ops
-    if explorer.details_pane.state["title"] == "What fills the peak" and pool.buffers:
+    if explorer.details_pane.state["title"] == "What fills the memory" and pool.buffers:
         assert f"<b>{format_bytes(plan.bound_bytes)}</b>" in explorer.details_pane.state["html"]
     if run.state["position"]:
         stepper = model.stepper(nbp.zoo.sample_inputs(graph)).step(run.state["position"])
@@ -108,7 +108,7 @@ def check_panes(explorer, model, passes, graph):
     for row in rows:
         if re.match("[+−]", row["arena"]):
             others = [each for each in passes if each.name != row["name"]]
-            without = nbp.compile(graph, others, state.outcome.budget, threads=1).plan
+            without = nbp.compile(graph, others, state.outcome.budgets.arena, threads=1).plan
             assert row["arena"] == bytes_change(without.arena_bytes - plan.arena_bytes)
             break
 

@@ -243,3 +243,19 @@ def test_a_report_is_of_what_is_shown(explorer, tmp_path, monkeypatch):
     assert page.name in explorer.summary_pane.printed
     assert format_bytes(explorer.plan.arena_bytes) in page.read_text()
     assert nbp.report(explorer, "again.html").read_text() == page.read_text()
+
+
+def test_a_total_budget_is_typed_kept_in_the_code_and_refused_like_a_budget(explorer):
+    summary, before = explorer.summary_pane, explorer.plan.footprint
+    assert summary.state["figures"][0]["value"] == format_bytes(before.total_bytes)
+    assert before.layers[0].name in explorer.details_pane.state["html"]
+    total = before.total_bytes - 1
+    do(summary, "settings", shapes={}, total_budget=str(total))
+    do(summary, "settings", shapes={}, budget="1MiB")
+    assert explorer.plan.footprint.total_bytes <= total
+    names = {"nbp": nbp, "graph": nbp.zoo.teaching()}
+    exec(explorer.session.code, names)
+    assert names["model"].footprint.total_bytes == explorer.plan.footprint.total_bytes
+    with pytest.raises(nbp.BudgetError, match="total budget"):
+        explorer.session.set_total_budget("1kB")
+    assert summary.state["total_budget"] == format_bytes(total)

@@ -32,14 +32,16 @@ def test_each_figure_is_what_unticking_the_pass_does(explorer, slack):
     measure_all(explorer)
     rows = [own for own in explorer.passes_pane.state["rows"] if not own["idle"]]
     assert 4 < len(rows) < 15 and row(explorer, "dead_code_pass")["idle"]
-    assert ("needed" in [own["arena"] for own in rows]) == (slack == 1)
+    assert ("needed" in [own["footprint"] for own in rows]) == (slack == 1)
     for own in rows:
         others = [name for name in DEFAULT_PIPELINE if name != own["name"]]
         try:
-            without = nbp.compile(graph, others, budget, threads=1).plan.arena_bytes
-            assert own["arena"] == (bytes_change(without - explorer.plan.arena_bytes) or "same")
+            without = nbp.compile(graph, others, budget, threads=1).footprint
+            for column, part in (("arena", "arena_bytes"), ("footprint", "total_bytes")):
+                change = getattr(without, part) - getattr(explorer.plan.footprint, part)
+                assert own[column] == (bytes_change(change) or "same")
         except nbp.BudgetError:
-            assert own["arena"] == "needed"
+            assert own["footprint"] == "needed"
 
 
 def test_default_restores_the_order_and_the_options(explorer):

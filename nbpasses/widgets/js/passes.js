@@ -29,8 +29,8 @@ function codeBox() {
 export default pane("passes", ({ bar, body, act, onceSized, cleanups }) => {
   const list = h("div");
   const code = codeBox();
-  const head = ["", "If unticked:", "time", "arena"].map((text) => h("span", {}, text));
-  const title = "How the estimated time and the arena would change without that one pass";
+  const head = ["", "If unticked:", "time", "arena", "footprint"].map((text) => h("span", {}, text));
+  const title = "How the estimated time, the arena and the footprint would change without that one pass";
   body.append(h("div", { className: "nbp-pass nbp-head", title }, ...head), list);
   body.before(code.element);
 

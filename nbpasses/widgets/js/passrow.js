@@ -28,8 +28,10 @@ export function passRow(name, act, neighbour) {
   const title = button(name.replace(/_pass$/, ""), "", () =>
     act("show", { name: now.isShown ? "" : name }),
   );
-  const [time, arena] = [h("span", { className: "nbp-soft" }), h("span")];
-  const line = h("div", { className: "nbp-pass", draggable: true }, tick, title, time, arena);
+  const time = h("span", { className: "nbp-soft" });
+  const sizes = { arena: h("span"), footprint: h("span") };
+  const cells = [tick, title, time, sizes.arena, sizes.footprint];
+  const line = h("div", { className: "nbp-pass", draggable: true }, ...cells);
   line.dataset.name = name;
   line.ondragstart = (event) => event.dataTransfer.setData(DRAGGED, name);
   line.ondragover = (event) => event.preventDefault();
@@ -64,8 +66,10 @@ export function passRow(name, act, neighbour) {
     line.classList.toggle("nbp-own", row.own);
     line.classList.toggle("nbp-shown", isShown);
     time.textContent = row.time;
-    arena.textContent = row.arena;
-    arena.className = /^(\+|needed)/.test(row.arena) ? "nbp-worth" : "nbp-soft";
+    for (const [key, cell] of Object.entries(sizes)) {
+      cell.textContent = row[key];
+      cell.className = /^(\+|needed)/.test(row[key]) ? "nbp-worth" : "nbp-soft";
+    }
     settings.hidden = !isShown;
     if (isShown) showOptions(row.options);
   }

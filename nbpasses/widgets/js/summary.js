@@ -1,4 +1,4 @@
-// The headline figures, the input shapes and the budget.
+// The headline figures, the input shapes and the budgets.
 import { button, h, setMarkup } from "./dom.js";
 import { textField } from "./field.js";
 import { pane } from "./pane.js";
@@ -21,12 +21,13 @@ export default pane("summary", ({ body, act }) => {
   const figures = h("div", { className: "nbp-figures" });
   const form = h("div", { className: "nbp-fields" });
   const cautions = h("div", { className: "nbp-cautions" });
-  const title = "The largest arena, such as 16MiB";
-  const budget = textField({ size: 9, placeholder: "none", title }, submit);
+  const budgetField = (title) => textField({ size: 8, placeholder: "none", title }, submit);
+  const budget = budgetField("The largest arena, such as 16MiB");
+  const total = budgetField("The largest footprint, weights included, such as 128MiB");
   const budgetLabel = labelled("budget", budget);
   const shapes = new Map();
   const report = button("Report", "Write what is shown to a new HTML file", () => act("report"));
-  form.append(budgetLabel, report);
+  form.append(budgetLabel, labelled("total budget", total), report);
   body.append(figures, form, cautions);
 
   // Inputs may share a dimension, and a shape may need a budget, so all edits are sent together.
@@ -35,8 +36,9 @@ export default pane("summary", ({ body, act }) => {
     const answer = act("settings", {
       shapes: Object.fromEntries(edited.map(([name, { input }]) => [name, input.value])),
       budget: budget.needsSending() ? budget.input.value : null,
+      total_budget: total.needsSending() ? total.input.value : null,
     });
-    for (const field of [...shapes.values(), budget]) {
+    for (const field of [...shapes.values(), budget, total]) {
       if (field.needsSending()) field.follow(answer);
     }
   }
@@ -65,5 +67,6 @@ export default pane("summary", ({ body, act }) => {
     setMarkup(cautions, state.cautions);
     showShapes(state.inputs);
     budget.show(state.budget);
+    total.show(state.total_budget);
   };
 });

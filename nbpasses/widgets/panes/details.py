@@ -1,11 +1,13 @@
-"""All that is known of the selected op or pass; with no selection, why the peak is what it is."""
+"""All that is known of the selected op or pass; with no selection, what fills the memory."""
 
 from markupsafe import Markup
 
 from nbpasses.memory import Plan
+from nbpasses.plan.footprint import Footprint
 from nbpasses.plan.poolmap import MapBuffer, PoolMap
 from nbpasses.render import markup
 from nbpasses.render.drawing.items import items_of
+from nbpasses.render.footprint import parts_bar
 from nbpasses.render.graph import graph_tables, node_details, value_summary
 from nbpasses.render.markup import code, counted, heading, prose, tag
 from nbpasses.render.passes import statistics_table, step_facts
@@ -28,7 +30,7 @@ class DetailsPane(Pane):
         elif state.shown_pass:
             title, body = state.shown_pass, _pass(state)
         elif state.outcome.plan:
-            title, body = "What fills the peak", self.memo(_peak, state.outcome.plan)
+            title, body = "What fills the memory", self.memo(_memory, state.outcome.plan)
         else:
             title, body = "Contents", graph_tables(state.outcome.result.graph)
         closable = bool(state.selection or state.shown_pass)
@@ -57,6 +59,10 @@ def _op(state: State) -> tuple[str, Markup]:
     parts: list[object] = [tag("div", code(name), class_="nbp-subject")]
     if plan := state.outcome.plan:
         parts += [_placed(plan.map, plan.map.buffers[index]) for index in state.selected_buffers]
+        if held := sum(layer.bytes for layer in plan.footprint.layers if layer.name == name):
+            parts.append(
+                tag("div", f"Weights, as packed: {format_bytes(held)}.", class_="nbp-callout")
+            )
     if node:
         parts.append(node_details(node))
     elif step is None:
@@ -91,6 +97,28 @@ def _pass(state: State) -> Markup:
     return markup.join(parts)
 
 
+def _memory(plan: Plan) -> Markup:
+    footprint = plan.footprint
+    weights = _weights(footprint) if footprint.layers else None
+    return markup.join([parts_bar(footprint), weights, heading("The arena's peak"), _peak(plan)])
+
+
+def _weights(footprint: Footprint) -> Markup:
+    rows = [
+        _share(layer.bytes, footprint.weights_bytes, _link(layer.name), layer.kernel)
+        for layer in footprint.layers[:_NOTE_LIMIT]
+    ]
+    summary = tag("summary", tag("b", f"Weights, by layer ({len(footprint.layers):,})"))
+    return tag("details", summary, rows, style="margin-top:6px")
+
+
+def _share(nbytes: int, total: int, subject: Markup | None, remark: str) -> Markup:
+    row = [tag("span", format_bytes(nbytes), class_="nbp-size")]
+    if subject:
+        row += [subject, tag("div", class_="nbp-share", style=f"width:{nbytes / (total or 1):.1%}")]
+    return tag("div", row, tag("div", prose(remark), class_="nbp-soft"), class_="nbp-note")
+
+
 def _peak(plan: Plan) -> Markup:
     peak = plan.explain_peak()
     if peak.step is None:
@@ -99,14 +127,8 @@ def _peak(plan: Plan) -> Markup:
     total = tag("b", plan.gaps.figure(peak.bytes))
     parts = [tag("div", total, " at ", step), tag("div", prose(peak.blocker), class_="nbp-callout")]
     for nbytes, buffer, reason in peak.rows(_NOTE_LIMIT):
-        row = [tag("span", format_bytes(nbytes), class_="nbp-size")]
-        if buffer:
-            width = f"width:{nbytes / (peak.bytes or 1):.1%}"
-            row.append(tag("a", code(buffer.name), data_buffer=buffer.index))
-            row.append(tag("div", class_="nbp-share", style=width))
-        parts.append(
-            tag("div", row, tag("div", prose(reason), class_="nbp-soft"), class_="nbp-note")
-        )
+        link = tag("a", code(buffer.name), data_buffer=buffer.index) if buffer else None
+        parts.append(_share(nbytes, peak.bytes, link, reason))
     return markup.join(parts)
 
 

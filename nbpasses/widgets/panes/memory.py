@@ -8,6 +8,7 @@ from markupsafe import Markup
 from nbpasses.errors import InputError
 from nbpasses.ir import Graph
 from nbpasses.memory import Plan
+from nbpasses.memory.budgets import Budgets
 from nbpasses.passes.storage.reuse_pool import REUSE_POOL
 from nbpasses.plan.paths import OpPath, ops_by_path
 from nbpasses.plan.poolmap import MapStep
@@ -75,7 +76,7 @@ class MemoryPane(Pane):
 
     def _plain(self, graph: Graph, threads: int) -> Plan | None:
         self.session.say("Planning with no passes")
-        return plan_or_obstacle(graph, None, threads)[0]
+        return plan_or_obstacle(graph, Budgets(), threads)[0]
 
     def on_resize(self, width: int) -> None:
         self.adjust(width=width)

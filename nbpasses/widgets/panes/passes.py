@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args, get_origin
 from nbpasses.errors import InputError
 from nbpasses.passes import FAMILIES
 from nbpasses.render.markup import counted
-from nbpasses.render.passes import bytes_change, signed, step_facts
+from nbpasses.render.passes import step_facts
 from nbpasses.rewrite.base import is_built_in
 from nbpasses.rewrite.registry import lacking_options
 from nbpasses.rewrite.source import default_of
@@ -17,8 +17,6 @@ from nbpasses.widgets.pipeline import Entry, Pipeline
 from nbpasses.widgets.state import State
 
 _FAMILY_OF = {name: family for family, names in FAMILIES.items() for name in names}
-# The cost model cannot tell times apart that are closer than this.
-_NOTICED_TIME = 0.01
 
 
 class PassesPane(Pane):
@@ -50,7 +48,7 @@ class PassesPane(Pane):
 
     def on_option(self, name: str, option: str, text: str) -> None:
         entry = self.session.pipeline()[name]
-        old = next(_value(entry, own) for own in fields(entry.kind) if own.name == option)
+        old = next(_value(entry, each) for each in fields(entry.kind) if each.name == option)
         self.session.configure(name, **{option: _typed(option, text, old)})
 
     def on_measure(self) -> None:
@@ -66,35 +64,31 @@ def _rows(pipeline: Pipeline, outcome: Outcome, measured: int) -> list[dict[str,
 
 
 def _row(entry: Entry, outcome: Outcome) -> dict[str, Any]:
-    step, own = outcome.steps.get(entry.name), not is_built_in(entry.kind)
-    arena, time, worth = _worth(entry.name, outcome)
+    step, is_users = outcome.steps.get(entry.name), not is_built_in(entry.kind)
+    changes, worth = _worth(entry.name, outcome)
     tip = [entry.name, entry.kind.description, ", ".join(step_facts(step)) if step else "", worth]
     # A default pass that is off stays in sight, to be turned on again.
     idle = not step.changed if step else entry.name not in _FAMILY_OF
     return {
         "name": entry.name,
-        "family": "Yours" if own else _FAMILY_OF.get(entry.name, "Others"),
+        "family": "Yours" if is_users else _FAMILY_OF.get(entry.name, "Others"),
         "tip": "\n".join(filter(None, tip)),
         "enabled": entry.enabled,
-        "own": own,
-        "idle": idle and not own,
-        "arena": arena,
-        "time": time,
+        "own": is_users,
+        "idle": idle and not is_users,
+        **changes,
         "options": [_option(option, entry) for option in fields(entry.kind) if option.init],
     }
 
 
-def _worth(name: str, outcome: Outcome) -> tuple[str, str, str]:
-    """How the arena and the estimated time would change if the pass were unticked."""
+def _worth(name: str, outcome: Outcome) -> tuple[dict[str, str], str]:
+    """What would change if the pass were unticked, as figures and as a sentence."""
     plan, without = outcome.plan, outcome.without.get(name)
     if plan is None or without is None:
-        return "…" * (name in outcome.unmeasured), "", ""
-    if without.obstacle:
-        return "needed", "", f"Without it, {without.obstacle}"
-    slower = without.seconds / plan.seconds - 1 if plan.seconds else 0
-    time = signed(round(100 * slower), f"{abs(slower):.0%}") if abs(slower) >= _NOTICED_TIME else ""
-    sentence = f"Without it, the arena is {plan.gaps.figure(without.arena_bytes)}"
-    return bytes_change(without.arena_bytes - plan.arena_bytes) or "same", time, sentence
+        return {"footprint": "…" * (name in outcome.unmeasured), "arena": "", "time": ""}, ""
+    sizes = without.total_bytes, without.weights_bytes, without.arena_bytes
+    result = "the footprint is {}: weights {}, arena {}".format(*map(plan.gaps.figure, sizes))
+    return without.changes_from(plan), f"Without it, {without.obstacle or result}"
 
 
 def _value(entry: Entry, option: Field[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""The headline figures, the input shapes and the budget."""
+"""The headline figures, the input shapes and the budgets."""
 
 from typing import Any
 
@@ -26,12 +26,14 @@ class SummaryPane(Pane):
         headline = self.memo(_headline, state.outcome, state.previous_plan)
         return View(options, headline | {"cautions": cautions})
 
-    def on_settings(self, shapes: dict[str, str], budget: str | None = None) -> None:
+    def on_settings(self, shapes: dict[str, str], **budgets: str | None) -> None:
         """The fields that were edited, together: a shape may fit only with a new budget."""
         groups = _input_groups(self.session.state.outcome.graph)
         typed = {v.name: parse_shape(text) for name, text in shapes.items() for v in groups[name]}
-        limit = ... if budget is None else budget.strip() or None
-        self.session.change(shapes=typed or None, budget=limit)
+        limits: dict[str, Any] = {
+            name: text.strip() or None for name, text in budgets.items() if text is not None
+        }
+        self.session.change(shapes=typed or None, **limits)
 
     def on_report(self) -> None:
         print(f"Wrote {report(self.session).resolve()}")  # noqa: T201 (the pane shows it)
@@ -43,17 +45,19 @@ class SummaryPane(Pane):
 def _headline(outcome: Outcome, before: Plan | None) -> dict[str, Any]:
     figures, figure = [], outcome.gaps.figure
     if plan := outcome.plan:
-        moved = before is not None and before.arena_bytes != plan.arena_bytes
-        remark = f"was {format_bytes(before.arena_bytes)}" if before and moved else ""
-        figures.append(("arena", figure(plan.arena_bytes), remark))
+        old = _sizes(before or plan)
+        for name, nbytes in _sizes(plan).items():
+            remark = f"was {format_bytes(old[name])}" * (old[name] != nbytes)
+            figures.append((name, figure(nbytes), remark))
         figures.append(("unshared", figure(result_bytes(outcome.graph)), ""))
     else:
+        figures.append(("footprint", "unknown", ""))
         figures.append(("arena", "unknown", "type a shape" * outcome.gaps.is_open))
     first, last = (graph.op_counts().total() for graph in (outcome.graph, outcome.final_graph))
     figures.append(("ops", f"{last:,}", f"from {first:,}" * (first != last)))
     return {
         "title": clip(outcome.graph.name, 40),
-        "figures": [dict(zip(("name", "value", "remark"), own, strict=True)) for own in figures],
+        "figures": [dict(zip(("name", "value", "remark"), row, strict=True)) for row in figures],
         "inputs": [
             {
                 "name": name,
@@ -63,8 +67,17 @@ def _headline(outcome: Outcome, before: Plan | None) -> dict[str, Any]:
             }
             for name, values in _input_groups(outcome.graph).items()
         ],
-        "budget": "" if outcome.budget is None else format_bytes(outcome.budget),
+        "budget": _typed_bytes(outcome.budgets.arena),
+        "total_budget": _typed_bytes(outcome.budgets.total),
     }
+
+
+def _sizes(plan: Plan) -> dict[str, int]:
+    return {"footprint": plan.footprint.total_bytes, "arena": plan.arena_bytes}
+
+
+def _typed_bytes(nbytes: int | None) -> str:
+    return "" if nbytes is None else format_bytes(nbytes)
 
 
 def _declared(graph: Graph, value: Value) -> Shape | None:

@@ -1,0 +1,57 @@
+"""Displays of a footprint: its parts, and the layers that hold its weights."""
+
+from markupsafe import Markup
+
+from nbpasses.plan.footprint import Footprint
+from nbpasses.render import markup
+from nbpasses.render.markup import Name, tag
+from nbpasses.units import format_bytes
+
+# One for each of `Footprint.parts`.
+_COLOURS = ("#a07ad6", "#5b8def", "#e0709b", "#4fb58a", "#9aa3b0")
+
+
+def footprint_html(footprint: Footprint) -> Markup:
+    facts = [tag("b", footprint.gaps.figure(footprint.total_bytes))]
+    body = parts_bar(footprint), layers_table(footprint, 10)
+    return markup.card("Footprint", facts, *body, gaps=footprint.gaps)
+
+
+def parts_bar(footprint: Footprint) -> Markup:
+    """One bar for the total, with a legend that has the figures."""
+    segments, legend = [], []
+    for (part, nbytes), colour in zip(footprint.parts.items(), _COLOURS, strict=True):
+        if nbytes:
+            fill = f"display:inline-block;background-color:{colour}"
+            width = f"width:{int(1e4 * nbytes / footprint.total_bytes) / 100}%"
+            segments.append(tag("span", style=f"{fill};{width};height:10px"))
+            swatch = tag("span", style=f"{fill};width:8px;height:8px;margin-right:4px")
+            style = "display:inline-block;margin-right:14px;white-space:nowrap"
+            legend.append(tag("span", swatch, f"{part} {format_bytes(nbytes)}", style=style))
+    bar = tag("div", segments, style="max-width:840px;margin-top:4px;white-space:nowrap")
+    return markup.join([bar, tag("div", legend), *_remarks(footprint)])
+
+
+def _remarks(footprint: Footprint) -> list[Markup]:
+    return [markup.note(remark) for remark in footprint.remarks]
+
+
+def layers_table(footprint: Footprint, limit: int = markup.ROW_LIMIT) -> Markup:
+    layers = footprint.layers
+    rows = [
+        (
+            Name(layer.name, 44),
+            layer.label,
+            layer.kernel,
+            format_bytes(layer.bytes),
+            markup.bar(layer.bytes / max(1, layers[0].bytes)),
+        )
+        for layer in layers[:limit]
+    ]
+    header = ["Layer", "Op", "Kernel", ">Weights, as packed", ""]
+    return markup.table(header, rows, total=len(layers), limit=limit) if rows else Markup()
+
+
+def folded_layers(footprint: Footprint) -> Markup | None:
+    summary = f"The weights: {footprint.gaps.figure(footprint.weights_bytes)}"
+    return markup.folded(summary, layers_table(footprint)) if footprint.layers else None
