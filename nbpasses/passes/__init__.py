@@ -6,7 +6,6 @@ import pkgutil
 from nbpasses.rewrite.registry import DEFAULTS, PASSES
 
 DEFAULT_PIPELINE = (
-    "infer_clean_graph_pass",
     "dead_code_pass",
     "quantization_pass",
     "constant_folding_pass",

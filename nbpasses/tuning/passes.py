@@ -4,11 +4,9 @@
 
 #: Ops in a chain of views or of scalar arithmetic. No formula that exporters write is longer.
 MAX_CHAIN_OPS = 8
-#: Ops behind one tile. Attention with a rotary embedding and its three projections fits.
-MAX_TRACED_OPS = 40
-#: Ops that are run to learn what a mask or a table of indices holds.
-MAX_EVALUATED_OPS = 96
-#: Elements in any result of those ops: enough for a mask over 2,048 tokens.
+#: Ops behind one tile, or behind a mask or a table of indices whose contents a pass computes.
+MAX_TRACED_OPS = 96
+#: Elements in any tensor that a pass computes so: enough for a mask over 2,048 tokens.
 MAX_EVALUATED_ELEMENTS = 2**22
 
 # Constants.
@@ -22,11 +20,9 @@ MAX_COMPARED_ELEMENTS = 8
 
 #: An op is moved to where its tensor is at least this many times smaller.
 MIN_SHRINK_RATIO = 2
-#: The same for a matmul's scale, which costs a step after the move but may be fused before it.
-MIN_SCALE_SHRINK_RATIO = 4
 #: A smaller value is not tiled: the extra steps cost more than its bytes are worth.
 MIN_TILED_BYTES = 64 * 1024
-#: A tensor this many times smaller than the graph's largest does not set the peak.
+#: A tensor this many times smaller than another does not set the peak beside it.
 OFF_PEAK_RATIO = 8
 #: A source this many times smaller than a tiled value is kept whole, and not made tile by tile.
 NEGLIGIBLE_SIZE_RATIO = 16
@@ -34,8 +30,6 @@ NEGLIGIBLE_SIZE_RATIO = 16
 MAX_HEAD_GROUPS = 4
 #: A group keeps a multiple of this many columns, the first if it can, to fill the kernels' tiles.
 GROUP_COLUMN_MULTIPLES = 64, 32
-#: A matrix under this size stays in the cache, so each band of tokens reads it again cheaply.
-CACHED_MATRIX_BYTES = 2 * 1024 * 1024
 #: A layer has few tokens if it is this many times wider than it is long. Bands of those would each
 #: read all the weights for little work.
 FEW_TOKENS_RATIO = 8

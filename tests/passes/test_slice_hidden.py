@@ -40,3 +40,13 @@ def test_each_group_reads_its_own_weights(gated, before):
 def test_other_blocks_stay_whole(options, why):
     result = run_checked(block(**options), ALWAYS)
     assert not result.changed and why in refusals(result)
+
+
+def test_a_wide_block_on_few_tokens_needs_less_memory():
+    b = nbp.GraphBuilder()
+    x = b.input("x", (1, 50, 16)) @ random_array(16, 768)
+    x = x + b.gelu(b.layer_norm(x) @ random_array(768, 3072)) @ random_array(3072, 768)
+    graph = b.build(y=x @ random_array(768, 16))
+    others = [name for name in nbp.passes.DEFAULT_PIPELINE if name != ALWAYS[0]]
+    tiled, whole = (nbp.compile(graph, passes=passes, threads=1).plan for passes in (None, others))
+    assert tiled.arena_bytes <= 0.75 * whole.arena_bytes

@@ -3,7 +3,7 @@
 from nbpasses.errors import Error
 from nbpasses.ir import Array, Graph, Node, Value
 from nbpasses.ops import evaluate_graph, op_of
-from nbpasses.tuning.passes import MAX_EVALUATED_ELEMENTS, MAX_EVALUATED_OPS
+from nbpasses.tuning.passes import MAX_EVALUATED_ELEMENTS, MAX_TRACED_OPS
 
 
 def computed(graph: Graph, value: Value) -> Array | None:
@@ -21,7 +21,7 @@ def computed(graph: Graph, value: Value) -> Array | None:
             return None
         if ready:
             nodes[node] = None
-        elif len(nodes) + len(pending) > MAX_EVALUATED_OPS:
+        elif len(nodes) + len(pending) > MAX_TRACED_OPS:
             return None
         else:
             pending += [(current, True), *((given, False) for given in node.inputs)]

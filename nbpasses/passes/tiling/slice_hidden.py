@@ -11,7 +11,6 @@ from nbpasses.ir import Graph
 from nbpasses.passes.tiling.projections import is_projection, tile_operand
 from nbpasses.rewrite import Pass, Record, precision_of, register_pass
 from nbpasses.tuning.passes import (
-    CACHED_MATRIX_BYTES,
     FEW_TOKENS_RATIO,
     MIN_SHRINK_RATIO,
     MIN_TILED_BYTES,
@@ -28,7 +27,7 @@ class SliceHiddenPass(Pass):
     """
 
     least_bytes: int = MIN_TILED_BYTES
-    cached_bytes: int = CACHED_MATRIX_BYTES
+    cached_bytes: int = 0
 
     def run(self, graph: Graph, record: Record) -> None:
         for node in graph.nodes:
