@@ -7,8 +7,8 @@ from nbpasses.render import markup
 from nbpasses.render.markup import Name, tag
 from nbpasses.units import format_bytes
 
-# One for each of `Footprint.parts`.
-_COLOURS = ("#a07ad6", "#5b8def", "#e0709b", "#4fb58a", "#9aa3b0")
+# One for each of `Footprint.parts`. Only the arena has a colour of the map, which lies beside it.
+_COLOURS = ("#b98a5a", "#5b8def", "#e0709b", "#3fb6c6", "#9aa3b0")
 
 
 def footprint_html(footprint: Footprint) -> Markup:
