@@ -113,6 +113,10 @@ def _obstacle(match: Match, scores: Scores) -> str | None:
     ranks = {len(tensor.shape or ()) for tensor in tensors}
     if min(ranks) < 2 or any(tensor.shape and 0 in tensor.shape for tensor in tensors):
         return "its operands are not known to have 2 axes or more, none of them empty"
+    if len(ranks) > 1 and any(tensor.weight for tensor in tensors):
+        return "one of its products is a layer with a constant matrix"
+    if scores.floor is not None and not scores.masks:
+        return "its floor is under the scores themselves, not under a mask"
     if match.attrs("shares")["axis"] not in (-1, len(match.scores.shape or ()) - 1):
         return "the softmax is not over the keys"
     return None
