@@ -32,7 +32,7 @@ def test_toggle_select_step_and_run(lab):
         re.compile("KiB|same")
     )
     expect(page.get_by_label("dead_code_pass")).to_be_hidden()
-    page.locator(".nbp-family", has_text="Clean-up").get_by_role("button").click()
+    page.locator(".nbp-family", has_text="Cleanup").get_by_role("button").click()
     expect(page.get_by_label("dead_code_pass")).to_be_checked()
 
     buffer = page.locator('.buffer[data-op="widen"]').first
