@@ -5,7 +5,7 @@ from collections.abc import Collection, Hashable, Iterator
 from typing import NamedTuple
 
 from nbpasses.ir import Graph, Node
-from nbpasses.kernels.lowering.winograd import WINOGRAD
+from nbpasses.kernels.kinds.winograd import WINOGRAD
 from nbpasses.memory.search_space import SearchSpace
 from nbpasses.ops.batch import repeats
 from nbpasses.ops.control import FOR_EACH

@@ -1,14 +1,19 @@
 """A step is one kernel applied to tensors."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nbpasses.ir import Node
 from nbpasses.ops import Reach
-from nbpasses.plan.constants import as_weight
 from nbpasses.plan.tensors import Buffer, Rows, Tensor
+
+if TYPE_CHECKING:
+    from nbpasses.plan.kind import Kind
+
 
 # Kernels have room for a chain of this many fused ops.
 MAX_FUSED = 10
@@ -20,36 +25,18 @@ CONVERTIBLE = (
 
 
 class Kernel(StrEnum):
+    """The names of the few kinds of kernel that the planner or the runtime treats apart."""
+
     COPY = "copy"
-    PAD = "pad"
-    JOIN = "join"  # a concat along the rows
-    ELEMENTWISE = "elementwise"
-    CONV = "conv"
-    WINOGRAD = "winograd"
-    DEPTHWISE = "depthwise"
-    CONV_TRANSPOSE = "conv_transpose"
-    MATMUL = "matmul"
-    INTEGER_CONV = "integer_conv"
-    INTEGER_MATMUL = "integer_matmul"
-    QUANTIZE = "quantize"  # or dequantize
-    RANGE = "range"  # finds a tensor's scale and zero point
-    POOL = "pool"
-    RESIZE = "resize"
-    FILTER = "filter"  # one axis of a pool or a resize, from a table of taps
-    SAMPLE = "sample"  # reads an image at places that another tensor gives
-    TOP_K = "top_k"
-    ACCUMULATE = "accumulate"  # reduces over rows and columns, as the rows go by
-    ROWWISE = "rowwise"  # softmax, a norm, a search or a reduction, along one axis
-    ATTENTION = "attention"
-    RECURRENT = "recurrent"
-    GATHER = "gather"
-    SCATTER = "scatter"  # a copy, of which some entries or a slice are then replaced
     REGIONS = "regions"  # runs nested plans
     REFERENCE = "reference"  # NumPy, which allocates outside the arena
+    WINOGRAD = "winograd"
+    GATHER = "gather"
+    DEPTHWISE = "depthwise"
 
 
 IN_PYTHON = (Kernel.REFERENCE, Kernel.REGIONS)
-# The integer kernels read up to a vector past a pixel, and ignore it. The arena has slack for that.
+# A kernel may read up to a vector past its operand, and ignore it. The arena has slack for that.
 OVERREAD_BYTES = 64
 
 
@@ -72,17 +59,25 @@ class Step:
     """
 
     node: Node
-    kernel: Kernel
+    kind: Kind
     inputs: list[Tensor]
     outputs: list[Tensor]
     axis: int | None = None
     reaches: list[Reach | None] = field(default_factory=list)
     chain: tuple[Link, ...] = ()
-    attrs: Mapping[str, Any] = field(default_factory=dict)
     scratch: Buffer | None = None
     granule: int = 1
     #: How many slices of a batch run at once, each on one thread, with an arena of its own.
     lanes: int = 1
+
+    @property
+    def kernel(self) -> str:
+        return self.kind.name
+
+    @property
+    def fused_operands(self) -> list[Tensor]:
+        """The last inputs, in the shape of the result."""
+        return [self.inputs[link.operand] for link in self.chain if link.operand is not None]
 
     @property
     def output(self) -> Tensor:
@@ -90,13 +85,12 @@ class Step:
 
     @property
     def accumulates(self) -> bool:
-        return self.kernel is Kernel.ACCUMULATE
+        return self.kind.accumulates
 
     @property
     def overread(self) -> Tensor | None:
         """The input that the kernel may read past, and that must therefore lie in the arena."""
-        is_integer = self.kernel in (Kernel.INTEGER_CONV, Kernel.INTEGER_MATMUL)
-        return self.inputs[0] if is_integer else None
+        return self.inputs[0] if self.kind.overreads else None
 
     @property
     def rows(self) -> int:
@@ -129,20 +123,15 @@ class Step:
         touched = [tensor.buffer for tensor in self.inputs + self.outputs]
         return touched if self.scratch is None else [*touched, self.scratch]
 
+    def needed_rows(self, axis: int) -> list[Reach | None] | None:
+        """For each input, the rows that its kind needs for a band along `axis`, if it has such."""
+        needed = self.kind.reach(self, axis)
+        if needed is None:
+            return None
+        fused = len(self.fused_operands)
+        count = len(self.inputs) - fused
+        return [*needed, *[None] * count][:count] + [Reach(axis)] * fused
+
     def packed_weights(self) -> dict[Hashable, int]:
         """The bytes of each constant array that the step holds. Equal keys are one array."""
-        held: dict[Hashable, int] = {}
-        as_stored = self.inputs
-        is_conv = self.kernel in (Kernel.CONV, Kernel.DEPTHWISE, Kernel.WINOGRAD)
-        if self.attrs.get("packed") or (is_conv and self.inputs[1].is_constant):
-            weight, as_stored = self.inputs[1], [self.inputs[0], *self.inputs[2:]]
-            filters = weight.shape[0 if is_conv else -1]
-            depth = weight.size // filters
-            if self.kernel is Kernel.WINOGRAD:
-                depth = depth // 9 * (self.granule + 2) ** 2
-            key = (self.kernel, self.granule, as_weight(weight).key)
-            held[key] = 4 * depth * -(-filters // 16) * 16
-        for buffer in (tensor.buffer for tensor in as_stored):
-            if buffer.weight is not None:
-                held[buffer.weight.key] = buffer.nbytes
-        return held
+        return self.kind.packed_weights(self)

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from nbpasses.kernels.binding import BINDINGS
 from nbpasses.kernels.emit.records import ENDLESS, word_count, words
 from nbpasses.plan.loops import Loop
 from nbpasses.plan.plan import Plan
@@ -83,7 +82,7 @@ class _PlanBuilder:
         _PlanBuilder(self._out, layout, self._constants).add_steps()
 
     def _has_kernel(self, index: int) -> bool:
-        return self._plan.steps[index].kernel in BINDINGS
+        return not self._plan.steps[index].kind.in_python
 
     def _add_loop(self, loop: Loop) -> None:
         """One launch runs as many iterations as fit between two looks for an interrupt."""
@@ -131,7 +130,7 @@ class _PlanBuilder:
     def _calls(self, index: int, loop: Loop | None) -> Iterator[CallArgs]:
         binder, step, assembler = self._binder, self._plan.steps[index], self._out.assembler
         bounds = binder.hold(loop.bounds[index - loop.first]) if loop else self._all_rows
-        for call in BINDINGS[step.kernel](binder, step):
+        for call in step.kind.launches(binder, step):
             yield CallArgs(
                 assembler.code(call.variant),
                 assembler.append(words(call.args)),

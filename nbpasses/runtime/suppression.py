@@ -4,8 +4,8 @@ import numpy as np
 
 from nbpasses.ir import Array
 from nbpasses.kernels.arrays import address_of
-from nbpasses.kernels.code.suppression import SuppressionArgs, suppress
 from nbpasses.kernels.emit.records import float_word
+from nbpasses.kernels.suppression import SuppressionArgs, suppress
 from nbpasses.ops import boxes as reference
 from nbpasses.program.jit import compiled
 

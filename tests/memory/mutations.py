@@ -8,7 +8,7 @@ import numpy as np
 
 import nbpasses as nbp
 from nbpasses.kernels.lowering import lower
-from nbpasses.memory import block, check_plan
+from nbpasses.memory import check_plan, search_space
 from nbpasses.ops import Reach
 from tests.memory.plans import banded_plan
 
@@ -21,7 +21,7 @@ def plan_with_fault(graph, spoil, band, threads=1, passes=None):
         spoil(state.steps)
         return state
 
-    with patch.object(block, "lower", spoilt):
+    with patch.object(search_space, "lower", spoilt):
         return banded_plan(graph, band, threads, passes)
 
 
@@ -118,14 +118,16 @@ def another_chain(steps, step, chooser):
 
 
 def another_window(steps, step, chooser):
-    name = chooser.choice([name for name in ("rows", "columns", "taps") if name in step.attrs])
-    old = step.attrs[name]
+    name = chooser.choice(
+        [name for name in ("rows", "columns", "taps") if hasattr(step.kind, name)]
+    )
+    old = getattr(step.kind, name)
     if name == "taps":
         new = old._replace(indices=np.maximum(old.indices - 1, 0))
     else:
         field = chooser.choice(["stride", "dilation", "before"])
         new = replace(old, **{field: getattr(old, field) + 1})
-    step.attrs = {**step.attrs, name: new}
+    step.kind = replace(step.kind, **{name: new})
 
 
 def in_place(steps, step, chooser):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import nbpasses as nbp
+from nbpasses.kernels.kinds.indexed import Addressing, Gather
 from nbpasses.kernels.lowering import aliasing
 from nbpasses.memory import check_plan
 from nbpasses.memory.approaches import Approach
@@ -103,7 +104,7 @@ WRONG_TABLES = {
 @pytest.mark.parametrize("kind", WINDOWED)
 def test_a_wrong_halo_or_stride_is_refused(kind, fault):
     def spoil(step):
-        index = step.kernel is Kernel.JOIN
+        index = step.kernel == "join"
         old, size = step.reaches[index], step.inputs[index].shape[2]
         tables = WRONG_TABLES[fault](old.first, old.stop)
         step.reaches[index] = Reach(2, *(table.clip(0, size) for table in tables))
@@ -115,7 +116,7 @@ def test_a_wrong_halo_or_stride_is_refused(kind, fault):
 @pytest.mark.parametrize("kind", [kind for kind in WINDOWED if kind != "join"])
 def test_a_kernel_with_other_windows_than_its_op_is_refused(kind):
     def spoil(step):
-        attrs = step.attrs = dict(step.attrs)
+        attrs = dict(vars(step.kind))
         if "rows" in attrs:
             attrs["rows"] = replace(attrs["rows"], before=attrs["rows"].before + 1)
         elif "taps" in attrs:
@@ -126,6 +127,7 @@ def test_a_kernel_with_other_windows_than_its_op_is_refused(kind):
             attrs["pads"] = (0, 0, 1, 0, 0, 0, 2, 0)
         else:
             attrs["stride"] = (1, 2)
+        step.kind = replace(step.kind, **attrs)
 
     refuses(windowed_plan(kind, spoil), "`op` takes other elements")
 
@@ -133,8 +135,11 @@ def test_a_kernel_with_other_windows_than_its_op_is_refused(kind):
 def test_a_gather_along_another_axis_is_refused():
     b = nbp.GraphBuilder()
     graph = b.build(y=b.gather(b.input("x", (4, 4)), b.input("at", (4,), np.int64), name="op"))
-    plan = plan_with_fault(graph, lambda steps: computing(steps, "op").attrs.update(axis=1), 0)
-    refuses(plan, "`op` takes other elements")
+
+    def spoil(steps):
+        computing(steps, "op").kind = Gather(Addressing(axis=1))
+
+    refuses(plan_with_fault(graph, spoil, 0), "`op` takes other elements")
 
 
 def test_a_pool_that_is_filtered_along_one_axis_only_is_refused():
@@ -142,7 +147,7 @@ def test_a_pool_that_is_filtered_along_one_axis_only_is_refused():
     graph = b.build(y=b.relu(b.pool2d(b.input("x", (1, 3, 20, 20)), kernel=7, padding=3)))
 
     def spoil(steps):
-        first, second = (step for step in steps if step.kernel is Kernel.FILTER)
+        first, second = (step for step in steps if step.kernel == "filter")
         second.inputs = first.inputs
         steps.remove(first)
 

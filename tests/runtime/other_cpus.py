@@ -57,8 +57,7 @@ def neon(everything):
 
 
 def variants(everything):
-    from nbpasses.kernels.binding import BINDINGS
-    from nbpasses.kernels.code.mapping import mapping_for
+    from nbpasses.kernels.common.mapping import mapping_for
     from nbpasses.program.binder import Binder
     from nbpasses.program.dispatch import serve
     from nbpasses.program.interpreter import interpret, run_slices
@@ -68,7 +67,7 @@ def variants(everything):
     for name in CASES if everything else sample():
         plan = plan_of(name, 0, 1)
         binder = Binder(plan, {})
-        found |= {call.variant for s in plan.steps for call in BINDINGS[s.kernel](binder, s)}
+        found |= {call.variant for s in plan.steps for call in s.kind.launches(binder, s)}
     return found
 
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import nbpasses as nbp
-from nbpasses.kernels.binding import BINDINGS
-from nbpasses.kernels.code.spacing import respace
+from nbpasses.kernels.kinds.copy.spacing import respace
 from nbpasses.ops import OPS
 from nbpasses.program.binder import Binder
 from tests.memory.plans import banded_plan, kernels_of
@@ -226,5 +225,5 @@ def test_pairs_in_a_ring_of_one_are_no_longer_two_apart():
     plan = banded_plan(graph, 1, passes=["stream_pass"])
     (copy,) = [step for step in plan.steps if step.node.op == "reshape"]
     assert plan.placements[copy.output.buffer].ring.pitch == 1
-    (call,) = BINDINGS["copy"](Binder(plan, {}), copy)
+    (call,) = copy.kind.launches(Binder(plan, {}), copy)
     assert call.variant[0] is not respace and call.args.y.column == 4

@@ -2,7 +2,8 @@
 
 import struct
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from functools import cache
+from typing import Any, NamedTuple, TypeAlias, TypeVar, get_type_hints
 
 from nbpasses.kernels.emit.access import load_int
 from nbpasses.kernels.emit.target import TARGET
@@ -84,8 +85,13 @@ def words(record: tuple[Any, ...]) -> list[int]:
     return flat
 
 
+@cache
+def _field_types(kind: type[tuple[Any, ...]]) -> list[Any]:
+    return list(get_type_hints(kind).values())
+
+
 def word_count(kind: type[tuple[Any, ...]]) -> int:
-    return sum(len(getattr(field, "_fields", "1")) for field in kind.__annotations__.values())
+    return sum(len(getattr(field, "_fields", "1")) for field in _field_types(kind))
 
 
 def read(kind: type[Record], address: Int) -> Record:
@@ -93,7 +99,7 @@ def read(kind: type[Record], address: Int) -> Record:
     loaded: Iterator[Int] = (load_int(address, 8 * index) for index in range(word_count(kind)))
     fields = [
         field(*(next(loaded) for _ in field._fields)) if hasattr(field, "_fields") else next(loaded)
-        for field in kind.__annotations__.values()
+        for field in _field_types(kind)
     ]
     record: Record = kind._make(fields)  # type: ignore[attr-defined]
     return record

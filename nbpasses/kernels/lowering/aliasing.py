@@ -103,7 +103,7 @@ def _is_safe(copy: Step, position: dict[Step, int], users: dict[Buffer, dict[Ste
     # Writers are whole steps, so two results in one buffer must be overwritten together or never.
     if any(step.outputs[1:] and step not in source.writers for step in writers):
         return False
-    if not target.is_dense(source.order) and any(map(_needs_dense, steps)):
+    if not target.is_dense(source.order) and any(step.kind.needs_dense for step in steps):
         return False
     overread = [step.overread.buffer for step in steps if step.overread]
     if target.buffer.home is not Home.ARENA and source.buffer in overread:
@@ -112,12 +112,6 @@ def _is_safe(copy: Step, position: dict[Step, int], users: dict[Buffer, dict[Ste
     return not any(
         at < position[step] <= last_use and any(out.may_overlap(target) for out in step.outputs)
         for step in users[target.buffer]
-    )
-
-
-def _needs_dense(step: Step) -> bool:
-    return step.kernel is Kernel.REGIONS or bool(
-        step.attrs.get("dense") or step.attrs.get("dense_weight")
     )
 
 

@@ -7,16 +7,9 @@ hold the windows of an image, for example, and then it is the one that the rows 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nbpasses.kernels.lowering.state import following
-from nbpasses.ops import Reach, reach
-from nbpasses.plan.steps import Kernel, Step
+from nbpasses.ops import Reach
+from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import Rows, Tensor
-
-# These need all of their last axis at once.
-_WHOLE_LAST = (Kernel.ROWWISE, Kernel.MATMUL, Kernel.INTEGER_MATMUL, Kernel.ATTENTION)
-# These take their op's operands as they are, and so its reach.
-_AS_DECLARED = (Kernel.GATHER, Kernel.REFERENCE)
-_TURNING = (Kernel.COPY, Kernel.ELEMENTWISE, Kernel.QUANTIZE, *_AS_DECLARED, *_WHOLE_LAST)
 
 
 class _Way(NamedTuple):
@@ -26,16 +19,18 @@ class _Way(NamedTuple):
 
 def align_rows(steps: list[Step], inputs: list[Tensor]) -> None:
     # Attention within windows needs no barrier if all around it goes window by window.
-    queries = [step.inputs[0] for step in steps if step.kernel is Kernel.ATTENTION]
+    queries = [
+        step.inputs[0] for step in steps if step.kind.works_on_lines and step.node.op == "attention"
+    ]
     windows = {own.shape[0] for own in queries if own.strides[0] == max(own.strides)}
     windows -= {1, *(tensor.shape[0] for tensor in inputs if tensor.shape)}
     written: dict[Step, Rows | None] = {}
     #: Steps that follow no step but each other, and so can go their readers' way.
     free: set[Step] = set()
     for step in steps:
-        if step.kernel in _WHOLE_LAST and _counts_windows(step, windows):
+        if step.kind.works_on_lines and _counts_windows(step, windows):
             _turn_to_first_axis(step)
-        elif step.axis is not None and step.kernel in _TURNING:
+        elif step.axis is not None and step.kind.any_row_axis:
             fed = [tensor for tensor in step.inputs if tensor.writers]
             _follow_writers(step, written, sum(tensor.size for tensor in fed))
             pairs = zip(step.inputs, step.reaches, strict=True)
@@ -73,21 +68,18 @@ def _turn_to_first_axis(step: Step) -> None:
 
 def _other_ways(step: Step) -> Iterator[_Way]:
     result = step.output
-    for axis in range(len(result.shape) - (step.kernel in _WHOLE_LAST)):
+    for axis in range(len(result.shape)):
         if axis == step.axis or result.strides[axis] == 1 or not result.rows_along(axis):
             continue
-        if step.kernel in _AS_DECLARED:
-            declared = reach(step.node, axis)
-            if declared is not None and all(own is None or own.first is None for own in declared):
-                yield _Way(axis, list(declared[: len(step.inputs)]))
+        needed = step.needed_rows(axis)
+        if needed is None or any(rows and rows.first is not None for rows in needed):
             continue
-        reaches = [following(own, axis) if own.writers else None for own in step.inputs]
-        if step.kernel in (Kernel.MATMUL, Kernel.ATTENTION) and axis == len(result.shape) - 2:
-            whole = 1 if step.kernel is Kernel.MATMUL else len(reaches) - 1
-            reaches[1 : 1 + whole] = [None] * whole  # The right matrix; keys, values and mask.
-        if step.kernel is Kernel.ATTENTION:
-            reaches[4:] = [None] * len(reaches[4:])  # A bias by distance has axes of its own.
-        yield _Way(axis, reaches)
+        if not step.kind.in_python:  # Only rows that some step writes are worth following.
+            needed = [
+                rows if rows and tensor.writers and tensor.strides[rows.axis] else None
+                for tensor, rows in zip(step.inputs, needed, strict=True)
+            ]
+        yield _Way(axis, needed)
 
 
 def _follows(tensor: Tensor, rows: Reach | None, written: dict[Step, Rows | None]) -> bool:

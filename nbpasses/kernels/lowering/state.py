@@ -1,12 +1,14 @@
 """What the lowering rules share: each value's tensor, and the steps so far."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from nbpasses.ir import Graph, Node, Value
+from nbpasses.kernels.kinds.copy import Copy
+from nbpasses.kernels.lowering.rules import rule_of
 from nbpasses.ops import Reach, is_elementwise, op_of, overwritable
 from nbpasses.ops.storage import aliases_base
 from nbpasses.plan.constants import as_weight, constant_tensor
-from nbpasses.plan.steps import Kernel, Link, Step
+from nbpasses.plan.steps import Link, Step
 from nbpasses.plan.tensors import (
     CHANNELS_LAST,
     Buffer,
@@ -17,10 +19,8 @@ from nbpasses.plan.tensors import (
     innermost,
 )
 
-Rule = Callable[["Lowering", Node], bool]
 Order = Sequence[int] | None  # None is row-major
 
-_READ_CHANNELS_LAST = ("conv2d", "conv2d_transpose", "integer_conv2d", "pool2d")
 _KEEP_LAYOUT = ("concat", "split", "slice", "pad", "batch_norm", "interpolate", "assign")
 
 
@@ -41,7 +41,7 @@ class Lowering:
 
     def _look_back(self, node: Node) -> None:
         passes_on = node.op in _KEEP_LAYOUT or is_elementwise(node)
-        if node.op in _READ_CHANNELS_LAST:
+        if (rule := rule_of(node)) and rule.channels_last:
             self._feeds_images.add(node.inputs[0])
         elif passes_on and not self._feeds_images.isdisjoint(node.outputs):
             self._feeds_images.update(node.operands)
@@ -101,6 +101,9 @@ class Lowering:
         step.reaches += [None] * (len(step.inputs) - len(step.reaches))
         for tensor in step.outputs:
             tensor.writers = (step,)
+        if nbytes := step.kind.scratch_bytes(step, self.threads):
+            name = f"{step.kind.scratch_name} of {step.node.name}"
+            step.scratch = Buffer(name, Home.ARENA, nbytes)
         self.steps.append(step)
         if step.accumulates:  # A later sweep copies an input again, so that no copy waits.
             for key in [key for key in self._copies if key[0].buffer.home is Home.INPUT]:
@@ -113,7 +116,7 @@ class Lowering:
         if source.buffer.home is target.buffer.home and target.order[-1:] == (1,):
             follows = target
         axis = row_axis(follows)
-        self.add(Step(node, Kernel.COPY, [source], [target], axis, [following(source, axis)]))
+        self.add(Step(node, Copy(), [source], [target], axis, [following(source, axis)]))
         return target
 
     def laid_out(self, node: Node, tensor: Tensor, order: Order = None) -> Tensor:

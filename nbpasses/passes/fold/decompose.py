@@ -27,14 +27,14 @@ from numpy.typing import ArrayLike
 
 from nbpasses.analysis.precision import Precision
 from nbpasses.ir import Array, ArrayWeight, DerivedWeight, Graph, Node, Value
-from nbpasses.kernels.lowering.filters import FEW
-from nbpasses.kernels.lowering.images import MAX_TAPS
+from nbpasses.kernels.common.images import MAX_TAPS
 from nbpasses.ops import OPS, attrs_of, emit
 from nbpasses.ops.linalg import ABSORBING
 from nbpasses.ops.registry import is_builtin
 from nbpasses.ops.windows import windows
 from nbpasses.passes.tiling.tiles import slice_attrs
 from nbpasses.rewrite import NodePass, Record, precision_of, register_pass, replace
+from nbpasses.tuning.kernels import FEW
 from nbpasses.tuning.numbers import MAX_SUMMED_TERMS
 from nbpasses.tuning.passes import FEW_QUERIES, LONG_SIGNAL, MAX_ARGMAX_TAPS, MAX_PARTIAL_SUMS
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nbpasses.ir import Graph, Node
-from nbpasses.kernels.lowering.winograd import WINOGRAD, unfit
+from nbpasses.kernels.kinds.winograd import WINOGRAD, unfit
 from nbpasses.rewrite import NodePass, Record, precision_of, register_pass
 
 

@@ -1,5 +1,7 @@
 """Match one step's tensors, in order, with what its op reads and writes."""
 
+from collections.abc import Sequence
+
 from numpy.typing import DTypeLike
 
 from nbpasses.errors import PlanError
@@ -13,9 +15,10 @@ Wanted = Tensor | Regrouped
 
 
 class Access:
-    def __init__(self, places: Places, step: Step) -> None:
+    def __init__(self, places: Places, step: Step, earlier: Sequence[Step] = ()) -> None:
         self.places, self.step, self.node = places, step, step.node
         self._reads = self._writes = self._links = 0
+        self._earlier = earlier
 
     def refusal(self, fault: str) -> PlanError:
         return PlanError(f"`{self.node.name}` {fault}")
@@ -23,6 +26,11 @@ class Access:
     @property
     def operands(self) -> list[Tensor]:
         return [self.places[value] for value in self.node.operands]
+
+    def earlier_steps(self) -> list["Access"]:
+        """For an op of several steps, those before this last one. The caller must match each."""
+        earlier, self._earlier = self._earlier, ()
+        return [Access(self.places, step) for step in earlier]
 
     def reads(self, *operands: Wanted) -> None:
         """The step's next inputs must hold these."""
@@ -64,6 +72,10 @@ class Access:
             raise self.refusal(f"does not write all of `{value.name}` where it is kept")
         self.places.settle(value, place, (self.step,))
 
+    def writes_results(self) -> None:
+        for value in self.node.outputs:
+            self.writes(value)
+
     def intermediate(self, shape: tuple[int, ...], dtype: DTypeLike) -> Tensor:
         """The step's next output, wherever it lies."""
         outputs = self.step.outputs[self._writes : self._writes + 1]
@@ -83,6 +95,8 @@ class Access:
         self.check_nothing_left()
 
     def check_nothing_left(self) -> None:
+        if self._earlier:
+            raise self.refusal("is computed twice")
         counts = map(len, (self.step.inputs, self.step.outputs, self.step.chain))
         if (*counts,) != (self._reads, self._writes, self._links):
             raise self.refusal("has operands, results or fused ops that its op does not")

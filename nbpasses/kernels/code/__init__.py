@@ -1,1 +1,0 @@
-"""Vector kernels, generic in shape, that are compiled once for the host and cached on disk."""

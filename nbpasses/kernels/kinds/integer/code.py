@@ -1,0 +1,191 @@
+"""Convolution and matrix product of bytes, summed exactly in 32 bits.
+
+A lane takes four channels at a time: unsigned bytes of `x` by signed ones of the weight `w`. With
+zero points a and b, `sum((x - a)(w - b)) = sum(x w) - a sum(w - b) - b sum(x)`. Padding reads a.
+Where the channels are no multiple of four, the bytes after a pixel are read too, and weigh 0.
+"""
+
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+
+from nbpasses.kernels.common.chain import Tile, cells, new_tile
+from nbpasses.kernels.common.product import Prefetcher, even_tiles
+from nbpasses.kernels.emit.access import Lanes, load, load_int, load_splat, pointer, store
+from nbpasses.kernels.emit.control import Variable, cases, either, loop, stack, when
+from nbpasses.kernels.emit.records import Box, Operand, Word, read, word_count
+from nbpasses.kernels.emit.target import FEATURES, TARGET
+from nbpasses.kernels.emit.values import (
+    I32,
+    VECTOR,
+    Index,
+    Int,
+    Vector,
+    builder,
+    integer,
+    intrinsic,
+    spread,
+)
+from nbpasses.kernels.kinds.conv.code import Conv, ConvArgs
+from nbpasses.kernels.kinds.integer import HEADER_ROWS, MAX_CHANNELS
+from nbpasses.kernels.kinds.quantize.code import UINT8
+
+BYTE, WORDS = ir.IntType(8), ir.VectorType(I32, TARGET.lanes)
+MAX_BLOCK = 240
+_HAS_DOT = TARGET.x86 and ("+avx512vnni" if TARGET.lanes == 16 else "+avxvnni") in FEATURES
+_Sums = list[list[Variable[Int]]]
+
+
+class IntegerArgs(NamedTuple):
+    """These follow a `ConvArgs`. As floats, the sums are times `factor` and plus `shift`."""
+
+    zero: Operand
+    factor: Operand
+    shift: Operand
+    padding: Word  # the bytes of a pixel, if any is padding
+    lopsided: Word  # whether some b is not 0
+    as_floats: Word
+
+
+def _load_words(address: Int, offset: Index = 0) -> Int:
+    return Int(builder().load(pointer(WORDS, address, offset), align=1))
+
+
+def _load_word(address: Int, offset: Index = 0) -> Int:
+    """In every lane."""
+    return Int(spread(builder().load(pointer(I32, address, offset), align=1), TARGET.lanes))
+
+
+def _dot(total: Int, unsigned: Int, signed: Int) -> Int:
+    """Add, in each lane, the four products of its bytes."""
+    emit, lanes = builder(), TARGET.lanes
+    if _HAS_DOT:
+        name = f"x86.avx512.vpdpbusd.{32 * lanes}"
+        return Int(intrinsic(name, WORDS, total.raw, unsigned.raw, signed.raw))
+    # As even and odd bytes in 16 bits. The instruction that pairs bytes directly would saturate.
+    halves = ir.VectorType(ir.IntType(16), 2 * lanes)
+    x, w = (emit.bitcast(own.raw, halves) for own in (unsigned, signed))
+    eight = halves([8] * 2 * lanes)
+    even = emit.and_(x, halves([255] * 2 * lanes)), emit.ashr(emit.shl(w, eight), eight)
+    return total + _pair_sums(*even) + _pair_sums(emit.lshr(x, eight), emit.ashr(w, eight))
+
+
+def _pair_sums(first: Any, second: Any) -> Int:
+    emit, lanes = builder(), TARGET.lanes
+    if TARGET.x86 and (lanes == 4 or "+avx2" in FEATURES):
+        name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[lanes]
+        if lanes < 16 or "+avx512bw" in FEATURES:
+            return Int(intrinsic(f"x86.{name}", WORDS, first, second))
+    wide = ir.VectorType(I32, 2 * lanes)
+    products = emit.mul(emit.sext(first, wide), emit.sext(second, wide))
+    left, right = (
+        Int(emit.shuffle_vector(products, products, WORDS(list(range(side, 2 * lanes, 2)))))
+        for side in (0, 1)
+    )
+    return left + right
+
+
+def integer_conv(args_address: Int, box_address: Int, vectors: int) -> None:
+    args, box = read(ConvArgs, args_address), read(Box, box_address)
+    own = read(IntegerArgs, args_address + 8 * word_count(ConvArgs))
+    zero = Int(builder().fptosi(UINT8.splat(own.zero.start(box.bases, 0)).raw, WORDS))
+    padding = stack(MAX_CHANNELS + TARGET.vector_bytes)
+    for offset in loop(0, own.padding, TARGET.vector_bytes):
+        store(zero * 0x01010101, padding, offset)
+    kernel = _IntegerConv(args._replace(zeros=padding), box, vectors, own, zero)
+    kernel.run(integer(0), args.items, box.top, box.bottom, args.weight.start(box.bases, 0))
+
+
+class _IntegerConv(Conv):
+    def __init__(self, args: ConvArgs, box: Box, vectors: int, own: IntegerArgs, zero: Int) -> None:
+        super().__init__(args, box, vectors, True)
+        self.own, self.zero = own, zero
+        self.row_bytes = vectors * TARGET.vector_bytes
+        self.pixel_sums = stack(4 * (MAX_BLOCK + self.height))
+
+    def _run_panel(self, panel: Int, count: Int, weight: Int) -> None:
+        args, own, width = self.args, self.own, self.vectors * TARGET.lanes
+        group, number = panel // args.panels, panel % args.panels
+        first_filter = args.first_filter + number * width
+        channel, left = group * args.filters + first_filter, args.filters - first_filter
+        lanes = Lanes(left - (width - TARGET.lanes))
+        panel_bytes = (self.taps * args.depth.divided_up(4) + HEADER_ROWS) * self.row_bytes
+        start = weight + panel * panel_bytes
+        with when((own.lopsided > 0) & (panel.equals(self.box.front) | number.equals(0))):
+            self._sum_pixels(count, group)
+        # What every tile starts and ends with waits on the stack, to leave the registers free.
+        bases, factors, shifts = (stack(self.row_bytes) for _ in range(3))
+        for offset in range(0, self.row_bytes, TARGET.vector_bytes):
+            base = (
+                _load_words(start, offset) + _load_words(start, self.row_bytes + offset) * self.zero
+            )
+            store(base, bases, offset)
+            for operand, target in ((own.factor, factors), (own.shift, shifts)):
+                source, present = operand.start(self.box.bases, 0), Lanes(left - offset // 4)
+                for same in either(operand.channel.equals(0)):
+                    numbers = (
+                        load_splat(source) if same else load(source, channel * 4 + offset, present)
+                    )
+                    store(numbers, target, offset)
+        ahead = Prefetcher(start + panel_bytes, self.row_bytes, count.divided_up(self.height))
+        for first, height in even_tiles(count, self.height):
+            sums = self._begin(bases, start + 2 * self.row_bytes, first)
+            for rows in cases(height, range(1, self.height + 1)):
+                self._multiply(sums[:rows], first * 8, start, group, ahead)
+            tile = self._as_tile(sums, factors, shifts)
+            self._finish(tile, first * 8, height, channel, left, lanes)
+
+    def _sum_pixels(self, count: Int, group: Int) -> None:
+        size, depth, emit = TARGET.vector_bytes, self.args.depth, builder()
+        whole = (depth - 1) // size * size
+        places = Int(ir.VectorType(BYTE, size)(list(range(size))))
+        present = places < Int(emit.trunc((depth - whole).raw, BYTE))
+        last_ones = Int(emit.bitcast(emit.zext(present.raw, places.raw.type), WORDS))
+        ones = Int(WORDS([0x01010101] * TARGET.lanes))
+        for pixel in loop(0, count):
+            total = Variable(Int(WORDS(None)))
+            for line in loop(self.table + pixel * 8, self.results, self.pitch):
+                source, tap = load_int(line) + group * depth, Variable(Int(WORDS(None)))
+                for offset in loop(0, whole, size):
+                    tap.value = _dot(tap.value, _load_words(source, offset), ones)
+                total.value += _dot(tap.value, _load_words(source, whole), last_ones)
+            summed = intrinsic(f"vector.reduce.add.v{TARGET.lanes}i32", I32, total.value.raw)
+            store(Int(summed), self.pixel_sums, pixel * 4)
+
+    def _begin(self, bases: Int, zeros: Int, first: Int) -> _Sums:
+        offsets = range(0, self.row_bytes, TARGET.vector_bytes)
+        sums = [[Variable(_load_words(bases, at)) for at in offsets] for _ in range(self.height)]
+        with when(self.own.lopsided > 0):
+            for row, line in enumerate(sums):
+                pixel = _load_word(self.pixel_sums, (first + row) * 4)
+                for cell, offset in zip(line, offsets, strict=True):
+                    cell.value += _load_words(zeros, offset) * pixel
+        return sums
+
+    def _multiply(self, sums: _Sums, entry: Int, panel: Int, group: Int, ahead: Prefetcher) -> None:
+        depth, weight = self.args.depth, Variable(panel + HEADER_ROWS * self.row_bytes)
+        for taps in loop(self.table + entry, self.results, self.pitch):
+            pixels = [load_int(taps, 8 * row) for row in range(len(sums))]
+            for offset in loop(group * depth, (group + 1) * depth, 4):
+                offsets = range(0, self.row_bytes, TARGET.vector_bytes)
+                filters = [_load_words(weight.value, at) for at in offsets]
+                if self.vectors > 1:
+                    ahead.advance()
+                for pixel, line in zip(pixels, sums, strict=True):
+                    four = _load_word(pixel, offset)
+                    for cell, other in zip(line, filters, strict=True):
+                        cell.value = _dot(cell.value, four, other)
+                weight.value += self.row_bytes
+
+    def _as_tile(self, sums: _Sums, factors: Int, shifts: Int) -> Tile:
+        """An int32 result has no chain, so its bits can pass as floats."""
+        tile = new_tile(self.height, self.vectors)
+        for as_floats in either(self.own.as_floats > 0):
+            for row, column, cell in cells(tile):
+                total, offset = sums[row][column].value.raw, column * TARGET.vector_bytes
+                if as_floats:
+                    number = Vector(builder().sitofp(total, VECTOR))
+                    cell.value = number.fma(load(factors, offset), load(shifts, offset))
+                else:
+                    cell.value = Vector(builder().bitcast(total, VECTOR))
+        return tile

@@ -1,0 +1,163 @@
+"""Pack weights of bytes, and launch their products."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nbpasses.ir import Array
+from nbpasses.kernels.arrays import aligned_copy
+from nbpasses.kernels.common.arguments import slide, vector_count
+from nbpasses.kernels.common.chain_args import bind_chain
+from nbpasses.kernels.common.folding import folded
+from nbpasses.kernels.emit.records import Operand, Slide
+from nbpasses.kernels.emit.target import TARGET
+from nbpasses.kernels.kinds.conv.code import BURST, TABLE_WORDS, ConvArgs
+from nbpasses.kernels.kinds.conv.panels import panels_for
+from nbpasses.kernels.kinds.conv.tiling import is_stem
+from nbpasses.kernels.kinds.integer import HEADER_ROWS, IntegerConv
+from nbpasses.kernels.kinds.integer.code import MAX_BLOCK, IntegerArgs, integer_conv
+from nbpasses.kernels.kinds.quantize.launch import scalar_operand
+from nbpasses.kernels.launch import Call
+from nbpasses.ops import OPS
+from nbpasses.plan.constants import as_weight
+from nbpasses.plan.steps import Link, Step
+from nbpasses.plan.tensors import CHANNELS_LAST, Tensor
+
+if TYPE_CHECKING:
+    from nbpasses.program.binder import Binder
+
+
+_ONE_TAP = Slide(), Slide()
+
+
+def _signed(array: Array) -> Array:
+    """Moving a weight and its zero point by 128 changes nothing."""
+    return array if array.dtype == np.int8 else np.asarray(array ^ 128).view(np.int8)
+
+
+def _pack(arrays: list[Array], groups: int, joined: bool) -> Array:
+    """A weight is [filters, depth, height, width] or [depth, filters]."""
+    weight, zero, *bias = arrays
+    weight = _signed(weight.T[:, :, None, None] if weight.ndim == 2 else weight)
+    if joined:
+        weight = weight.transpose(0, 3, 1, 2).reshape(len(weight), -1, weight.shape[2], 1)
+    total, depth = weight.shape[:2]
+    filters, fours = total // groups, -(-depth // 4)
+    header = np.zeros((HEADER_ROWS, total), np.int32)
+    header[0] = bias[0] if bias else 0
+    header[2] = -_signed(zero).astype(np.int32)
+    header[1] = -weight.sum(axis=(1, 2, 3), dtype=np.int32) - weight[0].size * header[2]
+    padded = np.zeros((total, *weight.shape[2:], 4 * fours), np.int8)
+    padded[..., :depth] = weight.transpose(0, 2, 3, 1)
+    words = np.concatenate([header.T, padded.reshape(total, -1).view(np.int32)], axis=1)
+    spare = vector_count(filters) * TARGET.lanes - filters
+    words = np.pad(words.reshape(groups, filters, -1), [(0, 0), (0, spare), (0, 0)])
+    sections = []
+    for panels in panels_for(filters):
+        width = panels.vectors * TARGET.lanes
+        own = words[:, panels.first : panels.first + panels.count * width]
+        sections.append(own.reshape(groups, panels.count, width, -1).swapaxes(2, 3).ravel())
+    return aligned_copy(np.concatenate(sections))
+
+
+def _leading_affine(
+    binder: Binder, links: Sequence[Link], inputs: Sequence[Tensor], axes: Sequence[int]
+) -> tuple[Operand, Operand, Sequence[Link]]:
+    """A leading product, then a sum, with numbers that every pixel shares: these cost nothing."""
+    numbers = {"multiply": 1.0, "add": 0.0}
+    if links and links[0].op == "scale":
+        attrs = {**OPS["scale"].defaults, **links[0].attrs}
+        numbers, links = {"multiply": attrs["scale"], "add": attrs["bias"]}, links[1:]
+    operands = []
+    for op, neutral in (("multiply", 1), ("add", 0)):
+        operand = Operand(offset=binder.filled(numbers[op], 1))
+        if links and links[0].op == op and links[0].operand is not None:
+            tensor = inputs[links[0].operand]
+            shared = not any(tensor.strides[axis] for axis in axes[:3] if tensor.shape[axis] > 1)
+            if shared and numbers[op] == neutral and numbers["add"] == 0:
+                operand, links = binder.operand(tensor, axes), links[1:]
+        operands.append(operand)
+    return operands[0], operands[1], links
+
+
+def _calls(
+    binder: Binder,
+    step: Step,
+    y: Tensor,
+    inputs: Sequence[Tensor],
+    axes: Sequence[int],
+    slides: tuple[Slide, Slide] = _ONE_TAP,
+    joined: bool = False,
+    groups: int = 1,
+) -> Iterator[Call]:
+    """`y` and `inputs` have four axes, of which `axes` are item, row, column and channel.
+
+    If `joined`, each row of taps is read as one pixel.
+    """
+    locate = partial(binder.operand, axes=axes)
+    _, weight, x_zero, weight_zero, *bias = step.inputs[: len(step.node.operands)]
+    items, rows, columns, filters = (y.shape[axis] for axis in axes)
+    channels = inputs[0].shape[axes[3]]
+    if joined:
+        channels, slides = channels * slides[1].taps, (slides[0], slides[1]._replace(taps=1))
+    depth, taps = channels // groups, slides[0].taps * slides[1].taps
+    factor, shift, links = _leading_affine(binder, step.chain, inputs, axes)
+    chain = bind_chain(binder, links, inputs, locate)
+    own = IntegerArgs(
+        scalar_operand(binder, x_zero),
+        factor,
+        shift,
+        padding=0 if slides == _ONE_TAP else channels,
+        lopsided=bool(_signed(as_weight(weight_zero).array()).any()),
+        as_floats=y.dtype.kind == "f",
+    )
+    address = binder.packed(_pack, [weight, weight_zero, *bias], groups, joined)
+    block = min(MAX_BLOCK, TABLE_WORDS // (taps + 1 + chain.length) - BURST)
+    for panels in panels_for(filters // groups):
+        height, count = TARGET.tile_rows[panels.vectors], panels.count * groups
+        args = ConvArgs(
+            locate(inputs[0]),
+            locate(y),
+            Operand(offset=address),
+            *slides,
+            chain,
+            items,
+            depth,
+            filters // groups,
+            panels.first,
+            panels.count,
+            block // height * height,
+            0,
+        )
+        split = binder.sharing.split(step, rows, columns, count)
+        yield Call((integer_conv, panels.vectors), (*args, *own), rows, columns, count, split)
+        panel_rows = taps * -(-depth // 4) + HEADER_ROWS
+        address += count * panel_rows * panels.vectors * TARGET.vector_bytes
+
+
+def launch_conv(kind: IntegerConv, binder: Binder, step: Step) -> Iterator[Call]:
+    rows, columns = slide(kind.rows), slide(kind.columns)
+    x, count, own = step.inputs[0], step.output.shape[3], len(step.node.operands)
+    inside, parts = columns.unpadded(count), {range(count): kind.joins_taps}
+    adjacent = x.strides[3] == x.shape[1] and columns.dilation == kind.groups == 1
+    if adjacent and columns.taps > 1 and is_stem(x.shape[1], inside):
+        parts = {inside: True, range(inside.start): False, range(inside.stop, count): False}
+    for cut in filter(None, parts):
+        y, *fused = (
+            tensor.sliced(3, slice(cut.start, cut.stop))
+            for tensor in (step.output, *step.inputs[own:])
+        )
+        inputs, slides = [*step.inputs[:own], *fused], (rows, columns.from_window(cut.start))
+        yield from _calls(binder, step, y, inputs, CHANNELS_LAST, slides, parts[cut], kind.groups)
+
+
+def launch_matmul(binder: Binder, step: Step) -> Iterator[Call]:
+    own, last = len(step.node.operands), len(step.output.shape) - 1
+    tensors = [step.output, step.inputs[0], *step.inputs[own:]]
+    axis = binder.sharing.window_axis(step)
+    for y, x, *fused in folded(tensors, axis, True, last - 1 if last else None):
+        yield from _calls(binder, step, y, [x, *step.inputs[1:own], *fused], range(4))

@@ -1,0 +1,83 @@
+"""A few queries against many keys, where both run along the depth, as in a cache of keys.
+
+Transposing the keys would cost more than the product. So the depth goes in the lanes, with one
+total for each result, and a vector's worth of totals is then summed into one vector.
+"""
+
+from typing import NamedTuple
+
+from nbpasses.kernels.common.chain import Chain, LinkArgs, apply_chain, cells, new_tile
+from nbpasses.kernels.emit.access import Lanes, load, store
+from nbpasses.kernels.emit.control import loop
+from nbpasses.kernels.emit.functions import pair_sums
+from nbpasses.kernels.emit.records import Box, Operand, Word, read
+from nbpasses.kernels.emit.target import TARGET
+from nbpasses.kernels.emit.values import Int, Vector
+
+MOST_QUERIES = TARGET.registers // 8
+
+
+class DotArgs(NamedTuple):
+    """Columns are queries. The box's channels count vectors of keys, `keys.channel` bytes apart."""
+
+    x: Operand
+    y: Operand
+    keys: Operand
+    chain: Chain
+    items: Word
+    channels: Word
+    depth: Word
+
+
+def dots(args_address: Int, box_address: Int, queries: int) -> None:
+    """With several `queries` at a time, all the columns of a row have the same keys."""
+    args, box = read(DotArgs, args_address), read(Box, box_address)
+    for item in loop(0, args.items):
+        for row in loop(box.top, box.bottom):
+            _run_row(args, box, item, row, queries)
+
+
+def _run_row(args: DotArgs, box: Box, item: Int, row: Int, queries: int) -> None:
+    """Queries and keys past the end stand for the last one."""
+    x, y, keys = (operand.at(box.bases, item, row) for operand in args[:3])
+    for channel in loop(box.front * TARGET.lanes, box.back * TARGET.lanes, TARGET.lanes):
+        left = args.channels - channel
+        for first in loop(box.left, box.right, queries):
+            columns = [(first + index).at_most(box.right - 1) for index in range(queries)]
+
+            def locate(index: Int, link: LinkArgs, query: int, at: list[Int] = columns) -> Int:
+                return link.operand.at(box.bases, item, row, at[query])
+
+            start = keys + first * args.keys.column + channel * args.keys.channel
+            taken = [start + (left - 1).at_most(i) * args.keys.channel for i in range(TARGET.lanes)]
+            asked = [x + column * args.x.column for column in columns]
+            tile = new_tile(queries)
+            for (cell,), products in zip(tile, _products(asked, taken, args.depth), strict=True):
+                cell.value = products
+            apply_chain(args.chain, tile, locate, channel, left)
+            for (cell,), column in zip(tile, columns, strict=True):
+                store(cell.value, y + column * args.y.column, channel * 4, Lanes(left))
+
+
+def _products(queries: list[Int], keys: list[Int], depth: Int) -> list[Vector]:
+    """For each query, its product with each key. Half of the registers hold totals."""
+    group = min(len(keys), TARGET.registers // 2 // len(queries))
+    bulk = depth // TARGET.lanes * TARGET.lanes
+    parts = []
+    for first in range(0, len(keys), group):
+        totals = new_tile(len(queries), group)
+        for start, stop, lanes in ((0, bulk, None), (bulk, depth, Lanes(depth - bulk))):
+            for offset in loop(start * 4, stop * 4, TARGET.vector_bytes):
+                left = [load(query, offset, lanes) for query in queries]
+                right = [load(key, offset, lanes) for key in keys[first : first + group]]
+                for query, key, total in cells(totals):
+                    total.value = left[query].fma(right[key], total.value)
+        parts.append([_packed_sums([total.value for total in line]) for line in totals])
+    return [_packed_sums(list(own)) for own in zip(*parts, strict=True)]
+
+
+def _packed_sums(vectors: list[Vector]) -> Vector:
+    """Each round adds neighbouring lanes, and so packs two vectors into one."""
+    while len(vectors) > 1:
+        vectors = list(map(pair_sums, vectors[::2], vectors[1::2]))
+    return vectors[0]

@@ -1,0 +1,48 @@
+"""Bind the product of many short rows with a tiny matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nbpasses.ir import Array
+from nbpasses.kernels.arrays import aligned_copy
+from nbpasses.kernels.common.arguments import strip_call
+from nbpasses.kernels.common.chain import Chain
+from nbpasses.kernels.common.runs import RunArgs
+from nbpasses.kernels.emit.target import TARGET
+from nbpasses.kernels.kinds.conv.tiling import MANY_PIXELS
+from nbpasses.kernels.kinds.matmul.thin_code import MOST_DEPTH, MOST_FILTERS, thin
+from nbpasses.kernels.launch import Call
+from nbpasses.plan.steps import Step
+from nbpasses.plan.tensors import Tensor
+
+if TYPE_CHECKING:
+    from nbpasses.program.binder import Binder
+
+
+def is_thin(x: Tensor, y: Tensor) -> bool:
+    """Of folded views. The short rows follow each other along the columns, or else the rows."""
+    axis = 2 if y.shape[2] > 1 else 1
+    dense = all(own.strides[axis] == own.shape[3] for own in (x, y))
+    tiny = x.shape[3] <= MOST_DEPTH and y.shape[3] <= MOST_FILTERS
+    return dense and tiny and y.shape[axis] >= TARGET.lanes and y.size >= MANY_PIXELS * y.shape[3]
+
+
+def _pack(arrays: list[Array]) -> Array:
+    matrix = arrays[0].reshape(arrays[0].shape[-2:])
+    bias = np.resize(arrays[1] if arrays[1:] else np.float32(0), len(matrix.T))
+    return aligned_copy(np.tile(np.vstack([bias, matrix]), TARGET.lanes))
+
+
+def thin_call(
+    binder: Binder, step: Step, x: Tensor, y: Tensor, weights: Sequence[Tensor], chain: Chain
+) -> Call:
+    items, rows, columns, filters = y.shape
+    run = RunArgs(binder.operand(x), binder.operand(y), chain, items, columns, joined=columns == 1)
+    variant, args = (thin, x.shape[3], filters), (*run, binder.packed(_pack, weights))
+    if columns == 1:
+        return Call(variant, args, rows, 1, 1)
+    return strip_call(binder, step, variant, args, (items, rows, 1, columns))

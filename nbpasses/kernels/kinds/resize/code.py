@@ -1,0 +1,58 @@
+"""Resize a strip of pixels at a time, from tables of their sources."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nbpasses.kernels.common.chain import Chain
+from nbpasses.kernels.common.strips import Strips
+from nbpasses.kernels.emit.access import load, load_int, load_splat
+from nbpasses.kernels.emit.records import Box, Operand, Word, read
+from nbpasses.kernels.emit.values import Int, Vector
+
+
+class Sources(NamedTuple):
+    """The addresses of the three tables that `ops.resize.sources` gives for one axis."""
+
+    low: Word
+    high: Word
+    share: Word
+
+
+class ResizeArgs(NamedTuple):
+    x: Operand
+    y: Operand
+    chain: Chain
+    rows: Sources
+    columns: Sources
+    items: Word
+    channels: Word
+
+
+def resize(args_address: Int, box_address: Int, linear: int) -> None:
+    args, box = read(ResizeArgs, args_address), read(Box, box_address)
+    strips = Strips(box, args.y, args.chain, args.channels)
+
+    def blend(ends: Sequence[Vector], sources: Sources, position: Int) -> Vector:
+        if not linear:
+            return ends[0]
+        return (ends[1] - ends[0]).fma(load_splat(sources.share, position * 4), ends[0])
+
+    for item, row in strips.rows(args.items):
+        tables = args.rows[: 1 + linear]
+        lines = [args.x.at(box.bases, item, load_int(table, row * 8)) for table in tables]
+        for strip in strips.along_row():
+            offsets = [
+                [
+                    load_int(table, column * 8) * args.x.column
+                    for table in args.columns[: 1 + linear]
+                ]
+                for column in strip.places
+            ]
+            for slab in strips.slabs(strip):
+                starts = [line + slab.channel * 4 for line in lines]
+                for cell, column, own in zip(slab.cells, strip.places, offsets, strict=True):
+                    corners = [
+                        [load(start, offset, slab.lanes) for offset in own] for start in starts
+                    ]
+                    across = [blend(ends, args.columns, column) for ends in corners]
+                    cell.value = blend(across, args.rows, row)

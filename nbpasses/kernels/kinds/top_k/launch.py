@@ -1,0 +1,30 @@
+"""Launch the selection, along each line or across short ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from nbpasses.kernels.common.folding import folded
+from nbpasses.kernels.emit.target import TARGET
+from nbpasses.kernels.kinds.top_k import TopK
+from nbpasses.kernels.kinds.top_k.code import MOST_ACROSS, SelectionArgs, top_k
+from nbpasses.kernels.launch import Call
+from nbpasses.plan.steps import Step
+
+if TYPE_CHECKING:
+    from nbpasses.program.binder import Binder
+
+
+_SHORT_LINE = 128  # elements, for each one that is kept
+
+
+def launch(kind: TopK, binder: Binder, step: Step) -> Iterator[Call]:
+    for views in folded([*step.inputs, *step.outputs], None, own_last_axis=True):
+        items, rows, columns, channels = views[0].shape
+        sizes = items, channels, views[1].shape[3], kind.largest
+        args = SelectionArgs._make((*map(binder.operand, views), *sizes))
+        is_short = channels <= _SHORT_LINE * args.count and args.count <= MOST_ACROSS
+        across = is_short and columns >= TARGET.lanes
+        split = binder.sharing.split(step, rows, columns, 1)
+        yield Call((top_k, across), args, rows, columns, 1, split)

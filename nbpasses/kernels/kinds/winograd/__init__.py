@@ -1,0 +1,103 @@
+"""Winograd's method for 3x3 convolutions: fewer products, for larger weights and some scratch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import KW_ONLY
+from typing import TYPE_CHECKING
+
+from nbpasses.ir import Node
+from nbpasses.kernels.common.images import CHANNELS, Convolution
+from nbpasses.kernels.common.packing import in_vectors, panel_bytes, split_bias, with_packed
+from nbpasses.kernels.launch import Call
+from nbpasses.kernels.lowering.state import Lowering
+from nbpasses.ops import attrs_of
+from nbpasses.ops.windows import Window
+from nbpasses.plan.cost import kernel_seconds
+from nbpasses.plan.kind import Held
+from nbpasses.plan.steps import Kernel, Step
+
+if TYPE_CHECKING:
+    from nbpasses.program.binder import Binder
+
+
+WINOGRAD = "winograd"  # the hint on a convolution
+_LEAST_CHANNELS = 16
+# With fewer patches in an image, the larger weights take longer to read than the products save.
+_LEAST_PATCHES = 36
+_MOST_IN_A_BLOCK = {4: 16, 2: 25}
+_LEAST_IN_A_BLOCK = 6
+_WIDEST_PANEL = 64
+_CACHED_BYTES = 2**20
+
+
+class Winograd(Convolution):
+    name = Kernel.WINOGRAD
+    scratch_name = "patches"
+
+    _: KW_ONLY
+    #: A patch has `size` by `size` results.
+    size: int
+    #: How many patches a thread transforms at a time.
+    block: int
+
+    def seconds(self, step: Step) -> float:
+        return kernel_seconds(step, 90e9 * (self.size + 2))
+
+    def reread_bytes(self, step: Step) -> int:
+        return step.inputs[1].nbytes * (self.size + 2) ** 2 // 9
+
+    def scratch_bytes(self, step: Step, threads: int) -> int:
+        depth, filters = step.inputs[0].shape[1], step.output.shape[1]
+        return _patch_bytes(self.size, depth, filters) * self.block * threads
+
+    def packed_weights(self, step: Step) -> Held:
+        weight, bias = step.inputs[1], split_bias(step, CHANNELS)[0]
+        nbytes = panel_bytes(1, (self.size + 2) ** 2 * weight.shape[1], weight.shape[0])
+        return with_packed(step, [weight, *bias], nbytes, self.name, self.size)
+
+    def launches(self, binder: Binder, step: Step) -> Iterable[Call]:
+        from nbpasses.kernels.kinds.winograd.launch import launch
+
+        return launch(self, binder, step)
+
+
+def unfit(node: Node) -> str | None:
+    """Why the method does not apply to this convolution at any image size."""
+    attrs, weight = attrs_of(node), node.inputs[1]
+    if (weight.shape or ())[2:] != (3, 3) or node.late or attrs["groups"] != 1:
+        return "it is not a dense 3x3 convolution"
+    if attrs["stride"] != (1, 1) or attrs["dilation"] != (1, 1):
+        return "it has a stride or a dilation"
+    if not weight.is_static or min(weight.dims[:2]) < _LEAST_CHANNELS:
+        return f"with under {_LEAST_CHANNELS} channels, the transforms cost more than they save"
+    return None
+
+
+def row_floats(depth: int) -> int:
+    """An odd number of cache lines, so that rows do not fall into the same sets of the cache."""
+    return (-(-depth // 16) | 1) * 16
+
+
+def _patch_bytes(size: int, depth: int, filters: int) -> int:
+    """For each point of a patch: its channels, and its products with one panel of filters."""
+    return 4 * (size + 2) ** 2 * (row_floats(depth) + min(_WIDEST_PANEL, in_vectors(filters)))
+
+
+def choose_winograd(state: Lowering, node: Node, down: Window, across: Window) -> Winograd | None:
+    if not node.hints.get(WINOGRAD) or unfit(node):
+        return None
+    _, filters, rows, columns = node.output.dims
+    depth = node.inputs[0].dims[1]
+    for size, usual in _MOST_IN_A_BLOCK.items():
+        patches = -(-rows // size) * -(-columns // size)
+        # A larger block only saves reading the weights again, which costs nothing from the cache.
+        is_cached = 4 * filters * depth * (size + 2) ** 2 <= _CACHED_BYTES
+        most = usual * 3 // 4 if is_cached else usual
+        block = min(most, state.scratch_limit // _patch_bytes(size, depth, filters))
+        wasteful = patches * size * size > 1.5 * rows * columns
+        if patches >= _LEAST_PATCHES and block >= _LEAST_IN_A_BLOCK and not wasteful:
+            # Threads share the patches, so each needs room for fewer.
+            block = max(min(block, most // 2), block // state.threads)
+            return Winograd(down, across, groups=1, size=size, block=block)
+    return None
