@@ -16,7 +16,7 @@ _LONGEST_WAIT_SECONDS = 60
 class _Gate:
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        #: A thread's identity, once for each stretch of work that it is inside.
+        #: A thread's identity, once for each piece of work that it is inside.
         self._working: list[int] = []
         self._forks = 0
 
@@ -37,8 +37,8 @@ class _Gate:
     def close(self) -> None:
         with self._changed:
             self._forks += 1
-            own = {threading.get_ident()}
-            self._changed.wait_for(lambda: own.issuperset(self._working), _LONGEST_WAIT_SECONDS)
+            us = {threading.get_ident()}
+            self._changed.wait_for(lambda: us.issuperset(self._working), _LONGEST_WAIT_SECONDS)
 
     def open(self) -> None:
         with self._changed:

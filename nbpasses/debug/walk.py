@@ -123,13 +123,13 @@ class Walk:
             elif isinstance(mark, RegionStart):
                 inner = Scope(mark.layout, frame, self._map.heap)
                 inner.forget_heap()
-                is_while = scope.plan.steps[mark.index].node.op == "while"
-                within = (*around, entries[mark.index]) if is_while else around
-                entries[mark.index] += 1
+                is_while = scope.plan.steps[mark.step].node.op == "while"
+                within = (*around, entries[mark.step]) if is_while else around
+                entries[mark.step] += 1
                 number = item if mark.counter is None else mark.first + frame.slot(mark.counter)
                 yield from self._events(inner, number, within)
             elif isinstance(mark, StepEnd):
-                yield Event(scope, mark.index, item, around)
+                yield Event(scope, mark.step, item, around)
 
     def _steps(
         self, mark: Steps, scope: Scope, item: int | None, around: tuple[int, ...]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from nbpasses.collector import collector_paused
 from nbpasses.errors import PlanError
 from nbpasses.formats.limits import MAX_TENSOR_BYTES
 from nbpasses.ir import Graph, format_shape
@@ -136,7 +135,6 @@ def check_plannable(graph: Graph) -> None:
             )
 
 
-@collector_paused()
 def make_plan(
     graph: Graph, budget: int | None = None, threads: int = 1, total_budget: int | None = None
 ) -> Plan:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +9,7 @@ from functools import cached_property
 from nbpasses.analysis.gaps import Gaps, gaps_of
 from nbpasses.analysis.liveness import result_bytes
 from nbpasses.display import Displayed
-from nbpasses.ir import Graph, Node
+from nbpasses.ir import Graph
 from nbpasses.plan.footprint import Footprint, footprint_of
 from nbpasses.plan.loops import Loop
 from nbpasses.plan.peak import Peak, explain_peak
@@ -87,18 +86,6 @@ class Plan(Displayed):
     def explain_peak(self) -> Peak:
         return explain_peak(self)
 
-    def free_when_dropped(self) -> None:
-        """Undo the links between ops and values once nothing holds this plan or its graph.
-
-        Python looks for such cycles so seldom that a service would pile up dozens of dead plans.
-        """
-        plans = [self]
-        for plan in plans:
-            plans.extend(child for children in plan.nested.values() for child in children)
-        steps = [step for plan in plans for step in plan.steps]
-        nodes = [node for plan in plans for graph in plan.graph.walk() for node in graph.nodes]
-        weakref.finalize(self.graph, _unlink, steps, nodes).atexit = False
-
     def __repr__(self) -> str:
         counts: dict[str, Sequence[object]] = {"step": self.map.steps, "buffer": self.map.buffers}
         counts |= {"loop": self.map.loops} if self.map.loops else {}
@@ -108,10 +95,3 @@ class Plan(Displayed):
         facts += ["then a stage that is planned at run time"] * self.has_later_stage
         total, arena = map(self.gaps.figure, (self.footprint.total_bytes, self.arena_bytes))
         return self.gaps.noted(f"<Plan: footprint {total}, arena {arena}; {', '.join(facts)}>")
-
-
-def _unlink(steps: list[Step], nodes: list[Node]) -> None:
-    for node in (*nodes, *(step.node for step in steps)):
-        node.inputs = node.outputs = ()
-    for step in steps:
-        step.inputs, step.outputs = [], []

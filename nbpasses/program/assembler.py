@@ -1,10 +1,10 @@
 """Collect a Program's words and sections, and note which words are addresses."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
+from typing import NamedTuple
 
-from nbpasses.ir import Array
 from nbpasses.kernels.launch import Variant
-from nbpasses.program.program import FAULTS, FIRST_SECTION, WORDS, Role, Section
+from nbpasses.program.program import FAULTS, FIRST_SECTION, WORDS, Section
 
 
 class Address(int):
@@ -31,13 +31,18 @@ def address_in(section: int, offset: int = 0) -> Address:
     return address
 
 
+class _Pending(NamedTuple):
+    number: int
+    make: Callable[[], Section]
+    nbytes: int
+
+
 class Assembler:
     def __init__(self) -> None:
         self.words: list[int] = []
-        self.sections: list[Section] = []
         self.kernels: dict[Variant, Address] = {}
         self.faults: list[tuple[str, str]] = []
-        self._addresses: dict[int, Address] = {}
+        self._pending: dict[Hashable, _Pending] = {}
 
     @property
     def end(self) -> Address:
@@ -49,11 +54,20 @@ class Assembler:
         self.words += words
         return start
 
-    def section(self, array: Array, role: Role) -> Address:
-        if id(array) not in self._addresses:
-            self._addresses[id(array)] = address_in(FIRST_SECTION + len(self.sections))
-            self.sections.append(Section(array, role))
-        return self._addresses[id(array)]
+    def section(self, key: Hashable, make: Callable[[], Section], nbytes: int = 0) -> Address:
+        """The address of the section known by `key`, which is made later from `nbytes` of data."""
+        if key not in self._pending:
+            self._pending[key] = _Pending(FIRST_SECTION + len(self._pending), make, nbytes)
+        return address_in(self._pending[key].number)
+
+    def make_sections(self) -> tuple[Section, ...]:
+        """Largest first: while a weight is packed, it is in memory twice."""
+        made: dict[int, Section] = {}
+        by_array: dict[int, Section] = {}
+        for pending in sorted(self._pending.values(), key=lambda pending: -pending.nbytes):
+            section = pending.make()
+            made[pending.number] = by_array.setdefault(id(section.array), section)
+        return tuple(made[number] for number in sorted(made))
 
     def code(self, variant: Variant) -> Address:
         if variant not in self.kernels:

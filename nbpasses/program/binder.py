@@ -5,6 +5,7 @@ a record, but not in an array.
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -18,11 +19,11 @@ from nbpasses.plan.plan import Plan
 from nbpasses.plan.residency import paged_tables
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import Buffer, Home, Tensor
-from nbpasses.program.assembler import Assembler
+from nbpasses.program.assembler import Address, Assembler
 from nbpasses.program.commands import ZERO
 from nbpasses.program.constants import Constants, dense, is_paged, paged, shared
 from nbpasses.program.layout import Layout, Location
-from nbpasses.program.program import Role
+from nbpasses.program.program import Role, Section
 from nbpasses.program.sharing import Sharing
 
 
@@ -44,9 +45,10 @@ class Binder:
 
     def hold(self, array: Array) -> int:
         """The address of a table of numbers."""
-        return self._assembler.section(np.ascontiguousarray(array), Role.TABLE)
+        section = Section(np.ascontiguousarray(array), Role.TABLE)
+        return self._assembler.section(id(section), lambda: section)
 
-    def records(self, records: Sequence[tuple[int, ...]]) -> int:
+    def records(self, records: Sequence[tuple[Any, ...]]) -> int:
         """The address of a table of records, whose fields may be addresses."""
         return self._assembler.append([word for record in records for word in words(record)])
 
@@ -61,10 +63,9 @@ class Binder:
     def filled(self, value: float, count: int) -> int:
         """The address of at least `count` floats."""
         count = 1 << max(6, count.bit_length())
-        array = shared(
-            self._constants, (value, count), lambda: aligned_copy(np.full(count, value, np.float32))
+        return self._shared(
+            (value, count), lambda: aligned_copy(np.full(count, value, np.float32)), Role.TABLE
         )
-        return self._assembler.section(array, Role.TABLE)
 
     def packed(
         self, pack: Callable[..., Array], tensors: Sequence[Tensor], *options: Hashable
@@ -72,16 +73,28 @@ class Binder:
         """The address of `pack(*arrays, *options)`; only that result stays in memory."""
         weights = [as_weight(tensor) for tensor in tensors]
         key = (pack, *(weight.key for weight in weights), options)
-        array = shared(self._constants, key, lambda: pack([w.array() for w in weights], *options))
-        return self._assembler.section(array, Role.WEIGHT)
+        nbytes = sum(weight.nbytes for weight in weights)
+        return self._shared(
+            key, lambda: pack([w.array() for w in weights], *options), Role.WEIGHT, nbytes
+        )
+
+    def _shared(
+        self, key: Hashable, make: Callable[[], Array], role: Role, nbytes: int = 0
+    ) -> Address:
+        constants = self._constants  # A closure over `self` would be a cycle that holds the plan.
+
+        def section() -> Section:
+            array = shared(constants, key, make)
+            return Section(array, Role.PAGED if is_paged(array) else role)
+
+        return self._assembler.section(key, section, nbytes)
 
     def locate(self, buffer: Buffer) -> Location:
         if buffer.home is not Home.WEIGHT:
             return self.layout.locate(buffer)
         weight, read = buffer.weight, paged if buffer in self._paged else dense
         assert weight is not None
-        array = shared(self._constants, weight.key, lambda: read(weight))
-        address = self._assembler.section(array, Role.PAGED if is_paged(array) else Role.WEIGHT)
+        address = self._shared(weight.key, lambda: read(weight), Role.WEIGHT, weight.nbytes)
         return Location(-address.section, ZERO, address)
 
     def scratch(self, step: Step) -> Operand:

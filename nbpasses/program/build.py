@@ -44,7 +44,7 @@ def build_program(plan: Plan, constants: Constants) -> tuple[Program, SourceMap]
         words=np.array(assembler.words, np.int64),
         entry=int(entry),
         relocations=np.array(assembler.relocations(), np.int32).reshape(-1, 2).T,
-        sections=tuple(assembler.sections),
+        sections=assembler.make_sections(),
         kernels=tuple(assembler.kernels),
         numpy_steps=tuple(out.numpy_steps),
         faults=tuple(assembler.faults),

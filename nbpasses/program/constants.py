@@ -9,6 +9,7 @@ import numpy as np
 
 from nbpasses.ir import Array, Weight
 from nbpasses.program import cache
+from nbpasses.tuning.runtime import PAGED_WRITE_BYTES
 
 #: It should hold its arrays weakly, so that they go with the last Program that has them.
 Constants = MutableMapping[Hashable, Array]
@@ -59,7 +60,9 @@ def paged(weight: Weight) -> Array:
         cache.root().mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=cache.root()) as file:
             for piece in weight.pieces():
-                file.write(_bytes_of(piece).data)
+                data = _bytes_of(piece).data
+                for start in range(0, len(data), PAGED_WRITE_BYTES):
+                    file.write(data[start : start + PAGED_WRITE_BYTES])
             file.flush()
             mapping = _PagedFile(file.fileno(), weight.nbytes, access=mmap.ACCESS_READ)
     except OSError:

@@ -61,9 +61,9 @@ def _execute(command: object, context: Int, distance: Variable[Int], left: Varia
             distance.value = far
         case commands.JumpIfZero(base, offset, nbytes, top_mask, far):
             distance.value = far
-            for index in loop(0, nbytes):
-                mask = select(index.equals(nbytes - 1), top_mask, integer(-1))
-                bits = load_int(slot(base) + offset, index, 1).apply("and_", mask)
+            for byte in loop(0, nbytes):
+                mask = select(byte.equals(nbytes - 1), top_mask, integer(-1))
+                bits = load_int(slot(base) + offset, byte, 1).apply("and_", mask)
                 with when(~bits.equals(0)):
                     distance.value = integer(1)
         case commands.Repeat(counter, step, stop, far):

@@ -21,7 +21,7 @@ class Role(Enum):
 
 
 class Section(NamedTuple):
-    """Read-only data. Programs of one model share their weights' arrays."""
+    """Read-only data. Equal weights are one array, within a Program and across a model's."""
 
     array: Array
     role: Role
@@ -111,7 +111,8 @@ class Program:
     seconds: float
 
     def _bytes_of(self, role: Role) -> int:
-        return sum(section.array.nbytes for section in self.sections if section.role is role)
+        arrays = {id(array): array for array, its_role in self.sections if its_role is role}
+        return sum(array.nbytes for array in arrays.values())
 
     @property
     def weights_bytes(self) -> int:

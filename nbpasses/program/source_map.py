@@ -25,9 +25,9 @@ class Steps(NamedTuple):
 
 
 class RegionStart(NamedTuple):
-    """A nested plan of the step `index` starts: on the slice `slots[counter] + first`, if any."""
+    """A step's nested plan starts: on the slice `slots[counter] + first`, if any."""
 
-    index: int
+    step: int
     layout: Layout
     counter: int | None = None
     first: int = 0
@@ -38,9 +38,9 @@ class RegionEnd(NamedTuple):
 
 
 class StepEnd(NamedTuple):
-    """The step `index` has run all its regions."""
+    """The step of this index has run all its regions."""
 
-    index: int
+    step: int
 
 
 class ParallelSlices(NamedTuple):

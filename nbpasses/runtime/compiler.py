@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from nbpasses.collector import collector_paused
 from nbpasses.errors import BudgetError, InputError, UnsupportedError
 from nbpasses.forks import forks_deferred
 from nbpasses.ir import Array, Graph, Node
@@ -117,12 +116,10 @@ class Compiler:
         return min(self.budgets.arguments.values(), default=max(self._largest.values(), default=0))
 
     @forks_deferred()
-    @collector_paused()
     def plan(self, shapes: Shapes | None = None) -> Plan:
         return self._plan(self.planner(shapes), self.budgets)
 
     @forks_deferred()
-    @collector_paused()
     def plan_stage(
         self,
         inputs: Sequence[Array],

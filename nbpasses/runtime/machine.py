@@ -5,7 +5,6 @@ import sys
 from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
-from nbpasses.collector import collector_paused
 from nbpasses.ir import Array
 from nbpasses.memory import Plan
 from nbpasses.plan.steps import OVERREAD_BYTES
@@ -14,10 +13,11 @@ from nbpasses.runtime.executor import Executor
 from nbpasses.runtime.feeds import out_of_memory
 from nbpasses.runtime.frame import Frame, new_arena
 from nbpasses.runtime.thread_pool import ALONE, ThreadPool
+from nbpasses.tuning.runtime import TRIM_AFTER_BYTES
 
 
 def _release_freed_memory() -> None:
-    """Packing, and runs at other shapes, free arrays whose pages glibc would keep."""
+    """Packing frees arrays whose pages glibc would keep."""
     if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "malloc_trim"):
         library.malloc_trim(0)
 
@@ -28,13 +28,15 @@ class Machine:
         self._constants: Constants = WeakValueDictionary()
         self._arena = new_arena(0)
 
-    @collector_paused()
     def load(self, plan: Plan) -> Executor:
+        known = set(map(id, self._constants.values()))
         try:
             executor = Executor(plan, self._constants)
         except MemoryError as error:
             raise out_of_memory(plan.graph, error) from None
-        _release_freed_memory()
+        arrays = (section.array for section in executor.program.sections)
+        if sum(array.nbytes for array in arrays if id(array) not in known) >= TRIM_AFTER_BYTES:
+            _release_freed_memory()
         return executor
 
     def shrink_to(self, nbytes: int) -> None:

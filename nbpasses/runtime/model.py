@@ -165,7 +165,7 @@ class Model(Displayed):
             self._caches.setdefault(rest.compiler, PlanCache()),
             rest.constants(inputs),
         )
-        key = (*(array.shape for array in inputs), *(own.tobytes() for own in constants.values()))
+        key = (*(array.shape for array in inputs), *(data.tobytes() for data in constants.values()))
         if not cache.recall(key):
             plan = rest.compiler.plan_stage(inputs, constants, [plan.footprint for plan in earlier])
             self._shrink([*earlier, plan])

@@ -68,7 +68,7 @@ class PlanCache:
         return self._entries[key].plan
 
     def drop_above(self, nbytes: int) -> None:
-        for key in [key for key, own in self._entries.items() if own.plan.arena_bytes > nbytes]:
+        for key in [key for key, kept in self._entries.items() if kept.plan.arena_bytes > nbytes]:
             self._drop(key)
 
     def drop(self, plan: Plan) -> None:
@@ -84,7 +84,7 @@ class PlanCache:
 
     def _drop(self, key: Hashable) -> None:
         self._dropped.append(key)
-        self._entries.pop(key).plan.free_when_dropped()
+        del self._entries[key]
 
     def executor(self, machine: Machine) -> Executor:
         entry = next(reversed(self._entries.values()))

@@ -58,7 +58,7 @@ def _is_layer(node: Node) -> bool:
     """An op that declares more work than one operation an element, and does it with weights."""
     if node.regions:
         blocks = (block for region in node.regions for block in region.walk())
-        return any(_is_layer(own) for block in blocks for own in block.nodes if not own.regions)
+        return any(_is_layer(op) for block in blocks for op in block.nodes if not op.regions)
     op = op_of(node)
     if op is None or op.flops is None or not is_builtin(op):
         return False

@@ -23,6 +23,10 @@ LONGEST_NAP_MICROSECONDS = 1000
 ALIGNED_OUTPUT_BYTES = 32 * 1024
 #: A smaller table would save too little to be worth a file of its own.
 PAGED_TABLE_BYTES = 4 * 2**20
+#: Linux caches a file in blocks as large as its writes, and reading one row maps a whole block.
+PAGED_WRITE_BYTES = 64 * 1024
+#: Packing this many bytes of weights frees enough to be worth a pass over the process's heap.
+TRIM_AFTER_BYTES = 8 * 2**20
 
 #: A plan is about a megabyte of Python objects. A model keeps this many, or more if shapes recur.
 PLANS_KEPT, MOST_PLANS = 8, 64

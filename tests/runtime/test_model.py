@@ -2,6 +2,7 @@
 
 import gc
 import tracemalloc
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -234,15 +235,28 @@ def test_shapes_that_keep_coming_back_earn_room_and_new_ones_take_it_away():
     assert len(model._first._entries) == PLANS_KEPT
 
 
-def test_a_dropped_plan_is_freed_at_once_but_one_that_is_held_stays_whole():
+def test_what_is_held_of_a_dropped_plan_stays_whole():
     graph = nbp.zoo.teaching(("height", "width"))
     model = nbp.compile(graph, threads=1)
     held = model.plan_for({"height": 10, "width": 21})
     step = model.plan_for({"height": 11, "width": 21}).steps[0]
     for height in range(12, 12 + PLANS_KEPT):
         model.plan_for({"height": height, "width": 21})
-    assert not step.outputs
+    gc.collect()
+    assert step.inputs and step.outputs and step.node.output.producer is step.node
     assert_close(nbp.Model.from_plan(held).run(image(10, 21)), nbp.interpret(graph, image(10, 21)))
+
+
+def test_a_dropped_plan_and_its_program_go_without_the_collector():
+    model, dropped = nbp.compile(nbp.zoo.teaching(("height", "width")), threads=1), []
+    gc.disable()
+    try:
+        for height in range(40, 10, -1):
+            model.run(image(height, 21))
+            dropped += [weakref.ref(model.plan), weakref.ref(model._load_first().program)]
+        assert sum(reference() is not None for reference in dropped) <= 2 * PLANS_KEPT
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("seed", range(3))
