@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
 from typing import NamedTuple
 
 from nbpasses.analysis.gaps import Gaps, gaps_of
+from nbpasses.analysis.live_bytes import live_bytes
 from nbpasses.display import Displayed
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops.storage import BORROWED as BORROWED
@@ -71,8 +71,8 @@ def variable_bytes(graph: Graph) -> int:
     total = 0
     for block in graph.walk():
         outer = block.attrs.get(BORROWED, ())
-        own = (v for v in variables_of(block).values() if v.name not in outer)
-        total += sum(variable.nbytes for variable in own if not variable.external)
+        inner = (v for v in variables_of(block).values() if v.name not in outer)
+        total += sum(variable.nbytes for variable in inner if not variable.external)
     return total
 
 
@@ -121,7 +121,7 @@ class Liveness(Displayed):
     @cached_property
     def live_bytes(self) -> list[int]:
         """At each op, the bytes of the intermediate variables that it or a later op needs."""
-        changes = [0] * (len(self.nodes) + 1)
+        spans = []
         position = {node: index for index, node in enumerate(self.nodes)}
         for variable in self.variables.values():
             if variable.external:
@@ -131,10 +131,9 @@ class Liveness(Displayed):
                 born = position[value.producer] if value.producer else 0
                 start, stop = max(born, covered), self.last_read.get(value, born) + 1
                 if stop > start:
-                    changes[start] += variable.nbytes
-                    changes[stop] -= variable.nbytes
+                    spans.append((start, stop, variable.nbytes))
                     covered = stop
-        return list(accumulate(changes[:-1]))
+        return live_bytes(spans, len(self.nodes))
 
     @property
     def peak_bytes(self) -> int:

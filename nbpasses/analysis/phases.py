@@ -1,6 +1,8 @@
-"""Where a phase down the rows must end, because an op needs all of a tensor for its first row.
+"""Barriers, and the phases between them.
 
-This guides passes, which run before layouts are chosen. The planner finds the true barriers.
+A barrier is an operand that an op needs whole before it can compute its first row, such as a
+global pool's result or attention's keys. No loop of bands runs across one. This is an estimate for
+the passes, which run before layouts are chosen; `plan/flow.py` finds the exact barriers.
 """
 
 import itertools
@@ -9,8 +11,7 @@ import operator
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import attrs_of, is_view
 from nbpasses.ops.reduction import reduced_axes
-
-_FEW_PARTS = 8
+from nbpasses.tuning import planner as tuning
 
 
 def pools_globally(node: Node) -> bool:
@@ -23,43 +24,38 @@ def reduces_rows(node: Node) -> bool:
         return pools_globally(node)
     x = node.inputs[0]
     rank, axes = len(x.dims), reduced_axes(attrs_of(node)["axes"], len(x.dims))
-    return rank - 2 in axes and x.size > _FEW_PARTS * node.output.size
+    return rank - 2 in axes and x.size > tuning.LEAST_POOLED_ROWS * node.output.size
 
 
 class Phases:
-    """`whole` has, for each op, the inputs that other ops must finish before it can start."""
+    """`barriers` has, for each op, the inputs that other ops must finish before it can start."""
 
     def __init__(self, graph: Graph) -> None:
         nodes = graph.nodes
-        self._batches = {1, *(own.shape[0] for own in graph.inputs if own.shape)}
+        self._batch_sizes = {1, *(value.shape[0] for value in graph.inputs if value.shape)}
         totals = {node.output for node in nodes if reduces_rows(node)}
         self.barriers: dict[Node, list[Value]] = {}
         for node in nodes:
-            spanned = node.operands[1:3] if node.op in ("matmul", "attention") else ()
-            self.barriers[node] = [own for own in node.inputs if own in totals]
+            matrices = node.operands[1:3] if node.op in ("matmul", "attention") else ()
+            self.barriers[node] = [value for value in node.inputs if value in totals]
             self.barriers[node] += (
-                own for own in spanned if own.producer and not self._windows(own)
+                value for value in matrices if value.producer and not self._is_windowed(value)
             )
 
-    def _windows(self, matrices: Value) -> bool:
-        """Whether one item has many of them, which are made one after another."""
+    def _is_windowed(self, matrices: Value) -> bool:
+        """Whether each batch item has many small matrices, one for each window of an image."""
         base = base_of(matrices)
-        if not (matrices.is_static and base.is_static) or matrices.dims[0] in self._batches:
+        if not (matrices.is_static and base.is_static) or matrices.dims[0] in self._batch_sizes:
             return False
         return matrices.dims[0] in itertools.accumulate(base.dims[:-2], operator.mul)
 
     def numbers(self) -> dict[Node, int]:
         """For each op, how many phases must end before it can start."""
         numbers: dict[Node, int] = {}
-        for node, whole in self.barriers.items():
-            needed = (numbers[own.producer] + (own in whole) for own in node.inputs if own.producer)
+        for node, barriers in self.barriers.items():
+            needed = (numbers[x.producer] + (x in barriers) for x in node.inputs if x.producer)
             numbers[node] = max(needed, default=0)
         return numbers
-
-    def ended(self, order: list[Node]) -> list[int]:
-        """For each place in the order, how many phases have ended before it."""
-        ends = {base_of(value).producer for whole in self.barriers.values() for value in whole}
-        return [0, *itertools.accumulate(node in ends for node in order)]
 
 
 def base_of(value: Value) -> Value:
@@ -73,6 +69,6 @@ def views_of(base: Value) -> list[Value]:
     """The base, and all that shows its bytes."""
     found = [base]
     for value in found:
-        views = (own for own in value.readers if is_view(own) and own.inputs[0] is value)
+        views = (node for node in value.readers if is_view(node) and node.inputs[0] is value)
         found += (result for view in views for result in view.outputs)
     return found

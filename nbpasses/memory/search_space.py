@@ -25,13 +25,11 @@ from nbpasses.plan.loops import Ring
 from nbpasses.plan.plan import Plan
 from nbpasses.plan.steps import IN_PYTHON, Kernel, Step
 from nbpasses.plan.tensors import Buffer
-
-_SHORT_PART = 40e-6  # seconds
-_SHARED_CACHE = 32 * 2**20
+from nbpasses.tuning import planner as tuning
 
 
 class StepSummary(NamedTuple):
-    """All that is kept of a block, to adapt its choice to other input shapes."""
+    """Enough about a search space's steps to adapt a choice to other input shapes."""
 
     names: tuple[str, ...]
     row_sizes: list[float]
@@ -58,7 +56,7 @@ class SearchSpace:
         threads = self.lowered.threads
         if self.abreast and step.node.op == FOR_EACH and len(step.node.regions) == 1:
             alone = SearchSpace(step.node.regions[0], 1, self.packed, self.frugal)
-            if not any(own.kernel in IN_PYTHON for own in alone.flow.steps):
+            if not any(inner.kernel in IN_PYTHON for inner in alone.flow.steps):
                 step.lanes = min(threads, step.node.attrs["slices"])
                 return [alone]
         return [
@@ -70,12 +68,15 @@ class SearchSpace:
         """Whether its slices' steps are short, and each thread can afford to read all weights."""
         bodies = [child.prices for children in self.children.values() for child in children]
         part = sum(body.seconds.sum() for body in bodies) / self.lowered.threads
-        is_short = part < _SHORT_PART * sum(len(body.seconds) for body in bodies)
-        return bool(is_short) and sum(sum(body.weights) for body in bodies) <= _SHARED_CACHE
+        is_short = part < tuning.SHORT_STEP_SECONDS * sum(len(body.seconds) for body in bodies)
+        return (
+            bool(is_short)
+            and sum(sum(body.weights) for body in bodies) <= tuning.SHARED_CACHE_BYTES
+        )
 
     @property
     def uses_winograd(self) -> bool:
-        nested = any(child.uses_winograd for own in self.children.values() for child in own)
+        nested = any(child.uses_winograd for spaces in self.children.values() for child in spaces)
         return nested or any(step.kernel is Kernel.WINOGRAD for step in self.flow.steps)
 
     @cached_property
@@ -86,7 +87,9 @@ class SearchSpace:
     def whole_bound(self) -> int:
         live = self.prices.live.copy()
         for index, children in self.children.items():
-            live[index] += _in_all(self.flow.steps[index], [own.whole_bound for own in children])
+            live[index] += _in_all(
+                self.flow.steps[index], [child.whole_bound for child in children]
+            )
         return int(live.max(initial=0))
 
     def choices(self, takeovers: Takeovers) -> list[Choice]:
@@ -111,10 +114,10 @@ class SearchSpace:
     def build(self, choice: Choice) -> Plan:
         steps, loops = self.flow.steps, []
         rings: dict[Buffer, Ring] = {}
-        for region in choice.loops:
-            loop, own = build_loop(self.flow, region)
+        for chosen in choice.loops:
+            loop, loop_rings = build_loop(self.flow, chosen)
             loops.append(loop)
-            rings |= own
+            rings |= loop_rings
         nested = {
             steps[index]: list(map(SearchSpace.build, children, choice.nested[index]))
             for index, children in self.children.items()
@@ -145,7 +148,10 @@ class SearchSpace:
             tuple(step.node.name for step in steps),
             [step.output.size / max(1, step.rows) if step.outputs else 0 for step in steps],
             float(self.prices.seconds.sum()),
-            {index: [child.summary() for child in own] for index, own in self.children.items()},
+            {
+                index: [child.summary() for child in spaces]
+                for index, spaces in self.children.items()
+            },
         )
 
     def has_steps_of(self, other: StepSummary) -> bool:
@@ -153,42 +159,44 @@ class SearchSpace:
         if other.names != tuple(step.node.name for step in self.flow.steps):
             return False
         return self.children.keys() == other.children.keys() and all(
-            all(map(SearchSpace.has_steps_of, own, cycle(other.children[index])))
-            for index, own in self.children.items()
+            all(map(SearchSpace.has_steps_of, spaces, cycle(other.children[index])))
+            for index, spaces in self.children.items()
         )
 
-    def adapted(self, choice: Choice, learnt: StepSummary) -> Choice:
+    def adapted(self, choice: Choice, earlier: StepSummary) -> Choice:
         """A choice made at other input shapes, with each band kept at about its old bytes."""
-        regions = []
-        for region in choice.loops:
-            passages = self.flow.passages[region.first : region.last + 1]
-            if all(p.streams and p.barrier < region.first for p in passages):
-                last = self.flow.steps[region.last]
-                narrower = learnt.row_sizes[region.last] / (last.output.size / last.rows)
-                band = region.band * max(1, math.floor(narrower))
+        loops = []
+        for loop in choice.loops:
+            passages = self.flow.passages[loop.first : loop.last + 1]
+            if all(p.streams and p.barrier < loop.first for p in passages):
+                last = self.flow.steps[loop.last]
+                narrower = earlier.row_sizes[loop.last] / (last.output.size / last.rows)
+                band = loop.band * max(1, math.floor(narrower))
                 band = max(band, least_band(last.rows))
-                regions.append(LoopChoice(region.first, region.last, min(band, last.rows)))
+                loops.append(LoopChoice(loop.first, loop.last, min(band, last.rows)))
         nested = {
-            # Items that are left over, if none were then, go as a full slice did.
+            # If only this shape leaves a remainder of the batch, it reuses a full slice's choice.
             index: tuple(
                 map(
                     SearchSpace.adapted,
-                    own,
+                    spaces,
                     cycle(choice.nested[index]),
-                    cycle(learnt.children[index]),
+                    cycle(earlier.children[index]),
                 )
             )
-            for index, own in self.children.items()
+            for index, spaces in self.children.items()
         }
-        scale = self.prices.seconds.sum() / max(learnt.seconds, 1e-12)
-        return Choice(0, choice.seconds * float(scale), tuple(regions), nested)
+        scale = self.prices.seconds.sum() / max(earlier.seconds, 1e-12)
+        return Choice(0, choice.seconds * float(scale), tuple(loops), nested)
 
 
 def _in_all(step: Step, amounts: Sequence[float]) -> float:
     """From an amount for each region: that of all slices, or of the costliest branch."""
     if step.node.op != FOR_EACH:
         return max(amounts)
-    return sum(count * own for count, own in zip(repeats(**step.node.attrs), amounts, strict=True))
+    return sum(
+        count * each for count, each in zip(repeats(**step.node.attrs), amounts, strict=True)
+    )
 
 
 def _repetition(step: Step, body: Prices, threads: int) -> tuple[float, float]:

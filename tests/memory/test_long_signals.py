@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import nbpasses as nbp
-from nbpasses.memory.schedule import pricing
 from nbpasses.ops import ramps
 from nbpasses.ops.ramps import Ramp, extreme_rows
+from nbpasses.tuning import planner as tuning
 from tests.support.cases import Case, check_bands, check_execution
 from tests.support.checks import random_array, run_checked
 
@@ -82,7 +82,7 @@ def test_a_ramp_stands_for_its_array():
 @pytest.mark.parametrize("family", ["image", "windows", "token"])
 def test_random_graphs_are_right_when_every_signal_counts_as_long(family, monkeypatch):
     monkeypatch.setattr(ramps, "LONGEST_ARRAY", 0)
-    monkeypatch.setattr(pricing, "MOST_TURNS", 6)
+    monkeypatch.setattr(tuning, "MOST_ITERATIONS", 6)
     for seed in range(15):
         check_bands(Case(family, seed, 8))
         check_execution(Case(family, seed, 8, budget=0))

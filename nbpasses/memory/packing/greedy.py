@@ -1,4 +1,4 @@
-"""Greedy packing: always fill the lowest stretch of the skyline with the best buffer that fits."""
+"""Greedy packing: always fill the lowest segment of the skyline with the best buffer that fits."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
@@ -9,9 +9,8 @@ from operator import or_
 import numpy as np
 
 from nbpasses.memory.packing.problem import Problem, descending
+from nbpasses.tuning import planner as tuning
 
-_BLOCK = 2048  # buffers in one bit set; the sets of a block take the square of this in bits
-_SHORT_SCAN = 8192  # up to this many candidates, looking at each beats asking every block
 _NEVER = 2**31 - 1  # an end so late that the buffer fits nowhere
 
 
@@ -35,12 +34,12 @@ def _orders(problem: Problem) -> Iterator[list[int]]:
 def _sweep(problem: Problem, order: list[int]) -> list[int]:
     lower = [problem.lower[i] for i in order]
     upper = [problem.upper[i] for i in order]
-    waiting = _Waiting(lower, upper)
+    unplaced = _Unplaced(lower, upper)
     skyline = _Skyline(len(problem.load))
     offsets = [0] * len(order)
     for _ in order:
         height, first, end = skyline.pop_lowest()
-        while (rank := waiting.take(first, end)) is None:
+        while (rank := unplaced.take(first, end)) is None:
             skyline.fill(first, end)
             height, first, end = skyline.pop_lowest()
         buffer = order[rank]
@@ -54,20 +53,20 @@ def _sweep(problem: Problem, order: list[int]) -> list[int]:
 
 
 class _Skyline:
-    """The top edge of what has been placed, as flat stretches `(height, first, end)`."""
+    """The top edge of what has been placed, as flat segments `(height, first, end)`."""
 
     def __init__(self, sections: int) -> None:
         ground = (0, 0, sections)
         self._starting = {0: ground}
         self._ending = {sections: ground}
-        self._heap = [ground]  # also holds stretches that have since been merged away
+        self._heap = [ground]  # also holds segments that have since been merged away
 
     def pop_lowest(self) -> tuple[int, int, int]:
         while True:
-            stretch = heappop(self._heap)
-            if self._starting.get(stretch[1]) is stretch:
-                del self._starting[stretch[1]], self._ending[stretch[2]]
-                return stretch
+            segment = heappop(self._heap)
+            if self._starting.get(segment[1]) is segment:
+                del self._starting[segment[1]], self._ending[segment[2]]
+                return segment
 
     def add(self, height: int, first: int, end: int) -> None:
         if (left := self._ending.get(first)) and left[0] == height:
@@ -76,16 +75,16 @@ class _Skyline:
         if (right := self._starting.get(end)) and right[0] == height:
             del self._starting[end]
             end = right[2]
-        stretch = self._starting[first] = self._ending[end] = (height, first, end)
-        heappush(self._heap, stretch)
+        segment = self._starting[first] = self._ending[end] = (height, first, end)
+        heappush(self._heap, segment)
 
     def fill(self, first: int, end: int) -> None:
-        """Give up a popped stretch that nothing fits in, by raising it to its lower neighbour."""
+        """Give up a popped segment that nothing fits in, by raising it to its lower neighbour."""
         neighbours = filter(None, (self._ending.get(first), self._starting.get(end)))
         self.add(min(neighbours)[0], first, end)
 
 
-class _Waiting:
+class _Unplaced:
     """The buffers not yet placed, numbered by rank: 0 is the most preferred."""
 
     def __init__(self, lower: list[int], upper: list[int]) -> None:
@@ -94,9 +93,12 @@ class _Waiting:
         self._uppers = np.array(upper, np.int32)[by_lower]
         self._ranks = by_lower.astype(np.int32)
         self._position = np.argsort(by_lower)
-        self._blocks = {
-            base: _Block(lower[base : base + _BLOCK], upper[base : base + _BLOCK])
-            for base in range(0, len(lower), _BLOCK)
+        self._bit_sets = {
+            base: _BitSet(
+                lower[base : base + tuning.BUFFERS_PER_BIT_SET],
+                upper[base : base + tuning.BUFFERS_PER_BIT_SET],
+            )
+            for base in range(0, len(lower), tuning.BUFFERS_PER_BIT_SET)
         }
 
     def take(self, first: int, end: int) -> int | None:
@@ -104,32 +106,34 @@ class _Waiting:
         rank = self._find(first, end)
         if rank is not None:
             self._uppers[self._position[rank]] = _NEVER
-            self._blocks[rank - rank % _BLOCK].waiting ^= 1 << rank % _BLOCK
+            self._bit_sets[rank - rank % tuning.BUFFERS_PER_BIT_SET].unplaced ^= (
+                1 << rank % tuning.BUFFERS_PER_BIT_SET
+            )
         return rank
 
     def _find(self, first: int, end: int) -> int | None:
-        if len(self._blocks) > 1:
+        if len(self._bit_sets) > 1:
             start, stop = bisect_left(self._lowers, first), bisect_left(self._lowers, end)
-            if stop - start <= _SHORT_SCAN:
+            if stop - start <= tuning.LONGEST_BUFFER_SCAN:
                 fits = self._ranks[start:stop][self._uppers[start:stop] <= end]
                 return int(fits[fits.argmin()]) if fits.size else None
-        for base, block in self._blocks.items():
-            if block.waiting and (found := block.within(first, end)):
+        for base, bit_set in self._bit_sets.items():
+            if bit_set.unplaced and (found := bit_set.within(first, end)):
                 return base + (found & -found).bit_length() - 1
         return None
 
 
-class _Block:
+class _BitSet:
     """Consecutive ranks as a bit set, with the sets that start or end before any given section."""
 
     def __init__(self, lower: list[int], upper: list[int]) -> None:
-        self.waiting = (1 << len(lower)) - 1
+        self.unplaced = (1 << len(lower)) - 1
         self._lowers, self._started = sorted(lower), _growing_sets(lower)
         self._uppers, self._ended = sorted(upper), _growing_sets(upper)
 
     def within(self, first: int, end: int) -> int:
         too_early = self._started[bisect_left(self._lowers, first)]
-        return self.waiting & self._ended[bisect_right(self._uppers, end)] & ~too_early
+        return self.unplaced & self._ended[bisect_right(self._uppers, end)] & ~too_early
 
 
 def _growing_sets(keys: list[int]) -> list[int]:

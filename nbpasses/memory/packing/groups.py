@@ -6,9 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from nbpasses.memory.packing.problem import descending
-
-_ATTEMPTS = 12
-_BUCKET = 32  # steps; placed pieces are looked up by the buckets that they live in
+from nbpasses.tuning import planner as tuning
 
 
 class Piece(NamedTuple):
@@ -31,19 +29,21 @@ def pack_groups(groups: Sequence[Group], bound: int) -> tuple[list[int], int]:
     urgency = [float(max(piece.size for piece in group)) for group in groups]
     tops = [max(piece.offset + piece.size for piece in group) for group in groups]
     tried = []
-    for _ in range(_ATTEMPTS):
-        offsets = _first_fit(groups, descending([(own,) for own in urgency]))
+    for _ in range(tuning.FIRST_FIT_ATTEMPTS):
+        offsets = _first_fit(groups, descending([(key,) for key in urgency]))
         heights = list(map(operator.add, offsets, tops))
         tried.append((offsets, max(heights)))
-        if max(heights) <= 1.01 * bound:
+        if max(heights) <= bound:
             break
         for index, height in enumerate(heights):
-            urgency[index] *= 1.6 if height > bound else 1
+            urgency[index] *= tuning.FIRST_FIT_PROMOTION if height > bound else 1
     return min(tried, key=operator.itemgetter(1))
 
 
 def _buckets(piece: Piece) -> range:
-    return range(piece.lower // _BUCKET, (piece.upper - 1) // _BUCKET + 1)
+    return range(
+        piece.lower // tuning.STEPS_PER_BUCKET, (piece.upper - 1) // tuning.STEPS_PER_BUCKET + 1
+    )
 
 
 def _first_fit(groups: Sequence[Group], order: Iterable[int]) -> list[int]:

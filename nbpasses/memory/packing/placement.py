@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from nbpasses.analysis.live_bytes import live_bytes
 from nbpasses.memory.packing.groups import Piece, pack_groups
 from nbpasses.memory.packing.offsets import pack
 from nbpasses.memory.schedule.takeover import Takeover, find_takeover
@@ -36,12 +37,12 @@ def place(
             last = loop_at[last].last if last in loop_at else last
         requests.append((first, last + 1, aligned(size)))
     buffers = list(flow.spans)
-    takeovers = [own for loop in loops if packed and (own := find_takeover(flow, loop))]
+    takeovers = [found for loop in loops if packed and (found := find_takeover(flow, loop))]
     if packed:
         offsets, takeovers = _packed(dict(zip(buffers, requests, strict=True)), takeovers)
     else:
         offsets = _by_variable(buffers, requests)
-    taken = {own.new: own.old for own in takeovers}
+    taken = {takeover.new: takeover.old for takeover in takeovers}
     return {
         buffer: Placement(offset, size, first, stop - 1, rings.get(buffer), taken.get(buffer))
         for buffer, offset, (first, stop, size) in zip(buffers, offsets, requests, strict=True)
@@ -52,16 +53,15 @@ def _packed(
     requests: Mapping[Buffer, Request], takeovers: Sequence[Takeover]
 ) -> tuple[list[int], list[Takeover]]:
     """The offsets, and the takeovers that were needed for them."""
-    apart = np.zeros(max((stop for _, stop, _ in requests.values()), default=1), np.int64)
-    for first, stop, size in requests.values():
-        apart[first:stop] += size
+    steps = max((stop for _, stop, _ in requests.values()), default=1)
+    apart = np.array(live_bytes(requests.values(), steps), np.int64)
     live, loads = apart.copy(), {}
-    for own in takeovers:
-        (_, stop, old), (first, _, new) = requests[own.old], requests[own.new]
-        loads[own] = apart[first:stop].max()
-        live[first:stop] -= max(0, min(old, new - aligned(own.shift)))
+    for takeover in takeovers:
+        (_, stop, old), (first, _, new) = requests[takeover.old], requests[takeover.new]
+        loads[takeover] = apart[first:stop].max()
+        live[first:stop] -= max(0, min(old, new - aligned(takeover.shift)))
     bound = int(live.max())
-    if needed := [own for own in takeovers if loads[own] > bound]:
+    if needed := [takeover for takeover in takeovers if loads[takeover] > bound]:
         chains = _chains(requests, needed)
         bases, height = pack_groups([list(chain.values()) for chain in chains], bound)
         if height < apart.max():
@@ -77,13 +77,15 @@ def _packed(
 def _chains(
     requests: Mapping[Buffer, Request], takeovers: Sequence[Takeover]
 ) -> list[dict[Buffer, Piece]]:
-    """Buffers that take each other's places in turn. The last is the lowest."""
+    """Chains of buffers, each written over the one before. The last has the lowest offset."""
     chain_of = {buffer: {buffer: Piece(*request)} for buffer, request in requests.items()}
     chains = dict(chain_of)
-    for own in reversed(takeovers):
-        chain = chain_of[own.old] = chain_of[own.new]
-        del chains[own.old]
-        chain[own.old] = Piece(*requests[own.old], chain[own.new].offset + aligned(own.shift))
+    for takeover in reversed(takeovers):
+        chain = chain_of[takeover.old] = chain_of[takeover.new]
+        del chains[takeover.old]
+        chain[takeover.old] = Piece(
+            *requests[takeover.old], chain[takeover.new].offset + aligned(takeover.shift)
+        )
     return list(chains.values())
 
 

@@ -3,8 +3,9 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Self
+
+from nbpasses.analysis.live_bytes import live_bytes
 
 Buffer = tuple[int, int, int]
 
@@ -33,11 +34,8 @@ class Problem:
         lower = [bisect_right(moments, buffer[0] - 1) for buffer in kept]
         upper = [bisect_right(moments, buffer[1] - 1) for buffer in kept]
         size = [-(-buffer[2] // alignment) for buffer in kept]
-        change = [0] * (len(moments) + 1)
-        for first, end, units in zip(lower, upper, size, strict=True):
-            change[first] += units
-            change[end] -= units
-        return cls(indices, lower, upper, size, list(accumulate(change[:-1])))
+        load = live_bytes(zip(lower, upper, size, strict=True), len(moments))
+        return cls(indices, lower, upper, size, load)
 
     @property
     def bound(self) -> int:

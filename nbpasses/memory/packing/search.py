@@ -16,23 +16,24 @@ from itertools import accumulate
 from operator import or_
 
 from nbpasses.memory.packing.problem import Problem, descending
+from nbpasses.tuning import planner as tuning
 
-_MOST_BUFFERS = 1000
-_MOST_WORK = 50_000_000  # steps times sections: a few seconds
 _GAP = -1  # the choice to leave a section empty
 
 
 def improve(problem: Problem, offsets: list[int]) -> list[int]:
     """Offsets that need a smaller arena than those given, or else the same ones."""
     lowest, height = problem.bound, problem.height(offsets)
-    if height == lowest or len(offsets) > _MOST_BUFFERS:
+    if height == lowest or len(offsets) > tuning.MOST_SEARCHED_ITEMS:
         return offsets
     steps_left = _allowance(problem, height)
     blame = [1.0] * len(problem.load)
     rng = random.Random(0)
     for attempt, order in enumerate(_orders(problem, rng)):
-        # Aim in turn at the best possible and at a modest gain.
-        capacity = lowest + attempt % 2 * int((height - lowest) * rng.uniform(0.3, 1))
+        # Aim alternately at the best possible and at a modest gain.
+        capacity = lowest + attempt % 2 * int(
+            (height - lowest) * rng.uniform(tuning.LEAST_WASTE_LEFT, 1)
+        )
         search = _Search(problem, order, min(capacity, height - 1), blame)
         if search.run(most_retries=len(order)):  # many short attempts beat one long one
             offsets, height = search.offsets, problem.height(search.offsets)
@@ -41,7 +42,7 @@ def improve(problem: Problem, offsets: list[int]) -> list[int]:
         steps_left -= search.steps + len(order) // 4
         if height <= lowest or steps_left <= 0:
             break
-        blame = [0.3 + 0.7 * weight for weight in blame]
+        blame = [1 + tuning.BLAME_DECAY * (weight - 1) for weight in blame]
     return offsets
 
 
@@ -49,8 +50,8 @@ def _allowance(problem: Problem, height: int) -> float:
     """Steps worth spending: few on a network's sparse chain, many on a dense and wasteful one."""
     waste = height / problem.bound - 1
     live_together = sum(problem.length) / len(problem.load)
-    steps = 60 * len(problem.size) * (waste * live_together) ** 2
-    return min(steps, _MOST_WORK / len(problem.load))
+    steps = tuning.PACKING_STEPS_PER_BUFFER * len(problem.size) * (waste * live_together) ** 2
+    return min(steps, tuning.MOST_PACKING_WORK / len(problem.load))
 
 
 def _orders(problem: Problem, rng: random.Random) -> Iterator[list[int]]:
@@ -72,7 +73,7 @@ class _Decision:
     height: float
     gap: float  # how much is lost if the section is left empty
     choices: list[int]  # not yet tried, the best last
-    waiting: int  # the buffers that were unplaced before this decision
+    unplaced: int  # the buffers that were unplaced before this decision
     causes: int  # the sections on which the failures so far depend
     chosen: int = _GAP
 
@@ -88,7 +89,7 @@ class _Search:
         self._order = order
         self._blame = blame
         self._buffers = [(problem.lower[i], problem.upper[i], problem.size[i]) for i in order]
-        self._waiting = (1 << len(order)) - 1
+        self._unplaced = (1 << len(order)) - 1
         self._slack: list[float] = [capacity - load for load in problem.load]
         # A section with nothing left to place is infinitely high, as is the wall at the end.
         self._heights = [0] * len(problem.load) + [math.inf]
@@ -102,7 +103,7 @@ class _Search:
 
     def run(self, most_retries: int) -> bool:
         """Whether every buffer was placed before that many steps had been taken back."""
-        while self._waiting and self.steps - len(self.stack) < most_retries:
+        while self._unplaced and self.steps - len(self.stack) < most_retries:
             self.steps += 1
             decision = self._decide(*self._tightest_section())
             if decision.choices:
@@ -112,21 +113,21 @@ class _Search:
                 if not self._jump_back(decision.causes):
                     return False
             self._try_next(self.stack[-1])
-        return not self._waiting
+        return not self._unplaced
 
     def _valleys(self) -> Iterator[tuple[int, int, int]]:
-        """Each flat stretch that no buffer joins to lower ground, and the buffers within it."""
-        heights, live, waiting = self._heights, self._live, self._waiting
+        """Each flat segment that no buffer joins to lower ground, and the buffers within it."""
+        heights, live, unplaced = self._heights, self._live, self._unplaced
         first = 0
         while first < len(heights) - 1:
             height, end = heights[first], first + 1
             if height != math.inf:
                 while heights[end] == height:
                     end += 1
-                open_left = heights[first - 1] < height and waiting & live[first - 1] & live[first]
-                open_right = heights[end] < height and waiting & live[end - 1] & live[end]
+                open_left = heights[first - 1] < height and unplaced & live[first - 1] & live[first]
+                open_right = heights[end] < height and unplaced & live[end - 1] & live[end]
                 if not (open_left or open_right):
-                    yield first, end, waiting & self._ended[end] & ~self._started_before[first]
+                    yield first, end, unplaced & self._ended[end] & ~self._started_before[first]
             first = end
 
     def _tightest_section(self) -> tuple[int, int, int, int]:
@@ -150,7 +151,7 @@ class _Search:
         # Of buffers with the same lifetime and size, one is enough to try.
         choices = list({self._buffers[rank]: rank for rank in _members(fitting)}.values())
         # Above a gap, the next buffer rests on a side of the valley or on another buffer in it.
-        crossing = self._waiting if fitting else self._waiting & live[section]
+        crossing = self._unplaced if fitting else self._unplaced & live[section]
         rests = [math.inf]
         if crossing & live[first - 1] & live[first]:
             rests.append(heights[first - 1] - heights[section])
@@ -162,7 +163,7 @@ class _Search:
         if gap <= self._slack[section]:
             choices.append(_GAP)
         causes = _span(max(first - 1, 0), end + 1)
-        return _Decision(section, heights[section], gap, choices[::-1], self._waiting, causes)
+        return _Decision(section, heights[section], gap, choices[::-1], self._unplaced, causes)
 
     def _try_next(self, decision: _Decision) -> None:
         rank = decision.chosen = decision.choices.pop()
@@ -172,10 +173,10 @@ class _Search:
             return
         lower, upper, size = self._buffers[rank]
         self.offsets[self._order[rank]] = int(decision.height)
-        self._waiting ^= 1 << rank
+        self._unplaced ^= 1 << rank
         top = decision.height + size
         self._heights[lower:upper] = [
-            top if live & self._waiting else math.inf for live in self._live[lower:upper]
+            top if live & self._unplaced else math.inf for live in self._live[lower:upper]
         ]
 
     def _jump_back(self, causes: int) -> bool:
@@ -188,7 +189,7 @@ class _Search:
             else:
                 lower, upper, _ = self._buffers[decision.chosen]
             self._heights[lower:upper] = [decision.height] * (upper - lower)
-            self._waiting = decision.waiting
+            self._unplaced = decision.unplaced
             if causes & _span(lower, upper):
                 causes = decision.causes = decision.causes | causes
                 if decision.choices:

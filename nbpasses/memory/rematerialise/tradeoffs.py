@@ -11,15 +11,14 @@ from typing import NamedTuple
 
 from nbpasses.analysis.phases import base_of
 from nbpasses.ir import Graph, Node, Value
-from nbpasses.memory.rematerialise.candidates import Remake, Waits, work_of
+from nbpasses.memory.rematerialise.candidates import HeldPeak, Rematerialisation, work_of
 from nbpasses.ops.storage import aliases_base
 from nbpasses.rewrite import Record, remove_unused
 from nbpasses.rewrite.sharing import share_storage
+from nbpasses.tuning import planner as tuning
 
 # The graph attribute that lets the planner do more of it: the share of work that has been added.
 RECOMPUTED_WORK = "recomputed_work"
-# Like blocks share a peak, so it may take several rematerialised in a row to lower it.
-_MOST_REMAKES, _PATIENCE = 48, 5
 
 
 class Tradeoff(NamedTuple):
@@ -30,32 +29,31 @@ class Tradeoff(NamedTuple):
     work: float
 
 
-def rematerialise(graph: Graph) -> Iterator[tuple[Remake, int]]:
-    """Make them one by one, each given with the most bytes that wait after it."""
-    waits = Waits(graph)
-    while remake := waits.best_remake():
-        for run in remake.runs:
-            _repeat(graph, remake.value, *run)
-        waits = Waits(graph)
-        yield remake, waits.peak_bytes
+def rematerialise(graph: Graph) -> Iterator[tuple[Rematerialisation, int]]:
+    """Apply them to the graph one by one, yielding each with the most bytes held after it."""
+    peak = HeldPeak(graph)
+    while best := peak.best_rematerialisation():
+        for rerun in best.reruns:
+            _repeat(graph, best.value, *rerun)
+        peak = HeldPeak(graph)
+        yield best, peak.nbytes
 
 
 def tradeoffs(graph: Graph, most_work: float = math.inf, enough_bytes: float = 0) -> list[Tradeoff]:
-    """The first has no rematerialised. Each other has a lower peak than the one before."""
-    waits = Waits(graph)
-    found = [Tradeoff(0, waits.peak_bytes, 0)]
-    if waits.peak_bytes <= enough_bytes or not waits.best_remake():
+    """The first recomputes nothing. Each other holds less than the one before, for more work."""
+    peak = HeldPeak(graph)
+    found = [Tradeoff(0, peak.nbytes, 0)]
+    if peak.nbytes <= enough_bytes or not peak.best_rematerialisation():
         return found
     total, work = 1 + sum(map(work_of, graph.nodes)), 0
-    for count, (remake, waiting) in enumerate(rematerialise(graph.copy()), 1):
-        work += remake.work
-        if work > most_work * total or count > min(
-            _MOST_REMAKES, found[-1].rematerialised + _PATIENCE
-        ):
+    for count, (applied, held) in enumerate(rematerialise(graph.copy()), 1):
+        work += applied.work
+        last_try = found[-1].rematerialised + tuning.REMATERIALISATION_PATIENCE
+        if work > most_work * total or count > min(tuning.MOST_REMATERIALISATIONS, last_try):
             break
-        if waiting < 0.97 * found[-1].held_bytes:
-            found.append(Tradeoff(count, waiting, work / total))
-        if waiting <= enough_bytes:
+        if held < (1 - tuning.LEAST_HELD_GAIN) * found[-1].held_bytes:
+            found.append(Tradeoff(count, held, work / total))
+        if held <= enough_bytes:
             break
     return found
 
@@ -68,14 +66,12 @@ def recomputed(graph: Graph, count: int) -> Graph:
     return twin
 
 
-def _repeat(graph: Graph, value: Value, readers: list[Node], recipe: list[Node]) -> None:
+def _repeat(graph: Graph, value: Value, readers: list[Node], producers: list[Node]) -> None:
     twins: dict[Value, Value] = {}
-    copies = [_insert_twin(graph, node, twins, readers[0]) for node in recipe]
+    copies = [_insert_twin(graph, node, twins, readers[0]) for node in producers]
     for reader in readers:
-        graph.set_inputs(
-            reader, [twins[own] if base_of(own) is value else own for own in reader.inputs]
-        )
-    # The results that were written over it move along with it.
+        graph.set_inputs(reader, [twins[x] if base_of(x) is value else x for x in reader.inputs])
+    # Results that were computed in place over the old value now overwrite the new one.
     old_storage, new_storage = value.storage, twins[value].storage
     followers = list(readers) if new_storage != old_storage else []
     for follower in followers:
@@ -84,7 +80,7 @@ def _repeat(graph: Graph, value: Value, readers: list[Node], recipe: list[Node])
                 result.storage = new_storage
                 followers += result.readers
     remove_unused(graph, twins)
-    for node, twin in zip(recipe, copies, strict=True):
+    for node, twin in zip(producers, copies, strict=True):
         if node not in graph:  # Nothing read it earlier, so it has only moved.
             twin.name = node.name
             for old in node.outputs:

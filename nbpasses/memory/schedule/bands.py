@@ -1,7 +1,7 @@
 """Build one loop of bands exactly: each step's windows, and the rows that each ring keeps.
 
-The last step advances by a band in each turn, and pulls every other step just as far as needed,
-so no row is computed twice.
+The last step advances by a band in each iteration, and pulls every other step just as far as
+needed, so no row is computed twice.
 """
 
 import math
@@ -18,44 +18,44 @@ from nbpasses.plan.tensors import Buffer
 
 @dataclass(frozen=True)
 class LoopChoice:
-    """Steps `first` to `last`, both included, of which the last makes `band` rows in a turn."""
+    """Steps `first` to `last`, both included. The last makes `band` rows in each iteration."""
 
     first: int
     last: int
     band: int
 
 
-def build_loop(flow: Flow, region: LoopChoice) -> tuple[Loop, dict[Buffer, Ring]]:
+def build_loop(flow: Flow, chosen: LoopChoice) -> tuple[Loop, dict[Buffer, Ring]]:
     warm_up = 8
     while True:
-        ends = _pull(flow, region, warm_up)
-        if (ends[:, 0] <= 0).all() or warm_up * region.band > 4 * flow.steps[region.last].rows + 64:
+        ends = _pull(flow, chosen, warm_up)
+        if (ends[:, 0] <= 0).all() or warm_up * chosen.band > 4 * flow.steps[chosen.last].rows + 64:
             break
         warm_up *= 4
     bounds = np.maximum(ends, 0)
-    _advance_side_branches(flow, region, bounds)
+    _advance_side_branches(flow, chosen, bounds)
     bounds = np.pad(bounds, [(0, 0), (1, 0)])
     moved = np.concatenate([[True], (bounds[:, 1:] != bounds[:, :-1]).any(axis=0)])
-    loop = Loop(region.first, region.last, region.band, bounds[:, moved])
+    loop = Loop(chosen.first, chosen.last, chosen.band, bounds[:, moved])
     return loop, _rings(flow, loop)
 
 
-def _pull(flow: Flow, region: LoopChoice, warm_up: int) -> Array:
-    """How far each step is after each turn. Before its start, a step is at a negative row."""
-    last_rows = flow.steps[region.last].rows
-    pace = np.arange(-warm_up, math.ceil(last_rows / region.band) + 1) * region.band
+def _pull(flow: Flow, chosen: LoopChoice, warm_up: int) -> Array:
+    """How far each step is after each iteration. Before its start, a step is at a negative row."""
+    last_rows = flow.steps[chosen.last].rows
+    pace = np.arange(-warm_up, math.ceil(last_rows / chosen.band) + 1) * chosen.band
     demands: dict[int, list[Array]] = defaultdict(list)
     clearances: dict[int, list[Array]] = defaultdict(list)
-    ends = np.empty((region.last - region.first + 1, len(pace)), np.int64)
-    for index in range(region.last, region.first - 1, -1):
+    ends = np.empty((chosen.last - chosen.first + 1, len(pace)), np.int64)
+    for index in range(chosen.last, chosen.first - 1, -1):
         step, passage = flow.steps[index], flow.passages[index]
         wanted = demands[index] or [pace * step.rows // last_rows]
         end = np.maximum.reduce(wanted + clearances[index])
         end = np.minimum(end, step.rows)
         end[-1] = step.rows
-        ends[index - region.first] = end
+        ends[index - chosen.first] = end
         for read in passage.reads:
-            if read.writers and max(read.writers) >= region.first:
+            if read.writers and max(read.writers) >= chosen.first:
                 needed = _needed(read, end)
                 for writer in read.writers:
                     demands[writer].append(flow.written(writer).reaching(needed))
@@ -84,23 +84,23 @@ def _past(read: Read, overwritten: Array) -> Array:
     return np.where(lost > 0, table.searchsorted(lost), early)
 
 
-def _advance_side_branches(flow: Flow, region: LoopChoice, ends: Array) -> None:
+def _advance_side_branches(flow: Flow, chosen: LoopChoice, ends: Array) -> None:
     """A step that nothing in the loop reads takes rows as soon as they exist, to free them."""
-    passages = flow.passages[region.first : region.last + 1]
+    passages = flow.passages[chosen.first : chosen.last + 1]
     pulled = {writer for passage in passages for read in passage.reads for writer in read.writers}
-    for index, passage in enumerate(passages[:-1], region.first):
+    for index, passage in enumerate(passages[:-1], chosen.first):
         step = flow.steps[index]
-        if index in pulled or passage.guards or _stays_inside(flow, step.output.buffer, region):
+        if index in pulled or passage.guards or _stays_inside(flow, step.output.buffer, chosen):
             continue
         ready = [
-            _ready(read, flow.written(writer).at(ends[writer - region.first]))
+            _ready(read, flow.written(writer).at(ends[writer - chosen.first]))
             for read in passage.reads
             for writer in read.writers
-            if writer >= region.first
+            if writer >= chosen.first
         ]
         if ready:
             end = np.minimum(np.minimum.reduce(ready), step.rows)
-            np.maximum(ends[index - region.first], end, out=ends[index - region.first])
+            np.maximum(ends[index - chosen.first], end, out=ends[index - chosen.first])
 
 
 def _ready(read: Read, written: Array) -> Array:
@@ -109,11 +109,11 @@ def _ready(read: Read, written: Array) -> Array:
     return rows if read.reach.stop is None else read.reach.stop.searchsorted(rows, "right")
 
 
-def _stays_inside(flow: Flow, buffer: Buffer, region: LoopChoice | Loop) -> bool:
+def _stays_inside(flow: Flow, buffer: Buffer, chosen: LoopChoice | Loop) -> bool:
     if buffer not in flow.rings:
         return False
     first, last = flow.spans[buffer]
-    return region.first <= first and last <= region.last
+    return chosen.first <= first and last <= chosen.last
 
 
 def _rings(flow: Flow, loop: Loop) -> dict[Buffer, Ring]:
@@ -123,7 +123,7 @@ def _rings(flow: Flow, loop: Loop) -> dict[Buffer, Ring]:
         for index, step in steps
         if _stays_inside(flow, step.output.buffer, loop)
     }
-    newest: dict[Buffer, Array] = {}  # in each turn, the highest position written so far
+    newest: dict[Buffer, Array] = {}  # in each iteration, the highest position written so far
     for index, positions in written.items():
         buffer = flow.steps[index].output.buffer
         newest[buffer] = np.maximum(newest.get(buffer, 0), positions[:-1])

@@ -1,4 +1,7 @@
-"""What steps cost in time and memory: alone, and in loops, with rings as straight lines."""
+"""Estimates of what steps cost in time and memory, alone and in loops.
+
+A ring's size is taken to be linear in the band's height; `bands.py` finds the exact size.
+"""
 
 import math
 from collections import defaultdict
@@ -6,16 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nbpasses.analysis.live_bytes import live_bytes
 from nbpasses.ir import Array
-from nbpasses.memory.schedule.takeover import Takeovers, Tally, may_take_over
+from nbpasses.memory.schedule.takeover import TakeoverEstimate, Takeovers, may_take_over
 from nbpasses.plan import cost
 from nbpasses.plan.flow import Flow, Read
 from nbpasses.plan.tensors import Buffer, Home
-
-LONGEST_LOOP = 64
-# A loop keeps each step's row after each turn, so a longer signal gets taller bands.
-MOST_TURNS = 2**15
-_BANDS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 512, 1024, 4096])
+from nbpasses.tuning import planner as tuning
 
 
 class Prices:
@@ -32,15 +32,13 @@ class Prices:
         #: The time to call each of the steps up to this one, for one band.
         self.calls = np.cumsum([0, *(cost.band_seconds(step, threads) for step in flow.steps)])
         count = len(flow.steps)
-        change = np.zeros(count + 1)
         self.ending = [0] * count  # the bytes last used at each step
         self.born: list[list[Buffer]] = [[] for _ in range(count)]
         for buffer, (first, last) in flow.spans.items():
-            change[first] += buffer.nbytes
-            change[last + 1] -= buffer.nbytes
             self.ending[last] += buffer.nbytes
             self.born[first].append(buffer)
-        self.live = np.cumsum(change)[:count]
+        spans = ((first, last + 1, buffer.nbytes) for buffer, (first, last) in flow.spans.items())
+        self.live = np.array(live_bytes(spans, count), float)
         self.traffic: dict[Buffer, int] = defaultdict(int)
         moved = [0] * count
         for index, step in enumerate(flow.steps):
@@ -60,11 +58,12 @@ class Prices:
     def waste(self, first: int, last: int, bands: Array) -> Array:
         """The time that short bands lose, for each band, summed from `last` backwards.
 
-        They leave granules part filled, and have too little work to hide a wait for weights.
+        They leave a kernel's last tile of rows (its granule) partly empty, and have too little
+        arithmetic to hide the latency of loading weights.
         """
         rows, granules, seconds, wait, cover = (
-            own[first : last + 1][::-1, None]
-            for own in (self._rows, self._granules, self.near, *self._first_reads)
+            column[first : last + 1][::-1, None]
+            for column in (self._rows, self._granules, self.near, *self._first_reads)
         )
         if granules.max() == 1 and not wait.any():
             return np.zeros(granules.shape)
@@ -72,9 +71,10 @@ class Prices:
         computed = np.ceil(band / granules) * (rows // band) + np.ceil(rows % band / granules)
         lost = seconds * (computed / np.ceil(rows / granules) - 1)
         lost += wait * (np.minimum(1, cover) - np.minimum(1, cover * band / rows))
-        # The last band reads them from the shared cache, in half of the time.
         rest = rows % band
-        lost += wait * np.maximum(0, 0.5 - cover * rest / rows) * (rest > 0)
+        lost += (
+            wait * np.maximum(0, tuning.CACHED_WEIGHTS_LATENCY - cover * rest / rows) * (rest > 0)
+        )
         return np.asarray(np.cumsum(lost, axis=0))
 
 
@@ -103,12 +103,16 @@ class _Totals(NamedTuple):
 
 
 def least_band(rows: int) -> int:
-    return -(-rows // MOST_TURNS)
+    return -(-rows // tuning.MOST_ITERATIONS)
 
 
 def loops_ending_at(prices: Prices, last: int, takeovers: Takeovers) -> Loops | None:
-    loop, found, barrier = _GrowingLoop(prices, last, Tally(prices.flow, last, takeovers)), [], -1
-    for index in range(last, max(-1, last - LONGEST_LOOP), -1):
+    loop, found, barrier = (
+        _GrowingLoop(prices, last, TakeoverEstimate(prices.flow, last, takeovers)),
+        [],
+        -1,
+    )
+    for index in range(last, max(-1, last - tuning.LONGEST_LOOP), -1):
         passage = prices.flow.passages[index]
         barrier = max(barrier, passage.barrier)
         if not passage.streams or barrier >= index:
@@ -124,17 +128,21 @@ def loops_ending_at(prices: Prices, last: int, takeovers: Takeovers) -> Loops | 
     first, whole, kept, banded, weights, seconds, traffic, units, saved, unsaved = columns
     first, rows = first.astype(np.int64), prices.flow.steps[last].rows
     units = units.astype(np.int64)
-    heights = np.maximum(_BANDS[: np.searchsorted(_BANDS, rows)], least_band(rows))
+    heights = np.maximum(
+        [height for height in tuning.BAND_HEIGHTS if height < rows], least_band(rows)
+    )
     bands = units * np.minimum(heights, (rows - 1) // units)
     rings = kept + banded * (bands / rows)
     far_byte = cost.far_byte(rings + weights)
-    each_turn = (
+    each_iteration = (
         prices.calls[last + 1] - prices.calls[first] + weights * cost.weight_byte_again(far_byte)
     )
-    seconds = seconds + traffic * far_byte + (np.ceil(rows / bands) - 1) * each_turn
+    seconds = seconds + traffic * far_byte + (np.ceil(rows / bands) - 1) * each_iteration
     for unit in {totals.unit for totals in found}:
-        own = units[:, 0] == unit
-        seconds[own] += prices.waste(int(first[-1, 0]), last, bands[own][0])[last - first[own, 0]]
+        chosen = units[:, 0] == unit
+        seconds[chosen] += prices.waste(int(first[-1, 0]), last, bands[chosen][0])[
+            last - first[chosen, 0]
+        ]
     memory = whole + rings - np.maximum(0, saved - unsaved * (bands / rows))
     return Loops(*np.broadcast_arrays(first, bands, memory, seconds))
 
@@ -145,7 +153,7 @@ class _GrowingLoop:
     A lead is the share of its rows by which something is ahead of the last step's pace.
     """
 
-    def __init__(self, prices: Prices, last: int, takeover: Tally) -> None:
+    def __init__(self, prices: Prices, last: int, takeover: TakeoverEstimate) -> None:
         self.prices, self.flow, self.last = prices, prices.flow, last
         self.leads: dict[int, float] = {}
         self.newest: dict[Buffer, float] = {}  # the lead of a buffer's first writer
@@ -153,7 +161,9 @@ class _GrowingLoop:
         self.halos: dict[Buffer, float] = {}  # for steps that take rows as soon as they exist
         self.paced, self.unit = {last}, 1  # the steps whose bands end where the last one's do
         self.takeover = takeover
-        self.passing = [0.0] * LONGEST_LOOP  # at each step, the rings that die within a turn
+        self.passing = [
+            0.0
+        ] * tuning.LONGEST_LOOP  # at each step, the rings that die within an iteration
         self.whole = float(prices.live[last]) - prices.ending[last]
         self.kept = self.carried = self.scratch = self.ring_traffic = 0.0
         self.weights = self.near = self.far = self.moved = 0.0
@@ -162,7 +172,7 @@ class _GrowingLoop:
         prices, scratch = self.prices, self.flow.steps[index].scratch
         self._pass_leads_back(index)
         self.whole += prices.ending[index]
-        if scratch is not None:  # Steps take turns with their scratch.
+        if scratch is not None:  # Only one step's scratch is live at a time.
             self.whole -= min(self.scratch, scratch.nbytes)
             self.scratch = max(self.scratch, scratch.nbytes)
         for buffer in prices.born[index]:

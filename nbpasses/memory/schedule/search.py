@@ -13,11 +13,7 @@ from nbpasses.ir import Array
 from nbpasses.memory.schedule.bands import LoopChoice
 from nbpasses.memory.schedule.pricing import Prices, loops_ending_at
 from nbpasses.memory.schedule.takeover import Takeovers
-
-# The frontier is sampled at this many limits, most of them near the least.
-_LIMITS = 48
-# Any loop that fills a limit may pack badly and pass it, so such loops count as a little slower.
-_TIGHT, _TIGHT_COST = 0.85, 0.05
+from nbpasses.tuning import planner as tuning
 
 
 @dataclass(frozen=True)
@@ -60,7 +56,10 @@ def search(prices: Prices, nested: Mapping[int, Inner], takeovers: Takeovers) ->
         least[index + 1] = np.maximum(least[ways.first], ways.memory).min()
     most = max(float(ways.memory.max()) for ways in options)
     limits = np.unique(
-        least[-1] * (1 + most / (1 + least[-1])) ** np.linspace(0, 1, _LIMITS) ** 1.5
+        least[-1]
+        * (1 + most / (1 + least[-1]))
+        ** np.linspace(0, 1, tuning.FRONTIER_SAMPLES)
+        ** tuning.FRONTIER_SKEW
     )
     limits = np.append(np.maximum(limits, least[-1]), np.inf)
 
@@ -68,7 +67,11 @@ def search(prices: Prices, nested: Mapping[int, Inner], takeovers: Takeovers) ->
     taken = np.zeros((len(options), len(limits)), np.int64)
     for index, ways in enumerate(options):
         totals = best[ways.first] + ways.seconds[:, None]
-        totals += _TIGHT_COST * ways.seconds[:, None] * (ways.memory[:, None] > _TIGHT * limits)
+        totals += (
+            tuning.TIGHT_LOOP_PENALTY
+            * ways.seconds[:, None]
+            * (ways.memory[:, None] > tuning.TIGHT_LOOP_SHARE * limits)
+        )
         totals[ways.memory[:, None] > limits] = np.inf
         taken[index] = totals.argmin(axis=0)
         best[index + 1] = totals.min(axis=0)

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import attrs_of, op_of, reach
 from nbpasses.ops.control import FOR_EACH
+from nbpasses.tuning import planner as tuning
 
 SLICE = "slice"  # the hint on a node that may run on slices of the batch
-_USUAL_SIZES = (2, 4, 8, 16, 64, 256, 1024)
 
 
 @dataclass
@@ -68,14 +68,14 @@ def _cuts(node: Node, axis: int, found: Independence) -> list[int | None] | None
     if reaches is None:
         return None
     cuts: list[int | None] = []
-    for value, own in zip(node.inputs, reaches, strict=True):
-        if own is None and value in found.axes:
+    for value, rows in zip(node.inputs, reaches, strict=True):
+        if rows is None and value in found.axes:
             return None
-        if own is not None and (
-            own.axis != _batch_axis(value, found) or (own.first is not None and not op.reshapes)
+        if rows is not None and (
+            rows.axis != _batch_axis(value, found) or (rows.first is not None and not op.reshapes)
         ):
             return None
-        cuts.append(None if own is None else own.axis)
+        cuts.append(None if rows is None else rows.axis)
     pairs = list(zip(node.inputs, cuts, strict=True))
     if len(set(pairs)) != len(set(node.inputs)):
         return None
@@ -87,7 +87,7 @@ def _cuts(node: Node, axis: int, found: Independence) -> list[int | None] | None
 def slice_sizes(items: int) -> list[int]:
     """The sizes worth trying. A divisor is preferred, as what is left over needs its own plan."""
     sizes = [1] if items > 1 else []
-    for usual in _USUAL_SIZES:
+    for usual in tuning.SLICE_SIZES:
         if nearby := range(usual, min(usual + usual // 2, items // 2) + 1):
             sizes.append(next((size for size in nearby if items % size == 0), usual))
     return sizes
@@ -109,7 +109,7 @@ def _runs(graph: Graph, found: Independence) -> list[list[Node]]:
     runs: list[list[Node]] = []
     run: list[Node] = []
     reads: dict[Value, int | None] = {}
-    for node in (*(own for own in graph.nodes if own not in found.constant), None):
+    for node in (*(op for op in graph.nodes if op not in found.constant), None):
         cuts = found.cuts.get(node) if node and node.hints.get(SLICE) else None
         pairs = list(zip(node.inputs, cuts, strict=True)) if node and cuts is not None else None
         if pairs is None or not _continues(pairs, reads):
@@ -164,8 +164,8 @@ def _outline(graph: Graph, run: list[Node], found: Independence, size: int) -> N
     axes = [*cut.values(), *(found.axes[value] for node in run for value in node.outputs)]
     sizes = tuple(filter(None, (size, found.items % size)))
     bodies = [graph.extract(run, list(cut), outputs) for _ in sizes]
-    for body, own in zip(bodies, sizes, strict=True):
-        _shrink(body, axes, found.items, own)
+    for body, body_size in zip(bodies, sizes, strict=True):
+        _shrink(body, axes, found.items, body_size)
     is_cut = tuple(axis is not None for axis in cut.values())
     attrs = {"slices": -(-found.items // size), "sizes": sizes, "cut": is_cut}
     graph.insert(Node(FOR_EACH, "batch", list(cut), attrs, regions=bodies), outputs, run[0])

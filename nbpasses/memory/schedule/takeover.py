@@ -14,10 +14,9 @@ import numpy as np
 from nbpasses.plan.flow import Flow
 from nbpasses.plan.loops import Loop
 from nbpasses.plan.tensors import Buffer, Home
+from nbpasses.tuning import planner as tuning
 
 TAKE_OVER = "take_over"  # the hint on a node whose result may do so
-# Along a network the shifts add up, so the search counts each several times.
-_DRIFT = 4
 _size = operator.attrgetter("nbytes")
 
 
@@ -52,11 +51,11 @@ def find_takeover(flow: Flow, loop: Loop) -> Takeover | None:
     unswept = {buffer for index in body for buffer in flow.passages[index].unswept}
     read = [read.buffer for index in body for read in flow.passages[index].reads]
     made = [flow.steps[index].output.buffer for index in body if may_take_over(flow, index)]
-    older = [own for own in read if own.home is Home.ARENA and flow.spans[own][0] < loop.first]
+    older = [b for b in read if b.home is Home.ARENA and flow.spans[b][0] < loop.first]
     used_up = [buffer for buffer in older if flow.spans[buffer][1] <= loop.last]
     left = [buffer for buffer in made if flow.spans[buffer][1] > loop.last]
     old, new = (
-        max((own for own in buffers if own not in unswept), key=_size, default=None)
+        max((buffer for buffer in buffers if buffer not in unswept), key=_size, default=None)
         for buffers in (used_up, left)
     )
     return None if old is None or new is None else Takeover(old, new, _shift(flow, loop, old, new))
@@ -85,7 +84,7 @@ def _shift(flow: Flow, loop: Loop, old: Buffer, new: Buffer) -> int:
     return int(ahead.max(initial=0))
 
 
-class Tally:
+class TakeoverEstimate:
     """What a takeover would save a loop that grows backwards from its last step, as estimated."""
 
     def __init__(self, flow: Flow, last: int, takeovers: Takeovers) -> None:
@@ -110,7 +109,7 @@ class Tally:
             self._left = max(made, self._left or made, key=_size)
 
     def saving(self, leads: Mapping[Buffer, float]) -> tuple[float, float]:
-        """The bytes saved, and those of which one band must be taken off that again."""
+        """The bytes saved, and the bytes of which one band's share is to be deducted from that."""
         if self._left is None or not self._used_up:
             return 0.0, 0.0
         old, new, spans = max(self._used_up, key=_size), self._left, self._flow.spans
@@ -118,5 +117,7 @@ class Tally:
             return 0.0, 0.0
         shared = min(old.nbytes, new.nbytes)
         lag = max(0.0, leads[new] - self._used_up[old])
-        is_read_late = spans[old][1] >= spans[new][0]
-        return shared * (1 - _DRIFT * lag), shared * _DRIFT * is_read_late
+        overlap_in_time = spans[old][1] >= spans[new][0]
+        return shared * (
+            1 - tuning.TAKEOVER_DRIFT * lag
+        ), shared * tuning.TAKEOVER_DRIFT * overlap_in_time

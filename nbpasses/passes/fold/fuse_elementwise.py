@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nbpasses.analysis.live_bytes import Lifetimes
 from nbpasses.errors import PassError
 from nbpasses.ir import Fused, Graph, Node, Value
 from nbpasses.ops import OPS, op_of, overwritable
 from nbpasses.rewrite import Pass, Record, other_use, register_pass, take_over
+from nbpasses.tuning import planner as tuning
 
 #: The most fused steps that a kernel can apply.
 MAX_STEPS = 8
-_LONG_WAIT = 20  # ops
 
 
 @register_pass
@@ -27,9 +28,9 @@ class FuseElementwisePass(Pass):
             raise PassError(f"`max_steps` of `{self.name}` must be from 0 to {MAX_STEPS}")
 
     def run(self, graph: Graph, record: Record) -> None:
-        nodes = graph.nodes
-        position = {node: index for index, node in enumerate(nodes)}
-        for node in nodes:
+        lifetimes = Lifetimes(graph)
+        position = dict(lifetimes.position)  # An op that moves takes its reader's place.
+        for node in lifetimes.order:
             op = op_of(node)
             if op is None or not op.fusible or any(v.dtype != np.float32 for v in node.operands):
                 continue
@@ -38,7 +39,7 @@ class FuseElementwisePass(Pass):
                 if value.producer is None:
                     continue
                 why = self._obstacle(graph, value.producer, value, node)
-                if why := why or _would_wait(value.producer, node, position):
+                if why := why or _would_wait(value.producer, node, position, lifetimes):
                     reasons.append(why)
                 else:
                     hosts.append(value.producer)
@@ -68,14 +69,17 @@ class FuseElementwisePass(Pass):
         return None
 
 
-def _would_wait(host: Node, node: Node, position: dict[Node, int]) -> str | None:
+def _would_wait(
+    host: Node, node: Node, position: dict[Node, int], lifetimes: Lifetimes
+) -> str | None:
     """A feature pyramid's lateral convolution should run early, to free the wide map it reads."""
     source = host.inputs[0] if host.inputs else host.output
     if source.producer is None or not (source.is_static and host.output.is_static):
         return None
-    makers = [own.producer for own in node.inputs if own.producer not in (None, host)]
-    wait = max((position[own] - position[source.producer] for own in makers if own), default=0)
-    if wait > _LONG_WAIT and source.nbytes >= 2 * host.output.nbytes:
+    if source.nbytes < tuning.NARROWING_FACTOR * host.output.nbytes:
+        return None
+    others = [position[x.producer] for x in node.inputs if x.producer and x.producer is not host]
+    if others and lifetimes.is_long_wait(position[source.producer], max(others)):
         return f"`{host.name}` would have to wait, and so keep the larger `{source.name}`"
     return None
 

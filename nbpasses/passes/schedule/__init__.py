@@ -1,1 +1,1 @@
-"""Passes that order ops, and that mark what the planner may do."""
+"""Passes that order and repeat ops, so that less is live at once."""
