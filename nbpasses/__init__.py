@@ -21,6 +21,7 @@ from nbpasses.errors import (
 from nbpasses.formats import Program, load, save
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import register_op, verify, with_shapes
+from nbpasses.reference.evaluation import interpret
 from nbpasses.rewrite import (
     DfgPassManager,
     GraphPatternDetector,
@@ -32,7 +33,6 @@ from nbpasses.rewrite import (
     register_pass,
 )
 from nbpasses.runtime.model import Model, compile
-from nbpasses.runtime.reference import interpret
 from nbpasses.runtime.sizing import frontier, largest_fit
 
 if TYPE_CHECKING:

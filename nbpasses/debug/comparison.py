@@ -10,10 +10,10 @@ from nbpasses.display import Displayed
 from nbpasses.errors import Error, PassError
 from nbpasses.ir import Array, Graph, Node, Value
 from nbpasses.ops import evaluate
+from nbpasses.reference.evaluation import interpret
+from nbpasses.reference.feeds import Feeds, as_run, checked_inputs
 from nbpasses.rewrite import DfgPassManager, PassLike, PassManager, PassStep
 from nbpasses.rewrite.fingerprint import computation_print
-from nbpasses.runtime.feeds import Feeds, as_run, checked_inputs
-from nbpasses.runtime.reference import interpret
 from nbpasses.zoo import sample_inputs
 
 #: The largest error, relative to the largest expected magnitude, that counts as agreement.

@@ -10,12 +10,12 @@ from nbpasses.errors import FormatError, InputError
 from nbpasses.formats.files import PathLike, blaming, user_path
 from nbpasses.ir import Graph
 from nbpasses.memory.budgets import Budgets
+from nbpasses.reference.feeds import as_run
 from nbpasses.render.page import Findings, page_html
 from nbpasses.render.plan import plan_or_obstacle
 from nbpasses.render.worth import measure
 from nbpasses.rewrite import DfgPassManager, PassLike
 from nbpasses.runtime.compiler import thread_count
-from nbpasses.runtime.feeds import as_run
 
 
 @runtime_checkable

@@ -1,1 +1,1 @@
-"""The reference interpreter, the executor and its kernels."""
+"""Runs Programs: their loading, threads and arena, and the Model that plans for each shape."""

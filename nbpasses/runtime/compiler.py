@@ -18,10 +18,10 @@ from nbpasses.memory.planner import Planner, Schedule, check_plannable
 from nbpasses.ops import Shapes, verify, with_shapes
 from nbpasses.ops.origin import ORIGIN, origin_of
 from nbpasses.plan.footprint import Footprint
+from nbpasses.reference.feeds import Feeds, as_run, check_runnable, out_of_memory
 from nbpasses.rewrite import DfgPassManager, PassLike
 from nbpasses.runtime import stages
 from nbpasses.runtime.cores import usable_cores
-from nbpasses.runtime.feeds import Feeds, as_run, check_runnable, out_of_memory
 from nbpasses.tuning.budgets import MOST_LATER_STAGES, REUSED_FOR_SIZES, SCHEDULES_KEPT
 
 Passes = Iterable[PassLike] | None

@@ -9,8 +9,8 @@ from nbpasses.ir import Array
 from nbpasses.memory import Plan
 from nbpasses.plan.steps import OVERREAD_BYTES
 from nbpasses.program.constants import Constants
+from nbpasses.reference.feeds import out_of_memory
 from nbpasses.runtime.executor import Executor
-from nbpasses.runtime.feeds import out_of_memory
 from nbpasses.runtime.frame import Frame, new_arena
 from nbpasses.runtime.thread_pool import ALONE, ThreadPool
 from nbpasses.tuning.runtime import TRIM_AFTER_BYTES

@@ -22,14 +22,14 @@ from nbpasses.ir import Array, Graph
 from nbpasses.memory import Plan, check_plan
 from nbpasses.ops import Shapes
 from nbpasses.plan.footprint import Footprint, together
-from nbpasses.runtime.compiler import Compiler, Passes
-from nbpasses.runtime.feeds import (
+from nbpasses.reference.feeds import (
     Feeds,
     changes_since_loading,
     check_runnable,
     checked_inputs,
     out_of_memory,
 )
+from nbpasses.runtime.compiler import Compiler, Passes
 from nbpasses.runtime.plan_cache import PlanCache, keep_within
 from nbpasses.runtime.stages import Rest
 

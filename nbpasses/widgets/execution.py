@@ -11,9 +11,9 @@ from nbpasses.debug.comparison import output_errors
 from nbpasses.ir import Array, Graph
 from nbpasses.ops import op_of
 from nbpasses.ops.registry import is_builtin
+from nbpasses.reference.evaluation import interpret
 from nbpasses.render.runs import outputs_verdict
 from nbpasses.runtime.model import Model
-from nbpasses.runtime.reference import interpret
 from nbpasses.units import format_seconds
 from nbpasses.zoo import sample_inputs
 

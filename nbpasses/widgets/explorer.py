@@ -8,9 +8,9 @@ import ipywidgets
 from nbpasses.ir import Graph
 from nbpasses.memory import Plan
 from nbpasses.ops import Shapes
+from nbpasses.reference.feeds import Feeds
 from nbpasses.render.page import Findings
 from nbpasses.rewrite import DfgPassManager, PassLike
-from nbpasses.runtime.feeds import Feeds
 from nbpasses.runtime.model import Model
 from nbpasses.widgets.panes.details import DetailsPane
 from nbpasses.widgets.panes.graph import GraphPane

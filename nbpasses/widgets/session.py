@@ -17,12 +17,12 @@ from nbpasses.memory import Plan
 from nbpasses.memory.budgets import Budgets
 from nbpasses.ops import Shapes, with_shapes
 from nbpasses.plan.paths import ops_by_path
+from nbpasses.reference.feeds import Feeds, as_run, checked_inputs
 from nbpasses.render.drawing.items import items_of
 from nbpasses.render.page import Findings
 from nbpasses.render.pool_map import writer_of
 from nbpasses.rewrite import DfgPassManager, PassLike, PassResult
 from nbpasses.runtime.compiler import thread_count
-from nbpasses.runtime.feeds import Feeds, as_run, checked_inputs
 from nbpasses.runtime.model import Model
 from nbpasses.widgets.execution import PREPARING, Sample, Verdict, judge
 from nbpasses.widgets.outcome import Outcome, work_out

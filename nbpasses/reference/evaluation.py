@@ -4,7 +4,7 @@ import numpy as np
 
 from nbpasses.ir import Array, Graph
 from nbpasses.ops import evaluate_graph, with_shapes
-from nbpasses.runtime.feeds import Feeds, as_run, check_runnable, checked_inputs, out_of_memory
+from nbpasses.reference.feeds import Feeds, as_run, check_runnable, checked_inputs, out_of_memory
 
 
 def interpret(graph: Graph, feeds: Feeds) -> dict[str, Array]:
