@@ -95,12 +95,10 @@ class Footprint(Displayed):
 
     def __repr__(self) -> str:
         lines = [f"Footprint: {self.gaps.figure(self.total_bytes)}"]
-        for part, nbytes in self.parts.items():
-            lines += [f"  {format_bytes(nbytes):>11}  {part}"] * bool(nbytes)
-            for layer in self.layers[:_LAYERS_IN_TEXT] if part == "weights" else ():
-                lines.append(
-                    f"      {format_bytes(layer.bytes):>11}  `{layer.name}` ({layer.kernel})"
-                )
+        lines += [f"  {format_bytes(size):>11}  {part}" for part, size in self.parts.items() if size]
+        lines += ["The largest weights:"] * bool(self.layers)
+        for layer in self.layers[:_LAYERS_IN_TEXT]:
+            lines.append(f"  {format_bytes(layer.bytes):>11}  `{layer.name}` ({layer.kernel})")
         return self.gaps.noted("\n".join([*lines, *self.remarks]))
 
 

@@ -82,7 +82,7 @@ def test_a_refusal_names_the_least_total_and_what_fills_it():
     model = assert_runs_right(graph, feeds, total_budget=least, threads=1)
     assert model.footprint.total_bytes == least
     assert pickle.loads(pickle.dumps(model)).footprint.total_bytes == least
-    with pytest.raises(nbp.BudgetError, match=r"(?s)weights.*`level2`.*arena"):
+    with pytest.raises(nbp.BudgetError, match=r"(?s)weights.*arena.*`level2`"):
         plan_of(graph, total_budget=least - 1)
 
 
