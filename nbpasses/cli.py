@@ -16,8 +16,8 @@ from nbpasses.zoo import sample_shapes
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    own, rest = _split(sys.argv[1:] if arguments is None else list(arguments))
-    options = _parser().parse_args(own)
+    ours, rest = _split(sys.argv[1:] if arguments is None else list(arguments))
+    options = _parser().parse_args(ours)
     try:
         if options.command == "lab":
             _lab(Path(options.folder).expanduser(), rest)

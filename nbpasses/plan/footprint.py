@@ -95,7 +95,9 @@ class Footprint(Displayed):
 
     def __repr__(self) -> str:
         lines = [f"Footprint: {self.gaps.figure(self.total_bytes)}"]
-        lines += [f"  {format_bytes(size):>11}  {part}" for part, size in self.parts.items() if size]
+        lines += [
+            f"  {format_bytes(size):>11}  {part}" for part, size in self.parts.items() if size
+        ]
         lines += ["The largest weights:"] * bool(self.layers)
         for layer in self.layers[:_LAYERS_IN_TEXT]:
             lines.append(f"  {format_bytes(layer.bytes):>11}  `{layer.name}` ({layer.kernel})")

@@ -108,9 +108,9 @@ def _blocker(plan: Plan, largest: MapBuffer) -> str:
         return f"{name} is already a ring: it holds one band, and what `{reader}` looks back on."
     users, plans = _users(flat, largest), [plan]
     stays = f"{name} {'is not streamed' if flat.holds_slice(largest) else 'stays whole'}"
-    for own in plans:
-        plans.extend(child for children in own.nested.values() for child in children)
-        for step, passage in zip(own.steps, Flow(list(own.steps)).passages, strict=True):
+    for part in plans:
+        plans.extend(child for children in part.nested.values() for child in children)
+        for step, passage in zip(part.steps, Flow(list(part.steps)).passages, strict=True):
             if not users[0].index <= flat.index_of[step] <= users[-1].index:
                 continue
             stops = f"{stays} because `{step.node.name}` ({step.label})"
@@ -120,8 +120,11 @@ def _blocker(plan: Plan, largest: MapBuffer) -> str:
                 return f"{stops} cannot run in bands of rows."
             if not step.node.hints.get(STREAM):
                 return f"{stops} is not marked by `stream_pass`."
-            if passage.barrier >= 0 and flat.index_of[own.steps[passage.barrier]] >= users[0].index:
-                return f"{stops} needs all of `{own.steps[passage.barrier].output.name}` at once."
+            if (
+                passage.barrier >= 0
+                and flat.index_of[part.steps[passage.barrier]] >= users[0].index
+            ):
+                return f"{stops} needs all of `{part.steps[passage.barrier].output.name}` at once."
     return (
         f"{stays} because streaming it on to `{users[-1].name}` would cost more time, "
         "or more memory in rings, than it saves."

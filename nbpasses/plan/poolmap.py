@@ -94,14 +94,16 @@ class PoolMap:
 
     def step_of(self, path: OpPath) -> MapStep | None:
         """The step that computes an op: its last, leaving out any copies that only serve it."""
-        own = [step for step in self.steps if step.path == path]
-        kernels = [step for step in own if step.kernel != Kernel.COPY]
-        return self.steps[self.repeats_of((kernels or own)[-1])[0]] if own else None
+        of_op = [step for step in self.steps if step.path == path]
+        kernels = [step for step in of_op if step.kernel != Kernel.COPY]
+        return self.steps[self.repeats_of((kernels or of_op)[-1])[0]] if of_op else None
 
     def repeats_of(self, step: MapStep) -> list[int]:
         """The step, and the same work on the items that are left over from a batch's slices."""
         work = step.path, step.label, step.results
-        return [own.index for own in self.steps if (own.path, own.label, own.results) == work]
+        return [
+            other.index for other in self.steps if (other.path, other.label, other.results) == work
+        ]
 
 
 def flatten(plan: Plan) -> PoolMap:
@@ -125,7 +127,9 @@ def _is_slicing(step: Step) -> bool:
 
 def _length(plan: Plan, step: Step) -> int:
     """A branch or a `while` is a step before its regions; a run over slices is only its body."""
-    inner = sum(_length(child, own) for child in plan.nested.get(step, ()) for own in child.steps)
+    inner = sum(
+        _length(child, nested) for child in plan.nested.get(step, ()) for nested in child.steps
+    )
     return max(1, inner + (not _is_slicing(step)))
 
 
@@ -230,6 +234,6 @@ def _other_lanes(
     """The map shows the first thread's slice in full, and the others' arenas as one block."""
     if step.lanes == 1 or not place.size:
         return []
-    own, steps = place.size // step.lanes, (starts[place.first], starts[place.last + 1] - 1)
-    offset = base + place.offset + own
-    return [MapBuffer(index, OTHER_LANES, "scratch", offset, place.size - own, *steps, ())]
+    one_arena, steps = place.size // step.lanes, (starts[place.first], starts[place.last + 1] - 1)
+    offset = base + place.offset + one_arena
+    return [MapBuffer(index, OTHER_LANES, "scratch", offset, place.size - one_arena, *steps, ())]

@@ -74,7 +74,7 @@ def pool_picture(
     )
     loop_rows = 1 + max((row for _, row in all_loops), default=-1)
     plans = [plan, *beside]
-    top = max(own.arena_bytes for own in plans) if beside and same_scale(plans) else 0
+    top = max(other.arena_bytes for other in plans) if beside and same_scale(plans) else 0
     x = Scale(start, stop, 62, width - 10)
     y = Scale(0, max(top, highest, 1), height - key.height - 22, 18 + _LOOP_ROW * loop_rows)
     heirs = {buffer.takes_over: buffer for buffer in buffers}

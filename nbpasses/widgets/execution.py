@@ -34,7 +34,9 @@ class Sample:
     def is_current(self, graph: Graph, given: Mapping[str, Array]) -> bool:
         """A cell may have changed the user's arrays in place."""
         copied = self.feeds if self.is_given else {}
-        same = (np.array_equal(own, given[name], equal_nan=True) for name, own in copied.items())
+        same = (
+            np.array_equal(array, given[name], equal_nan=True) for name, array in copied.items()
+        )
         return graph is self.graph and all(same)
 
     def expected(self) -> dict[str, Array]:

@@ -124,10 +124,10 @@ class Pipeline:
     def defaults(self) -> Pipeline:
         """The default passes, order and options. A user's own passes stay listed, and go off."""
         default = Pipeline.of(None).entries
-        own = [e for e in self.cleared().entries if not is_built_in(e.kind)]
-        own = [entry for entry in own if entry.name not in DEFAULT_PIPELINE]
-        names = {entry.name for entry in own}
-        return Pipeline((*own, *(entry for entry in default if entry.name not in names)))
+        users = [e for e in self.cleared().entries if not is_built_in(e.kind)]
+        users = [entry for entry in users if entry.name not in DEFAULT_PIPELINE]
+        names = {entry.name for entry in users}
+        return Pipeline((*users, *(entry for entry in default if entry.name not in names)))
 
     def configured(self, name: str, /, **options: Any) -> Pipeline:
         entry = replace(self[name], options={**self[name].options, **options}, given=None)
@@ -141,4 +141,4 @@ class Pipeline:
         return Pipeline(tuple(others))
 
     def _with(self, entry: Entry) -> Pipeline:
-        return Pipeline(tuple(entry if own.name == entry.name else own for own in self.entries))
+        return Pipeline(tuple(entry if old.name == entry.name else old for old in self.entries))

@@ -70,7 +70,7 @@ class Session:
         if inputs is not None:
             checked_inputs(graph, inputs)
             self._given = {value.name: np.asarray(inputs[value.name]) for value in graph.inputs}
-            graph = with_shapes(graph, {name: own.shape for name, own in self._given.items()})
+            graph = with_shapes(graph, {name: fed.shape for name, fed in self._given.items()})
         self._sample: Sample | None = None
         #: Called with a few words before each piece of long work.
         self.say: Callable[[str], None] = lambda words: None

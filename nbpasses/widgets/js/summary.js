@@ -46,7 +46,7 @@ export default pane("summary", ({ body, act }) => {
   // A field is made once, so that it keeps the focus and its text.
   function showShapes(inputs) {
     for (const [name, { input }] of shapes) {
-      if (inputs.some((own) => own.name === name)) continue;
+      if (inputs.some((shown) => shown.name === name)) continue;
       input.parentNode.remove();
       shapes.delete(name);
     }
