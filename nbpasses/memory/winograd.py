@@ -7,8 +7,7 @@ from typing import NamedTuple
 from nbpasses.ir import Graph, Node
 from nbpasses.kernels.kinds.winograd import WINOGRAD
 from nbpasses.memory.search_space import SearchSpace
-from nbpasses.ops.batch import repeats
-from nbpasses.ops.control import FOR_EACH
+from nbpasses.plan.footprint import slices_in
 from nbpasses.plan.steps import Step
 from nbpasses.tuning.budgets import PROCESS_BYTES
 
@@ -70,5 +69,4 @@ def _timed_steps(space: SearchSpace, times: int = 1) -> Iterator[tuple[Step, flo
     for index, step in enumerate(space.flow.steps):
         yield step, times * float(space.prices.seconds[index])
         for region, child in enumerate(space.children.get(index, ())):
-            count = repeats(**step.node.attrs)[region] if step.node.op == FOR_EACH else 1
-            yield from _timed_steps(child, times * count)
+            yield from _timed_steps(child, times * slices_in(step.node, region))

@@ -9,19 +9,22 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from nbpasses.analysis.gaps import Gaps
 from nbpasses.display import Displayed
-from nbpasses.ir import Graph
+from nbpasses.ir import Graph, Node
+from nbpasses.ops import batch
+from nbpasses.ops.control import FOR_EACH
 from nbpasses.plan.residency import paged_tables
-from nbpasses.plan.steps import Step
+from nbpasses.plan.steps import Kernel, Step
 from nbpasses.plan.tensors import Home
+from nbpasses.tuning.runtime import PAGED_WRITE_BYTES
 from nbpasses.units import format_bytes
 
 if TYPE_CHECKING:
     from nbpasses.plan.plan import Plan
 
-# Measured means. A step has commands and argument words, and the plan's and the graph's objects.
-_BYTES_PER_STEP = 6000
+# Means over the benchmark models. Most of a step's share is the objects of the graph and the plan.
+_BYTES_PER_STEP = 18_000
 # The machine code of one kind of kernel, in the variants that a network needs.
-_BYTES_PER_KERNEL = 24_000
+_BYTES_PER_KERNEL = 16_000
 _LAYERS_IN_TEXT = 5
 
 
@@ -40,8 +43,8 @@ class Footprint(Displayed):
 
     #: Each array of weights as packed, by a key that is equal for all plans that share it.
     arrays: Mapping[Hashable, Layer]
-    #: Tables that are only gathered from. Only the rows in use are resident, so no sum has them.
-    paged: Mapping[Hashable, Layer]
+    #: The whole sizes of those that are mapped from a file. `arrays` has what one run can read.
+    tables: Mapping[Hashable, int]
     #: The weights, as stored, of layers that are planned only during a run.
     unplanned_bytes: int
     arena_bytes: int
@@ -59,7 +62,8 @@ class Footprint(Displayed):
 
     @property
     def paged_bytes(self) -> int:
-        return sum(layer.bytes for layer in self.paged.values())
+        """The rows of mapped tables that are beyond one run's reach. No sum has them."""
+        return sum(nbytes - self.arrays[key].bytes for key, nbytes in self.tables.items())
 
     @property
     def parts(self) -> dict[str, int]:
@@ -89,7 +93,7 @@ class Footprint(Displayed):
         """Sentences on the weights that no layer in `layers` holds."""
         amounts = {
             "{} of the weights belong to a later stage, and count as stored.": self.unplanned_bytes,
-            "Not counted: {} of tables, of which only the rows in use are read.": self.paged_bytes,
+            "Not counted: {} more of mapped tables, beyond what a run reads.": self.paged_bytes,
         }
         return [text.format(format_bytes(nbytes)) for text, nbytes in amounts.items() if nbytes]
 
@@ -106,20 +110,23 @@ class Footprint(Displayed):
 
 def footprint_of(plan: Plan) -> Footprint:
     arrays: dict[Hashable, Layer] = {}
-    paged: dict[Hashable, Layer] = {}
+    tables: dict[Hashable, int] = {}
     steps: list[Step] = []
-    for part in _with_nested(plan):
+    for part, repeats in _with_nested(plan):
         steps += part.steps
-        tables = {table.weight.key for table in paged_tables(part) if table.weight}
+        paged = paged_tables(part)
+        tables |= {table.weight.key: table.nbytes for table in paged if table.weight}
         for step in part.steps:
             for key, nbytes in step.packed_weights().items():
-                layer = Layer(step.node.name, step.label, str(step.kernel), nbytes)
-                (paged if key in tables else arrays).setdefault(key, layer)
+                first = arrays.get(key) or Layer(step.node.name, step.label, str(step.kernel), 0)
+                is_lookup = key in tables and step.kernel is Kernel.GATHER
+                read = repeats * _mapped_by(step) if is_lookup else nbytes
+                arrays[key] = first._replace(bytes=min(nbytes, first.bytes + read))
     outputs = {tensor.buffer for tensor in plan.outputs if tensor.buffer.home is Home.OUTPUT}
     kernels = {step.kernel for step in steps}
     return Footprint(
         arrays,
-        {key: layer for key, layer in paged.items() if key not in arrays},
+        tables,
         unplanned_bytes=_stored_bytes(plan.later_graph) if plan.later_graph else 0,
         arena_bytes=plan.arena_bytes,
         state_bytes=0,
@@ -132,12 +139,15 @@ def footprint_of(plan: Plan) -> Footprint:
 def together(footprints: Iterable[Footprint]) -> Footprint:
     """That of plans which one model holds: they share weights, and take turns in one arena."""
     each = list(dict.fromkeys(footprints))
-    arrays = {key: layer for one in reversed(each) for key, layer in one.arrays.items()}
+    arrays: dict[Hashable, Layer] = {}
+    for key, layer in (entry for one in each for entry in one.arrays.items()):
+        if key not in arrays or arrays[key].bytes < layer.bytes:
+            arrays[key] = layer
     # Each later stage leaves fewer layers unplanned, and the last one none.
     furthest = min(each, key=lambda one: one.unplanned_bytes)
     return Footprint(
         arrays,
-        {key: layer for one in each for key, layer in one.paged.items() if key not in arrays},
+        {key: nbytes for one in each for key, nbytes in one.tables.items()},
         unplanned_bytes=furthest.unplanned_bytes,
         arena_bytes=max(one.arena_bytes for one in each),
         state_bytes=max(one.state_bytes for one in each),
@@ -147,11 +157,22 @@ def together(footprints: Iterable[Footprint]) -> Footprint:
     )
 
 
-def _with_nested(plan: Plan) -> Iterator[Plan]:
-    yield plan
-    for children in plan.nested.values():
-        for child in children:
-            yield from _with_nested(child)
+def _with_nested(plan: Plan, repeats: int = 1) -> Iterator[tuple[Plan, int]]:
+    """Each with the number of slices that it runs for."""
+    yield plan, repeats
+    for step, children in plan.nested.items():
+        for region, child in enumerate(children):
+            yield from _with_nested(child, repeats * slices_in(step.node, region))
+
+
+def _mapped_by(gather: Step) -> int:
+    """The most of a mapped table that one lookup makes resident: each row brings its block."""
+    return gather.output.nbytes + PAGED_WRITE_BYTES * sum(ids.size for ids in gather.inputs[1:])
+
+
+def slices_in(node: Node, region: int) -> int:
+    """How often a run over slices takes this region. A branch or a loop's body counts once."""
+    return batch.repeats(**node.attrs)[region] if node.op == FOR_EACH else 1
 
 
 def _stored_bytes(graph: Graph) -> int:

@@ -1,11 +1,15 @@
 """The footprint, the price of Winograd's weights, and the total budget."""
 
 import pickle
+import platform
+import subprocess
+import sys
 
 import pytest
 
 import nbpasses as nbp
 from nbpasses.runtime.compiler import Compiler
+from tests.runtime.test_shared_weights import program_of, stored
 from tests.runtime.test_stages import box_head, durations, rows, vocoder
 from tests.support.checks import assert_runs_right, random_array
 
@@ -131,3 +135,58 @@ def test_later_stages_keep_within_what_earlier_ones_leave():
     assert model.later_plans[0].footprint.total_bytes < model.footprint.total_bytes == least
     model.run(durations(100, 200))
     assert model.footprint.total_bytes <= least
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        pyramid,
+        lambda: nbp.zoo.mobilenet_v2(64, classes=10, batch=3),
+        lambda: nbp.zoo.unet(64, channels=20, levels=2),
+        lambda: nbp.zoo.transformer(40, layers=2),
+    ],
+)
+def test_the_weights_are_those_that_are_then_packed(make):
+    model = nbp.compile(make(), threads=1)
+    assert model.footprint.weights_bytes == pytest.approx(program_of(model).weights_bytes, rel=0.05)
+
+
+def test_a_mapped_table_counts_as_far_as_a_run_can_read_it(tmp_path):
+    table = stored(tmp_path / "table", random_array(8192, 256))
+
+    def footprint(count):
+        b = nbp.GraphBuilder()
+        rows = b.gather(b.weight(table), b.input("ids", (count,), "int64"))
+        return plan_of(b.build(y=rows)).footprint
+
+    few, many = footprint(4), footprint(4000)
+    assert 4 * 1024 < few.weights_bytes < table.nbytes / 20
+    assert few.weights_bytes + few.paged_bytes == table.nbytes == many.weights_bytes
+    assert "Not counted" in repr(few) and "Not counted" not in repr(many)
+
+
+SECOND_MODEL = """
+import ctypes, gc, re, sys, nbpasses as nbp
+
+def resident():
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # Or the second would settle in what the first had freed.
+    return 1024 * int(re.search(r"VmRSS:\\s+(\\d+)", open("/proc/self/status").read())[1])
+
+feeds, kept = nbp.zoo.sample_inputs(nbp.load(sys.argv[1])), []
+for _ in range(2):
+    before = resident()
+    model = nbp.compile(nbp.load(sys.argv[1]), threads=1)
+    kept.append((model, model.run(feeds)))
+print(resident() - before, model.footprint.total_bytes)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it reads /proc and trims the heap")
+def test_the_footprint_is_what_a_second_model_adds(tmp_path):
+    graph = nbp.zoo.unet(384, channels=32, levels=3)
+    nbp.compile(graph, threads=1)  # Compiling kernels would leave free memory behind.
+    nbp.save(graph, tmp_path / "unet.pdmodel")
+    command = [sys.executable, "-c", SECOND_MODEL, tmp_path / "unet.pdmodel"]
+    added, footprint = map(int, subprocess.check_output(command).split())
+    assert footprint == pytest.approx(added, rel=0.1)
