@@ -24,7 +24,9 @@ from nbpasses.program.source_map import SourceMap, Steps
 from nbpasses.tuning.runtime import INTERRUPT_SECONDS
 
 
-def build_program(plan: Plan, constants: Constants) -> tuple[Program, SourceMap]:
+def build_program(
+    plan: Plan, constants: Constants, keep_denormals: bool = False
+) -> tuple[Program, SourceMap]:
     """This packs the weights, but compiles no code."""
     out = CommandList(slots=ARENA + 1 + len(plan.inputs) + len(plan.outputs))
     layout, assembler = Layout.outermost(plan), out.assembler
@@ -53,7 +55,7 @@ def build_program(plan: Plan, constants: Constants) -> tuple[Program, SourceMap]
         arena_bytes=plan.arena_bytes,
         context_bytes=context_bytes,
         threads=plan.threads,
-        keeps_denormals=needs_denormals(plan.graph),
+        keeps_denormals=keep_denormals or needs_denormals(plan.graph),
         seconds=out.seconds,
     )
     return program, SourceMap(layout, out.marks, out.heap)

@@ -24,5 +24,6 @@ def _scalars(graph: Graph) -> Iterator[float]:
                     if isinstance(value, (float, np.floating))
                 )
         for value in block.weights:
-            if value.weight and value.size == 1 and value.dtype.kind == "f":
-                yield value.weight.array().item()
+            weight = value.weight
+            if weight and weight.available and value.size == 1 and value.dtype.kind == "f":
+                yield weight.array().item()

@@ -9,7 +9,7 @@ from nbpasses.runtime.loader import LoadedProgram
 class Executor(LoadedProgram):
     """A plan's Program, loaded, with the way back from its commands to the plan's steps."""
 
-    def __init__(self, plan: Plan, constants: Constants) -> None:
-        program, self.source_map = build_program(plan, constants)
+    def __init__(self, plan: Plan, constants: Constants, keep_denormals: bool = False) -> None:
+        program, self.source_map = build_program(plan, constants, keep_denormals)
         super().__init__(program)
         self.plan, self.has_later_stage = plan, plan.has_later_stage

@@ -5,10 +5,11 @@ import sys
 from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
-from nbpasses.ir import Array
+from nbpasses.ir import Array, Graph
 from nbpasses.memory import Plan
 from nbpasses.plan.steps import OVERREAD_BYTES
 from nbpasses.program.constants import Constants
+from nbpasses.program.denormals import needs_denormals
 from nbpasses.reference.feeds import out_of_memory
 from nbpasses.runtime.executor import Executor
 from nbpasses.runtime.frame import Frame, new_arena
@@ -23,7 +24,9 @@ def _release_freed_memory() -> None:
 
 
 class Machine:
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, source: Graph) -> None:
+        # A pass may fold a scalar into a weight, or a cut may leave it in another stage.
+        self._keep_denormals = needs_denormals(source)
         self.pool, self.alone = ThreadPool(threads), ALONE
         self._constants: Constants = WeakValueDictionary()
         self._arena = new_arena(0)
@@ -31,7 +34,7 @@ class Machine:
     def load(self, plan: Plan) -> Executor:
         known = set(map(id, self._constants.values()))
         try:
-            executor = Executor(plan, self._constants)
+            executor = Executor(plan, self._constants, self._keep_denormals)
         except MemoryError as error:
             raise out_of_memory(plan.graph, error) from None
         arrays = (section.array for section in executor.program.sections)

@@ -138,7 +138,7 @@ class Model(Displayed):
         if self._machine is None:
             from nbpasses.runtime.machine import Machine  # This is what loads LLVM.
 
-            self._machine = Machine(self.threads)
+            self._machine = Machine(self.threads, self._original.source)
         return cache.executor(self._machine)
 
     def _select_compiler(self, feeds: Feeds) -> None:

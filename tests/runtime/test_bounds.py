@@ -8,7 +8,7 @@ import pytest
 import nbpasses as nbp
 from nbpasses.program.binder import Binder
 from tests.guard_pages import check_guarded
-from tests.runtime import test_abreast, test_integers
+from tests.runtime import test_batch_parallel, test_integers
 from tests.runtime.kernel_cases import CASES, plan_of, prepared
 from tests.support.cases import check_bands, check_execution, numbered_case
 from tests.support.checks import assert_close, assert_runs_right, random_array
@@ -31,7 +31,7 @@ def test_random_graphs_stay_inside_their_arrays(check, pytestconfig):
 
 
 def test_slices_that_run_abreast_stay_inside_their_arrays():
-    check_guarded(test_abreast.test_short_steps_are_not_shared, [(11, 2)])
+    check_guarded(test_batch_parallel.test_short_steps_are_not_shared, [(11, 2)])
 
 
 def test_integer_convolutions_stay_inside_their_arrays():

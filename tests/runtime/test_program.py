@@ -14,7 +14,7 @@ from nbpasses.program.build import build_program
 from nbpasses.runtime.frame import new_arena
 from nbpasses.runtime.loader import LoadedProgram
 from nbpasses.runtime.thread_pool import ThreadPool
-from tests.runtime.test_abreast import network, token_network
+from tests.runtime.test_batch_parallel import network, token_network
 from tests.support.checks import assert_close, random_array
 
 
@@ -129,6 +129,7 @@ GUARDS = {
     "added": lambda b, p: b.log(p + 1e-40),
     "clipped": lambda b, p: b.log(b.clip(p, min=1e-38)),
     "maximum": lambda b, p: b.log(b.maximum(p, 1e-42)),
+    "in a bias": lambda b, p: b.log(p @ np.eye(1000, 16, dtype="f") + np.zeros(16, "f") + 1e-40),
     "in a branch": lambda b, p: b.cond(p.sum() > 0, lambda: b.log(p + 1e-40), lambda: p),
 }
 

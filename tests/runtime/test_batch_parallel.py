@@ -61,7 +61,7 @@ def token_network(batch, tokens):
     return b.build(y=x)
 
 
-def test_slices_shorter_than_their_call_do_not_run_abreast():
+def test_slices_shorter_than_their_call_do_not_run_in_parallel():
     assert lanes(nbp.compile(token_network(256, 8), threads=2).plan) == 1
 
 
