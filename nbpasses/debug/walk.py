@@ -79,7 +79,7 @@ class Event:
 
     @property
     def is_last_iteration(self) -> bool:
-        return self.loop is None or self.iteration == self.loop.turns - 1
+        return self.loop is None or self.iteration == self.loop.iterations - 1
 
 
 class Walk:
@@ -135,7 +135,7 @@ class Walk:
         self, mark: Steps, scope: Scope, item: int | None, around: tuple[int, ...]
     ) -> Iterator[Event]:
         loop, first = mark.loop, self._frame.slot(mark.counter)
-        for iteration in range(first, min(first + mark.pace, loop.turns if loop else 1)):
+        for iteration in range(first, min(first + mark.pace, loop.iterations if loop else 1)):
             for place, index in enumerate(mark.indices):
                 rows = loop.window(index, iteration) if loop else None
                 if rows is None or rows[0] < rows[1]:

@@ -8,7 +8,7 @@ from nbpasses.plan.tensors import Tensor
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """In turn t, step `first + k` computes rows `bounds[k, t]` up to `bounds[k, t + 1]`."""
+    """In iteration t, step `first + k` computes rows `bounds[k, t]` up to `bounds[k, t + 1]`."""
 
     first: int
     last: int
@@ -16,15 +16,15 @@ class Loop:
     bounds: Array
 
     @property
-    def turns(self) -> int:
+    def iterations(self) -> int:
         return int(self.bounds.shape[1]) - 1
 
     @property
     def indices(self) -> range:
         return range(self.first, self.last + 1)
 
-    def window(self, step: int, turn: int) -> tuple[int, int]:
-        begin, end = self.bounds[step - self.first, turn : turn + 2].tolist()
+    def window(self, step: int, iteration: int) -> tuple[int, int]:
+        begin, end = self.bounds[step - self.first, iteration : iteration + 2].tolist()
         return begin, end
 
 
@@ -32,7 +32,7 @@ class Loop:
 class Ring:
     """Row r lies in slot `r % rows`; a step may see each row as several shorter ones.
 
-    A ring that is not `carried` is dead between turns.
+    A ring that is not `carried` is dead between iterations.
     """
 
     rows: int

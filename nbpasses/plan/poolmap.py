@@ -181,8 +181,10 @@ def _lay(
                     MapLoop(kind, first, len(flat.steps) - 1, turns, _note(step, number))
                 )
     for loop in plan.loops:
-        note = f"{loop.turns} bands of {loop.band} row{'s' * (loop.band > 1)}"
-        flat.loops.append(MapLoop("bands", starts[loop.first], starts[loop.last], loop.turns, note))
+        note = f"{loop.iterations} bands of {loop.band} row{'s' * (loop.band > 1)}"
+        flat.loops.append(
+            MapLoop("bands", starts[loop.first], starts[loop.last], loop.iterations, note)
+        )
 
 
 def _note(step: Step, region: int) -> str:

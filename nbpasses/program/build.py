@@ -89,9 +89,9 @@ class _PlanBuilder:
     def _add_loop(self, loop: Loop) -> None:
         """One launch runs as many iterations as fit between two looks for an interrupt."""
         seconds = sum(self._seconds[index] for index in loop.indices)
-        pace = max(1, int(loop.turns * INTERRUPT_SECONDS / seconds))
-        pace = min(pace, loop.turns) if all(map(self._has_kernel, loop.indices)) else 1
-        with self._out.counted(loop.turns, pace) as counter:
+        pace = max(1, int(loop.iterations * INTERRUPT_SECONDS / seconds))
+        pace = min(pace, loop.iterations) if all(map(self._has_kernel, loop.indices)) else 1
+        with self._out.counted(loop.iterations, pace) as counter:
             self._add_sequence(loop.indices, loop, counter, pace)
 
     def _add_sequence(
@@ -122,7 +122,7 @@ class _PlanBuilder:
         first = self._out.assembler.append(word for step in calls for call in step for word in call)
         sizes = (8 * word_count(CallArgs) * len(step) for step in calls)
         starts = list(itertools.accumulate(sizes, initial=int(first)))
-        iterations = loop.turns if loop else 1
+        iterations = loop.iterations if loop else 1
         seconds = sum(self._seconds[index] for index in indices)
         nanoseconds = int(1e9 * seconds * pace / iterations)
         launch = Launch(first, self._out.assembler.end, counter, 0, pace, iterations, nanoseconds)

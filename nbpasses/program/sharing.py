@@ -30,7 +30,7 @@ class Sharing:
         self._bands: dict[Step, int] = {}
         for loop in plan.loops:
             body = plan.steps[loop.first : loop.last + 1]
-            seconds = sum(self.seconds[loop.first : loop.last + 1]) / loop.turns / len(body)
+            seconds = sum(self.seconds[loop.first : loop.last + 1]) / loop.iterations / len(body)
             # Its steps use the same threads, so that their rows stay in the same caches.
             self._call_seconds |= dict.fromkeys(body, seconds)
             self._bands.update(zip(body, np.diff(loop.bounds).max(axis=1).tolist(), strict=True))

@@ -239,7 +239,7 @@ class _Hazards:
         places = self.plan.placements
         if places[new].ring or places[old].ring or self.lifetimes[old][0] >= loop.first:
             return True
-        highest = np.full((loop.turns, loop.last - loop.first + 1), -np.inf)
+        highest = np.full((loop.iterations, loop.last - loop.first + 1), -np.inf)
         lowest = -highest
         for k, step in enumerate(self._body(loop)):
             if step.scratch in (new, old):
