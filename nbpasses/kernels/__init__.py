@@ -3,11 +3,8 @@
 import importlib
 import pkgutil
 
-from nbpasses.kernels import kinds
-
-# Importing a kind registers its rules, with the `lowering` package that must be there first.
-for _module in (
-    "lowering",
-    *(f"kinds.{each.name}" for each in pkgutil.iter_modules(kinds.__path__)),
-):
-    importlib.import_module(f"{__name__}.{_module}")
+# Importing a kind registers its rules. `lowering` comes first, as it and the kinds need each other.
+importlib.import_module(f"{__name__}.lowering")
+_kinds = importlib.import_module(f"{__name__}.kinds")
+for _module in pkgutil.iter_modules(_kinds.__path__, f"{_kinds.__name__}."):
+    importlib.import_module(_module.name)

@@ -11,7 +11,7 @@ import llvmlite
 import numpy as np
 import platformdirs
 
-from nbpasses.kernels.emit.target import CPU, FEATURES, TRIPLE
+from nbpasses.kernels.emit.processor import CPU, FEATURES, TRIPLE
 
 _PACKAGE = Path(__file__).parents[1]
 _DIGEST_BYTES = hashlib.sha256().digest_size

@@ -6,7 +6,7 @@ from typing import Any
 
 from llvmlite import binding
 
-from nbpasses.kernels.emit.target import CPU, FEATURES, TRIPLE
+from nbpasses.kernels.emit.processor import CPU, FEATURES, TRIPLE
 
 #: What decides the machine code, besides the IR and the processor: this file.
 RECIPE = Path(__file__).read_bytes()

@@ -50,8 +50,8 @@ def neon(everything):
     real, binding.get_process_triple = binding.get_process_triple, lambda: TRIPLE
     from nbpasses.kernels.emit.target import TARGET
 
-    binding.get_process_triple = real
     assert (TARGET.lanes, TARGET.x86) == (4, False)
+    binding.get_process_triple = real
     lines = assembly(variants(everything))
     return " ".join({line.split()[0] for line in lines if ".4s" in line})
 

@@ -14,7 +14,11 @@ from nbpasses.kernels.emit.values import Int, integer, select
 
 # A long chain fills the core's window, so it would not reach the next loads early by itself.
 READ_AHEAD = 4096
-WIDEST = TARGET.registers // 2
+
+
+def widest_tile() -> int:
+    """In vectors."""
+    return TARGET.registers // 2
 
 
 class RunArgs(NamedTuple):
@@ -73,7 +77,7 @@ def _apply_along(
     run: Run, args: RunArgs, source: Element, operands: Element, results: Element
 ) -> None:
     x, y, locate, start, end = run
-    for width in (WIDEST, 4, 1):
+    for width in (widest_tile(), 4, 1):
         span = width * TARGET.lanes
         stop = start + (end - start) // span * span if width > 1 else end
         for channel in loop(start, stop, span):

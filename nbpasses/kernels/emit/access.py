@@ -12,7 +12,6 @@ from nbpasses.kernels.emit.values import (
     F64,
     I32,
     I64,
-    VECTOR,
     Emitted,
     Flag,
     Index,
@@ -24,6 +23,7 @@ from nbpasses.kernels.emit.values import (
     select,
     spread,
     type_name,
+    vector_of,
 )
 
 _BYTE = ir.IntType(8)
@@ -57,7 +57,7 @@ def load_splat(address: Int, offset: Index = 0) -> Vector:
 def load_pair(address: Int, offset: Index = 0) -> Vector:
     """Two floats, by turns in every lane."""
     pair = builder().load(pointer(F64, address, offset), align=4)
-    return Vector(builder().bitcast(spread(pair, TARGET.lanes // 2), VECTOR))
+    return Vector(builder().bitcast(spread(pair, TARGET.lanes // 2), vector_of(F32)))
 
 
 def counting(count: int) -> Int:
@@ -66,7 +66,7 @@ def counting(count: int) -> Int:
 
 
 def lane_numbers() -> Vector:
-    return Vector(ir.Constant(VECTOR, [float(lane) for lane in range(TARGET.lanes)]))
+    return Vector(ir.Constant(vector_of(F32), [float(lane) for lane in range(TARGET.lanes)]))
 
 
 class Lanes:
@@ -88,7 +88,7 @@ def any_lane(flags: Flag) -> Flag:
 
 
 def _assembled(lanes: Iterable[Any]) -> Vector:
-    result = ir.Constant(VECTOR, ir.Undefined)
+    result = ir.Constant(vector_of(F32), ir.Undefined)
     for lane, number in enumerate(lanes):
         result = builder().insert_element(result, number, I32(lane))
     return Vector(result)
@@ -113,7 +113,9 @@ def permuted(vectors: Sequence[Vector], positions: Int) -> Vector:
     emit, listed = builder(), Int(load_raw(I32, positions, 0, None))
     if len(vectors) == 2 and TARGET.lanes == 16:
         first, second = (own.raw for own in vectors)
-        return Vector(intrinsic("x86.avx512.vpermi2var.ps.512", VECTOR, first, listed.raw, second))
+        return Vector(
+            intrinsic("x86.avx512.vpermi2var.ps.512", vector_of(F32), first, listed.raw, second)
+        )
     within = (listed % TARGET.lanes).raw
     places = [emit.extract_element(within, I32(lane)) for lane in range(TARGET.lanes)]
     own = [_assembled(emit.extract_element(each.raw, at) for at in places) for each in vectors]

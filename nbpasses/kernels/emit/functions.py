@@ -6,7 +6,17 @@ from collections.abc import Callable, Sequence
 from llvmlite import ir
 
 from nbpasses.kernels.emit.target import TARGET
-from nbpasses.kernels.emit.values import I32, VECTOR, Int, Vector, builder, select, shuffle, vector
+from nbpasses.kernels.emit.values import (
+    F32,
+    I32,
+    Int,
+    Vector,
+    builder,
+    select,
+    shuffle,
+    vector,
+    vector_of,
+)
 from nbpasses.ops.elementwise import ERF_P, ERF_POLYNOMIAL
 
 # Adding this rounds to a whole number n and leaves n + 126 in the low bits.
@@ -33,7 +43,7 @@ def exp(x: Vector) -> Vector:
     r = n.fma(_LN2_HIGH - math.log(2), n.fma(-_LN2_HIGH, x))
     bits = Int(builder().bitcast(shifted.raw, ir.VectorType(I32, TARGET.lanes))) * (1 << 23)
     twice = polynomial(r, [2 / math.factorial(power) for power in range(6, -1, -1)])
-    return twice * Vector(builder().bitcast(bits.raw, VECTOR))
+    return twice * Vector(builder().bitcast(bits.raw, vector_of(F32)))
 
 
 def _log_of_ratio(s: Vector) -> Vector:
@@ -47,8 +57,8 @@ def log(x: Vector) -> Vector:
     is_denormal = x < 2.0**-126
     bits = Int(builder().bitcast(select(is_denormal, x * 2.0**23, x).raw, integers))
     n = Int(builder().ashr((bits - _BITS_OF_ROOT_HALF).raw, bits.like(23)))
-    m = Vector(builder().bitcast((bits - n * (1 << 23)).raw, VECTOR))
-    whole = Vector(builder().sitofp(n.raw, VECTOR))
+    m = Vector(builder().bitcast((bits - n * (1 << 23)).raw, vector_of(F32)))
+    whole = Vector(builder().sitofp(n.raw, vector_of(F32)))
     result = select(is_denormal, whole - 23, whole).fma(
         math.log(2), _log_of_ratio((m - 1) / (m + 1))
     )

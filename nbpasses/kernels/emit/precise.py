@@ -8,10 +8,8 @@ from nbpasses.kernels.emit.access import any_lane
 from nbpasses.kernels.emit.control import Variable, when
 from nbpasses.kernels.emit.functions import polynomial
 from nbpasses.kernels.emit.target import TARGET
-from nbpasses.kernels.emit.values import I32, I64, VECTOR, Int, Vector, builder, select
+from nbpasses.kernels.emit.values import F32, I32, I64, Int, Vector, builder, select, vector_of
 
-_DOUBLES = ir.VectorType(ir.DoubleType(), TARGET.lanes)
-_WORDS = ir.VectorType(I64, TARGET.lanes)
 # Adding this rounds to a whole number, and leaves that in the low bits.
 _ROUNDER = 1.5 * 2**52
 _BITS_OF_ROOT_HALF = 0x3FE6A09E667F3BCD
@@ -19,19 +17,19 @@ _LARGEST_ANGLE = 1e7
 
 
 def _wide(x: Vector) -> Vector:
-    return Vector(builder().fpext(x.raw, _DOUBLES))
+    return Vector(builder().fpext(x.raw, vector_of(ir.DoubleType())))
 
 
 def _narrow(x: Vector) -> Vector:
-    return Vector(builder().fptrunc(x.raw, VECTOR))
+    return Vector(builder().fptrunc(x.raw, vector_of(F32)))
 
 
 def _bits(x: Vector) -> Int:
-    return Int(builder().bitcast(x.raw, _WORDS))
+    return Int(builder().bitcast(x.raw, vector_of(I64)))
 
 
 def _from_bits(bits: Int) -> Vector:
-    return Vector(builder().bitcast(bits.raw, _DOUBLES))
+    return Vector(builder().bitcast(bits.raw, vector_of(ir.DoubleType())))
 
 
 def _wave(x: Vector, name: str, phase: float) -> Vector:
@@ -77,7 +75,9 @@ def _log2(x: Vector) -> Vector:
     n = Int(builder().ashr((bits - _BITS_OF_ROOT_HALF).raw, bits.like(52)))
     m = _from_bits(bits - n * (1 << 52))
     s = (m - 1) / (m + 1)
-    whole = builder().sitofp(builder().trunc(n.raw, ir.VectorType(I32, TARGET.lanes)), _DOUBLES)
+    whole = builder().sitofp(
+        builder().trunc(n.raw, ir.VectorType(I32, TARGET.lanes)), vector_of(ir.DoubleType())
+    )
     series = [2 / power / math.log(2) for power in range(11, 0, -2)]
     return s.fma(polynomial(s * s, series), Vector(whole))
 

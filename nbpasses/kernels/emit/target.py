@@ -1,33 +1,44 @@
-"""The processor that kernels are compiled for: the host's, unless the environment names one."""
+"""What kernels need to know of the processor. LLVM is loaded only once one of them asks."""
 
-import os
-from dataclasses import dataclass
-
-from llvmlite import binding
+from functools import cached_property
 
 CACHE_LINE = 64
-TRIPLE: str = binding.get_process_triple()
 
 
-def _host_features() -> str:
-    try:
-        return str(binding.get_host_cpu_features().flatten())
-    except RuntimeError:  # LLVM cannot list them on every system; the CPU's name implies them.
-        return ""
-
-
-_NAMED = os.environ.get("NBPASSES_CPU_NAME")
-CPU: str = _NAMED or binding.get_host_cpu_name()
-FEATURES = os.environ.get("NBPASSES_CPU_FEATURES", "" if _NAMED else _host_features()).split(",")
-
-
-@dataclass(frozen=True)
 class Target:
-    lanes: int
-    registers: int
-    cheap_masks: bool = False
-    x86: bool = True
-    converts_halves: bool = True
+    @cached_property
+    def x86(self) -> bool:
+        from nbpasses.kernels.emit.processor import TRIPLE
+
+        return TRIPLE.startswith("x86")
+
+    @cached_property
+    def features(self) -> frozenset[str]:
+        """A feature implies the older ones, which need not be listed."""
+        from nbpasses.kernels.emit.processor import FEATURES
+
+        return frozenset(FEATURES)
+
+    @cached_property
+    def lanes(self) -> int:
+        """The floats in a vector."""
+        if not self.x86:
+            return 4
+        if any(feature.startswith("+avx512") for feature in self.features):
+            return 16
+        return 8 if {"+avx", "+avx2"} & self.features else 4
+
+    @property
+    def registers(self) -> int:
+        return 16 if self.x86 and self.lanes < 16 else 32
+
+    @property
+    def cheap_masks(self) -> bool:
+        return self.lanes == 16
+
+    @property
+    def converts_halves(self) -> bool:
+        return not self.x86 or self.lanes == 16 or "+f16c" in self.features
 
     @property
     def vector_bytes(self) -> int:
@@ -39,14 +50,4 @@ class Target:
         return {4: 6, 3: 8, 2: 10, 1: 10} if self.registers == 32 else {3: 4, 2: 6, 1: 8}
 
 
-def _detect() -> Target:
-    if not TRIPLE.startswith("x86"):
-        return Target(lanes=4, registers=32, x86=False)
-    # A feature implies the older ones, which need not be listed.
-    if any(feature.startswith("+avx512") for feature in FEATURES):
-        return Target(lanes=16, registers=32, cheap_masks=True)
-    lanes = 8 if {"+avx", "+avx2"} & {*FEATURES} else 4
-    return Target(lanes, registers=16, converts_halves="+f16c" in FEATURES)
-
-
-TARGET = _detect()
+TARGET = Target()

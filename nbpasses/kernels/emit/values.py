@@ -15,9 +15,13 @@ from llvmlite import ir
 from nbpasses.kernels.emit.target import TARGET
 
 I32, I64, F32, F64 = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.DoubleType()
-VECTOR = ir.VectorType(F32, TARGET.lanes)
 BUILDER: ContextVar[Any] = ContextVar("builder")
 T = TypeVar("T", bound="Emitted")
+
+
+def vector_of(element: Any) -> Any:
+    """The type of a vector with one such element in each lane."""
+    return ir.VectorType(element, TARGET.lanes)
 
 
 def builder() -> Any:
@@ -232,7 +236,7 @@ Number = Vector | float
 def vector(number: Number) -> Vector:
     if isinstance(number, Vector):
         return number
-    return Vector(ir.Constant(VECTOR, [float(number)] * TARGET.lanes))
+    return Vector(ir.Constant(vector_of(F32), [float(number)] * TARGET.lanes))
 
 
 def picked(vectors: Sequence[Vector], order: Iterable[int]) -> Vector:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from nbpasses.kernels.common.arguments import PointwiseArgs, strip_call
 from nbpasses.kernels.common.chain_args import bind_chain, bind_operands
 from nbpasses.kernels.common.folding import folded, with_long_pixels
-from nbpasses.kernels.common.runs import WIDEST, RunArgs, runs
+from nbpasses.kernels.common.runs import RunArgs, runs, widest_tile
 from nbpasses.kernels.emit.elements import element_code
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.kinds.elementwise.code import elementwise
@@ -59,7 +59,7 @@ def _launch(binder: Binder, step: Step, is_lone: bool) -> Iterator[Call]:
         args = PointwiseArgs(binder.operand(inputs[0]), binder.operand(y), chain, items, channels)
         if joined and binder.sharing.band(step) >= 4 * binder.sharing.parts(step):
             yield Call(variant, RunArgs(*args, joined=True), rows, 1, 1)
-        elif is_lone or channels >= WIDEST * TARGET.lanes or rows * columns == 1:
+        elif is_lone or channels >= widest_tile() * TARGET.lanes or rows * columns == 1:
             yield strip_call(binder, step, variant, RunArgs(*args, joined=False), y.shape)
         else:
             variant = (elementwise, columns == 1, source, operands, results)

@@ -14,10 +14,10 @@ from nbpasses.kernels.common.product import Prefetcher, even_tiles
 from nbpasses.kernels.emit.access import Lanes, load, load_int, load_splat, pointer, store
 from nbpasses.kernels.emit.control import Variable, cases, either, loop, stack, when
 from nbpasses.kernels.emit.records import Box, Operand, Word, read, word_count
-from nbpasses.kernels.emit.target import FEATURES, TARGET
+from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.emit.values import (
+    F32,
     I32,
-    VECTOR,
     Index,
     Int,
     Vector,
@@ -25,6 +25,7 @@ from nbpasses.kernels.emit.values import (
     integer,
     intrinsic,
     spread,
+    vector_of,
 )
 from nbpasses.kernels.kinds.conv.code import Conv, ConvArgs
 from nbpasses.kernels.kinds.integer import HEADER_ROWS, MAX_CHANNELS
@@ -32,7 +33,7 @@ from nbpasses.kernels.kinds.quantize.code import UINT8
 
 BYTE, WORDS = ir.IntType(8), ir.VectorType(I32, TARGET.lanes)
 MAX_BLOCK = 240
-_HAS_DOT = TARGET.x86 and ("+avx512vnni" if TARGET.lanes == 16 else "+avxvnni") in FEATURES
+_HAS_DOT = TARGET.x86 and ("+avx512vnni" if TARGET.lanes == 16 else "+avxvnni") in TARGET.features
 _Sums = list[list[Variable[Int]]]
 
 
@@ -72,9 +73,9 @@ def _dot(total: Int, unsigned: Int, signed: Int) -> Int:
 
 def _pair_sums(first: Any, second: Any) -> Int:
     emit, lanes = builder(), TARGET.lanes
-    if TARGET.x86 and (lanes == 4 or "+avx2" in FEATURES):
+    if TARGET.x86 and (lanes == 4 or "+avx2" in TARGET.features):
         name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[lanes]
-        if lanes < 16 or "+avx512bw" in FEATURES:
+        if lanes < 16 or "+avx512bw" in TARGET.features:
             return Int(intrinsic(f"x86.{name}", WORDS, first, second))
     wide = ir.VectorType(I32, 2 * lanes)
     products = emit.mul(emit.sext(first, wide), emit.sext(second, wide))
@@ -184,8 +185,8 @@ class _IntegerConv(Conv):
             for row, column, cell in cells(tile):
                 total, offset = sums[row][column].value.raw, column * TARGET.vector_bytes
                 if as_floats:
-                    number = Vector(builder().sitofp(total, VECTOR))
+                    number = Vector(builder().sitofp(total, vector_of(F32)))
                     cell.value = number.fma(load(factors, offset), load(shifts, offset))
                 else:
-                    cell.value = Vector(builder().bitcast(total, VECTOR))
+                    cell.value = Vector(builder().bitcast(total, vector_of(F32)))
         return tile
