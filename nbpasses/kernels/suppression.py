@@ -32,8 +32,8 @@ def suppress(args_address: Int, total_address: Int) -> None:
             beaten = any_lane(_overlaps(others, box, word_vector(args.overlap)) & lanes.mask)
             met.value = select(beaten, integer(ENDLESS), met.value + TARGET.lanes)
         with when(met.value < ENDLESS):
-            for line, own in zip(lines, box, strict=True):
-                store(own.first(), line, total.value * 4)
+            for line, coordinate in zip(lines, box, strict=True):
+                store(coordinate.first(), line, total.value * 4)
             store(place.value, args.places, total.value * 8)
             total.value += 1
         place.value += 1

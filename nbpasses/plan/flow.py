@@ -35,10 +35,10 @@ class Read:
 
     def __post_init__(self) -> None:
         ends, span = np.array([0, self.count - 1]), self.rows.span
-        own = ends if self.reach.stop is None else extreme_rows(self.reach.stop)
-        self.ahead = float((self.stop(own + 1) / span - (own + 1) / self.count).max())
-        own = ends if self.reach.first is None else extreme_rows(self.reach.first)
-        self.behind = float((own / self.count - self.start(own) / span).max())
+        extremes = ends if self.reach.stop is None else extreme_rows(self.reach.stop)
+        self.ahead = float((self.stop(extremes + 1) / span - (extremes + 1) / self.count).max())
+        extremes = ends if self.reach.first is None else extreme_rows(self.reach.first)
+        self.behind = float((extremes / self.count - self.start(extremes) / span).max())
 
     def start(self, begin: Array) -> Array:
         """The first position that the reader's rows from `begin` on need."""
@@ -117,10 +117,12 @@ class Flow:
     ) -> Read | None:
         writers = [self._index[writer] for writer in tensor.writers]
         spans = {
-            w: own.span
+            w: writer_rows.span
             for w, step in zip(writers, tensor.writers, strict=True)
             if (
-                own := step.rows_in(tensor.buffer) if step.outputs[1:] else self.passages[w].written
+                writer_rows := step.rows_in(tensor.buffer)
+                if step.outputs[1:]
+                else self.passages[w].written
             )
         }
         rows = None

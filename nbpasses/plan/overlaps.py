@@ -30,9 +30,10 @@ class Overlaps(Generic[Item]):
         period, low, high = _zone(tensor)
         return [
             entry
-            for own, zones in self._zones.items()
+            for zone_period, zones in self._zones.items()
             for entry, (start, stop) in zones.items()
-            if (own != period or (start < high and low < stop)) and entry[0].may_overlap(tensor)
+            if (zone_period != period or (start < high and low < stop))
+            and entry[0].may_overlap(tensor)
         ]
 
 

@@ -119,8 +119,8 @@ class Tensor:
         """Whether its elements are contiguous in `order`, by default row-major."""
         wanted = dense_strides(self.shape, order)
         return all(
-            size == 1 or own == stride
-            for size, own, stride in zip(self.shape, self.strides, wanted, strict=True)
+            size == 1 or actual == stride
+            for size, actual, stride in zip(self.shape, self.strides, wanted, strict=True)
         )
 
     def is_contiguous_along(self, axis: int) -> bool:
@@ -142,8 +142,8 @@ class Tensor:
         return self.view(shape, strides, taken.start * self.strides[axis])
 
     def broadcast(self, shape: Sequence[int]) -> Tensor:
-        own = [0 if size == 1 else s for size, s in zip(self.shape, self.strides, strict=True)]
-        return self.view(shape, [0] * (len(shape) - len(own)) + own)
+        aligned = [0 if size == 1 else s for size, s in zip(self.shape, self.strides, strict=True)]
+        return self.view(shape, [0] * (len(shape) - len(aligned)) + aligned)
 
     def reshaped(self, shape: Sequence[int]) -> Tensor | None:
         """None if no strides give that shape without a copy."""

@@ -105,8 +105,11 @@ def apply_chain(
             for row in range(len(tile)):
                 pixel = locate(index, link, row)
                 for column in range(last + 1):
-                    first, own = channel + column * TARGET.lanes, lanes if column == last else None
-                    other = element.splat(pixel) if same else element.load(pixel, first, own)
+                    first, used_lanes = (
+                        channel + column * TARGET.lanes,
+                        lanes if column == last else None,
+                    )
+                    other = element.splat(pixel) if same else element.load(pixel, first, used_lanes)
                     yield row * (last + 1) + column, other
 
     for index, link in chain.links():

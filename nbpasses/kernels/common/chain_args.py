@@ -99,7 +99,7 @@ def _held(binder: Binder, links: Sequence[LinkArgs]) -> Chain:
 
 def bind_operands(binder: Binder, tensors: Sequence[Tensor]) -> Chain:
     """A chain that is not applied: its links only say where operands are."""
-    return _held(binder, [_link(Code.CALL, operand=binder.operand(own)) for own in tensors])
+    return _held(binder, [_link(Code.CALL, operand=binder.operand(tensor)) for tensor in tensors])
 
 
 def bind_chain(

@@ -61,8 +61,8 @@ def folded(
 def with_long_pixels(views: list[Tensor]) -> Iterator[list[Tensor]]:
     """Pixels of few channels, many taken as one, if only constants for each channel part them."""
     items, rows, columns, channels = views[0].shape
-    repeats = [own.is_constant and own.strides == (0, 0, 0, 1) for own in views]
-    runs_on = [own.strides[2] == channels * own.strides[3] for own in views]
+    repeats = [view.is_constant and view.strides == (0, 0, 0, 1) for view in views]
+    runs_on = [view.strides[2] == channels * view.strides[3] for view in views]
     if not 1 < channels < _FEW_CHANNELS <= columns or not all(map(operator.or_, repeats, runs_on)):
         yield views
         return
@@ -71,14 +71,14 @@ def with_long_pixels(views: list[Tensor]) -> Iterator[list[Tensor]]:
     for start, pixels, length in ((0, whole, count), (whole * count, 1, rest))[: 1 + bool(rest)]:
         shape = (items, rows, pixels, length * channels)
         yield [
-            _tiled(own, count).view(shape, own.strides)
+            _tiled(view, count).view(shape, view.strides)
             if tiles
-            else own.view(
+            else view.view(
                 shape,
-                (*own.strides[:2], own.strides[2] * count, own.strides[3]),
-                start * own.strides[2],
+                (*view.strides[:2], view.strides[2] * count, view.strides[3]),
+                start * view.strides[2],
             )
-            for own, tiles in zip(views, repeats, strict=True)
+            for view, tiles in zip(views, repeats, strict=True)
         ]
 
 

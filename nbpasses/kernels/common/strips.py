@@ -52,15 +52,17 @@ class Strips:
                 self._item, self._row = item, row
                 self._targets = self.follow(self.y)
                 if not self.tall:
-                    self._list_operands(lambda own: [own.at(box.bases, self._item, self._row)])
+                    self._list_operands(
+                        lambda operand: [operand.at(box.bases, self._item, self._row)]
+                    )
                 yield item, row
 
     def _list_operands(self, addresses: Callable[[Operand], list[Int]]) -> None:
         for index, link in self.chain.links():
             with when(link.has_operand > 0):
-                own = addresses(link.operand)
-                for number, address in enumerate(own):
-                    store(address, self._listed, (index * len(own) + number) * 8)
+                operand_addresses = addresses(link.operand)
+                for number, address in enumerate(operand_addresses):
+                    store(address, self._listed, (index * len(operand_addresses) + number) * 8)
 
     def follow(self, operand: Operand) -> Callable[[Strip], list[Int]]:
         """What gives the addresses of a strip's pixels in the operand, within the current row."""

@@ -97,7 +97,7 @@ def _assembled(lanes: Iterable[Any]) -> Vector:
 def load_spaced(address: Int, stride: Int, count: Int) -> Vector:
     """Floats that lie `stride` bytes apart. Lanes past `count` repeat the last."""
     offsets = ((count - 1).at_most(lane) * stride for lane in range(TARGET.lanes))
-    return _assembled(builder().load(pointer(F32, address, own)) for own in offsets)
+    return _assembled(builder().load(pointer(F32, address, offset)) for offset in offsets)
 
 
 def gather(address: Int, positions: Int) -> Vector:
@@ -112,14 +112,14 @@ def permuted(vectors: Sequence[Vector], positions: Int) -> Vector:
     """`gather`, from one or two vectors. LLVM makes one instruction of each vector's lanes."""
     emit, listed = builder(), Int(load_raw(I32, positions, 0, None))
     if len(vectors) == 2 and TARGET.lanes == 16:
-        first, second = (own.raw for own in vectors)
+        first, second = (operand.raw for operand in vectors)
         return Vector(
             intrinsic("x86.avx512.vpermi2var.ps.512", vector_of(F32), first, listed.raw, second)
         )
     within = (listed % TARGET.lanes).raw
     places = [emit.extract_element(within, I32(lane)) for lane in range(TARGET.lanes)]
-    own = [_assembled(emit.extract_element(each.raw, at) for at in places) for each in vectors]
-    return select(listed < TARGET.lanes, own[0], own[1]) if own[1:] else own[0]
+    picks = [_assembled(emit.extract_element(each.raw, at) for at in places) for each in vectors]
+    return select(listed < TARGET.lanes, picks[0], picks[1]) if picks[1:] else picks[0]
 
 
 def load(address: Int, offset: Index = 0, lanes: Lanes | None = None) -> Vector:

@@ -148,7 +148,7 @@ def across_lanes(x: Vector, combine: Callable[[Vector, Vector], Vector]) -> Vect
 def pair_sums(first: Vector, second: Vector) -> Vector:
     """The sum of each two neighbouring lanes: those of `first`, then those of `second`."""
     places = (range(side, 2 * TARGET.lanes, 2) for side in (0, 1))
-    even, odd = (Vector(shuffle(first.raw, second.raw, own)) for own in places)
+    even, odd = (Vector(shuffle(first.raw, second.raw, order)) for order in places)
     return even + odd
 
 

@@ -258,7 +258,9 @@ def transposed(rows: Sequence[Vector]) -> list[Vector]:
     half = TARGET.lanes // 2
     for _ in range(half.bit_length()):
         rows = [
-            own for pair in zip(rows[:half], rows[half:], strict=True) for own in interleaved(pair)
+            woven
+            for pair in zip(rows[:half], rows[half:], strict=True)
+            for woven in interleaved(pair)
         ]
     return list(rows)
 

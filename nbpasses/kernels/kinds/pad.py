@@ -60,9 +60,9 @@ class Pad(Kind):
 def lower_pad(state: Lowering, node: Node) -> bool:
     attrs, source = attrs_of(node), state.tensor(node.inputs[0])
     if max(attrs["pads"], default=1) <= 0:  # It only cuts.
-        for own, size in enumerate(source.shape):
-            before, after = attrs["pads"][own :: len(source.shape)]
-            source = source.sliced(own, slice(-before, size + after))
+        for cut_axis, size in enumerate(source.shape):
+            before, after = attrs["pads"][cut_axis :: len(source.shape)]
+            source = source.sliced(cut_axis, slice(-before, size + after))
         keep_or_copy(state, node, node.output, source)
         return True
     if attrs["mode"] != "constant":

@@ -65,7 +65,9 @@ def _follow_rows(step: Step, main: int) -> None:
     rows = row_axis(step.inputs[main])
     for axis in range(len(step.node.output.dims)):
         reaches = reach(step.node, axis)
-        if reaches is None or any(own and own.first is not None for own in reaches):
+        if reaches is None or any(
+            rows_read and rows_read.first is not None for rows_read in reaches
+        ):
             continue
-        if (own := reaches[main]) and own.axis == rows:
+        if (main_reach := reaches[main]) and main_reach.axis == rows:
             step.axis, step.reaches = axis, list(reaches)

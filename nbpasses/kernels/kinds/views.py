@@ -74,7 +74,7 @@ def lower_tile(state: Lowering, node: Node) -> bool:
     x, result = state.tensor(node.inputs[0]), state.allocate(node.output)
     pairs = [(new // old, old) for new, old in zip(result.shape, x.shape, strict=True)]
     shape = [size for pair in pairs for size in pair]
-    source = x.view(shape, [stride for own in x.strides for stride in (0, own)])
+    source = x.view(shape, [stride for step in x.strides for stride in (0, step)])
     result.writers = state.copy(node, source, result.view(shape, dense_strides(shape))).writers
     return True
 

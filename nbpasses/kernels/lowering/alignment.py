@@ -22,7 +22,7 @@ def align_rows(steps: list[Step], inputs: list[Tensor]) -> None:
     queries = [
         step.inputs[0] for step in steps if step.kind.works_on_lines and step.node.op == "attention"
     ]
-    windows = {own.shape[0] for own in queries if own.strides[0] == max(own.strides)}
+    windows = {query.shape[0] for query in queries if query.strides[0] == max(query.strides)}
     windows -= {1, *(tensor.shape[0] for tensor in inputs if tensor.shape)}
     written: dict[Step, Rows | None] = {}
     #: Steps that follow no step but each other, and so can go their readers' way.
@@ -34,7 +34,10 @@ def align_rows(steps: list[Step], inputs: list[Tensor]) -> None:
             fed = [tensor for tensor in step.inputs if tensor.writers]
             _follow_writers(step, written, sum(tensor.size for tensor in fed))
             pairs = zip(step.inputs, step.reaches, strict=True)
-            if all(free.issuperset(t.writers) or not _follows(t, own, written) for t, own in pairs):
+            if all(
+                free.issuperset(t.writers) or not _follows(t, needed, written)
+                for t, needed in pairs
+            ):
                 free.add(step)
         written[step] = step.written_rows
     reads = [
@@ -83,8 +86,8 @@ def _other_ways(step: Step) -> Iterator[_Way]:
 
 
 def _follows(tensor: Tensor, rows: Reach | None, written: dict[Step, Rows | None]) -> bool:
-    own = written[tensor.writers[-1]] if tensor.writers else None
-    return bool(rows and own and tensor.rows_along(rows.axis, own.span))
+    writer_rows = written[tensor.writers[-1]] if tensor.writers else None
+    return bool(rows and writer_rows and tensor.rows_along(rows.axis, writer_rows.span))
 
 
 def _follow_writers(step: Step, written: dict[Step, Rows | None], fed: int) -> None:
@@ -101,8 +104,8 @@ def _follow_writers(step: Step, written: dict[Step, Rows | None], fed: int) -> N
 
 def _lead(writer: Step, tensor: Tensor, rows: Reach) -> None:
     for way in _other_ways(writer):
-        own = writer.output.rows_along(way.axis)
-        if own and tensor.rows_along(rows.axis, own.span):
+        writer_rows = writer.output.rows_along(way.axis)
+        if writer_rows and tensor.rows_along(rows.axis, writer_rows.span):
             _turn(writer, way)
             return
 

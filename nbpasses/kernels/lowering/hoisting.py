@@ -33,7 +33,7 @@ def hoist_small_steps(steps: list[Step]) -> list[Step]:
         if returns or step in movable:
             after = [written.get(tensor.buffer, 0) for tensor in step.inputs]
             # The parts of a returned array are each written once, and so wait for nothing else.
-            after += [0 if returns else used.get(own.buffer, 0) for own in step.outputs]
+            after += [0 if returns else used.get(result.buffer, 0) for result in step.outputs]
             nearby = crossing[min(index, max(index - _FURTHEST, *after)) : index + 1]
             gap = places[step] = max(after) if returns else index - int(nearby[::-1].argmin())
         for buffer in step.buffers:
@@ -65,7 +65,9 @@ def _movable(steps: list[Step], limit: float) -> set[Step]:
     movable: set[Step] = set()
     for step in reversed(steps):
         buffers = [tensor.buffer for tensor in step.outputs]
-        is_small = all(own.nbytes <= limit for own in step.buffers if own.home is Home.ARENA)
+        is_small = all(
+            touched.nbytes <= limit for touched in step.buffers if touched.home is Home.ARENA
+        )
         only_serves = bool(readers[step]) and movable.issuperset(readers[step])
         in_the_way = step.rows < 2 or step in needed_whole
         is_plain = step.kernel is not Kernel.REGIONS and all(b.home is Home.ARENA for b in buffers)

@@ -146,9 +146,9 @@ class Lowering:
 
     def operand(self, node: Node, tensor: Tensor, shape: Sequence[int], inner: int) -> Tensor:
         """The tensor broadcast to `shape`, contiguous or constant along the axis `inner`."""
-        own = inner - len(shape) + len(tensor.shape)
-        if own >= 0 and shape and tensor.strides[own]:
-            tensor = self.with_inner(node, tensor, [own])
+        operand_axis = inner - len(shape) + len(tensor.shape)
+        if operand_axis >= 0 and shape and tensor.strides[operand_axis]:
+            tensor = self.with_inner(node, tensor, [operand_axis])
         return tensor.broadcast(shape)
 
     def add_with_chain(

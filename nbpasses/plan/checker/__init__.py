@@ -18,12 +18,12 @@ from nbpasses.plan.plan import Plan
 def check_plan(plan: Plan) -> None:
     """Raise a PlanError that names the op and the value at fault."""
     plans = [plan]
-    for own in plans:
-        check_hazards(own)
-        check_dataflow(own)
-        check_windows(own)
-        check_rows(own)
-        check_strides(own)
-        check_scratch(own)
-        check_regions(own)
-        plans.extend(child for children in own.nested.values() for child in children)
+    for current in plans:
+        check_hazards(current)
+        check_dataflow(current)
+        check_windows(current)
+        check_rows(current)
+        check_strides(current)
+        check_scratch(current)
+        check_regions(current)
+        plans.extend(child for children in current.nested.values() for child in children)

@@ -34,23 +34,23 @@ class Access:
 
     def reads(self, *operands: Wanted) -> None:
         """The step's next inputs must hold these."""
-        for own in operands:
-            wanted = own if isinstance(own, Tensor) else own.tensor
+        for operand in operands:
+            wanted = operand if isinstance(operand, Tensor) else operand.tensor
             if self._reads == len(self.step.inputs):
                 raise self.refusal(f"does not read `{wanted.name}`")
             seen = self.step.inputs[self._reads]
-            self.reads_as(seen if seen.shape == own.shape else None, wanted)
+            self.reads_as(seen if seen.shape == operand.shape else None, wanted)
 
     def reads_as(self, seen: Tensor | None, wanted: Tensor) -> None:
         """`seen` is the step's next input, with its axes in the order of `wanted`."""
-        own = self.step.inputs[self._reads]
+        given = self.step.inputs[self._reads]
         writers = self.places.writers(seen, wanted) if seen else None
         # An operand is known by its name where it may be overwritten in place.
-        if writers is None or (writers and own.name != wanted.name):
-            other = "other elements" if own.name == wanted.name else f"`{own.name}`"
+        if writers is None or (writers and given.name != wanted.name):
+            other = "other elements" if given.name == wanted.name else f"`{given.name}`"
             raise self.refusal(f"reads {other} where its op reads `{wanted.name}`")
-        if writers != own.writers:
-            check_declared(f"`{self.node.name}`", own, writers)
+        if writers != given.writers:
+            check_declared(f"`{self.node.name}`", given, writers)
         self._reads += 1
 
     def applies(self, op: str, operand: Tensor | None = None, swapped: bool = False) -> None:
@@ -66,9 +66,9 @@ class Access:
     def writes(self, value: Value, view: Wanted | None = None) -> None:
         """The step's next output must be the value's place, or this view of all of it."""
         place = self.places.claimed(value)
-        own = view or place
-        wanted = own if isinstance(own, Tensor) else own.tensor
-        if not same_elements(self.intermediate(own.shape, value.dtype), wanted):
+        expected = view or place
+        wanted = expected if isinstance(expected, Tensor) else expected.tensor
+        if not same_elements(self.intermediate(expected.shape, value.dtype), wanted):
             raise self.refusal(f"does not write all of `{value.name}` where it is kept")
         self.places.settle(value, place, (self.step,))
 
@@ -79,7 +79,7 @@ class Access:
     def intermediate(self, shape: tuple[int, ...], dtype: DTypeLike) -> Tensor:
         """The step's next output, wherever it lies."""
         outputs = self.step.outputs[self._writes : self._writes + 1]
-        if [(own.shape, own.dtype) for own in outputs] != [
+        if [(output.shape, output.dtype) for output in outputs] != [
             (shape, dtype)
         ] or not has_distinct_elements(outputs[0]):
             raise self.refusal("does not write each element of its result once")

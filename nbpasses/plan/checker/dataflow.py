@@ -72,15 +72,15 @@ def _nodes_with_steps(plan: Plan) -> Iterator[tuple[Node, list[Step]]]:
         if any(other.node is not step.node for other in others):
             raise PlanError(f"`{name}` is computed twice")
     for name, node in nodes.items():
-        if own := stand_ins.get(name, node):
-            yield own, steps.get(own.name, [])
+        if computed := stand_ins.get(name, node):
+            yield computed, steps.get(computed.name, [])
 
 
 def is_twin(first: Node, second: Node) -> bool:
     """Slicing works on a copy of the graph."""
 
     def facts(node: Node) -> tuple[object, ...]:
-        values = [(own.name, own.shape, own.weight) for own in node.inputs + node.outputs]
+        values = [(value.name, value.shape, value.weight) for value in node.inputs + node.outputs]
         return node.op, node.attrs, node.late, node.post, values
 
     return first is second or facts(first) == facts(second)
@@ -136,7 +136,7 @@ def _views(places: Places, node: Node) -> Iterator[Tensor]:
     elif node.op == "tile":
         sizes = zip(node.output.dims, x.shape, strict=True)
         shape = [size for new, old in sizes for size in (new // old, old)]
-        yield x.view(shape, [stride for own in x.strides for stride in (0, own)])
+        yield x.view(shape, [stride for step in x.strides for stride in (0, step)])
     else:
         for axis, cut in enumerate(_cuts(node, x.shape)):
             x = x if cut == slice(None) else x.sliced(axis, cut)

@@ -132,12 +132,18 @@ class _Hazards:
         if ring is None:
             self._touch(buffer, *((loop.first, loop.last) if loop else (at, at)))
             return
-        own = tensor.rows_along(rows.axis, ring.span) if rows else None
-        if not loop or not rows or not own or ring.length % own.pitch or buffer not in self.newest:
+        stored_rows = tensor.rows_along(rows.axis, ring.span) if rows else None
+        if (
+            not loop
+            or not rows
+            or not stored_rows
+            or ring.length % stored_rows.pitch
+            or buffer not in self.newest
+        ):
             raise PlanError(f"`{step.node.name}` needs all of `{tensor.name}`, which is a ring")
         self._touch(buffer, at, at)
         bounds = self._bounds(step)
-        oldest, stop = map(own.at, rows_needed(rows, bounds[:-1], bounds[1:]))
+        oldest, stop = map(stored_rows.at, rows_needed(rows, bounds[:-1], bounds[1:]))
         if writes:
             self.newest[buffer] = np.maximum(self.newest[buffer], stop)
         if ((self.newest[buffer] - oldest > ring.length) & (oldest < stop)).any():
@@ -179,14 +185,14 @@ class _Hazards:
     ) -> tuple[Array, Array, Array]:
         """In each turn, the positions that `step` reads; and how far `writer` is between turns."""
         written = writer.rows_in(tensor.buffer)
-        own = tensor.rows_along(rows.axis, written.span) if rows and written else None
-        if rows is None or written is None or own is None:
+        stored_rows = tensor.rows_along(rows.axis, written.span) if rows and written else None
+        if rows is None or written is None or stored_rows is None:
             raise PlanError(
                 f"`{step.node.name}` needs all of `{tensor.name}`, "
                 f"but shares a loop with `{writer.node.name}`"
             )
         bounds = self._bounds(step)
-        low, high = map(own.at, rows_needed(rows, bounds[:-1], bounds[1:]))
+        low, high = map(stored_rows.at, rows_needed(rows, bounds[:-1], bounds[1:]))
         return low, high, written.at(self._bounds(writer))
 
     def _spares(
@@ -257,10 +263,10 @@ class _Hazards:
     def _addresses(self, step: Step, tensor: Tensor, rows: Reach | None) -> tuple[Array, Array]:
         """The range of the arena that the step touches in each turn; an empty one if it rests."""
         size, bounds = tensor.dtype.itemsize, self._bounds(step)
-        own = tensor.rows_along(rows.axis, tensor.buffer.nbytes // size) if rows else None
+        stored_rows = tensor.rows_along(rows.axis, tensor.buffer.nbytes // size) if rows else None
         low, high = map(np.asarray, tensor.footprint())
-        if rows and own:
-            low, high = map(own.at, rows_needed(rows, bounds[:-1], bounds[1:]))
+        if rows and stored_rows:
+            low, high = map(stored_rows.at, rows_needed(rows, bounds[:-1], bounds[1:]))
         start = self.plan.placements[tensor.buffer].offset
         rests = (bounds[1:] == bounds[:-1]) | (low >= high)
         return np.where(rests, np.inf, start + low * size), np.where(

@@ -52,7 +52,7 @@ def before_copy(view: Tensor, source: Tensor, target: Tensor) -> Tensor | None:
     found: list[tuple[int, int]] = []
     for size, stride in reversed(view.runs):
         while stride and size > 1:  # A run may cross several axes.
-            axis = next((a for a, (_, own, _) in enumerate(axes) if own <= stride), None)
+            axis = next((a for a, (_, written, _) in enumerate(axes) if written <= stride), None)
             if axis is None or stride % axes[axis][1]:
                 return None
             step = stride // axes[axis][1]

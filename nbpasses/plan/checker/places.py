@@ -53,9 +53,9 @@ class Places:
         return tensor
 
     def settle(self, value: Value, tensor: Tensor, writers: Writers) -> Tensor:
-        own = self._settled[value.name] = tensor.view(tensor.shape, tensor.strides)
-        own.name, own.writers = value.name, writers
-        return own
+        settled = self._settled[value.name] = tensor.view(tensor.shape, tensor.strides)
+        settled.name, settled.writers = value.name, writers
+        return settled
 
     def __getitem__(self, value: Value) -> Tensor:
         if (tensor := self._settled.get(value.name)) is not None:

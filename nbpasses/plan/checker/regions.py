@@ -32,14 +32,14 @@ def _check_arenas(plan: Plan, step: Step) -> None:
     if [child.graph for child in children] != list(step.node.regions):
         raise PlanError(f"the nested plans of `{name}` are not those of its regions")
     room = plan.placements[step.scratch].size if step.scratch else -1
-    tops = (own.offset + own.size for child in children for own in child.placements.values())
+    tops = (place.offset + place.size for child in children for place in child.placements.values())
     if max(tops, default=0) * step.lanes > room or step.lanes < 1 or room % step.lanes:
         raise PlanError(f"the regions of `{name}` overrun their arena")
     # Kernels take a share of their scratch by the number of their thread.
     if any(child.threads != (plan.threads if step.lanes == 1 else 1) for child in children):
         raise PlanError(f"the regions of `{name}` are planned for another number of threads")
     if step.lanes > 1:
-        in_python = any(own.kernel in IN_PYTHON for own in children[0].steps)
+        in_python = any(nested.kernel in IN_PYTHON for nested in children[0].steps)
         if step.node.op != FOR_EACH or len(children) > 1 or in_python:
             raise PlanError(f"the regions of `{name}` cannot run abreast")
 
@@ -93,9 +93,9 @@ def _check_slices(nodes: Mapping[str, Node], slicing: Node) -> None:
             whole = nodes.get(part.name)
             if whole is None or not _is_same_op(part, whole):
                 raise PlanError(f"`{part.name}` is not an op of the graph")
-            for own, value in _pairs(part, whole):
-                if own not in axes:
-                    axes[own] = _batch_axis(own, value, size, items)
+            for sliced, value in _pairs(part, whole):
+                if sliced not in axes:
+                    axes[sliced] = _batch_axis(sliced, value, size, items)
             if not _keeps_items_apart(part, whole, axes):
                 raise PlanError(
                     f"`{part.name}` runs on a slice, but needs other items of the batch"
@@ -119,8 +119,8 @@ def _is_same_op(part: Node, whole: Node) -> bool:
     counts = [(len(_data(node)), len(node.outputs)) for node in (part, whole)]
     if (part.op, part.post, counts[0]) != (whole.op, whole.post, counts[1]) or part.late:
         return False
-    for own, value in _pairs(part, whole):
-        if own.name != value.name or own.weight not in (None, value.weight):
+    for sliced, value in _pairs(part, whole):
+        if sliced.name != value.name or sliced.weight not in (None, value.weight):
             return False
     if not whole.late and part.attrs == whole.attrs:
         return True
@@ -130,11 +130,15 @@ def _is_same_op(part: Node, whole: Node) -> bool:
 
 def _batch_axis(part: Value, whole: Value, size: int, items: int) -> int | None:
     """The axis along which the value is cut; None if each slice has all of it."""
-    own, dims = part.dims, whole.dims
-    if own == dims:
+    part_dims, dims = part.dims, whole.dims
+    if part_dims == dims:
         return None
     for axis, length in enumerate(dims):
-        if not length % items and own == (*dims[:axis], length // items * size, *dims[axis + 1 :]):
+        if not length % items and part_dims == (
+            *dims[:axis],
+            length // items * size,
+            *dims[axis + 1 :],
+        ):
             return axis
     raise PlanError(f"a slice does not have its share of `{whole.name}`")
 
@@ -148,7 +152,7 @@ def _keeps_items_apart(part: Node, whole: Node, axes: Mapping[Value, int | None]
     reaches = [*reaches[:count], *reaches[count + len(whole.late) :]]
     # A reshape's table only says that each item has more rows on one side than on the other.
     return all(
-        (own and own.axis) == axes[value]
-        and (not own or own.first is None or OPS[whole.op].reshapes)
-        for value, own in zip(part.inputs, reaches, strict=True)
+        (rows and rows.axis) == axes[value]
+        and (not rows or rows.first is None or OPS[whole.op].reshapes)
+        for value, rows in zip(part.inputs, reaches, strict=True)
     )

@@ -43,14 +43,14 @@ def _check_covered(step: Step, needed: Reaches | None) -> None:
 
 def _covers(step: Step, declared: Reach | None, wanted: Reach | None) -> bool:
     if step.kernel is Kernel.REFERENCE:  # It is handed exactly the rows that it declares.
-        plain = all(own is None or own.first is None for own in (declared, wanted))
+        plain = all(rows is None or rows.first is None for rows in (declared, wanted))
         return plain and (declared and declared.axis) == (wanted and wanted.axis)
     if declared is None or wanted is None or declared.axis != wanted.axis:
         return declared is None
     if _same_table(declared.first, wanted.first) and _same_table(declared.stop, wanted.stop):
         return True
     rows = np.arange(step.rows)
-    (low, high), (first, stop) = (rows_needed(own, rows, rows + 1) for own in (declared, wanted))
+    (low, high), (first, stop) = (rows_needed(side, rows, rows + 1) for side in (declared, wanted))
     return bool((((low <= first) & (stop <= high)) | (first >= stop)).all())
 
 

@@ -51,13 +51,18 @@ def taken_rows(node: Node, axis: int, rows: Array) -> tuple[Array, Array]:
     if node.op == "adaptive_pool2d":
         return rows * size // count, -(-(rows + 1) * size // count) - 1
     if node.op == "resample":
-        tables = {own: (met, shares != 0) for own, met, shares, _ in resample_taps(shape, **attrs)}
+        tables = {
+            resampled: (met, shares != 0)
+            for resampled, met, shares, _ in resample_taps(shape, **attrs)
+        }
         if axis not in tables:
             return rows, rows
         met, is_real = (table[rows] for table in tables[axis])
     else:
-        own = windows_of(node)[axis - 2]
-        met = np.add.outer(rows * own.stride - own.before, np.arange(own.taps) * own.dilation)
+        window = windows_of(node)[axis - 2]
+        met = np.add.outer(
+            rows * window.stride - window.before, np.arange(window.taps) * window.dilation
+        )
         is_real = (met >= 0) & (met < size)
     return met.min(1, where=is_real, initial=size), met.max(1, where=is_real, initial=-1)
 

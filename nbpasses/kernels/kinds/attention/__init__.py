@@ -67,7 +67,9 @@ class Attention(Kind):
     def match(self, access: Access) -> None:
         operands, dims = access.operands, access.node.output.dims
         scores = (*dims[:3], operands[1].shape[2])
-        access.reads(*(own.broadcast((*dims[:2], *own.shape[2:])) for own in operands[:3]))
+        access.reads(
+            *(operand.broadcast((*dims[:2], *operand.shape[2:])) for operand in operands[:3])
+        )
         access.reads(*(mask.broadcast(scores) for mask in operands[3:4]), *operands[4:])
         access.writes_results()
 

@@ -54,11 +54,11 @@ def attention(
     for item in loop(*items):
         for head in loop(box.left, box.right):
             # From here on, the rows of every operand are its tokens.
-            own = args if by_queries else _of_one_item(args, box, item)
+            item_args = args if by_queries else _of_one_item(args, box, item)
             for first in loop(top, bottom, 2 * TARGET.lanes):
                 count = (bottom - first).at_most(2 * TARGET.lanes)
                 for vectors in cases(count.divided_up(TARGET.lanes), (1, 2)):
-                    block = _Block(own, box, (item, head, first), count, vectors)
+                    block = _Block(item_args, box, (item, head, first), count, vectors)
                     block.run(bool(turns_mask), bool(biased), bool(selects))
 
 
@@ -115,9 +115,9 @@ class _Block:
             if not contiguous:
                 for query in loop(0, self.vectors * TARGET.lanes if inward else self.count):
                     for feature in loop(0, features):
-                        own = load_int(tokens, query * 8) + feature * operand.channel
+                        element = load_int(tokens, query * 8) + feature * operand.channel
                         turned = area + feature * self.pitch + query * 4
-                        move(4, *((own, turned) if inward else (turned, own)))
+                        move(4, *((element, turned) if inward else (turned, element)))
                 continue
             for query in loop(0, self.count, TARGET.lanes):
                 for feature in loop(0, features, TARGET.lanes):
@@ -159,10 +159,12 @@ class _Block:
             )
             for key, (line,) in products:
                 entry = mask + key * key_stride
-                for cell, offset, top, own in zip(line, self.offsets, largest, lanes, strict=True):
-                    added = given = load_splat(entry) if shared else load(entry, offset, own)
+                for cell, offset, top, mask_lanes in zip(
+                    line, self.offsets, largest, lanes, strict=True
+                ):
+                    added = given = load_splat(entry) if shared else load(entry, offset, mask_lanes)
                     if bias is not None:
-                        added += load(bias + key * args.bias.channel, offset, own)
+                        added += load(bias + key * args.bias.channel, offset, mask_lanes)
                     score = cell.value.fma(scale, added)
                     if selects:
                         score = select(given.equals(math.inf), word_vector(args.fill), score)

@@ -25,8 +25,8 @@ def launch(kind: Attention, binder: Binder, step: Step) -> Iterator[Call]:
     (keys, depth), fill = step.inputs[1].shape[2:], kind.fill
     # As [item, head, query, key], the scores of one distance share an entry.
     biases = [
-        own.view((*step.output.shape[:3], keys), (0, own.strides[0], 1, -1), keys - 1)
-        for own in step.inputs[4:]
+        bias.view((*step.output.shape[:3], keys), (0, bias.strides[0], 1, -1), keys - 1)
+        for bias in step.inputs[4:]
     ]
     args = AttentionArgs(
         query,

@@ -92,7 +92,7 @@ class Sliding:
             if along.taps == 3 or (along.taps in (5, 7) and depth == 1):
                 taps, stride, count = along.taps, along.stride, self.shape[1 if self.tall else 2]
                 # A strip of 7 wastes less on narrow images whose width it divides.
-                length = min(STRIP, 7, key=lambda own: -(-count // own) * (own + 1))
+                length = min(STRIP, 7, key=lambda width: -(-count // width) * (width + 1))
                 if not self.tall and count <= _WIDEST_ROW and _repays_whole_rows(binder):
                     length, whole_row = count, (along.size, along.before)
             elif along.taps >= 8 and depth == 1:

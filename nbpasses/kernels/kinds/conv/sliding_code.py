@@ -185,11 +185,11 @@ class _Line(NamedTuple):
                 yield load(address, 0, lanes)
             else:
                 real = place.within(self.args.columns.size)
-                own = address
+                wrapped = address
                 if form.tall:  # Only a pixel that stands in could go round the ring twice.
-                    own = select(slot < x.ring, address, address - x.ring * stride)
+                    wrapped = select(slot < x.ring, address, address - x.ring * stride)
                     real &= slot < x.ring * 2
-                yield load(select(real, own, self.args.padding), 0, lanes)
+                yield load(select(real, wrapped, self.args.padding), 0, lanes)
             address, place, slot = address + stride * step, place + step, slot + step
 
 
@@ -201,15 +201,15 @@ def _add_line(line: _Line, weights: _Weights) -> None:
             """To each filter, this channel of its group."""
             return value.shuffled(lambda lane: lane // form.filters * form.depth + channel)
 
-        own = weights.after(taps * channel)
+        channel_weights = weights.after(taps * channel)
         if form.taps not in (ANY, MANY):
-            _add_neighbours(line, spread, own, 0, form.taps)
+            _add_neighbours(line, spread, channel_weights, 0, form.taps)
             continue
         bulk = taps // _CHUNK * _CHUNK if form.taps == MANY else integer(0)
         for tap in loop(0, bulk, _CHUNK) if form.taps == MANY else ():
-            _add_neighbours(line, spread, own.after(tap), tap, _CHUNK)
+            _add_neighbours(line, spread, channel_weights.after(tap), tap, _CHUNK)
         for tap in loop(bulk, taps):
-            _add_tap(line, spread, own, tap)
+            _add_tap(line, spread, channel_weights, tap)
 
 
 def _add_neighbours(

@@ -50,8 +50,8 @@ def _phases(kind: ConvTranspose, step: Step, axis: int) -> list[_Phase]:
 
 
 def _arrange_phase(weight: Array, groups: int, *taps: tuple[int, ...]) -> Array:
-    for axis, own in enumerate(taps, 2):
-        weight = weight.take(np.array(own, int), axis)
+    for axis, axis_taps in enumerate(taps, 2):
+        weight = weight.take(np.array(axis_taps, int), axis)
     taken = with_lines(weight)
     return taken.reshape(groups, len(weight) // groups, *taken.shape[1:]).transpose(0, 3, 4, 1, 2)
 
@@ -86,8 +86,8 @@ def _phase_product(
         return seen(tensor)
 
     def locate(tensor: Tensor) -> Operand:
-        own = image(binder, taken(tensor))
-        return own._replace(row_step=rows.stride, first_row=own.first_row + rows.first)
+        whole = image(binder, taken(tensor))
+        return whole._replace(row_step=rows.stride, first_row=whole.first_row + rows.first)
 
     items, filters, height, width = taken(step.output).shape
     height = len(range(rows.first, height, rows.stride))

@@ -84,7 +84,7 @@ def transpose_rows(args_address: Int, box_address: Int, from_planes: int) -> Non
     for item in loop(0, args.items):
         for row in loop(box.top, box.bottom, TARGET.lanes):
             rows = [(row + lane).at_most(box.bottom - 1) for lane in lanes]
-            starts = [pixels.at(box.bases, item, own) + box.front * 4 for own in rows]
+            starts = [pixels.at(box.bases, item, pixel_row) + box.front * 4 for pixel_row in rows]
             corner = planes.at(box.bases, item, row) + box.front * planes.channel
             for column in loop(box.left, box.right, together):
                 plane, left = Variable(corner + column * planes.column), Variable(channels)
@@ -100,7 +100,7 @@ def transpose_rows(args_address: Int, box_address: Int, from_planes: int) -> Non
                     offset = column * pixels.column + done * 4
                     sides: list[Square] = [
                         (lines, Lanes(box.bottom - row)),
-                        ([own + offset for own in starts], Lanes(count - done)),
+                        ([pixel_start + offset for pixel_start in starts], Lanes(count - done)),
                     ]
                     transpose_square(*sides[:: 1 if from_planes else -1])
 

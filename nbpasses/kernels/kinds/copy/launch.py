@@ -31,7 +31,7 @@ def copies(
     axis = binder.sharing.window_axis(step)
     along = source.order[-1] if source.shape else None
     # Planes in a ring could wrap round within a vector.
-    ends = [own for own in (source, target) if axis is not None and own.strides[axis] == 1]
+    ends = [side for side in (source, target) if axis is not None and side.strides[axis] == 1]
     turns = len(ends) == 1 and not binder.ring_of(ends[0]) and source.dtype.itemsize == 4
     tensors = [source, target] if turns and ends[0] is target else [target, source]
     for views in folded(tensors, axis, column_axis=along):
@@ -61,7 +61,7 @@ def _kernel(binder: Binder, x: Tensor, y: Tensor) -> tuple[Variant, Tensor, Tens
             return (transpose,), x, y
     order = (0, 1, 3, 2) if channels <= WIDEST_SPACING else (0, 1, 2, 3)
     source, target = x.transposed(order), y.transposed(order)
-    reads, writes = (binder.stride(own, 3) // itemsize for own in (source, target))
+    reads, writes = (binder.stride(side, 3) // itemsize for side in (source, target))
     close = (reads == -1 or 0 < reads <= WIDEST_SPACING) and 0 < writes <= WIDEST_SPACING
     if close and (reads, writes) != (1, 1) and target.shape[3] > 16 and y.size >= _WORTH_A_KERNEL:
         return (respace, itemsize, reads, writes), source, target

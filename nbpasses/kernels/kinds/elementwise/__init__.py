@@ -175,7 +175,7 @@ def lower_batch_norm(state: Lowering, node: Node) -> bool:
     x, *statistics = (state.tensor(value) for value in node.operands)
     if not all(tensor.is_constant for tensor in statistics):
         return False
-    links = [(Link(op, {}), own) for op, own in batch_norm_links(node, statistics)]
+    links = [(Link(op, {}), operand) for op, operand in batch_norm_links(node, statistics)]
     return lower_chain(state, node, x, links)
 
 
@@ -187,7 +187,9 @@ def batch_norm_links(node: Node, statistics: Sequence[Tensor]) -> Links:
     shift = DerivedWeight(x.dtype, shape, batch_norm_shift, scale, bias, mean, variance, **attrs)
     links = [("multiply", factor), ("add", shift)]
     if node.hints.get(AS_WRITTEN):
-        centre, offset = (DerivedWeight(x.dtype, shape, np.asarray, own) for own in (mean, bias))
+        centre, offset = (
+            DerivedWeight(x.dtype, shape, np.asarray, statistic) for statistic in (mean, bias)
+        )
         links = [("subtract", centre), ("multiply", factor), ("add", offset)]
     return [(op, constant_tensor(f"{node.name}.{op}", weight)) for op, weight in links]
 

@@ -49,7 +49,9 @@ def _parameters(node: Node, dtype: DType) -> list[float] | None:
     numbers = [unset[name] if attrs[name] is None else attrs[name] for name in unset]
     if node.op == "scale":
         numbers[1] = numbers[1] or -0.0
-    held = all(low <= own <= high and (dtype.kind == "f" or own == int(own)) for own in numbers)
+    held = all(
+        low <= number <= high and (dtype.kind == "f" or number == int(number)) for number in numbers
+    )
     return numbers if held else None
 
 
@@ -57,7 +59,7 @@ def parameter_tensors(node: Node) -> list[Tensor] | None:
     dtype = node.operands[-1].dtype
     if (numbers := _parameters(node, dtype)) is None:
         return None
-    return [constant_tensor(node.op, ArrayWeight(np.array(own, dtype))) for own in numbers]
+    return [constant_tensor(node.op, ArrayWeight(np.array(number, dtype))) for number in numbers]
 
 
 def _limits(dtype: DType) -> tuple[float, float]:

@@ -165,12 +165,12 @@ def _changes_nothing(taps: Taps, size: int) -> bool:
 
 
 def _inside(x: Tensor, axis: int) -> list[int]:
-    return [own for own in x.order[x.order.index(axis) + 1 :] if x.shape[own] > 1]
+    return [inner for inner in x.order[x.order.index(axis) + 1 :] if x.shape[inner] > 1]
 
 
 def _add_step(state: Lowering, node: Node, x: Tensor, axis: int, taps: Taps, last: bool) -> Tensor:
     order, inside = x.order, _inside(x, axis)
-    merged = [axis, *inside] if math.prod(x.shape[own] for own in inside) < FEW else []
+    merged = [axis, *inside] if math.prod(x.shape[inner] for inner in inside) < FEW else []
     x = state.with_inner(node, x, merged or inside[-1:])
     shape = (*x.shape[:axis], len(taps.indices) + taps.repeats * BLOCK, *x.shape[axis + 1 :])
     if last:
@@ -204,7 +204,9 @@ def _lower_taps(state: Lowering, node: Node, tables: Mapping[int, Taps]) -> bool
 
 def _repeats(x: Tensor, window: Window) -> int:
     """Away from its padded ends, a thin signal is pooled alike in every block."""
-    thin = math.prod(x.shape[3:]) == 1 and math.prod(x.shape[own] for own in _inside(x, 2)) < FEW
+    thin = (
+        math.prod(x.shape[3:]) == 1 and math.prod(x.shape[inner] for inner in _inside(x, 2)) < FEW
+    )
     forward = all(stride > 0 for _, stride in x.extents)
     alike = max(window.before, window.after) < BLOCK * window.stride // 2
     return max(0, window.count // BLOCK - 3) if thin and forward and alike else 0
@@ -262,7 +264,10 @@ def filter_interpolation(state: Lowering, node: Node) -> bool:
 
 def filter_sources(state: Lowering, node: Node, taken: Mapping[int, Array]) -> bool:
     """Each position along these axes repeats the input's position that `taken` gives."""
-    tables = {axis: Taps(own[:, None], np.ones((len(own), 1))) for axis, own in taken.items()}
+    tables = {
+        axis: Taps(positions[:, None], np.ones((len(positions), 1)))
+        for axis, positions in taken.items()
+    }
     return _is_worth(node, sum(map(len, taken.values()))) and _lower_taps(state, node, tables)
 
 

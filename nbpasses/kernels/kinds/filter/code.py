@@ -84,7 +84,7 @@ def filter_lanes(args_address: Int, box_address: Int, weighted: int, span: int) 
         for first in loop(0, count, LINES):
             places = [(first + line).at_most(count - 1) for line in range(LINES)]
             pixels = [(box.top + place // width, box.left + place % width) for place in places]
-            xs, ys = ([own.at(box.bases, item, *at) for at in pixels] for own in args[:2])
+            xs, ys = ([operand.at(box.bases, item, *at) for at in pixels] for operand in args[:2])
             for number in loop(box.front, box.back):
                 totals = _totals(LINES, weighted)
                 for tap in loop(number * args.taps, (number + 1) * args.taps):

@@ -33,9 +33,11 @@ def _launch_pixels(kind: Filter, binder: Binder, step: Step) -> Iterator[Call]:
     (x,), y, axis = step.inputs, step.output, kind.axis
     index, weight = kind.taps[:2]
     window = binder.sharing.window_axis(step)
-    own = binder.operand(x, (0, axis if window is None else window, axis, 0))
+    along_axis = binder.operand(x, (0, axis if window is None else window, axis, 0))
     entries = np.zeros((*index.shape, 2), np.int64)
-    entries[..., 0] = ((index + own.first_row) % own.ring if window == axis else index) * own.column
+    entries[..., 0] = (
+        (index + along_axis.first_row) % along_axis.ring if window == axis else index
+    ) * along_axis.column
     entries.view(np.float32)[..., 2] = 0 if weight is None else weight
     pitches = [entries[0].size * (other == axis) for other in range(len(y.shape))]
     table = constant_tensor("taps", ArrayWeight(entries)).view(y.shape, pitches)

@@ -144,7 +144,7 @@ def _addressing(node: Node) -> Addressing | None:
     if along and len(indices.dims) != len(table.dims):
         return None
     sizes = enumerate(zip(indices.dims, table.dims, strict=False))
-    overruns = along and any(own > size for index, (own, size) in sizes if index != axis)
+    overruns = along and any(length > size for index, (length, size) in sizes if index != axis)
     return None if overruns else Addressing(axis, along=along)
 
 
@@ -153,7 +153,7 @@ def _order_of_windows(node: Node, table: Tensor, axis: int) -> Order:
     is_unfold = node.op == "gather" and is_constant_matrix(node.operands[1])
     if not is_unfold or table.is_dense() or axis != row_axis(table):
         return None
-    return (axis + 1, *(own for own in range(len(node.output.dims)) if own != axis + 1))
+    return (axis + 1, *(other for other in range(len(node.output.dims)) if other != axis + 1))
 
 
 @lowers("gather", "take_along_axis", "gather_nd", any_dtype=True)
@@ -193,7 +193,9 @@ def lower_scatter(state: Lowering, node: Node) -> bool:
     if updates.dims != (indices.dims[:-1] + table.dims[depth:] if depth else indices.dims):
         return False
     if depth:  # One axis of updates is walked in order, so the last for an entry stays.
-        others = [_as_list(state, node, own, len(indices.dims) - 1) for own in (indices, updates)]
+        others = [
+            _as_list(state, node, operand, len(indices.dims) - 1) for operand in (indices, updates)
+        ]
     else:
         others = [state.tensor(indices), state.tensor(updates)]
     return _add_scatter(state, node, others, Scatter(addressing, reduce))

@@ -57,29 +57,35 @@ def indexed(
     table, listed, indices = args[:3]
     axes = [read(IndexedAxis, args.axes + 8 * word_count(IndexedAxis) * i) for i in range(depth)]
 
-    def ends(start: Int, own: Int, index: Int) -> tuple[Int, Int]:
+    def ends(start: Int, listed: Int, index: Int) -> tuple[Int, Int]:
         """The source and the target."""
         for axis in axes:
             start += _checked(load_int(index, axis.place, index_size), axis) * axis.stride
-        return (start, own) if action == Action.TAKE else (own, start)
+        return (start, listed) if action == Action.TAKE else (listed, start)
 
     is_dense = table.channel.equals(itemsize) & listed.channel.equals(itemsize)
     # Along the last axis, as is usual, known strides save a third of the time.
     packed_strides = [0, itemsize, index_size * depth]
     is_packed = reduce(
-        Flag.__and__, (own.channel.equals(s) for own, s in zip(args, packed_strides, strict=False))
+        Flag.__and__,
+        (operand.channel.equals(s) for operand, s in zip(args, packed_strides, strict=False)),
     )
     for item in loop(0, args.items):
         for row in loop(box.top, box.bottom):
             lines = [operand.at(box.bases, item, row) for operand in args[:3]]
             for column in loop(box.left, box.right):
-                pixel = [line + column * own.column for line, own in zip(lines, args, strict=False)]
+                pixel = [
+                    line + column * operand.column
+                    for line, operand in zip(lines, args, strict=False)
+                ]
                 for dense in either(is_dense & indices.channel.equals(0)):
                     if dense:
                         _apply_to_run(action, itemsize, *ends(*pixel), box)
                         continue
                     for packed in either(is_packed):
-                        strides = packed_strides if packed else [own.channel for own in args[:3]]
+                        strides = (
+                            packed_strides if packed else [operand.channel for operand in args[:3]]
+                        )
                         for channel in loop(box.front, box.back):
                             pairs = zip(pixel, strides, strict=True)
                             places = [start + channel * stride for start, stride in pairs]

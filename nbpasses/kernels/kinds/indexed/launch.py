@@ -25,12 +25,12 @@ def _spread(
     before, after = table.strides[:axis], table.strides[axis + (depth or 1) :]
     still = [0] * (len(shape) - len(before) - len(after))
     if along:
-        own = indices.strides
+        index_strides = indices.strides
     elif depth:
-        own = (*indices.strides[:-1], *[0] * len(after))
+        index_strides = (*indices.strides[:-1], *[0] * len(after))
     else:
-        own = (*[0] * len(before), *indices.strides, *[0] * len(after))
-    return [table.view(shape, (*before, *still, *after)), indices.view(shape, own)]
+        index_strides = (*[0] * len(before), *indices.strides, *[0] * len(after))
+    return [table.view(shape, (*before, *still, *after)), indices.view(shape, index_strides)]
 
 
 def _refusal(step: Step, axis: int) -> tuple[str, str]:
@@ -58,9 +58,9 @@ def _calls(
     variant = (indexed, action, table.dtype.itemsize, indices.dtype.itemsize, depth)
     tensors = [listed, *_spread(kind.addressing, table, indices, listed.shape)]
     for views in folded(tensors, binder.sharing.window_axis(step)):
-        own, entry, index = map(binder.operand, views)
+        listed_operand, entry, index = map(binder.operand, views)
         items, rows, columns, channels = views[0].shape
-        args = IndexedArgs(entry, own, index, address, items)
+        args = IndexedArgs(entry, listed_operand, index, address, items)
         if action is Action.TAKE:
             split = binder.sharing.split(step, rows, columns, 1)
             yield Call(variant, args, rows, columns, channels, split)

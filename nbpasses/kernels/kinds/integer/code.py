@@ -65,7 +65,7 @@ def _dot(total: Int, unsigned: Int, signed: Int) -> Int:
         return Int(intrinsic(name, WORDS, total.raw, unsigned.raw, signed.raw))
     # As even and odd bytes in 16 bits. The instruction that pairs bytes directly would saturate.
     halves = ir.VectorType(ir.IntType(16), 2 * lanes)
-    x, w = (emit.bitcast(own.raw, halves) for own in (unsigned, signed))
+    x, w = (emit.bitcast(operand.raw, halves) for operand in (unsigned, signed))
     eight = halves([8] * 2 * lanes)
     even = emit.and_(x, halves([255] * 2 * lanes)), emit.ashr(emit.shl(w, eight), eight)
     return total + _pair_sums(*even) + _pair_sums(emit.lshr(x, eight), emit.ashr(w, eight))
@@ -88,31 +88,33 @@ def _pair_sums(first: Any, second: Any) -> Int:
 
 def integer_conv(args_address: Int, box_address: Int, vectors: int) -> None:
     args, box = read(ConvArgs, args_address), read(Box, box_address)
-    own = read(IntegerArgs, args_address + 8 * word_count(ConvArgs))
-    zero = Int(builder().fptosi(UINT8.splat(own.zero.start(box.bases, 0)).raw, WORDS))
+    integer_args = read(IntegerArgs, args_address + 8 * word_count(ConvArgs))
+    zero = Int(builder().fptosi(UINT8.splat(integer_args.zero.start(box.bases, 0)).raw, WORDS))
     padding = stack(MAX_CHANNELS + TARGET.vector_bytes)
-    for offset in loop(0, own.padding, TARGET.vector_bytes):
+    for offset in loop(0, integer_args.padding, TARGET.vector_bytes):
         store(zero * 0x01010101, padding, offset)
-    kernel = _IntegerConv(args._replace(zeros=padding), box, vectors, own, zero)
+    kernel = _IntegerConv(args._replace(zeros=padding), box, vectors, integer_args, zero)
     kernel.run(integer(0), args.items, box.top, box.bottom, args.weight.start(box.bases, 0))
 
 
 class _IntegerConv(Conv):
-    def __init__(self, args: ConvArgs, box: Box, vectors: int, own: IntegerArgs, zero: Int) -> None:
+    def __init__(
+        self, args: ConvArgs, box: Box, vectors: int, integer_args: IntegerArgs, zero: Int
+    ) -> None:
         super().__init__(args, box, vectors, True)
-        self.own, self.zero = own, zero
+        self.integer_args, self.zero = integer_args, zero
         self.row_bytes = vectors * TARGET.vector_bytes
         self.pixel_sums = stack(4 * (MAX_BLOCK + self.height))
 
     def _run_panel(self, panel: Int, count: Int, weight: Int) -> None:
-        args, own, width = self.args, self.own, self.vectors * TARGET.lanes
+        args, integer_args, width = self.args, self.integer_args, self.vectors * TARGET.lanes
         group, number = panel // args.panels, panel % args.panels
         first_filter = args.first_filter + number * width
         channel, left = group * args.filters + first_filter, args.filters - first_filter
         lanes = Lanes(left - (width - TARGET.lanes))
         panel_bytes = (self.taps * args.depth.divided_up(4) + HEADER_ROWS) * self.row_bytes
         start = weight + panel * panel_bytes
-        with when((own.lopsided > 0) & (panel.equals(self.box.front) | number.equals(0))):
+        with when((integer_args.lopsided > 0) & (panel.equals(self.box.front) | number.equals(0))):
             self._sum_pixels(count, group)
         # What every tile starts and ends with waits on the stack, to leave the registers free.
         bases, factors, shifts = (stack(self.row_bytes) for _ in range(3))
@@ -121,7 +123,7 @@ class _IntegerConv(Conv):
                 _load_words(start, offset) + _load_words(start, self.row_bytes + offset) * self.zero
             )
             store(base, bases, offset)
-            for operand, target in ((own.factor, factors), (own.shift, shifts)):
+            for operand, target in ((integer_args.factor, factors), (integer_args.shift, shifts)):
                 source, present = operand.start(self.box.bases, 0), Lanes(left - offset // 4)
                 for same in either(operand.channel.equals(0)):
                     numbers = (
@@ -156,7 +158,7 @@ class _IntegerConv(Conv):
     def _begin(self, bases: Int, zeros: Int, first: Int) -> _Sums:
         offsets = range(0, self.row_bytes, TARGET.vector_bytes)
         sums = [[Variable(_load_words(bases, at)) for at in offsets] for _ in range(self.height)]
-        with when(self.own.lopsided > 0):
+        with when(self.integer_args.lopsided > 0):
             for row, line in enumerate(sums):
                 pixel = _load_word(self.pixel_sums, (first + row) * 4)
                 for cell, offset in zip(line, offsets, strict=True):
@@ -181,7 +183,7 @@ class _IntegerConv(Conv):
     def _as_tile(self, sums: _Sums, factors: Int, shifts: Int) -> Tile:
         """An int32 result has no chain, so its bits can pass as floats."""
         tile = new_tile(self.height, self.vectors)
-        for as_floats in either(self.own.as_floats > 0):
+        for as_floats in either(self.integer_args.as_floats > 0):
             for row, column, cell in cells(tile):
                 total, offset = sums[row][column].value.raw, column * TARGET.vector_bytes
                 if as_floats:

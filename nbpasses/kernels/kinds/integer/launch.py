@@ -59,8 +59,8 @@ def _pack(arrays: list[Array], groups: int, joined: bool) -> Array:
     sections = []
     for panels in panels_for(filters):
         width = panels.vectors * TARGET.lanes
-        own = words[:, panels.first : panels.first + panels.count * width]
-        sections.append(own.reshape(groups, panels.count, width, -1).swapaxes(2, 3).ravel())
+        section = words[:, panels.first : panels.first + panels.count * width]
+        sections.append(section.reshape(groups, panels.count, width, -1).swapaxes(2, 3).ravel())
     return aligned_copy(np.concatenate(sections))
 
 
@@ -107,7 +107,7 @@ def _calls(
     depth, taps = channels // groups, slides[0].taps * slides[1].taps
     factor, shift, links = _leading_affine(binder, step.chain, inputs, axes)
     chain = bind_chain(binder, links, inputs, locate)
-    own = IntegerArgs(
+    integer_args = IntegerArgs(
         scalar_operand(binder, x_zero),
         factor,
         shift,
@@ -134,14 +134,16 @@ def _calls(
             0,
         )
         split = binder.sharing.split(step, rows, columns, count)
-        yield Call((integer_conv, panels.vectors), (*args, *own), rows, columns, count, split)
+        yield Call(
+            (integer_conv, panels.vectors), (*args, *integer_args), rows, columns, count, split
+        )
         panel_rows = taps * -(-depth // 4) + HEADER_ROWS
         address += count * panel_rows * panels.vectors * TARGET.vector_bytes
 
 
 def launch_conv(kind: IntegerConv, binder: Binder, step: Step) -> Iterator[Call]:
     rows, columns = slide(kind.rows), slide(kind.columns)
-    x, count, own = step.inputs[0], step.output.shape[3], len(step.node.operands)
+    x, count, operand_count = step.inputs[0], step.output.shape[3], len(step.node.operands)
     inside, parts = columns.unpadded(count), {range(count): kind.joins_taps}
     adjacent = x.strides[3] == x.shape[1] and columns.dilation == kind.groups == 1
     if adjacent and columns.taps > 1 and is_stem(x.shape[1], inside):
@@ -149,15 +151,18 @@ def launch_conv(kind: IntegerConv, binder: Binder, step: Step) -> Iterator[Call]
     for cut in filter(None, parts):
         y, *fused = (
             tensor.sliced(3, slice(cut.start, cut.stop))
-            for tensor in (step.output, *step.inputs[own:])
+            for tensor in (step.output, *step.inputs[operand_count:])
         )
-        inputs, slides = [*step.inputs[:own], *fused], (rows, columns.from_window(cut.start))
+        inputs, slides = (
+            [*step.inputs[:operand_count], *fused],
+            (rows, columns.from_window(cut.start)),
+        )
         yield from _calls(binder, step, y, inputs, CHANNELS_LAST, slides, parts[cut], kind.groups)
 
 
 def launch_matmul(binder: Binder, step: Step) -> Iterator[Call]:
-    own, last = len(step.node.operands), len(step.output.shape) - 1
-    tensors = [step.output, step.inputs[0], *step.inputs[own:]]
+    operand_count, last = len(step.node.operands), len(step.output.shape) - 1
+    tensors = [step.output, step.inputs[0], *step.inputs[operand_count:]]
     axis = binder.sharing.window_axis(step)
     for y, x, *fused in folded(tensors, axis, True, last - 1 if last else None):
-        yield from _calls(binder, step, y, [x, *step.inputs[1:own], *fused], range(4))
+        yield from _calls(binder, step, y, [x, *step.inputs[1:operand_count], *fused], range(4))

@@ -73,7 +73,7 @@ def _products(queries: list[Int], keys: list[Int], depth: Int) -> list[Vector]:
                 for query, key, total in cells(totals):
                     total.value = left[query].fma(right[key], total.value)
         parts.append([_packed_sums([total.value for total in line]) for line in totals])
-    return [_packed_sums(list(own)) for own in zip(*parts, strict=True)]
+    return [_packed_sums(list(sums_of_query)) for sums_of_query in zip(*parts, strict=True)]
 
 
 def _packed_sums(vectors: list[Vector]) -> Vector:

@@ -65,12 +65,12 @@ def _launch_tiles(binder: Binder, step: Step, packed: bool) -> Iterator[Call]:
             varies = inputs[1].strides[2] != 0
             columns = [slice(i, i + 1) for i in range(y.shape[2])] if varies else [slice(None)]
         for cut in columns:
-            result, *own = (view.sliced(2, cut) for view in (y, *inputs))
+            result, *parts = (view.sliced(2, cut) for view in (y, *inputs))
             if not packed:
-                weight = binder.operand(own[1])._replace(column=binder.stride(right, -2))
-            chain = bind_chain(binder, links, own, binder.operand)
+                weight = binder.operand(parts[1])._replace(column=binder.stride(right, -2))
+            chain = bind_chain(binder, links, parts, binder.operand)
             product = Product(
-                binder.operand(own[0]),
+                binder.operand(parts[0]),
                 binder.operand(result),
                 weight,
                 chain,

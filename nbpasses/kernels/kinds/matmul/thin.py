@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 def is_thin(x: Tensor, y: Tensor) -> bool:
     """Of folded views. The short rows follow each other along the columns, or else the rows."""
     axis = 2 if y.shape[2] > 1 else 1
-    dense = all(own.strides[axis] == own.shape[3] for own in (x, y))
+    dense = all(side.strides[axis] == side.shape[3] for side in (x, y))
     tiny = x.shape[3] <= MOST_DEPTH and y.shape[3] <= MOST_FILTERS
     return dense and tiny and y.shape[axis] >= TARGET.lanes and y.size >= MANY_PIXELS * y.shape[3]
 

@@ -27,7 +27,7 @@ class Conversion(Aligned):
     name = "quantize"
 
     def match(self, access: Access) -> None:
-        access.reads(*(own.broadcast(access.node.output.dims) for own in access.operands))
+        access.reads(*(operand.broadcast(access.node.output.dims) for operand in access.operands))
         access.writes_results()
 
     def launches(self, binder: Binder, step: Step) -> Iterable[Call]:
@@ -76,7 +76,13 @@ def lower_conversion(state: Lowering, node: Node) -> bool:
     # Planes on their way to a convolution go by image rows, as it will.
     planes = state.wanted_order(node.output) and shape[HEIGHT] > 1 and result.order[-1] != HEIGHT
     axis = HEIGHT if planes else row_axis(result)
-    inputs = [x, *(state.operand(node, state.tensor(own), shape, inner) for own in (scale, zero))]
+    inputs = [
+        x,
+        *(
+            state.operand(node, state.tensor(parameter), shape, inner)
+            for parameter in (scale, zero)
+        ),
+    ]
     reaches = [following(tensor, axis) for tensor in inputs]
     state.add(Step(node, Conversion(), inputs, [result], axis, reaches))
     return True
@@ -87,6 +93,6 @@ def lower_choice(state: Lowering, node: Node) -> bool:
     if len(node.outputs) < 2:
         return False
     x = state.tensor(node.inputs[0])
-    x, results = state.laid_out(node, x, x.order), [state.allocate(own) for own in node.outputs]
+    x, results = state.laid_out(node, x, x.order), [state.allocate(value) for value in node.outputs]
     state.add(Step(node, Range(), [x], results))
     return True

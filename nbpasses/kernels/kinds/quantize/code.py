@@ -42,11 +42,13 @@ def _vectors(
 
     def at(lines: list[Int], column: Int, channel: Int) -> list[Int]:
         pairs = zip(lines, operands, strict=True)
-        return [line + column * own.column + channel * own.channel for line, own in pairs]
+        return [
+            line + column * operand.column + channel * operand.channel for line, operand in pairs
+        ]
 
     for item in loop(0, args.items):
         for row in loop(box.top, box.bottom):
-            lines = [own.at(box.bases, item, row) for own in operands]
+            lines = [operand.at(box.bases, item, row) for operand in operands]
             for column in loop(box.left, box.right):
                 for channel in loop(box.front * TARGET.lanes, whole, TARGET.lanes):
                     yield at(lines, column, channel), None
@@ -98,8 +100,8 @@ def choose_quantization(args_address: Int, box_address: Int) -> None:
             meet(index, load(start, offset + index * size))
     for done in loop(whole, args.length, TARGET.lanes):
         meet(0, load(start, done * 4, Lanes(args.length - done)))
-    low = across_lanes(reduce(Vector.at_most, (own.value for own in lows)), Vector.at_most)
-    high = across_lanes(reduce(Vector.at_least, (own.value for own in highs)), Vector.at_least)
+    low = across_lanes(reduce(Vector.at_most, (bound.value for bound in lows)), Vector.at_most)
+    high = across_lanes(reduce(Vector.at_least, (bound.value for bound in highs)), Vector.at_least)
     step = (high - low) / 255
     scale = select(step > 0, step, 1)
     zero, first = _quantized(-low, scale, vector(0), UINT8), Lanes(integer(1))

@@ -56,7 +56,9 @@ class Recurrent(Kind):
 
     def match(self, access: Access) -> None:
         node, (x, weight, *others) = access.node, access.operands
-        starts = [own.broadcast(node.output.dims[1:]) for own in others[1 - len(node.outputs) :]]
+        starts = [
+            start.broadcast(node.output.dims[1:]) for start in others[1 - len(node.outputs) :]
+        ]
         access.reads(x, *starts, weight, *others[: node.op == "gru"])
         access.writes_results()
 

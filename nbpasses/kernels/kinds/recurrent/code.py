@@ -99,12 +99,12 @@ class _Step(NamedTuple):
                 for rows in cases(height, range(1, tallest + 1)):
                     items = [box.left + first + row for row in range(rows)]
                     tile, rest = new_tile(rows, gates), Variable(weight + row_bytes)
-                    for _, gate, own in cells(tile):
-                        own.value = load(weight, gate * TARGET.vector_bytes)
+                    for _, gate, total in cells(tile):
+                        total.value = load(weight, gate * TARGET.vector_bytes)
                     multiply_into(tile, list(map(state, items)), (0, units * 4, 4), rest, row_bytes)
                     for item, line in zip(items, tile, strict=True):
                         own_units = _Units(self, item, panel * TARGET.lanes)
-                        finish(own_units, *(own.value for own in line))
+                        finish(own_units, *(gate_total.value for gate_total in line))
 
 
 class _Units:

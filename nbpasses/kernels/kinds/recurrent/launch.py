@@ -49,6 +49,8 @@ def launch(kind: Recurrent, binder: Binder, step: Step) -> Iterator[Call]:
     if kind.resets_first:
         cell, ends[-1] = Cell.RESET_FIRST, binder.scratch(step)._replace(column=4 * units)
     gates, constants = GATES[cell], step.inputs[1 + len(last) :]
-    weights = [binder.packed(_pack, constants, sum(gates[:i]), own) for i, own in enumerate(gates)]
+    weights = [
+        binder.packed(_pack, constants, sum(gates[:i]), count) for i, count in enumerate(gates)
+    ]
     args = RecurrentArgs._make((*ends, units, weights[0], weights[-1]))
     yield Call((recurrent, cell), args, steps, items, 1, Split.COLUMNS)

@@ -116,7 +116,11 @@ def _match_reduction(access: Access) -> None:
     shape = (seen.shape[0], 1, 1, seen.shape[3]) if step.accumulates else (*seen.shape[:2], 1)
     single = [axis for axis, size in enumerate(result.shape) if size == 1]
     orders = itertools.permutations(axis for axis in result.order if axis not in single)
-    fitting = (own for own in orders if same_elements(step.output, result.transposed(own)))
+    fitting = (
+        permutation
+        for permutation in orders
+        if same_elements(step.output, result.transposed(permutation))
+    )
     kept = next(fitting, [axis for axis in result.order if axis not in single])
     access.writes(access.node.output, Regrouped(result.transposed(kept), shape))
     if step.accumulates and step.outputs[1:]:  # A long sum keeps a wider total.
@@ -125,8 +129,8 @@ def _match_reduction(access: Access) -> None:
     orders = itertools.permutations(
         axis for axis in x.order if axis in single and x.shape[axis] > 1
     )
-    views = (x.transposed((*kept, *own)) for own in orders)
-    found = next((own for own in views if access.places.writers(seen, own) is not None), None)
+    views = (x.transposed((*kept, *permutation)) for permutation in orders)
+    found = next((view for view in views if access.places.writers(seen, view) is not None), None)
     access.reads_as(seen if found else None, found or x)
 
 
@@ -148,7 +152,7 @@ def _combine_parts(state: Lowering, node: Node, x: Tensor, axis: int) -> bool:
         assert part is not None
         parts.append(part)
     links: list[tuple[Link, Tensor | None]] = [
-        (Link(PAIRWISE[node.op], {}), own) for own in parts[1:]
+        (Link(PAIRWISE[node.op], {}), other_part) for other_part in parts[1:]
     ]
     if node.op == "mean":
         count = ArrayWeight(np.array(len(parts), np.float32))

@@ -57,7 +57,7 @@ def accumulate(args_address: Int, box_address: Int, mode: int, is_long: int) -> 
     bulk = args.columns // CHAINS * CHAINS
     kind, size = (F64, 8) if is_long else (F32, 4)
     for item in loop(0, args.items):
-        target, running = (own.start(box.bases, item) for own in (args.y, args.running))
+        target, running = (operand.start(box.bases, item) for operand in (args.y, args.running))
         for row in loop(box.top, box.bottom):
             source = args.x.at(box.bases, item, row)
             for channel in loop(box.front * TARGET.lanes, box.back * TARGET.lanes, TARGET.lanes):

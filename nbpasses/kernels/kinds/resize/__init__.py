@@ -57,8 +57,8 @@ def lower_resize(state: Lowering, node: Node) -> bool:
     if len(old) != 4 or node.output.dims[3] == 1 or not fills_lanes(state, node):
         return filter_interpolation(state, node)
     for axis in (0, CHANNELS):
-        own = (reach(node, axis) or [None])[0]
-        if own is None or own.first is not None:
+        rows = (reach(node, axis) or [None])[0]
+        if rows is None or rows.first is not None:
             return filter_interpolation(state, node)
     tables = [sources(old, axis, **attrs) for axis in (2, 3)]
     step = image_step(state, node, Resize(tables, attrs["mode"] == "linear"))
@@ -71,10 +71,10 @@ def lower_repeating_pad(state: Lowering, node: Node) -> bool:
     attrs, old = attrs_of(node), node.inputs[0].dims
     pads = attrs["pads"]
     sides = zip(old, pads, pads[len(old) :], strict=False)
-    taken = [pad_sources(*own, attrs["mode"]) for own in sides]
+    taken = [pad_sources(*side, attrs["mode"]) for side in sides]
     is_image = len(old) == 4 and not any(pads[:2] + pads[4:6])
     if not is_image or node.output.dims[3] == 1 or not fills_lanes(state, node):
         return filter_sources(state, node, dict(enumerate(taken)))
-    tables = [(own, own, np.zeros(len(own))) for own in taken[2:]]
+    tables = [(positions, positions, np.zeros(len(positions))) for positions in taken[2:]]
     state.add(image_step(state, node, Resize(tables, linear=False)))
     return True

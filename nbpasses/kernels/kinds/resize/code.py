@@ -50,9 +50,12 @@ def resize(args_address: Int, box_address: Int, linear: int) -> None:
             ]
             for slab in strips.slabs(strip):
                 starts = [line + slab.channel * 4 for line in lines]
-                for cell, column, own in zip(slab.cells, strip.places, offsets, strict=True):
+                for cell, column, column_offsets in zip(
+                    slab.cells, strip.places, offsets, strict=True
+                ):
                     corners = [
-                        [load(start, offset, slab.lanes) for offset in own] for start in starts
+                        [load(start, offset, slab.lanes) for offset in column_offsets]
+                        for start in starts
                     ]
                     across = [blend(ends, args.columns, column) for ends in corners]
                     cell.value = blend(across, args.rows, row)

@@ -62,7 +62,7 @@ class Rowwise(Kind):
             moved = tensor.transposed(order)
             return Regrouped(moved, (*moved.shape[:kept], math.prod(moved.shape[kept:])))
 
-        access.reads(lines(x), *(lines(own.broadcast(x.shape)) for own in parameters))
+        access.reads(lines(x), *(lines(parameter.broadcast(x.shape)) for parameter in parameters))
         access.writes(access.node.output, lines(with_kept_axes(access, axes)))
 
     def follows_op(self, step: Step) -> bool:
@@ -96,7 +96,7 @@ def _goes_across(x: Tensor, axes: Sequence[int], parameters: Sequence[Tensor]) -
     """Whether neighbouring lines can fill the lanes, where the tensor lies."""
     inner = x.order[-1]
     wide = inner not in axes and x.strides[inner] == 1 and x.shape[inner] >= _LEAST_ACROSS
-    shared = not any(own.strides[inner] for own in parameters)
+    shared = not any(parameter.strides[inner] for parameter in parameters)
     return wide and shared and _as_lines(x, axes) is not None and not dense_inside(x, axes)
 
 
@@ -107,8 +107,8 @@ def _add_rowwise(
     x, rank = tensors[0], len(tensors[0].shape)
     parameters = []
     for tensor in tensors[1:]:
-        own = (1,) * (rank - len(tensor.shape)) + tensor.shape
-        spread = [x.shape[axis] if axis in axes else own[axis] for axis in range(rank)]
+        aligned = (1,) * (rank - len(tensor.shape)) + tensor.shape
+        spread = [x.shape[axis] if axis in axes else aligned[axis] for axis in range(rank)]
         parameters.append(state.with_inner(node, tensor.broadcast(spread), axes).broadcast(x.shape))
     across = _goes_across(x, axes, parameters)
     x = x if across else state.with_inner(node, x, axes)

@@ -101,8 +101,10 @@ def _compute_turned(mode: int, pixels: Int, lines: _Lines, args: RowwiseArgs) ->
             yield starts, Lanes(args.channels - channel), turned.address + channel * size
 
     for starts, lanes, square in squares(lines.x, args.x):
-        for index, own in enumerate(transposed([load(start, 0, lanes) for start in starts])):
-            store(own, square, index * size)
+        for index, transposed_row in enumerate(
+            transposed([load(start, 0, lanes) for start in starts])
+        ):
+            store(transposed_row, square, index * size)
     if mode not in _KEEP_LENGTH:
         _compute(mode, Across(args.channels, Lanes(pixels)), lines._replace(x=turned), args)
         return
@@ -110,8 +112,8 @@ def _compute_turned(mode: int, pixels: Int, lines: _Lines, args: RowwiseArgs) ->
     _compute(mode, whole, lines._replace(x=turned, y=turned), args)
     for starts, lanes, square in squares(lines.y, args.y):
         results = transposed([load(square, index * size) for index in range(TARGET.lanes)])
-        for own, start in zip(results, starts, strict=True):
-            store(own, start, 0, lanes)
+        for transposed_row, start in zip(results, starts, strict=True):
+            store(transposed_row, start, 0, lanes)
 
 
 def _compute(mode: int, walk: Across, lines: _Lines, args: RowwiseArgs) -> None:

@@ -27,7 +27,7 @@ def _walk(x: Tensor, y: Tensor, parameters: Sequence[Tensor]) -> Walk:
     # What passes over a line several times pays each time for its part of a vector.
     vectors = 4 if y.shape[3] > 1 and channels % TARGET.lanes else 3
     short = channels <= min(MOST_TURNED, vectors * TARGET.lanes) and 2 * columns >= TARGET.lanes
-    shared = not any(own.strides[2] for own in parameters)
+    shared = not any(parameter.strides[2] for parameter in parameters)
     return Walk.TURNED if short and shared and (y.shape[3] > 1 or y.strides[2] == 1) else Walk.ALONG
 
 

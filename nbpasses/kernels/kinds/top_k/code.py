@@ -139,7 +139,9 @@ def top_k(args_address: Int, box_address: Int, across: int) -> None:
     for item in loop(0, args.items):
         for row in loop(box.top, box.bottom):
             for column in loop(box.left, box.right, TARGET.lanes if across else 1):
-                x, values, indices = (own.at(box.bases, item, row, column) for own in args[:3])
+                x, values, indices = (
+                    operand.at(box.bases, item, row, column) for operand in args[:3]
+                )
                 if across:
                     _select_across([x, values, indices], box.right - column, args)
                 else:

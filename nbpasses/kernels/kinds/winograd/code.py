@@ -248,7 +248,7 @@ class _Winograd:
                 point = needed[index // 4] * self.side + needed[index % 4]
                 return load(biases, (depth * point + row) * self.row_bytes)
 
-            taps = list(_both_ways(lambda own: _taps(own, size), weight, 4))
+            taps = list(_both_ways(lambda filter_line: _taps(filter_line, size), weight, 4))
             for pixel, (cell,) in enumerate(tile):
                 for tap, factor in enumerate(taps):
                     met = (pixel // size + tap // 3) * self.side + pixel % size + tap % 3
