@@ -10,9 +10,10 @@ from nbpasses.plan.steps import Kernel, Step
 from nbpasses.plan.tensors import Home
 
 CALL = 0.25e-6
-# With several threads each call ends in a wait for all of them, and a row passes between cores.
+# With several threads: the barrier that ends each call, and each byte that two cores share.
 SHARED_CALL, SEAM_BYTE = 1e-6, 0.1e-9
-# What threads lose on each step that they share. Plans differ little in it, unless they share none.
+# Synchronisation cost per parallel step. It only matters when comparing with batch-parallel plans,
+# which have none.
 SHARED_STEP = 8e-6
 PYTHON_CALL = 20e-6
 # Seconds for each byte: in the core's own cache, and the extra beyond it.

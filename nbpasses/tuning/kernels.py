@@ -1,7 +1,52 @@
-"""Thresholds that choose a kernel, its form, or a layout."""
+"""Thresholds that choose a kernel, its form, or a layout. Each kind declares its own speed."""
 
-# Fewer elements than this, side by side, leave most of a vector empty.
-FEW = 8
-
-FEW_PARTS = 4
+# Fewer elements than this, side by side, leave most of a vector empty, so another axis fills it.
+FEW_LANES = 8
+# From this many on, an axis fills vectors well enough to be worth keeping, or making, innermost.
 MANY_LANES = 32
+# An axis this short, such as of coordinates, is taken as separate planes and not as a line.
+FEW_PARTS = 4
+# A product with fewer pixels does not repay compiling a special form of its kernel.
+MANY_PIXELS = 512
+# The same for a copy between two spacings: so few elements are quick to move one by one.
+MANY_ELEMENTS = 2048
+# A chain's arithmetic does not overlap its loads and stores. From this many elements on that
+# shows, and a costly op gets a loop of its own.
+LARGE_TENSOR = 2**16
+# A float32 total of more terms than this may be off by over 1e-4, so it is summed more carefully.
+LONG_SUM = 4096
+# What is small beside the activations: a table that lies outside the arena, or a step that moves.
+SMALL_SHARE = 1 / 16
+# A table of taps may have this many entries whatever the size of its tensors.
+SMALL_TABLE_ENTRIES = 2**15
+# A small step is moved back over at most this many others, which is more than a block has.
+FURTHEST_HOIST = 48
+# A pool is split by axes if that saves more taps than this, which storing the middle costs.
+SEPARABLE_POOL_TAPS = 10
+
+# A block of a product's pixels reads about this many bytes, so that they stay in the cache.
+BLOCK_BYTES = 192 * 1024
+# Fewer pixels in a block would not repay reading the weights; more gain nothing.
+BLOCK_PIXELS = (60, 240)
+# A product with no more columns reads its left operand just once, so a copy would gain nothing.
+NARROW_PRODUCT = 64
+# Up to this many rows, or one for each this many of its depth, a product does not repay a copy of
+# a transposed operand.
+FEW_DOT_ROWS = 12
+# Code for whole rows is compiled for each width, which repays only this share of a network's time.
+WHOLE_ROWS_SHARE = 0.08
+# A line with up to this many elements for each one that is kept is searched beside its neighbours.
+SHORT_TOP_K_LINE = 128
+# Pixels of few channels are taken this many at a time, with their constants repeated to match.
+JOINED_PIXELS = 256
+
+# With fewer channels, Winograd's transforms cost more than they save.
+WINOGRAD_LEAST_CHANNELS = 16
+# With fewer patches in an image, its larger weights take longer to read than the products save.
+WINOGRAD_LEAST_PATCHES = 36
+# For each size of patch, best first: the most in a block. Their scratch then stays in the cache.
+WINOGRAD_BLOCKS = {4: 16, 2: 25}
+# With fewer patches in a block, the weights are read too often.
+WINOGRAD_LEAST_BLOCK = 6
+# Transformed weights of up to this size stay in the cache, so smaller blocks cost nothing.
+WINOGRAD_CACHED_BYTES = 2**20

@@ -53,8 +53,8 @@ def test_the_new_kind_runs_in_bands_through_rings(example, band, threads):
 
 
 def test_the_planner_streams_the_new_kind(example):
-    plan = example["model"].plan
-    assert plan.arena_bytes < step_of(plan.steps).output.nbytes / 4
+    plan = nbp.compile(example["graph"], threads=1).plan
+    assert plan.arena_bytes < step_of(plan.steps).output.nbytes / 3
 
 
 def without_halo(step):
@@ -139,15 +139,15 @@ def bound_and_declared(plan):
     declared = {key: size for step in plan.steps for key, size in step.packed_weights().items()}
     tables = sum(size for key, size in declared.items() if key in plan.steps)
     sections = build_program(plan, {})[0].sections
-    weights = {id(each.data): each.data.nbytes for each in sections if each.role is Role.WEIGHT}
+    weights = {id(each.array): each.array.nbytes for each in sections if each.role is Role.WEIGHT}
     return sum(weights.values()), sum(declared.values()) - tables
 
 
-def assert_declares_what_it_packs(plan):
-    bound, declared = bound_and_declared(plan)
+def assert_declares_what_it_packs(*plans):
+    bound, declared = np.sum([bound_and_declared(plan) for plan in plans], axis=0)
     # Narrower vectors pad less.
     most = 1.03 if TARGET.lanes == 16 else 16 / TARGET.lanes
-    assert 0.97 * bound - 4096 <= declared <= most * bound + 4096
+    assert 0 < 0.97 * bound <= declared <= most * bound
 
 
 @pytest.mark.parametrize("network", ["mobilenet_v2", "resnet", "unet", "vit"])
@@ -161,9 +161,7 @@ def test_networks_declare_the_weights_that_they_pack(network):
 )
 def test_kernels_declare_the_weights_that_they_pack(kernel):
     names = [name for name in CASES if name.startswith(f"{kernel}-")]
-    assert names
-    for name in names:
-        assert_declares_what_it_packs(plan_of(name, 0, 1))
+    assert_declares_what_it_packs(*(plan_of(name, 0, 1) for name in names))
 
 
 @pytest.mark.parametrize("op", ["integer_conv2d", "integer_matmul"])

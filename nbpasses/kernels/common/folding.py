@@ -4,24 +4,25 @@ import itertools
 import operator
 from collections.abc import Iterator, Sequence
 
+from nbpasses.kernels.common.packing import MOST_LANES
 from nbpasses.plan.constants import as_weight, constant_tensor
 from nbpasses.plan.tensors import Tensor
+from nbpasses.tuning.kernels import JOINED_PIXELS
 
 _Axis = tuple[int, tuple[int, ...]]  # a size, and each tensor's stride
-_FEW_CHANNELS, _LONG_PIXEL = 16, 256
 
 
 def folded(
     tensors: Sequence[Tensor],
     row_axis: int | None,
-    own_last_axis: bool = False,
+    keep_last_axis: bool = False,
     column_axis: int | None = None,
 ) -> Iterator[list[Tensor]]:
     """Views as [item, row, column, channel] that together cover the tensors, which share a shape.
 
     Axes go in the first tensor's order in memory, and are merged where every tensor allows it.
-    `row_axis` stays the rows. With `own_last_axis`, each tensor's last axis is its channels and may
-    differ in length. `column_axis` is taken as the columns where there is a choice.
+    `row_axis` stays the rows. With `keep_last_axis`, each tensor's last axis is its channels and
+    may differ in length. `column_axis` is taken as the columns where there is a choice.
     """
     first = tensors[0]
     last = len(first.shape) - 1
@@ -29,11 +30,11 @@ def folded(
     def axis_of(index: int) -> _Axis:
         return first.shape[index], tuple(tensor.strides[index] for tensor in tensors)
 
-    skipped = (row_axis, last if own_last_axis else None)
+    skipped = (row_axis, last if keep_last_axis else None)
     free = _merged([axis_of(i) for i in first.order if first.shape[i] > 1 and i not in skipped])
     single: _Axis = (1, (0,) * len(tensors))
     row = None if row_axis is None else axis_of(row_axis)
-    if own_last_axis:
+    if keep_last_axis:
         channel = axis_of(last)
     else:
         inside = free and (row is None or free[-1][1][0] < row[1][0])
@@ -50,7 +51,7 @@ def folded(
         views = []
         for number, tensor in enumerate(tensors):
             shape = [size for size, _ in axes]
-            shape[3] = tensor.shape[-1] if own_last_axis else shape[3]
+            shape[3] = tensor.shape[-1] if keep_last_axis else shape[3]
             shift = sum(
                 index * strides[number] for index, (_, strides) in zip(indices, free, strict=True)
             )
@@ -63,10 +64,10 @@ def with_long_pixels(views: list[Tensor]) -> Iterator[list[Tensor]]:
     items, rows, columns, channels = views[0].shape
     repeats = [view.is_constant and view.strides == (0, 0, 0, 1) for view in views]
     runs_on = [view.strides[2] == channels * view.strides[3] for view in views]
-    if not 1 < channels < _FEW_CHANNELS <= columns or not all(map(operator.or_, repeats, runs_on)):
+    if not 1 < channels < MOST_LANES <= columns or not all(map(operator.or_, repeats, runs_on)):
         yield views
         return
-    count = min(columns, _LONG_PIXEL)
+    count = min(columns, JOINED_PIXELS)
     whole, rest = divmod(columns, count)
     for start, pixels, length in ((0, whole, count), (whole * count, 1, rest))[: 1 + bool(rest)]:
         shape = (items, rows, pixels, length * channels)

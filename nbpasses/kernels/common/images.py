@@ -12,7 +12,7 @@ from nbpasses.plan.checker.windows import windows_of
 from nbpasses.plan.kind import Kind, Layouts, contiguous, contiguous_or_constant
 from nbpasses.plan.steps import Link, Step
 from nbpasses.plan.tensors import Tensor, innermost
-from nbpasses.tuning.kernels import FEW
+from nbpasses.tuning.kernels import FEW_LANES
 
 CHANNELS, HEIGHT = 1, 2
 
@@ -101,5 +101,5 @@ def add_convolution(state: Lowering, step: Step) -> bool:
 def fills_lanes(state: Lowering, node: Node) -> bool:
     """Whether channels are the axis to vectorise: there are enough, and no copy is made for it."""
     x = state.tensor(node.inputs[0])
-    planar = not x.is_contiguous_along(CHANNELS) and x.shape[x.order[-1]] >= 2 * FEW
-    return x.shape[CHANNELS] >= FEW and not (planar and not state.wanted_order(node.output))
+    planar = not x.is_contiguous_along(CHANNELS) and x.shape[x.order[-1]] >= 2 * FEW_LANES
+    return x.shape[CHANNELS] >= FEW_LANES and not (planar and not state.wanted_order(node.output))

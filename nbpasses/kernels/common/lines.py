@@ -10,11 +10,12 @@ from nbpasses.kernels.emit.elements import Element, as_floats
 from nbpasses.kernels.emit.functions import across_lanes
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.emit.values import F64, Index, Int, Vector, select, vector
+from nbpasses.tuning.kernels import LONG_SUM
 
 Combine = Callable[[Vector, Vector], Vector]
 CHAINS = 4  # independent totals, to hide the latency of each addition
-# A float32 total of more terms than this may be off by over 1e-4, so such sums go by blocks.
-LONG_SUM, _BLOCK = 4096, 1024
+# A sum of over `LONG_SUM` terms goes by blocks of this many.
+_BLOCK = LONG_SUM // 4
 
 
 class Spot(NamedTuple):

@@ -5,9 +5,9 @@ from collections import defaultdict
 from nbpasses.kernels.lowering.state import Lowering
 from nbpasses.plan.steps import Kernel, Step
 from nbpasses.plan.tensors import Buffer, Home, Tensor
+from nbpasses.tuning.planner import LONG_WAIT_OPS
 
 NO_COPY = "no_copy"  # the hint on a concat
-_LONG_WAIT = 10  # steps
 _Layout = tuple[int, tuple[int, ...]]
 
 
@@ -87,7 +87,7 @@ def _is_wanted(
     if shrinks and len(users[source.buffer]) > 2:
         return False
     between = state.steps[born : position[copy]]
-    if len(between) > _LONG_WAIT and 3 * target.nbytes <= target.buffer.nbytes:
+    if len(between) > LONG_WAIT_OPS and 3 * target.nbytes <= target.buffer.nbytes:
         return False
     return not any(step.accumulates or 1 < step.rows <= maker.rows / 2 for step in between)
 

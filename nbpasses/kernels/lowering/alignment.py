@@ -1,4 +1,4 @@
-"""Turn steps so that they go along the same rows as their neighbours.
+"""Change steps' row axes, so that they can stream along with their neighbours.
 
 A rule picks a step's axis from its result alone, and takes axis 0 for the batch. But that axis may
 hold the windows of an image, for example, and then it is the one that the rows arrive along.
@@ -12,7 +12,7 @@ from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import Rows, Tensor
 
 
-class _Way(NamedTuple):
+class _RowAxis(NamedTuple):
     axis: int
     reaches: list[Reach | None]
 
@@ -25,11 +25,11 @@ def align_rows(steps: list[Step], inputs: list[Tensor]) -> None:
     windows = {query.shape[0] for query in queries if query.strides[0] == max(query.strides)}
     windows -= {1, *(tensor.shape[0] for tensor in inputs if tensor.shape)}
     written: dict[Step, Rows | None] = {}
-    #: Steps that follow no step but each other, and so can go their readers' way.
+    #: Steps that follow no step but each other, and so can take their readers' axis.
     free: set[Step] = set()
     for step in steps:
         if step.kind.works_on_lines and _counts_windows(step, windows):
-            _turn_to_first_axis(step)
+            _take_first_axis(step)
         elif step.axis is not None and step.kind.any_row_axis:
             fed = [tensor for tensor in step.inputs if tensor.writers]
             _follow_writers(step, written, sum(tensor.size for tensor in fed))
@@ -64,12 +64,12 @@ def _counts_windows(step: Step, windows: set[int]) -> bool:
     return len(shape) > 2 and shape[0] in windows and step.output.is_dense() and step.axis == 1
 
 
-def _turn_to_first_axis(step: Step) -> None:
-    if way := next((way for way in _other_ways(step) if way.axis == 0), None):
-        _turn(step, way)
+def _take_first_axis(step: Step) -> None:
+    if way := next((way for way in _other_axes(step) if way.axis == 0), None):
+        _take(step, way)
 
 
-def _other_ways(step: Step) -> Iterator[_Way]:
+def _other_axes(step: Step) -> Iterator[_RowAxis]:
     result = step.output
     for axis in range(len(result.shape)):
         if axis == step.axis or result.strides[axis] == 1 or not result.rows_along(axis):
@@ -82,7 +82,7 @@ def _other_ways(step: Step) -> Iterator[_Way]:
                 rows if rows and tensor.writers and tensor.strides[rows.axis] else None
                 for tensor, rows in zip(step.inputs, needed, strict=True)
             ]
-        yield _Way(axis, needed)
+        yield _RowAxis(axis, needed)
 
 
 def _follows(tensor: Tensor, rows: Reach | None, written: dict[Step, Rows | None]) -> bool:
@@ -96,19 +96,19 @@ def _follow_writers(step: Step, written: dict[Step, Rows | None], fed: int) -> N
         return sum(tensor.size for tensor, rows in pairs if _follows(tensor, rows, written))
 
     most = followed(step.reaches)
-    for way in _other_ways(step) if most < fed else ():
+    for way in _other_axes(step) if most < fed else ():
         if (elements := followed(way.reaches)) > most:
             most = elements
-            _turn(step, way)
+            _take(step, way)
 
 
 def _lead(writer: Step, tensor: Tensor, rows: Reach) -> None:
-    for way in _other_ways(writer):
+    for way in _other_axes(writer):
         writer_rows = writer.output.rows_along(way.axis)
         if writer_rows and tensor.rows_along(rows.axis, writer_rows.span):
-            _turn(writer, way)
+            _take(writer, way)
             return
 
 
-def _turn(step: Step, way: _Way) -> None:
+def _take(step: Step, way: _RowAxis) -> None:
     step.axis, step.reaches, step.granule = *way, 1

@@ -9,20 +9,19 @@ from collections import defaultdict
 
 import numpy as np
 
+from nbpasses.analysis.live_bytes import live_bytes
 from nbpasses.ir import Array
 from nbpasses.plan.flow import STREAM
 from nbpasses.plan.steps import Kernel, Step
 from nbpasses.plan.tensors import Buffer, Home
-
-_FURTHEST = 48
-_SMALL = 1 / 16  # of the most that is live
+from nbpasses.tuning.kernels import FURTHEST_HOIST, SMALL_SHARE
 
 
 def hoist_small_steps(steps: list[Step]) -> list[Step]:
     if not any(step.node.hints.get(STREAM) for step in steps):
         return steps
     crossing = _crossing(steps)
-    movable = _movable(steps, _SMALL * crossing.max())
+    movable = _movable(steps, SMALL_SHARE * crossing.max())
     # The first gap between steps that comes after each buffer's latest write, and its latest use.
     written: dict[Buffer, int] = {}
     used: dict[Buffer, int] = {}
@@ -34,7 +33,7 @@ def hoist_small_steps(steps: list[Step]) -> list[Step]:
             after = [written.get(tensor.buffer, 0) for tensor in step.inputs]
             # The parts of a returned array are each written once, and so wait for nothing else.
             after += [0 if returns else used.get(result.buffer, 0) for result in step.outputs]
-            nearby = crossing[min(index, max(index - _FURTHEST, *after)) : index + 1]
+            nearby = crossing[min(index, max(index - FURTHEST_HOIST, *after)) : index + 1]
             gap = places[step] = max(after) if returns else index - int(nearby[::-1].argmin())
         for buffer in step.buffers:
             used[buffer] = max(gap, used.get(buffer, 0))
@@ -49,12 +48,12 @@ def _crossing(steps: list[Step]) -> Array:
     for index, step in enumerate(steps):
         for buffer in step.buffers:
             spans[buffer] = (spans.get(buffer, (index,))[0], index)
-    change = np.zeros(len(steps) + 1, np.int64)
-    for buffer, (first, last) in spans.items():
-        if buffer.home is Home.ARENA:
-            change[first + 1] += buffer.nbytes
-            change[last + 1] -= buffer.nbytes
-    return np.cumsum(change)
+    intervals = [
+        (first + 1, last + 1, buffer.nbytes)
+        for buffer, (first, last) in spans.items()
+        if buffer.home is Home.ARENA
+    ]
+    return np.array(live_bytes(intervals, len(steps) + 1))
 
 
 def _movable(steps: list[Step], limit: float) -> set[Step]:

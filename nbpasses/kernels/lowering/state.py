@@ -105,7 +105,9 @@ class Lowering:
             name = f"{step.kind.scratch_name} of {step.node.name}"
             step.scratch = Buffer(name, Home.ARENA, nbytes)
         self.steps.append(step)
-        if step.accumulates:  # A later sweep copies an input again, so that no copy waits.
+        if (
+            step.accumulates
+        ):  # After this barrier an input is copied again, so no copy lives across.
             for key in [key for key in self._copies if key[0].buffer.home is Home.INPUT]:
                 del self._copies[key]
         return step

@@ -34,7 +34,7 @@ from nbpasses.ops.registry import is_builtin
 from nbpasses.ops.windows import windows
 from nbpasses.passes.tiling.tiles import slice_attrs
 from nbpasses.rewrite import NodePass, Record, precision_of, register_pass, replace
-from nbpasses.tuning.kernels import FEW
+from nbpasses.tuning.kernels import FEW_LANES
 from nbpasses.tuning.numbers import MAX_SUMMED_TERMS
 from nbpasses.tuning.passes import FEW_QUERIES, LONG_SIGNAL, MAX_ARGMAX_TAPS, MAX_PARTIAL_SUMS
 
@@ -101,7 +101,7 @@ def _attention(
     op: _Writer, query: Value, key: Value, value: Value, *masks: Value, **attrs: Any
 ) -> Value | None:
     """The attention kernel has its queries along the lanes, and a decoder asks one at a time."""
-    if query.dims[2] > FEW_QUERIES or key.dims[2] < 2 * FEW or masks[1:]:
+    if query.dims[2] > FEW_QUERIES or key.dims[2] < 2 * FEW_LANES or masks[1:]:
         return None
     scores = op("scale", op("matmul", query, key, transpose_y=True), scale=attrs["scale"])
     for mask in masks:
@@ -243,8 +243,8 @@ def _conv_transpose(
         not signal
         or taps % stride  # Zeros in place of the missing taps would spread a NaN.
         or not weight.weight
-        or filters >= FEW
-        or stride * filters < FEW
+        or filters >= FEW_LANES
+        or stride * filters < FEW_LANES
         or count > MAX_TAPS
     ):
         return None

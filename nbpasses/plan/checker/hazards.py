@@ -183,7 +183,7 @@ class _Hazards:
     def _window(
         self, step: Step, tensor: Tensor, rows: Reach | None, writer: Step
     ) -> tuple[Array, Array, Array]:
-        """In each turn, the positions that `step` reads; and how far `writer` is between turns."""
+        """In each iteration, the positions that `step` reads; and how far `writer` has come."""
         written = writer.rows_in(tensor.buffer)
         stored_rows = tensor.rows_along(rows.axis, written.span) if rows and written else None
         if rows is None or written is None or stored_rows is None:
@@ -261,7 +261,7 @@ class _Hazards:
         return bool((highest.ravel() > still_used).any())
 
     def _addresses(self, step: Step, tensor: Tensor, rows: Reach | None) -> tuple[Array, Array]:
-        """The range of the arena that the step touches in each turn; an empty one if it rests."""
+        """The range of the arena that the step touches in each iteration; empty if it is idle."""
         size, bounds = tensor.dtype.itemsize, self._bounds(step)
         stored_rows = tensor.rows_along(rows.axis, tensor.buffer.nbytes // size) if rows else None
         low, high = map(np.asarray, tensor.footprint())

@@ -24,7 +24,7 @@ def check_regions(plan: Plan) -> None:
             if step.node.op == FOR_EACH and step.node not in plan.graph:
                 _check_slices(nodes, step.node)
         elif step.lanes != 1:
-            raise PlanError(f"`{step.node.name}` has no slices to run abreast")
+            raise PlanError(f"`{step.node.name}` has no slices to run in parallel")
 
 
 def _check_arenas(plan: Plan, step: Step) -> None:
@@ -41,7 +41,7 @@ def _check_arenas(plan: Plan, step: Step) -> None:
     if step.lanes > 1:
         in_python = any(nested.kernel in IN_PYTHON for nested in children[0].steps)
         if step.node.op != FOR_EACH or len(children) > 1 or in_python:
-            raise PlanError(f"the regions of `{name}` cannot run abreast")
+            raise PlanError(f"the regions of `{name}` cannot run in parallel")
 
 
 def _check_ends(step: Step) -> None:

@@ -29,6 +29,7 @@ from nbpasses.plan.cost import kernel_seconds
 from nbpasses.plan.kind import Held, Layouts
 from nbpasses.plan.steps import Kernel, Step
 from nbpasses.plan.tensors import Tensor
+from nbpasses.tuning.kernels import MANY_LANES
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
@@ -93,6 +94,8 @@ def shares_vectors(groups: int, depth: int, filters: int, lanes: int) -> bool:
 
 def convolution_bytes(groups: int, depth: int, filters: int, taps: int, phases: int = 1) -> int:
     """`depth` and `filters` are those of one group. Each phase has its own copy of the bias."""
+    if groups == filters == 1 and depth >= MANY_LANES:  # Its depth fills the lanes.
+        return 4 * (MOST_LANES * phases + taps * depth)
     if shares_vectors(groups, depth, filters, MOST_LANES):
         return panel_bytes(1, taps * depth, groups * filters, phases)
     return panel_bytes(groups, taps * depth, filters, phases)

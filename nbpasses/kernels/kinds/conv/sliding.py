@@ -27,6 +27,7 @@ from nbpasses.kernels.kinds.conv.sliding_code import (
 )
 from nbpasses.kernels.launch import Call, Split
 from nbpasses.plan.steps import Step
+from nbpasses.tuning.kernels import WHOLE_ROWS_SHARE
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
@@ -42,7 +43,7 @@ def _repays_whole_rows(binder: Binder) -> bool:
         for (*_, rows, columns), seconds in binder.sharing.depthwise_seconds.items()
         if 1 < columns <= _WIDEST_ROW and rows >= 3 * columns
     )
-    return sum(narrow) > 0.08 * binder.sharing.total_seconds
+    return sum(narrow) > WHOLE_ROWS_SHARE * binder.sharing.total_seconds
 
 
 def _pack(

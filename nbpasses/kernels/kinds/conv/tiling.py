@@ -25,18 +25,22 @@ from nbpasses.kernels.kinds.conv.panels import Matrix, panels_for
 from nbpasses.kernels.kinds.conv.sliding import Sliding
 from nbpasses.kernels.launch import Call
 from nbpasses.plan.steps import Link, Step
+from nbpasses.tuning.kernels import (
+    BLOCK_BYTES,
+    BLOCK_PIXELS,
+    FEW_LANES,
+    FEW_PARTS,
+    MANY_LANES,
+    MANY_PIXELS,
+)
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
 
-# A block of pixels reads about this many bytes of input, so that they stay in the cache.
-_BLOCK_BYTES = 192 * 1024
-MANY_PIXELS = 512
-
 
 def is_stem(depth: int, inside: range) -> bool:
     """Whether joining a row of taps saves more than separate calls for the borders cost."""
-    return depth < 8 and len(inside) >= 32
+    return depth < FEW_LANES and len(inside) >= MANY_LANES
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,9 @@ class Product:
         """Where the pixels of a row can fill the lanes, that is better for shallow inputs."""
         if isinstance(self.weight, Operand):
             return self.shape[3] == 1 and self.weight.column == 4 == self.x.channel
-        return self.shape[3] == 1 and self.depth >= (4 if self.shape[2] == 1 else 32)
+        return self.shape[3] == 1 and self.depth >= (
+            FEW_PARTS if self.shape[2] == 1 else MANY_LANES
+        )
 
     def _cut(self, start: int, stop: int) -> Product:
         """These columns of the result. Operands of the chain would need cutting too."""
@@ -171,7 +177,8 @@ class Product:
         for panels in panels_for(filters):
             height, count = TARGET.tile_rows[panels.vectors], panels.count * self.groups
             room = TABLE_WORDS // (taps + 1 + self.chain.length) - BURST
-            block = min(room, max(60, min(240, _BLOCK_BYTES // (4 * self.depth))))
+            least, most = BLOCK_PIXELS
+            block = min(room, max(least, min(most, BLOCK_BYTES // (4 * self.depth))))
             args = ConvArgs(
                 self.x,
                 self.y,

@@ -13,13 +13,10 @@ from nbpasses.kernels.kinds.copy.spacing import WIDEST_SPACING, respace
 from nbpasses.kernels.launch import Call, Split, Variant
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import Tensor
+from nbpasses.tuning.kernels import FEW_LANES, MANY_ELEMENTS
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
-
-
-# Each pair of spacings is compiled apart. Fewer elements than this are quick to move one by one.
-_WORTH_A_KERNEL = 2048
 
 
 def copies(
@@ -57,13 +54,13 @@ def _kernel(binder: Binder, x: Tensor, y: Tensor) -> tuple[Variant, Tensor, Tens
     if (x.strides[2], y.strides[3], itemsize) == (1, 1, 4) and x.strides[3] != 1:
         if 2 <= channels <= 4 and y.strides[2] == channels:
             return (interleave, channels), x, y
-        if min(columns, channels) >= 8:
+        if min(columns, channels) >= FEW_LANES:
             return (transpose,), x, y
     order = (0, 1, 3, 2) if channels <= WIDEST_SPACING else (0, 1, 2, 3)
     source, target = x.transposed(order), y.transposed(order)
     reads, writes = (binder.stride(side, 3) // itemsize for side in (source, target))
     close = (reads == -1 or 0 < reads <= WIDEST_SPACING) and 0 < writes <= WIDEST_SPACING
-    if close and (reads, writes) != (1, 1) and target.shape[3] > 16 and y.size >= _WORTH_A_KERNEL:
+    if close and (reads, writes) != (1, 1) and target.shape[3] > 16 and y.size >= MANY_ELEMENTS:
         return (respace, itemsize, reads, writes), source, target
     return (copy, itemsize), x, y
 

@@ -6,6 +6,7 @@ from nbpasses.ir import ArrayWeight, DType, Node
 from nbpasses.ops import attrs_of
 from nbpasses.plan.constants import constant_tensor
 from nbpasses.plan.tensors import Tensor
+from nbpasses.tuning.kernels import LARGE_TENSOR
 
 _BITWISE = {"bitwise_and", "bitwise_or", "bitwise_xor"}
 _FOR_ALL = {
@@ -22,8 +23,7 @@ _FOR_INTEGERS = {
     *("sign", "floor_divide", "fmod", "remainder"),
     *("bitwise_not", "bitwise_left_shift", "bitwise_right_shift"),
 }
-# A chain's arithmetic does not overlap its loads and stores, which shows on a large tensor.
-_COSTLY, _LARGE = {"exp", "log", "tanh", "sigmoid", "silu", "erf", "softplus", "mish"}, 2**16
+_COSTLY = {"exp", "log", "tanh", "sigmoid", "silu", "erf", "softplus", "mish"}
 
 
 LONE_OPS = {*_FOR_INTEGERS, *_FOR_FLOATS, *_COSTLY, "sqrt"}
@@ -36,7 +36,7 @@ def runs_alone(node: Node, dtype: DType) -> bool:
         return node.op in _FOR_ALL | _BITWISE
     if dtype == np.float64:  # By way of float32, float16 would be rounded twice.
         return node.op in _FOR_FLOATS | _ARITHMETIC | {"sqrt"} and node.output.dtype != np.float16
-    return node.op in _FOR_FLOATS or (node.op in _COSTLY and node.output.size >= _LARGE)
+    return node.op in _FOR_FLOATS or (node.op in _COSTLY and node.output.size >= LARGE_TENSOR)
 
 
 def _parameters(node: Node, dtype: DType) -> list[float] | None:

@@ -30,7 +30,7 @@ from nbpasses.plan.cost import kernel_seconds
 from nbpasses.plan.kind import Held, Kind, Layouts
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import Buffer, Home, Tensor, dense_inside, dense_strides
-from nbpasses.tuning.kernels import FEW
+from nbpasses.tuning.kernels import FEW_LANES, SMALL_SHARE, SMALL_TABLE_ENTRIES
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
@@ -156,7 +156,9 @@ def _taps(indices: Array, weights: Array, largest: bool = False) -> Taps:
 
 def _is_worth(node: Node, entries: int) -> bool:
     """Tables lie outside the arena. For one long signal, they would outweigh the signal."""
-    return entries <= max(2**15, (node.inputs[0].size + node.output.size) // 16)
+    return entries <= max(
+        SMALL_TABLE_ENTRIES, SMALL_SHARE * (node.inputs[0].size + node.output.size)
+    )
 
 
 def _changes_nothing(taps: Taps, size: int) -> bool:
@@ -170,7 +172,7 @@ def _inside(x: Tensor, axis: int) -> list[int]:
 
 def _add_step(state: Lowering, node: Node, x: Tensor, axis: int, taps: Taps, last: bool) -> Tensor:
     order, inside = x.order, _inside(x, axis)
-    merged = [axis, *inside] if math.prod(x.shape[inner] for inner in inside) < FEW else []
+    merged = [axis, *inside] if math.prod(x.shape[inner] for inner in inside) < FEW_LANES else []
     x = state.with_inner(node, x, merged or inside[-1:])
     shape = (*x.shape[:axis], len(taps.indices) + taps.repeats * BLOCK, *x.shape[axis + 1 :])
     if last:
@@ -179,7 +181,7 @@ def _add_step(state: Lowering, node: Node, x: Tensor, axis: int, taps: Taps, las
         buffer = Buffer(f"axis {axis} of {node.name}", Home.ARENA, 4 * math.prod(shape))
         y = Tensor(buffer.name, buffer, x.dtype, shape, dense_strides(shape, order))
     rows = row_axis(y)
-    if len(shape) > 3 and shape[1] < FEW and y.strides[2] > 1:
+    if len(shape) > 3 and shape[1] < FEW_LANES and y.strides[2] > 1:
         rows = 2  # A few planes go by image rows.
     if rows in merged or (rows is not None and y.strides[rows] == 1):
         rows = None
@@ -205,7 +207,8 @@ def _lower_taps(state: Lowering, node: Node, tables: Mapping[int, Taps]) -> bool
 def _repeats(x: Tensor, window: Window) -> int:
     """Away from its padded ends, a thin signal is pooled alike in every block."""
     thin = (
-        math.prod(x.shape[3:]) == 1 and math.prod(x.shape[inner] for inner in _inside(x, 2)) < FEW
+        math.prod(x.shape[3:]) == 1
+        and math.prod(x.shape[inner] for inner in _inside(x, 2)) < FEW_LANES
     )
     forward = all(stride > 0 for _, stride in x.extents)
     alike = max(window.before, window.after) < BLOCK * window.stride // 2

@@ -91,7 +91,7 @@ def _line_calls(
         table.view(np.float32)[:, :, 1] = weight[rows].reshape(positions.shape).swapaxes(1, 2)
     listed = Operand(offset=binder.hold(aligned_copy(table)))
     sizes = (count, index.shape[1], length, binder.hold(np.ascontiguousarray(4 * starts, np.int64)))
-    for result, source in folded([y, x], binder.sharing.window_axis(step), own_last_axis=True):
+    for result, source in folded([y, x], binder.sharing.window_axis(step), keep_last_axis=True):
         ends = binder.operand(source), binder.operand(result)
         args = FilterArgs(*ends, listed, result.shape[0], *sizes)
         yield strip_call(binder, step, (filter_lanes, weight is not None, span), args, result.shape)

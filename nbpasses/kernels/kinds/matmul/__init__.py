@@ -20,12 +20,10 @@ from nbpasses.plan.cost import kernel_seconds
 from nbpasses.plan.kind import Held, Kind, Layouts, contiguous, contiguous_or_constant
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import Home, Tensor, innermost
+from nbpasses.tuning.kernels import FEW_DOT_ROWS, FEW_LANES, NARROW_PRODUCT
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
-
-
-_NARROW = 64
 
 
 class Matmul(Kind, abstract=True):
@@ -128,8 +126,8 @@ def _matrix(tensor: Tensor, transpose: bool = True) -> Tensor:
 def _takes_dots(x: Tensor, y: Tensor) -> bool:
     """Whether `y` lies transposed, and `x` has too few rows to repay a copy of it."""
     depth, keys = y.shape[-2:]
-    few = x.shape[-2] <= min(depth - 1, max(12, depth // 12))
-    return few and y.strides[-2] == 1 and min(depth, keys) >= 8 and not y.is_constant
+    few = x.shape[-2] <= min(depth - 1, max(FEW_DOT_ROWS, depth // FEW_DOT_ROWS))
+    return few and y.strides[-2] == 1 and min(depth, keys) >= FEW_LANES and not y.is_constant
 
 
 @lowers("matmul")
@@ -159,7 +157,7 @@ def _product(state: Lowering, node: Node, x: Tensor, y: Tensor, result: Tensor) 
     packed = y.is_constant and math.prod(y.shape[:-2]) == 1
     dots = _takes_dots(x, y)
     # A narrow result reads `x` just once, so a copy would gain nothing.
-    if packed or dots or shape[-1] > _NARROW:
+    if packed or dots or shape[-1] > NARROW_PRODUCT:
         x = state.with_inner(node, x, [len(x.shape) - 1])
     x = x.broadcast((*shape[:-1], x.shape[-1]))
     if not packed:

@@ -13,11 +13,11 @@ from nbpasses.kernels.common.arguments import strip_call
 from nbpasses.kernels.common.chain import Chain
 from nbpasses.kernels.common.runs import RunArgs
 from nbpasses.kernels.emit.target import TARGET
-from nbpasses.kernels.kinds.conv.tiling import MANY_PIXELS
 from nbpasses.kernels.kinds.matmul.thin_code import MOST_DEPTH, MOST_FILTERS, thin
 from nbpasses.kernels.launch import Call
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import Tensor
+from nbpasses.tuning.kernels import MANY_PIXELS
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder

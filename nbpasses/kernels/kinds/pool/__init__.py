@@ -18,6 +18,7 @@ from nbpasses.ops.windows import Window, windows
 from nbpasses.plan.checker.windows import windows_of
 from nbpasses.plan.cost import kernel_seconds
 from nbpasses.plan.steps import Step
+from nbpasses.tuning.kernels import SEPARABLE_POOL_TAPS
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
@@ -54,7 +55,9 @@ def _pool(state: Lowering, node: Node, attrs: Mapping[str, Any]) -> bool:
     if all((w.taps, w.count, w.before, w.after) == (w.size, 1, 0, 0) for w in (rows, columns)):
         return reduce_axes(state, node, (2, 3), "max" if attrs["mode"] == "max" else "mean")
     # One axis at a time reads fewer taps, but stores what lies between.
-    wide = rows.taps * columns.taps > rows.taps * columns.stride + columns.taps + 10
+    wide = (
+        rows.taps * columns.taps > rows.taps * columns.stride + columns.taps + SEPARABLE_POOL_TAPS
+    )
     separable = wide or not fills_lanes(state, node)
     if separable and filter_windows(state, node, (rows, columns), attrs):
         return True

@@ -28,14 +28,11 @@ from nbpasses.plan.cost import kernel_seconds
 from nbpasses.plan.kind import Kind, Layouts, contiguous
 from nbpasses.plan.steps import Link, Step
 from nbpasses.plan.tensors import Buffer, Home, Tensor, dense_strides
-from nbpasses.tuning.kernels import FEW_PARTS, MANY_LANES
+from nbpasses.tuning.kernels import FEW_PARTS, LONG_SUM, MANY_LANES
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
 
-
-# A float32 total of more terms than this may be off by over 1e-4, so it is kept in float64.
-_LONG_SUM = 4096
 
 PAIRWISE = {"sum": "add", "mean": "add", "max": "maximum", "min": "minimum", "prod": "multiply"}
 
@@ -191,7 +188,7 @@ def reduce_axes(state: Lowering, node: Node, axes: Sequence[int], mode: str) -> 
     kind, axis = (Accumulate(mode), 1) if inner else (ReduceLines(mode), row_axis(seen, 2))
     reaches: list[Reach | None] = [following(seen, axis)]
     step = Step(node, kind, [seen], [target], axis, reaches)
-    if inner and mode in ("sum", "mean") and shape[1] + shape[2] > _LONG_SUM:
+    if inner and mode in ("sum", "mean") and shape[1] + shape[2] > LONG_SUM:
         buffer = Buffer(f"total of {node.name}", Home.ARENA, 8 * target.size)
         wide = np.dtype(np.float64)
         step.outputs.append(

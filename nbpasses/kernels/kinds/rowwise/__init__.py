@@ -20,13 +20,10 @@ from nbpasses.plan.cost import kernel_seconds
 from nbpasses.plan.kind import Kind, Layouts, contiguous
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import Tensor, dense_inside, innermost
+from nbpasses.tuning.kernels import FEW_LANES
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
-
-
-# With fewer lines side by side than this, a copy that makes each contiguous costs less.
-_LEAST_ACROSS = 8
 
 
 class Rowwise(Kind):
@@ -95,7 +92,7 @@ def _as_lines(tensor: Tensor, axes: Sequence[int]) -> Tensor | None:
 def _goes_across(x: Tensor, axes: Sequence[int], parameters: Sequence[Tensor]) -> bool:
     """Whether neighbouring lines can fill the lanes, where the tensor lies."""
     inner = x.order[-1]
-    wide = inner not in axes and x.strides[inner] == 1 and x.shape[inner] >= _LEAST_ACROSS
+    wide = inner not in axes and x.strides[inner] == 1 and x.shape[inner] >= FEW_LANES
     shared = not any(parameter.strides[inner] for parameter in parameters)
     return wide and shared and _as_lines(x, axes) is not None and not dense_inside(x, axes)
 

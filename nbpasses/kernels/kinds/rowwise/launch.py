@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from nbpasses.kernels.common.folding import folded
-from nbpasses.kernels.common.lines import CHAINS, LONG_SUM
+from nbpasses.kernels.common.lines import CHAINS
 from nbpasses.kernels.emit.records import Operand, float_word
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.kinds.reduce.code import Reduction
@@ -15,6 +15,7 @@ from nbpasses.kernels.kinds.rowwise.code import MOST_TURNED, RowwiseArgs, Walk, 
 from nbpasses.kernels.launch import Call, Split
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import Tensor
+from nbpasses.tuning.kernels import LONG_SUM
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
@@ -36,7 +37,7 @@ def launch(kind: Rowwise, binder: Binder, step: Step) -> Iterator[Call]:
     neutral = [Operand(offset=binder.filled(value, TARGET.lanes)) for value in (1, 0)]
     options = float_word(kind.epsilon), kind.last
     axis = binder.sharing.window_axis(step)
-    for views in folded([x, step.output, *parameters], axis, own_last_axis=True):
+    for views in folded([x, step.output, *parameters], axis, keep_last_axis=True):
         items, rows, columns, channels = views[0].shape
         operands = [*map(binder.operand, views), *neutral[len(parameters) :]]
         args = RowwiseArgs._make((*operands, items, channels, *options))

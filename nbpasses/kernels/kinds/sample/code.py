@@ -102,8 +102,10 @@ def grid_sample(args_address: Int, box_address: Int, mode: int, padding: int) ->
                     store(offset, offsets)
                     store(weight, weights)
                 for lane in loop(0, count):
-                    own = [(load_int(at, lane * 8), load_splat(by, lane * 4)) for at, by in slots]
-                    _blend(x, y + (first + lane) * args.y.column, own, args.channels, False)
+                    sources = [
+                        (load_int(at, lane * 8), load_splat(by, lane * 4)) for at, by in slots
+                    ]
+                    _blend(x, y + (first + lane) * args.y.column, sources, args.channels, False)
 
 
 class _Side(NamedTuple):

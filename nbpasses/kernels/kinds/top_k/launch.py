@@ -11,20 +11,18 @@ from nbpasses.kernels.kinds.top_k import TopK
 from nbpasses.kernels.kinds.top_k.code import MOST_ACROSS, SelectionArgs, top_k
 from nbpasses.kernels.launch import Call
 from nbpasses.plan.steps import Step
+from nbpasses.tuning.kernels import SHORT_TOP_K_LINE
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
 
 
-_SHORT_LINE = 128  # elements, for each one that is kept
-
-
 def launch(kind: TopK, binder: Binder, step: Step) -> Iterator[Call]:
-    for views in folded([*step.inputs, *step.outputs], None, own_last_axis=True):
+    for views in folded([*step.inputs, *step.outputs], None, keep_last_axis=True):
         items, rows, columns, channels = views[0].shape
         sizes = items, channels, views[1].shape[3], kind.largest
         args = SelectionArgs._make((*map(binder.operand, views), *sizes))
-        is_short = channels <= _SHORT_LINE * args.count and args.count <= MOST_ACROSS
+        is_short = channels <= SHORT_TOP_K_LINE * args.count and args.count <= MOST_ACROSS
         across = is_short and columns >= TARGET.lanes
         split = binder.sharing.split(step, rows, columns, 1)
         yield Call((top_k, across), args, rows, columns, 1, split)

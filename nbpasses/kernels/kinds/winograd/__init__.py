@@ -16,19 +16,20 @@ from nbpasses.ops.windows import Window
 from nbpasses.plan.cost import kernel_seconds
 from nbpasses.plan.kind import Held
 from nbpasses.plan.steps import Kernel, Step
+from nbpasses.tuning.kernels import (
+    WINOGRAD_BLOCKS,
+    WINOGRAD_CACHED_BYTES,
+    WINOGRAD_LEAST_BLOCK,
+    WINOGRAD_LEAST_CHANNELS,
+    WINOGRAD_LEAST_PATCHES,
+)
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
 
 
 WINOGRAD = "winograd"  # the hint on a convolution
-_LEAST_CHANNELS = 16
-# With fewer patches in an image, the larger weights take longer to read than the products save.
-_LEAST_PATCHES = 36
-_MOST_IN_A_BLOCK = {4: 16, 2: 25}
-_LEAST_IN_A_BLOCK = 6
 _WIDEST_PANEL = 64
-_CACHED_BYTES = 2**20
 
 
 class Winograd(Convolution):
@@ -69,8 +70,11 @@ def unfit(node: Node) -> str | None:
         return "it is not a dense 3x3 convolution"
     if attrs["stride"] != (1, 1) or attrs["dilation"] != (1, 1):
         return "it has a stride or a dilation"
-    if not weight.is_static or min(weight.dims[:2]) < _LEAST_CHANNELS:
-        return f"with under {_LEAST_CHANNELS} channels, the transforms cost more than they save"
+    if not weight.is_static or min(weight.dims[:2]) < WINOGRAD_LEAST_CHANNELS:
+        return (
+            f"with under {WINOGRAD_LEAST_CHANNELS} channels, "
+            "the transforms cost more than they save"
+        )
     return None
 
 
@@ -89,14 +93,14 @@ def choose_winograd(state: Lowering, node: Node, down: Window, across: Window) -
         return None
     _, filters, rows, columns = node.output.dims
     depth = node.inputs[0].dims[1]
-    for size, usual in _MOST_IN_A_BLOCK.items():
+    for size, usual in WINOGRAD_BLOCKS.items():
         patches = -(-rows // size) * -(-columns // size)
         # A larger block only saves reading the weights again, which costs nothing from the cache.
-        is_cached = 4 * filters * depth * (size + 2) ** 2 <= _CACHED_BYTES
+        is_cached = 4 * filters * depth * (size + 2) ** 2 <= WINOGRAD_CACHED_BYTES
         most = usual * 3 // 4 if is_cached else usual
         block = min(most, state.scratch_limit // _patch_bytes(size, depth, filters))
         wasteful = patches * size * size > 1.5 * rows * columns
-        if patches >= _LEAST_PATCHES and block >= _LEAST_IN_A_BLOCK and not wasteful:
+        if patches >= WINOGRAD_LEAST_PATCHES and block >= WINOGRAD_LEAST_BLOCK and not wasteful:
             # Threads share the patches, so each needs room for fewer.
             block = max(min(block, most // 2), block // state.threads)
             return Winograd(down, across, groups=1, size=size, block=block)

@@ -227,7 +227,7 @@ class _Winograd:
         # Nearly always one filter stands clear at every pixel, which is quicker to see.
         doubt: Variable[Flag] = Variable(~any_lane(sizes[0] * sizes[0] >= least))
         with when(doubt.value, likely=False):
-            doubts = [
+            doubts: list[Flag] = [
                 ~any_lane(cell.value * cell.value >= least)
                 & (top + pixel // self.size < self.box.bottom)
                 & (left + pixel % self.size < self.box.right)
