@@ -9,8 +9,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# The work may itself be waiting for the thread that forks, as a user's pass with a pool can.
-_LONGEST_WAIT_SECONDS = 60
+from nbpasses.tuning.runtime import FORK_WAIT_SECONDS
 
 
 class _Gate:
@@ -38,7 +37,7 @@ class _Gate:
         with self._changed:
             self._forks += 1
             us = {threading.get_ident()}
-            self._changed.wait_for(lambda: us.issuperset(self._working), _LONGEST_WAIT_SECONDS)
+            self._changed.wait_for(lambda: us.issuperset(self._working), FORK_WAIT_SECONDS)
 
     def open(self) -> None:
         with self._changed:

@@ -16,11 +16,7 @@ import numpy as np
 from nbpasses.errors import FormatError
 from nbpasses.formats.files import blaming
 from nbpasses.ir import Array, ArrayWeight, DType, Weight
-
-# A file that is this small, or is opened beyond this many, is copied to memory and closed.
-SMALL_FILE_BYTES = 2**16
-MAX_OPEN_FILES = 64
-_PIECE_BYTES = 2**20
+from nbpasses.tuning.runtime import MAX_OPEN_FILES, SMALL_FILE_BYTES
 
 
 class OpenFile:
@@ -89,9 +85,9 @@ class FileWeight(Weight):
     def array(self) -> Array:
         return self._read(0, self.nbytes).reshape(self.shape)
 
-    def pieces(self) -> Iterator[Array]:
-        for start in range(0, self.nbytes, _PIECE_BYTES):
-            yield self._read(start, min(_PIECE_BYTES, self.nbytes - start))
+    def pieces(self, nbytes: int) -> Iterator[Array]:
+        for start in range(0, self.nbytes, nbytes):
+            yield self._read(start, min(nbytes, self.nbytes - start))
 
     def _read(self, start: int, count: int) -> Array:
         data = self._file.read(self._offset + start, count)

@@ -9,6 +9,7 @@ import numpy as np
 
 from nbpasses.errors import UnsupportedError
 from nbpasses.ir.types import Array, DType
+from nbpasses.tuning.runtime import MAX_DERIVATION_DEPTH
 
 
 class Weight(ABC):
@@ -22,9 +23,11 @@ class Weight(ABC):
     def array(self) -> Array:
         """The contents, which must not be written to. Each call may read or compute them anew."""
 
-    def pieces(self) -> Iterator[Array]:
-        """The contents in row-major order, a little at a time if they can be read that way."""
-        yield self.array()
+    def pieces(self, nbytes: int) -> Iterator[Array]:
+        """The contents in row-major order, `nbytes` at a time: a multiple of an element's size."""
+        flat, count = np.ravel(self.array()), nbytes // self.dtype.itemsize
+        for start in range(0, flat.size, count):
+            yield flat[start : start + count]
 
     @property
     def nbytes(self) -> int:
@@ -74,9 +77,6 @@ class DerivedWeight(Weight):
     the weight can be pickled and compared.
     """
 
-    # Past this depth a recipe is computed at once, which bounds recursion and repeated work.
-    MAX_DEPTH = 8
-
     def __init__(
         self,
         dtype: DType,
@@ -94,9 +94,9 @@ class DerivedWeight(Weight):
         keys = tuple(source.key for source in self._sources)
         self._key = (function, self.dtype, self.shape, keys, tuple(options.items()))
 
-    @classmethod
-    def _shallow(cls, source: Weight) -> Weight:
-        if not isinstance(source, DerivedWeight) or source.depth < cls.MAX_DEPTH:
+    @staticmethod
+    def _shallow(source: Weight) -> Weight:
+        if not isinstance(source, DerivedWeight) or source.depth < MAX_DERIVATION_DEPTH:
             return source
         try:
             return ArrayWeight(source.array())

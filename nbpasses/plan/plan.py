@@ -1,4 +1,4 @@
-"""The plan is data: the executor runs it, the checker proves it and the displays draw it."""
+"""The plan is data: a Program is built from it, the checker proves it and displays draw it."""
 
 from __future__ import annotations
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from nbpasses.ir import ArrayWeight
 from nbpasses.plan.steps import Kernel
 from nbpasses.plan.tensors import Buffer
-from nbpasses.tuning.runtime import PAGED_TABLE_BYTES
+from nbpasses.tuning.runtime import LARGE_WEIGHTS_BYTES
 
 if TYPE_CHECKING:
     from nbpasses.plan.plan import Plan
@@ -23,6 +23,6 @@ def paged_tables(plan: Plan) -> set[Buffer]:
         table
         for table in tables
         if table.weight is not None
-        and table.nbytes >= PAGED_TABLE_BYTES
+        and table.nbytes >= LARGE_WEIGHTS_BYTES
         and not isinstance(table.weight, ArrayWeight)
     }

@@ -59,10 +59,7 @@ def paged(weight: Weight) -> Array:
     try:
         cache.root().mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=cache.root()) as file:
-            for piece in weight.pieces():
-                data = _bytes_of(piece).data
-                for start in range(0, len(data), PAGED_WRITE_BYTES):
-                    file.write(data[start : start + PAGED_WRITE_BYTES])
+            file.writelines(_bytes_of(piece).data for piece in weight.pieces(PAGED_WRITE_BYTES))
             file.flush()
             mapping = _PagedFile(file.fileno(), weight.nbytes, access=mmap.ACCESS_READ)
     except OSError:

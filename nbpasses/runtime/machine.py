@@ -14,7 +14,7 @@ from nbpasses.reference.feeds import out_of_memory
 from nbpasses.runtime.executor import Executor
 from nbpasses.runtime.frame import Frame, new_arena
 from nbpasses.runtime.thread_pool import ALONE, ThreadPool
-from nbpasses.tuning.runtime import TRIM_AFTER_BYTES
+from nbpasses.tuning.runtime import LARGE_WEIGHTS_BYTES
 
 
 def _release_freed_memory() -> None:
@@ -38,7 +38,7 @@ class Machine:
         except MemoryError as error:
             raise out_of_memory(plan.graph, error) from None
         arrays = (section.array for section in executor.program.sections)
-        if sum(array.nbytes for array in arrays if id(array) not in known) >= TRIM_AFTER_BYTES:
+        if sum(array.nbytes for array in arrays if id(array) not in known) >= LARGE_WEIGHTS_BYTES:
             _release_freed_memory()
         return executor
 

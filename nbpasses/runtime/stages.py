@@ -15,12 +15,10 @@ from nbpasses.ops import emit, evaluate_graph, infer_shapes, is_elementwise, op_
 from nbpasses.ops.facts import KNOWN_LIMIT
 from nbpasses.ops.registry import is_builtin
 from nbpasses.plan.plan import STAGE
+from nbpasses.tuning.runtime import LEAST_STAGE_WEIGHTS
 
 if TYPE_CHECKING:
     from nbpasses.runtime.compiler import Compiler
-
-# A plan takes tens of milliseconds, which the small products of post-processing never win back.
-LEAST_WEIGHTS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +60,7 @@ def _is_layer(node: Node) -> bool:
     op = op_of(node)
     if op is None or op.flops is None or not is_builtin(op):
         return False
-    return any(value.weight and value.size >= LEAST_WEIGHTS for value in node.operands)
+    return any(value.weight and value.size >= LEAST_STAGE_WEIGHTS for value in node.operands)
 
 
 def waiting_nodes(graph: Graph) -> list[Node]:

@@ -8,8 +8,9 @@ WAKING_SECONDS = 20e-6
 LEAST_PART_SECONDS = 1.5e-6
 #: Weights this many times larger than a step's data are what its threads should not share.
 HEAVY_WEIGHTS_RATIO = 6
-#: Measured speeds of other splits among threads, where a split by rows is 1.
+#: Measured speeds of a split by columns among threads, where a split by rows is 1.
 WIDE_COLUMNS_SPEED, NARROW_COLUMNS_SPEED = 0.83, 0.67
+#: The same for a split by channels, with heavy weights and with light ones.
 HEAVY_CHANNELS_SPEED, LIGHT_CHANNELS_SPEED = 1.05, 0.55
 #: A split by columns is wide if each thread gets this many.
 WIDE_COLUMNS = 3
@@ -21,14 +22,21 @@ LONGEST_NAP_MICROSECONDS = 1000
 
 #: Stores that straddle cache lines are slow, but aligning an output takes half a microsecond.
 ALIGNED_OUTPUT_BYTES = 32 * 1024
-#: A smaller table would save too little to be worth a file of its own.
-PAGED_TABLE_BYTES = 4 * 2**20
+#: Weights of this size are worth extra work: a gathered table is mapped from a file, and the
+#: heap is trimmed of what packing has freed.
+LARGE_WEIGHTS_BYTES = 4 * 2**20
 #: Linux caches a file in blocks as large as its writes, and reading one row maps a whole block.
 PAGED_WRITE_BYTES = 64 * 1024
-#: Packing this many bytes of weights frees enough to be worth a pass over the process's heap.
-TRIM_AFTER_BYTES = 8 * 2**20
+#: A weights file that is this small, or is opened beyond this many, is copied to memory and closed.
+SMALL_FILE_BYTES, MAX_OPEN_FILES = 2**16, 64
+#: Past this depth a derived weight is computed at once, which bounds recursion and repeated work.
+MAX_DERIVATION_DEPTH = 8
 
 #: A plan is about a megabyte of Python objects. A model keeps this many, or more if shapes recur.
 PLANS_KEPT, MOST_PLANS = 8, 64
+#: Planning a later stage takes tens of milliseconds, which smaller layers never win back.
+LEAST_STAGE_WEIGHTS = 1024
+#: A fork waits this long for other threads' work, which may itself wait for the one that forks.
+FORK_WAIT_SECONDS = 60
 #: Compiling kernels shows its progress once it has taken this long.
 QUIET_COMPILING_SECONDS = 2.0
