@@ -48,7 +48,12 @@ CHECKS = {
     ),
     "fusing into a broadcast": (FUSION._obstacle, "value not in overwritable(node)", "0", "hazard"),
     "fusing x + x": (FUSION._obstacle, "node.inputs.count(value) > 1", "False", "hazard"),
-    "fusing a later operand": (fuse_elementwise._fuse, "graph.move(host, node)", "pass", "image"),
+    "fusing a later operand": (
+        fuse_elementwise._fuse,
+        "graph.move(producer, node)",
+        "pass",
+        "image",
+    ),
     "a shift and padding": (fold_affine_forward._obstacle, 'any(attrs["padding"])', "0", "image"),
     "a bias after a scale": (fold_affine._fold, "bias, step.factor,", "bias, None,", "image"),
     "numbers along channels": (affine.Affine.follows, "self.axis in (None, axis)", "1", "image"),

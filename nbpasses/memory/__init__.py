@@ -1,4 +1,4 @@
-"""Memory plans: layouts, loops of bands, offsets in one arena, and the proof that they are safe."""
+"""The planner: it chooses loops of bands, what to recompute, and offsets in one arena."""
 
 from nbpasses.memory.packing.offsets import live_bound, pack
 from nbpasses.memory.planner import make_plan

@@ -1,4 +1,4 @@
-"""One graph or region, lowered: the choices for it, and the plan that each gives."""
+"""The search space of one graph or region: its steps, the ways to run them, and their plans."""
 
 from __future__ import annotations
 
@@ -204,7 +204,7 @@ def _repetition(step: Step, body: Prices, threads: int) -> tuple[float, float]:
     slices = step.node.attrs.get("slices", 1)
     if step.lanes == 1:
         return 1, PYTHON_CALL * slices / 2
-    # A round takes the time of every thread, busy or not; and they all wait while Python starts it.
+    # Each round of slices occupies every thread, even one with no slice left to run.
     rounds, work = math.ceil(slices / step.lanes), float(body.seconds.sum())
     lost = float(np.minimum(body.seconds, SHARED_STEP).sum())
     share = rounds * threads / slices * work / max(work + lost, 1e-12)

@@ -16,8 +16,6 @@ NARROWING_FACTOR = 2
 # Attention's queries are made in bands only if they are this share of the large tensors, because
 # each band reads the projection's weights again. Banding them all slows gpt2 by 9%.
 LEAST_BANDED_QUERIES = 1 / 4
-# Another order, or more recomputation, must hold this share fewer bytes. The estimate is no finer.
-LEAST_HELD_GAIN = 0.03
 
 # --- Ordering ---
 

@@ -16,6 +16,7 @@ from nbpasses.ops.storage import aliases_base
 from nbpasses.rewrite import Record, remove_unused
 from nbpasses.rewrite.sharing import share_storage
 from nbpasses.tuning import planner as tuning
+from nbpasses.tuning.budgets import LEAST_SAVING
 
 # The graph attribute that lets the planner do more of it: the share of work that has been added.
 RECOMPUTED_WORK = "recomputed_work"
@@ -51,7 +52,7 @@ def tradeoffs(graph: Graph, most_work: float = math.inf, enough_bytes: float = 0
         last_try = found[-1].rematerialised + tuning.REMATERIALISATION_PATIENCE
         if work > most_work * total or count > min(tuning.MOST_REMATERIALISATIONS, last_try):
             break
-        if held < (1 - tuning.LEAST_HELD_GAIN) * found[-1].held_bytes:
+        if held < (1 - LEAST_SAVING) * found[-1].held_bytes:
             found.append(Tradeoff(count, held, work / total))
         if held <= enough_bytes:
             break

@@ -65,7 +65,11 @@ def _pull(flow: Flow, chosen: LoopChoice, warm_up: int) -> Array:
 
 
 def _needed(read: Read, end: Array) -> Array:
-    """For `end` below 1, the line is followed back, which spreads out a loop's start."""
+    """The positions that must be written for the reader to reach row `end`.
+
+    Before the reader starts, they are extrapolated, so that a deep loop fills over several
+    iterations. Filling it in one would need larger rings.
+    """
     stop = read.stop(end)
     if read.reach.stop is None:
         return stop

@@ -88,14 +88,14 @@ class Loops(NamedTuple):
 
 
 class _Totals(NamedTuple):
-    """A loop's sums that do not depend on its band."""
+    """The parts of a loop's cost that do not depend on the band's height."""
 
     first: float
     whole_bytes: float
     kept_bytes: float  # the rows that rings hold beyond a band
     banded_bytes: float  # the whole tensors of which one band each is live
     weight_bytes: float
-    seconds: float  # but for the traffic in rings
+    seconds: float  # without the time of reading and writing rings
     ring_traffic: float
     unit: float  # bands are multiples of this many rows
     saved_bytes: float  # by a takeover, which leaves one band of `unsaved_bytes`
@@ -150,7 +150,9 @@ def loops_ending_at(prices: Prices, last: int, takeovers: Takeovers) -> Loops | 
 class _GrowingLoop:
     """A loop that grows backwards from its last step.
 
-    A lead is the share of its rows by which something is ahead of the last step's pace.
+    Each call of `prepend` adds one step and gives the new totals, so all the loops that end at a
+    step are priced in one pass. A *lead* is how far a step or a buffer runs ahead of the last step,
+    as a share of its rows. A ring must hold the rows between its writer's lead and its readers'.
     """
 
     def __init__(self, prices: Prices, last: int, takeover: TakeoverEstimate) -> None:

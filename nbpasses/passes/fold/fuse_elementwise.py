@@ -1,4 +1,4 @@
-"""Fuse element-wise ops into the op that makes their operand, so that it is never stored."""
+"""Fuse element-wise ops into their producer's epilogue, so that their operand is never stored."""
 
 from dataclasses import dataclass
 
@@ -34,7 +34,7 @@ class FuseElementwisePass(Pass):
             op = op_of(node)
             if op is None or not op.fusible or any(v.dtype != np.float32 for v in node.operands):
                 continue
-            hosts, reasons = [], []
+            producers, reasons = [], []
             for value in dict.fromkeys(node.operands):
                 if value.producer is None:
                     continue
@@ -42,20 +42,20 @@ class FuseElementwisePass(Pass):
                 if why := why or _would_wait(value.producer, node, position, lifetimes):
                     reasons.append(why)
                 else:
-                    hosts.append(value.producer)
-            if hosts:
-                # The later one can write over the other's result. But an op with real arithmetic
-                # to do, which declares its cost, hides the extra read best.
-                host = max(hosts, key=lambda h: (OPS[h.op].flops is not None, position[h]))
-                _fuse(graph, host, node, position)
-                record.did(host, f"took in `{node.name}`: {host.label}", f"fused_{node.op}")
+                    producers.append(value.producer)
+            if producers:
+                # Prefer an op with real arithmetic (it declares `flops`), which hides the extra
+                # read. Else take the later, which can write over the other operand.
+                producer = max(producers, key=lambda p: (OPS[p.op].flops is not None, position[p]))
+                _fuse(graph, producer, node, position)
+                record.did(producer, f"took in `{node.name}`: {producer.label}", f"fused_{node.op}")
             elif reasons:
                 record.refused(node, "; ".join(reasons))
 
-    def _obstacle(self, graph: Graph, host: Node, value: Value, node: Node) -> str | None:
-        op = op_of(host)
-        if op is None or not op.hosts or len(host.outputs) != 1:
-            return f"`{host.name}` ({host.op}) cannot apply further steps"
+    def _obstacle(self, graph: Graph, producer: Node, value: Value, node: Node) -> str | None:
+        op = op_of(producer)
+        if op is None or not op.hosts or len(producer.outputs) != 1:
+            return f"`{producer.name}` ({producer.op}) cannot apply further steps"
         if why := other_use(graph, value, node):
             return why
         if node.late:
@@ -64,34 +64,36 @@ class FuseElementwisePass(Pass):
             return f"`{value.name}` is needed twice"
         if value not in overwritable(node):
             return f"`{value.name}` is, or may be, broadcast to a larger shape"
-        if len(host.post) + 1 + len(node.post) > self.max_steps:
-            return f"`{host.name}` would have more than {self.max_steps} fused steps"
+        if len(producer.post) + 1 + len(node.post) > self.max_steps:
+            return f"`{producer.name}` would have more than {self.max_steps} fused steps"
         return None
 
 
 def _would_wait(
-    host: Node, node: Node, position: dict[Node, int], lifetimes: Lifetimes
+    producer: Node, node: Node, position: dict[Node, int], lifetimes: Lifetimes
 ) -> str | None:
     """A feature pyramid's lateral convolution should run early, to free the wide map it reads."""
-    source = host.inputs[0] if host.inputs else host.output
-    if source.producer is None or not (source.is_static and host.output.is_static):
+    source = producer.inputs[0] if producer.inputs else producer.output
+    if source.producer is None or not (source.is_static and producer.output.is_static):
         return None
-    if source.nbytes < tuning.NARROWING_FACTOR * host.output.nbytes:
+    if source.nbytes < tuning.NARROWING_FACTOR * producer.output.nbytes:
         return None
-    others = [position[x.producer] for x in node.inputs if x.producer and x.producer is not host]
+    others = [
+        position[x.producer] for x in node.inputs if x.producer and x.producer is not producer
+    ]
     if others and lifetimes.is_long_wait(position[source.producer], max(others)):
-        return f"`{host.name}` would have to wait, and so keep the larger `{source.name}`"
+        return f"`{producer.name}` would have to wait, and so keep the larger `{source.name}`"
     return None
 
 
-def _fuse(graph: Graph, host: Node, node: Node, position: dict[Node, int]) -> None:
-    value = host.output
+def _fuse(graph: Graph, producer: Node, node: Node, position: dict[Node, int]) -> None:
+    value = producer.output
     others = [other for other in node.inputs if other is not value]
-    if any(other.producer and position[other.producer] > position[host] for other in others):
-        graph.move(host, node)
-        position[host] = position[node]
+    if any(other.producer and position[other.producer] > position[producer] for other in others):
+        graph.move(producer, node)
+        position[producer] = position[node]
     binary = len(node.operands) == 2
     swapped = node.inputs[0] is not value and not OPS[node.op].commutative
-    host.post = (*host.post, Fused(node.op, dict(node.attrs), binary, swapped), *node.post)
-    graph.set_inputs(host, [*host.inputs, *others])
-    take_over(graph, host, node)
+    producer.post = (*producer.post, Fused(node.op, dict(node.attrs), binary, swapped), *node.post)
+    graph.set_inputs(producer, [*producer.inputs, *others])
+    take_over(graph, producer, node)

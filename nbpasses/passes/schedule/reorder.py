@@ -11,6 +11,7 @@ from nbpasses.ir import Graph, Node
 from nbpasses.passes.schedule.phase_order import Dependencies, by_phases, freed_early, total_bytes
 from nbpasses.rewrite import Pass, Record, register_pass
 from nbpasses.tuning import planner as tuning
+from nbpasses.tuning.budgets import LEAST_SAVING
 
 
 @register_pass
@@ -23,7 +24,7 @@ class ReorderPass(Pass):
         new = freed_early(_with_lowest_peak(old, dependencies), dependencies)
         if new.peak_held_bytes:
             phased = freed_early(by_phases(old, dependencies), dependencies)
-            if phased.peak_held_bytes < (1 - tuning.LEAST_HELD_GAIN) * new.peak_held_bytes:
+            if phased.peak_held_bytes < (1 - LEAST_SAVING) * new.peak_held_bytes:
                 new = phased
         figure = gaps_of(graph).figure
         if new.order == old.order:
