@@ -58,8 +58,11 @@ def _object_code(variant: Variant, name: str) -> bytes:
 
 def _compile(variant: Variant) -> Compiled:
     emitter, *constants = variant
-    family = emitter.__module__.rpartition(".")[2]
+    family = emitter.__module__.removeprefix("nbpasses.").replace(".", "_")
     name = "_".join([family, emitter.__name__, *map(str, map(int, constants))])
+    if not emitter.__module__.startswith("nbpasses."):  # Its source is not among `cache.SOURCES`.
+        emit_function(module := ir.Module(), name, variant)
+        name += f"_{cache.digest(str(module)).hex()[:16]}"
     code = _object_code(variant, name)
     address = native.load(code, name)
     return Compiled(address, _SIGNATURE(address), len(code))

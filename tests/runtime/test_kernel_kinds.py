@@ -98,6 +98,15 @@ def test_an_op_that_is_declared_again_loses_its_kernel(example):
         assert "difference" not in kernels_of(banded_plan(example["graph"], 0))
 
 
+def test_an_edited_kernel_is_compiled_again(example):
+    names = {"__name__": __name__}
+    with patch.dict(OPS):
+        edited = KERNEL.replace("store(change,", "store(-change,")
+        exec(OP + edited + USE.partition("assert")[0], names)
+        negated = names["model"].run(example["feeds"])["y"]
+    assert_close({"y": -negated}, nbp.interpret(example["graph"], example["feeds"]), 2e-5)
+
+
 def test_a_file_in_the_folder_is_found_and_planning_does_not_load_llvm(tmp_path):
     (tmp_path / "difference.py").write_text(
         OP.replace("import nbpasses as nbp", "import nbpasses.ops as nbp") + KERNEL
