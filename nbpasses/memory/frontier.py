@@ -79,15 +79,17 @@ class ArenaFrontier:
         found, items = self._search(self._cheap_approaches), self._cheap_approaches[0].items
         plain = self._plan(self._smallest_in_time(found))
         share = items / independence(self._graph).items if items else 1
-        # A first guess, before any search: half of the extra arithmetic shows as time.
+        extra_seconds = plain.seconds * tuning.TIME_PER_EXTRA_WORK
         promising = [
             self._rematerialising(tradeoff)
-            for tradeoff in self._tradeoffs(tuning.MOST_DEFAULT_EXTRA_WORK)
-            if _repays(plain, share * tradeoff.held_bytes, plain.seconds * (1 + tradeoff.work / 2))
+            for tradeoff in self._tradeoffs(tuning.REMATERIALISING_ALLOWANCE)
+            if _repays(
+                plain, share * tradeoff.held_bytes, plain.seconds + extra_seconds * tradeoff.work
+            )
         ]
         if not promising:
             return found
-        others = self._search(promising[-2:])
+        others = self._search(promising[-tuning.LOWERINGS_TRIED :])
         repaying = [one for one in others if _repays(plain, one.arena_bytes, one.choice.seconds)]
         both = _pareto(found + repaying)
         built = self._plan(self._smallest_in_time(both))  # It may pack worse than was estimated.

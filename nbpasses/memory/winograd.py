@@ -9,7 +9,7 @@ from nbpasses.kernels.kinds.winograd import WINOGRAD
 from nbpasses.memory.search_space import SearchSpace
 from nbpasses.plan.footprint import slices_in
 from nbpasses.plan.steps import Step
-from nbpasses.tuning.budgets import PROCESS_BYTES
+from nbpasses.tuning.budgets import LEAST_SAVING, PROCESS_BYTES
 
 
 class WinogradLayer(NamedTuple):
@@ -35,6 +35,9 @@ def winograd_layers(fast: SearchSpace, direct: SearchSpace) -> list[WinogradLaye
             saved = direct_seconds[weight] - fast_seconds[weight]
             repays = saved / seconds >= added / memory
             layers.append(WinogradLayer(weight, added, saved, repays))
+    if sum(layer.added_bytes for layer in layers if not layer.repays) <= LEAST_SAVING * memory:
+        # That saving is too small to give up any time for.
+        layers = [layer._replace(repays=True) for layer in layers]
     return sorted(layers, key=lambda layer: layer.saved_seconds / layer.added_bytes)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
+from nbpasses.analysis.live_bytes import live_bytes
 from nbpasses.ops import batch
 from nbpasses.ops.control import FOR_EACH
 from nbpasses.plan.cost import step_bytes, step_flops
@@ -109,14 +110,13 @@ class PoolMap:
 def flatten(plan: Plan) -> PoolMap:
     flat = PoolMap()
     _lay(plan, flat, 0, {}, 1, ())
-    change = [0] * (len(flat.steps) + 1)
-    for buffer in flat.buffers:
-        change[buffer.first] += buffer.size
-        change[buffer.last + 1] -= buffer.size
-        if buffer.takes_over is not None:
-            change[buffer.first] -= buffer.shared
-            change[flat.buffers[buffer.takes_over].last + 1] += buffer.shared
-    flat.live = list(accumulate(change[:-1]))
+    spans = [(buffer.first, buffer.last + 1, buffer.size) for buffer in flat.buffers]
+    spans += [
+        (buffer.first, flat.buffers[buffer.takes_over].last + 1, -buffer.shared)
+        for buffer in flat.buffers
+        if buffer.takes_over is not None
+    ]
+    flat.live = live_bytes(spans, len(flat.steps))
     flat.loops.sort(key=lambda loop: (loop.first, -loop.last))
     return flat
 

@@ -22,7 +22,12 @@ from nbpasses.reference.feeds import Feeds, as_run, check_runnable, out_of_memor
 from nbpasses.rewrite import DfgPassManager, PassLike
 from nbpasses.runtime import stages
 from nbpasses.runtime.cores import usable_cores
-from nbpasses.tuning.budgets import MOST_LATER_STAGES, REUSED_FOR_SIZES, SCHEDULES_KEPT
+from nbpasses.tuning.budgets import (
+    LOWERINGS_TRIED,
+    MOST_LATER_STAGES,
+    REUSED_FOR_SIZES,
+    SCHEDULES_KEPT,
+)
 
 Passes = Iterable[PassLike] | None
 MAX_THREADS = 1024
@@ -161,7 +166,7 @@ class Compiler:
         """A plan from the schedule of an input of about this size, which saves the search."""
         low, high = REUSED_FOR_SIZES
         near = [entry for entry in self._schedules if entry[0] * low <= size <= entry[0] * high]
-        for _, schedule in sorted(near, key=lambda entry: abs(entry[0] - size))[:2]:
+        for _, schedule in sorted(near, key=lambda entry: abs(entry[0] - size))[:LOWERINGS_TRIED]:
             plan = planner.like(schedule)
             if plan is not None and limits.admit(plan):
                 return plan

@@ -3,11 +3,11 @@
 # With no budget, the plan has the smallest arena whose estimated time is within this share of the
 # fastest plan's.
 TIME_ALLOWANCE = 0.08
-# The same for a plan that rematerialises, whose estimated time runs a few points high.
+# The same for a plan that rematerialises, whose estimated time runs a few points high. With no
+# budget, no more than this share of extra arithmetic is searched for.
 REMATERIALISING_ALLOWANCE = 0.135
-# With no budget, rematerialisation adds at most this share of arithmetic. More would not fit the
-# allowance above, so it is not worth a search.
-MOST_DEFAULT_EXTRA_WORK = 0.17
+# Before any search, this much of a share of extra arithmetic is expected to show as time.
+TIME_PER_EXTRA_WORK = 0.5
 # A saving under this share of memory is not worth a more complex or a slower plan.
 LEAST_SAVING = 0.03
 # The cost model cannot tell times apart that differ by less than this share.
@@ -20,6 +20,8 @@ PROCESS_BYTES = 100 * 2**20
 
 # Estimated arenas are rough, so this many near rivals are built, or searched, to find the best.
 RIVALS_TRIED = 4
+# Where each try takes a lowering of the whole graph on every compile, only this many are made.
+LOWERINGS_TRIED = 2
 # If built plans exceed their estimates by more than this factor, the search is run again.
 ACCEPTED_UNDERESTIMATE = 1.02
 # An estimate can be this many times too high, so such a plan is still built to see if it fits.

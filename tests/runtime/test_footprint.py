@@ -58,7 +58,7 @@ def test_the_parts_add_up_and_layers_hold_the_weights():
 
 
 def test_winograd_is_taken_only_where_its_time_repays_its_weights():
-    graph = pyramid((448, 448), (128, 128, 16, 16, 16, 512))
+    graph = pyramid((448, 448), (128, 128, 16, 16, 16, 768))
     assert "level5" in winograd_levels(plan_of(graph, total_budget="1GiB"))
     assert {"level0", "level1"} <= set(levels := winograd_levels(plan_of(graph)))
     assert "level5" not in levels
