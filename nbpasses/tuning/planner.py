@@ -83,7 +83,7 @@ TAKEOVER_DRIFT = 4
 # A short last band finds the weights in the shared cache, and waits this share of the first's time.
 CACHED_WEIGHTS_LATENCY = 0.5
 # Batch-parallel plans are priced only if a thread's part of the mean step is shorter than this.
-# Longer steps hide the cost of synchronising.
+# Longer steps hide the cost of synchronising; without it, squeezenet_batch4 needs 60% more.
 SHORT_STEP_SECONDS = 40e-6
 # Each thread of a batch-parallel plan reads all the weights, so they must fit the shared cache.
 SHARED_CACHE_BYTES = 32 * 2**20
@@ -97,9 +97,8 @@ FIRST_FIT_PROMOTION = 1.6
 # First fit looks up neighbours in buckets of this many steps, which keeps it linear.
 STEPS_PER_BUCKET = 32
 # The greedy packer indexes this many buffers in one bit set, whose tables take the square of it.
+# Among fewer candidates, one NumPy scan is faster than asking each set.
 BUFFERS_PER_BIT_SET = 2048
-# Up to this many candidates, one NumPy scan is faster than asking each bit set.
-LONGEST_BUFFER_SCAN = 8192
 # Backtracking steps for each buffer, scaled by the square of the space at stake. A network's sparse
 # chain gets few, and they save levit 2.5%.
 PACKING_STEPS_PER_BUFFER = 60

@@ -114,7 +114,7 @@ class _Unplaced:
     def _find(self, first: int, end: int) -> int | None:
         if len(self._bit_sets) > 1:
             start, stop = bisect_left(self._lowers, first), bisect_left(self._lowers, end)
-            if stop - start <= tuning.LONGEST_BUFFER_SCAN:
+            if stop - start <= tuning.BUFFERS_PER_BIT_SET:
                 fits = self._ranks[start:stop][self._uppers[start:stop] <= end]
                 return int(fits[fits.argmin()]) if fits.size else None
         for base, bit_set in self._bit_sets.items():
