@@ -64,6 +64,11 @@ KNOWN = {
         [17e8 + 128, 17e8],
         0.128,
     ),
+    "a difference of quotients": (
+        lambda b, x: b.relu(x / 41.0) @ f32([[1], [-1]]),
+        [41 * 2**18, 41 * 2**18 - 41],
+        1,
+    ),
     "rounding by a large sum": (
         lambda b, x: x @ f32([[0.31], [0.57]]) + 12582912.0 - 12582912.0,
         [1, 1],

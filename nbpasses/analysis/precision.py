@@ -107,6 +107,8 @@ class Precision:
             if not _is_smooth(reader) or value in reader.late_values.values():
                 return _Gain(math.inf, f"`{reader.name}`")
             after = max(self._gains[result] for result in reader.outputs)
+            if not after.at and _is_layer(reader) and not _is_trained(reader):
+                return _Gain(math.inf, f"`{reader.name}`")  # It may take differences.
             gains.append(_through(reader, list(_steps(reader)), after, value))
         return max(gains)
 
