@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nbpasses.ir import Array
-from nbpasses.kernels.arrays import aligned_copy, aligned_empty
+from nbpasses.kernels.arrays import aligned_copy, mapped_floats
 from nbpasses.kernels.common.arguments import vector_count
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.kinds.conv.code import DOT, PAIRED
@@ -50,10 +50,8 @@ def pack_panels(arrays: list[Array], arrange: Callable[..., Array], *options: Ha
     groups, *inner, filters = matrix.shape
     depth = int(np.prod(inner))
     bias = np.resize(arrays[1] if arrays[1:] else 0, (groups, filters))
-    packed, start = (
-        aligned_empty([groups * (depth + 1) * vector_count(filters) * TARGET.lanes], np.float32),
-        0,
-    )
+    floats = groups * (depth + 1) * vector_count(filters) * TARGET.lanes
+    packed, start = mapped_floats(floats), 0
     for panels in panels_for(filters):
         width = panels.vectors * TARGET.lanes
         size = groups * panels.count * (depth + 1) * width
