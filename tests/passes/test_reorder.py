@@ -65,11 +65,8 @@ def test_what_can_stream_comes_after_what_is_needed_whole():
     names = order_of(graph)
     assert names.index("values") < names.index("scores")
     feeds = nbp.zoo.sample_inputs(graph)
-    # Recognised as attention, it would have no order to choose.
-    passes = [name for name in nbp.passes.DEFAULT_PIPELINE if name != "recognize_attention_pass"]
-    others = [name for name in passes if name not in ("reorder_pass", "recompute_pass")]
-    ordered, as_written = (least_arena(graph, feeds, passes=each) for each in (passes, others))
-    assert 2 * ordered < 64 * 64 * 4 < as_written
+    others = [name for name in nbp.passes.DEFAULT_PIPELINE if not name.startswith("re")]
+    assert 2 * least_arena(graph, feeds) < 64 * 64 * 4 < least_arena(graph, feeds, passes=others)
 
 
 def test_a_narrowing_op_does_not_keep_its_input_through_a_long_branch():
