@@ -65,26 +65,30 @@ class Planner:
         """The fastest that fits; with no budget, the smallest that costs little time."""
         if not budgets:
             return self.frontier.default
-        for frontier in [self.frontier] if budgets.total is None else self._for_total(budgets):
-            default = self.plan(frontier.default)
-            if self._leaves_room(budgets) and budgets.admit(default):
-                return frontier.default
-            hopeful = frontier.near(budgets.arena_room(default))
-            for candidate in reversed(hopeful):
-                if budgets.admit(self.plan(candidate)):
-                    return candidate
-        raise budgets.refusal(list(map(self.plan, hopeful)))
-
-    def _leaves_room(self, budgets: Budgets) -> bool:
-        """What a later stage needs of the total is not known yet, so none is spent on speed."""
-        return budgets.total is not None and any(node.op == STAGE for node in self.graph.nodes)
-
-    def _for_total(self, budgets: Budgets) -> list[ArenaFrontier]:
-        """The frontiers to try in turn: the best by estimate, then some with smaller weights."""
         most = len(self._winograd_layers)
-        best = most if self._leaves_room(budgets) else self._best_to_drop(budgets)
-        halvings = range((most - best).bit_length() + 1)
-        return [self._frontier(most - ((most - best) >> halving)) for halving in halvings]
+        lightest = self.frontier if budgets.total is None else self._frontier(most)
+        if budgets.total is None:
+            found = [self._fastest(lightest, budgets)]
+        elif any(node.op == STAGE for node in self.graph.nodes):
+            # What the later stage needs of the total is not known yet, so none is spent on speed.
+            fits = budgets.admit(self.plan(lightest.default))
+            found = [lightest.default if fits else self._fastest(lightest, budgets)]
+        else:
+            # The estimate may be too hopeful. Each further try drops half of the layers left.
+            kept = most - self._best_to_drop(budgets)
+            tries = (self._frontier(most - (kept >> n)) for n in range(kept.bit_length() + 1))
+            fitting = filter(None, (self._fastest(frontier, budgets) for frontier in tries))
+            found = [next(fitting, None), self._fastest(self.frontier, budgets)]
+        if not any(found):
+            raise budgets.refusal(list(map(self.plan, self._hopeful(lightest, budgets))))
+        return min(filter(None, found), key=lambda candidate: candidate.choice.seconds)
+
+    def _hopeful(self, frontier: ArenaFrontier, budgets: Budgets) -> list[Candidate]:
+        return frontier.near(budgets.arena_room(self.plan(frontier.default)))
+
+    def _fastest(self, frontier: ArenaFrontier, budgets: Budgets) -> Candidate | None:
+        fastest_first = reversed(self._hopeful(frontier, budgets))
+        return next((one for one in fastest_first if budgets.admit(self.plan(one))), None)
 
     def _best_to_drop(self, budgets: Budgets) -> int:
         """Each layer that is dropped costs time, and leaves room for a larger and faster arena."""

@@ -79,6 +79,15 @@ def test_a_total_budget_drops_the_worst_layers_first():
     assert len(set(map(len, seen))) > 2
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_default_plans_total_gives_no_slower_plan(threads):
+    for graph in (pyramid(), nbp.zoo.unet(96, channels=16, levels=2)):
+        default = Compiler(graph, None, None, threads).plan()
+        total = default.footprint.total_bytes
+        bounded = Compiler(graph, None, None, threads, total_budget=total).plan()
+        assert bounded.seconds <= default.seconds
+
+
 def test_a_refusal_names_the_least_total_and_what_fills_it():
     graph = pyramid()
     least = least_total(graph)
