@@ -15,12 +15,14 @@ from nbpasses.tuning import planner as tuning
 
 
 def pools_globally(node: Node) -> bool:
-    return node.op == "adaptive_pool2d" and not node.late and attrs_of(node)["size"] == (1, 1)
+    return (
+        node.op == "adaptive_pool2d" and not node.dynamic_attrs and attrs_of(node)["size"] == (1, 1)
+    )
 
 
 def reduces_rows(node: Node) -> bool:
     """Whether it totals all pixels or tokens, and not just each one's channels."""
-    if node.op not in ("sum", "mean", "max") or node.late or not node.inputs[0].is_static:
+    if node.op not in ("sum", "mean", "max") or node.dynamic_attrs or not node.inputs[0].is_static:
         return pools_globally(node)
     x = node.inputs[0]
     rank, axes = len(x.dims), reduced_axes(attrs_of(node)["axes"], len(x.dims))

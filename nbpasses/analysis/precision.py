@@ -104,7 +104,7 @@ class Precision:
             return _Gain(math.inf, "the end of its branch or loop")
         gains = [_Gain()]
         for reader in _affected(value):
-            if not _is_smooth(reader) or value in reader.late_values.values():
+            if not _is_smooth(reader) or value in reader.dynamic_values.values():
                 return _Gain(math.inf, f"`{reader.name}`")
             after = max(self._gains[result] for result in reader.outputs)
             if not after.at and _is_layer(reader) and not _is_trained(reader):
@@ -114,7 +114,7 @@ class Precision:
 
     def _is_approximate(self, value: Value) -> bool:
         node = value.producer
-        if node is None or not _is_ours(node) or not all(s.op in _SMOOTH for s in node.post):
+        if node is None or not _is_ours(node) or not all(s.op in _SMOOTH for s in node.epilogue):
             return False
         if node.op in _APPROXIMATE:
             return True
@@ -191,7 +191,7 @@ def _adds_trained_bias(node: Node) -> bool:
     if not _is_layer(node):
         return False
     biases: list[Value | None] = [*node.operands[2:]]
-    if node.post:
+    if node.epilogue:
         step, operand = next(node.fused_steps())
         biases += [operand] if step.op == "add" else []
     elif len(node.output.readers) == 1:

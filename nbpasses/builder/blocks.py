@@ -6,15 +6,15 @@ from nbpasses.errors import GraphError
 from nbpasses.ir import Graph, Value
 
 
-class Block:
-    def __init__(self, name: str, parent: Block | None = None) -> None:
+class OpenGraph:
+    def __init__(self, name: str, parent: OpenGraph | None = None) -> None:
         self.graph = Graph(name)
         self.parent = parent
         #: The parent's values that this region reads, each with the input that stands for it.
         self.captured: dict[Value, Value] = {}
         self._weights: dict[Value, Value] = {}
 
-    def reach(self, value: Value, home: Block) -> Value:
+    def reach(self, value: Value, home: OpenGraph) -> Value:
         """`value`, which was made in `home`, as this block names it."""
         if home is self:
             return value
@@ -22,7 +22,7 @@ class Block:
             if value not in self._weights:
                 self._weights[value] = self.graph.add_weight(value.name, value.weight)
             return self._weights[value]
-        between: list[Block] = []
+        between: list[OpenGraph] = []
         block = self
         while block is not home:
             if block.parent is None:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from nbpasses.builder.arguments import as_array, call_signature, dtype_from, spelled_out, split_call
-from nbpasses.builder.blocks import Block
+from nbpasses.builder.blocks import OpenGraph
 from nbpasses.builder.tensor import Tensor
 from nbpasses.errors import GraphError, ShapeError
 from nbpasses.ir import UNKNOWN, ArrayWeight, Dim, DType, Graph, Value, Weight
@@ -36,7 +36,7 @@ class GraphBuilder:
     """
 
     def __init__(self, name: str = "graph") -> None:
-        self._top = self._block = Block(name)
+        self._top = self._block = OpenGraph(name)
         self._scopes: list[str] = []
         self._counts: Counter[str] = Counter()
 
@@ -220,9 +220,9 @@ class GraphBuilder:
         return value
 
     @contextmanager
-    def _region(self, name: str) -> Iterator[Block]:
+    def _region(self, name: str) -> Iterator[OpenGraph]:
         outer, scopes = self._block, self._scopes
-        self._block, self._scopes = Block(name, outer), []
+        self._block, self._scopes = OpenGraph(name, outer), []
         try:
             yield self._block
         finally:

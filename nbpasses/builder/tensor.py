@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from nbpasses.builder.blocks import Block
+from nbpasses.builder.blocks import OpenGraph
 from nbpasses.builder.indexing import indexed
 from nbpasses.errors import GraphError
 from nbpasses.ir import DType, Shape, Value
@@ -26,7 +26,7 @@ class Tensor:
 
     __array_ufunc__ = None  # So that `array + tensor` comes here.
 
-    def __init__(self, builder: GraphBuilder, block: Block, value: Value) -> None:
+    def __init__(self, builder: GraphBuilder, block: OpenGraph, value: Value) -> None:
         self.builder, self.block, self.value = builder, block, value
 
     @property

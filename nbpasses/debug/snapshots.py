@@ -10,7 +10,7 @@ from nbpasses.debug.walk import Event, Scope
 from nbpasses.ir import Array
 from nbpasses.ops.control import FOR_EACH
 from nbpasses.plan.steps import Step
-from nbpasses.plan.tensors import Buffer, Home, Tensor
+from nbpasses.plan.tensors import Buffer, MemorySpace, Tensor
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,9 @@ class Progress:
         if event is None:
             return []
         ranges = []
-        for tensor in (out for out in event.step.outputs if out.buffer.home is Home.ARENA):
+        for tensor in (
+            out for out in event.step.outputs if out.buffer.memory_space is MemorySpace.ARENA
+        ):
             array, axis = event.scope.array(tensor), event.step.written_axis
             parts = [array]
             if event.rows is not None and axis is not None and tensor is event.step.output:
@@ -64,7 +66,7 @@ class Progress:
         return None
 
     def _held(self, scope: Scope, tensor: Tensor) -> Snapshot | None:
-        if tensor.buffer.home is Home.HEAP:
+        if tensor.buffer.memory_space is MemorySpace.HEAP:
             array = scope.made_by_numpy(tensor.buffer)
             return None if array is None else Snapshot(array.copy(), (slice(None),) * array.ndim)
         rows = self._rows_held(scope, tensor)
@@ -96,7 +98,7 @@ class Progress:
     def _rows_held(self, scope: Scope, tensor: Tensor) -> tuple[int, ...] | None:
         """(axis, begin, end), or () for all of the tensor, or None for none of it."""
         plan, buffer = scope.plan, tensor.buffer
-        if buffer.home is Home.ARENA and not self._is_live(scope, buffer):
+        if buffer.memory_space is MemorySpace.ARENA and not self._is_live(scope, buffer):
             return None
         end = min((self._reached(scope, writer) for writer in tensor.writers), default=np.inf)
         writes = [

@@ -25,14 +25,14 @@ if TYPE_CHECKING:
 class Firing(NamedTuple):
     """Step `step` of the plan's map has run: on `rows` of a band, on slice `item` of the batch.
 
-    `turns` has the turn of each `while` around it, outermost first. All count from 0. An `if` or a
-    `while` fires when it ends, after the steps inside it.
+    `iterations` has the iteration of each `while` around it, outermost first. All count from 0. An
+    `if` or a `while` fires when it ends, after the steps inside it.
     """
 
     step: int
     rows: tuple[int, int] | None
     item: int | None
-    turns: tuple[int, ...] = ()
+    iterations: tuple[int, ...] = ()
 
 
 class Stepper(Displayed):
@@ -60,7 +60,7 @@ class Stepper(Displayed):
         self.position = 0
         self.done = False
         self._progress = Progress(walk.scope)
-        #: The position at which each step first fired, in each turn and each slice.
+        #: The position at which each step first fired, in each iteration and each slice.
         self._first_bands: dict[Firing, int] = {}
         return self
 
@@ -80,7 +80,7 @@ class Stepper(Displayed):
 
     @property
     def where(self) -> list[str]:
-        """The last firing's slice, turns and rows, in words. Slices and turns count from 1."""
+        """The last firing's slice, iterations and rows, in words. The first two count from 1."""
         if (firing := self.current) is None:
             return []
         pool, words = self.plan.map, []
@@ -90,7 +90,10 @@ class Stepper(Displayed):
         around = [loop for loop in pool.loops if loop.first <= firing.step <= loop.last]
         # A `while` is the step just before its body.
         whiles = (pool.steps[loop.first - 1].name for loop in around if loop.kind == "while")
-        words += [f"turn {n + 1} of {name}" for n, name in zip(firing.turns, whiles, strict=True)]
+        words += [
+            f"iteration {n + 1} of {name}"
+            for n, name in zip(firing.iterations, whiles, strict=True)
+        ]
         if firing.rows is not None:
             words.append(f"rows {firing.rows[0]} to {firing.rows[1] - 1}")
         return words
@@ -106,7 +109,7 @@ class Stepper(Displayed):
         return self._move(lambda: self.position >= position, restart=position < self.position)
 
     def step_op(self) -> Self:
-        """To the first band of the next op. An op counts again in each turn and each slice."""
+        """To the first band of the next op. An op counts again in each iteration and each slice."""
         count = len(self._first_bands)
         return self._move(lambda: len(self._first_bands) > count)
 

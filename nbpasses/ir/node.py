@@ -88,21 +88,21 @@ class Fused:
 class Node:
     """One op.
 
-    `inputs` holds the op's own operands, then one value for each attribute named in `late`, which
-    is only known at run time, then one for each binary step of `post`.
+    `inputs` holds the op's own operands, then one value for each attribute named in
+    `dynamic_attrs`, which is only known at run time, then one for each binary step of `epilogue`.
     `regions` are closed graphs: whatever they read from outside is an operand of this node.
     `hints` are the marks that passes leave for later passes and for the planner.
     """
 
     __slots__ = (
         "attrs",
+        "dynamic_attrs",
+        "epilogue",
         "hints",
         "inputs",
-        "late",
         "name",
         "op",
         "outputs",
-        "post",
         "regions",
         "scope",
         "source",
@@ -115,8 +115,8 @@ class Node:
         inputs: Sequence[Value],
         attrs: Mapping[str, Any] | None = None,
         *,
-        late: Sequence[str] = (),
-        post: Sequence[Fused] = (),
+        dynamic_attrs: Sequence[str] = (),
+        epilogue: Sequence[Fused] = (),
         regions: Sequence[Graph] = (),
         scope: str = "",
         source: Source | None = None,
@@ -126,8 +126,8 @@ class Node:
         self.inputs = tuple(inputs)
         self.outputs: tuple[Value, ...] = ()
         self.attrs = dict(attrs or {})
-        self.late = tuple(late)
-        self.post = tuple(post)
+        self.dynamic_attrs = tuple(dynamic_attrs)
+        self.epilogue = tuple(epilogue)
         self.regions = tuple(regions)
         self.scope = scope
         self.source = source
@@ -140,25 +140,25 @@ class Node:
     @property
     def operands(self) -> tuple[Value, ...]:
         """The op's own inputs."""
-        if not (self.late or self.post):
+        if not (self.dynamic_attrs or self.epilogue):
             return self.inputs
-        extra = len(self.late) + sum(step.binary for step in self.post)
+        extra = len(self.dynamic_attrs) + sum(step.binary for step in self.epilogue)
         return self.inputs[: len(self.inputs) - extra]
 
     @property
-    def late_values(self) -> dict[str, Value]:
-        return dict(zip(self.late, self.inputs[len(self.operands) :], strict=False))
+    def dynamic_values(self) -> dict[str, Value]:
+        return dict(zip(self.dynamic_attrs, self.inputs[len(self.operands) :], strict=False))
 
     def fused_steps(self) -> Iterator[tuple[Fused, Value | None]]:
-        """Each step of `post` with its second operand."""
-        extra = iter(self.inputs[len(self.operands) + len(self.late) :])
-        for step in self.post:
+        """Each step of `epilogue` with its second operand."""
+        extra = iter(self.inputs[len(self.operands) + len(self.dynamic_attrs) :])
+        for step in self.epilogue:
             yield step, next(extra) if step.binary else None
 
     @property
     def label(self) -> str:
         """The op with what is fused into it: `conv2d+add+relu`."""
-        return "+".join([self.op, *(step.op for step in self.post)])
+        return "+".join([self.op, *(step.op for step in self.epilogue)])
 
     def __repr__(self) -> str:
         return text.node_text(self)

@@ -26,7 +26,7 @@ def attrs_text(attrs: Mapping[str, Any]) -> list[str]:
 
 def node_text(node: Node) -> str:
     arguments = [value.name for value in node.operands] + attrs_text(node.attrs)
-    arguments += [f"{key}=<{value.name}>" for key, value in node.late_values.items()]
+    arguments += [f"{key}=<{value.name}>" for key, value in node.dynamic_values.items()]
     line = f"{', '.join(map(value_text, node.outputs))} = {node.op}({', '.join(arguments)})"
     for step, operand in node.fused_steps():
         operands = ["_"] if operand is None else ["_", operand.name]

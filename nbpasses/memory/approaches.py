@@ -24,7 +24,7 @@ class Approach(NamedTuple):
     #: Take the kernels that need the least scratch, not the fastest.
     frugal: bool = False
     #: Give each thread its own slices of the batch.
-    abreast: bool = False
+    batch_parallel: bool = False
     #: How many long-lived tensors are computed again instead of being kept.
     rematerialised: int = 0
     #: The names of the weights whose convolutions do without Winograd's method.
@@ -74,11 +74,11 @@ class Approaches:
         return self._graphs[rematerialised, direct]
 
     def _lower(self, approach: Approach) -> SearchSpace | None:
-        items, frugal, abreast, rematerialised, direct = approach
+        items, frugal, batch_parallel, rematerialised, direct = approach
         whole = self._unsliced(rematerialised, direct)
         graph = sliced(whole, items) if items else whole
         packed = bool(self.graph.attrs.get(PACK_OFFSETS))
-        return SearchSpace(graph, self.threads, packed, frugal, abreast) if graph else None
+        return SearchSpace(graph, self.threads, packed, frugal, batch_parallel) if graph else None
 
     def plan(self, candidate: Candidate) -> Plan:
         """The plan, not yet checked."""

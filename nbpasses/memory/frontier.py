@@ -62,8 +62,8 @@ class ArenaFrontier:
         found = list(filter(self._approaches.is_possible, every))
         first, is_threaded = found[0], self._approaches.threads > 1
         found += self._frugal(first)
-        if is_threaded and first.items and self._approaches.space(first).suits_abreast:
-            found.append(first._replace(abreast=True))
+        if is_threaded and first.items and self._approaches.space(first).suits_batch_parallel:
+            found.append(first._replace(batch_parallel=True))
         return found
 
     def _tradeoffs(self, most_work: float = math.inf) -> list[Tradeoff]:

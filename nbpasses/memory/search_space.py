@@ -38,13 +38,13 @@ class StepSummary(NamedTuple):
 
 
 class SearchSpace:
-    """`abreast` gives each thread its own slices of the batch, in place of a part of each step."""
+    """`batch_parallel` gives each thread whole slices of the batch, not a part of each step."""
 
     def __init__(
-        self, graph: Graph, threads: int, packed: bool, frugal: bool, abreast: bool = False
+        self, graph: Graph, threads: int, packed: bool, frugal: bool, batch_parallel: bool = False
     ) -> None:
         self.lowered, self.packed = lower(graph, threads, frugal), packed
-        self.frugal, self.abreast = frugal, abreast
+        self.frugal, self.batch_parallel = frugal, batch_parallel
         self.flow = Flow(self.lowered.steps)
         self.children = {
             index: self._regions_of(step)
@@ -54,7 +54,7 @@ class SearchSpace:
 
     def _regions_of(self, step: Step) -> list[SearchSpace]:
         threads = self.lowered.threads
-        if self.abreast and step.node.op == FOR_EACH and len(step.node.regions) == 1:
+        if self.batch_parallel and step.node.op == FOR_EACH and len(step.node.regions) == 1:
             alone = SearchSpace(step.node.regions[0], 1, self.packed, self.frugal)
             if not any(inner.kernel in IN_PYTHON for inner in alone.flow.steps):
                 step.lanes = min(threads, step.node.attrs["slices"])
@@ -64,7 +64,7 @@ class SearchSpace:
         ]
 
     @property
-    def suits_abreast(self) -> bool:
+    def suits_batch_parallel(self) -> bool:
         """Whether its slices' steps are short, and each thread can afford to read all weights."""
         bodies = [child.prices for children in self.children.values() for child in children]
         part = sum(body.seconds.sum() for body in bodies) / self.lowered.threads

@@ -90,7 +90,7 @@ def _gather_shape(x: Value, indices: Value, *, axis: int) -> Shape:
 def _largest_counted(indices: Value) -> int | None:
     """The last of a range of positions, which a table of embeddings may be too short for."""
     offset = 0.0
-    while (node := indices.producer) and indices.is_static and indices.size and not node.post:
+    while (node := indices.producer) and indices.is_static and indices.size and not node.epilogue:
         op = op_of(node)
         if op is None or not is_builtin(op) or indices.dtype not in (np.int32, np.int64):
             break

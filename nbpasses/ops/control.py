@@ -104,10 +104,10 @@ def while_(condition: Array, *arguments: Array, regions: Sequence[Graph]) -> lis
     """
     (body,) = regions
     state, captured = list(arguments[: len(body.outputs) - 1]), arguments[len(body.outputs) - 1 :]
-    turn = graph_function(body)
+    iteration = graph_function(body)
     with weights_held():
         while condition.item():
-            condition, *state = turn([*state, *captured])
+            condition, *state = iteration([*state, *captured])
     return state
 
 

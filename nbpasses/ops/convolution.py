@@ -44,7 +44,7 @@ def _flops(node: Node) -> int:
     return 2 * node.output.size * weight.size // max(1, weight.dims[0])
 
 
-@register_op(shape=_shape, dtype=common_dtype, reach=_reach, flops=_flops, hosts=True)
+@register_op(shape=_shape, dtype=common_dtype, reach=_reach, flops=_flops, takes_epilogue=True)
 def conv2d(
     x: Array,
     weight: Array,
@@ -124,7 +124,7 @@ def transposed_flops(node: Node) -> int:
     dtype=common_dtype,
     reach=transposed_reach,
     flops=transposed_flops,
-    hosts=True,
+    takes_epilogue=True,
 )
 def conv2d_transpose(
     x: Array,

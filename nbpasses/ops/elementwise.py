@@ -36,12 +36,16 @@ def elementwise(
     dtype: Callable[..., Any] = common_dtype,
     *,
     fusible: bool = False,
-    hosts: bool = False,
+    takes_epilogue: bool = False,
     commutative: bool = False,
     jumps: bool = False,
 ) -> Callable[[Function], Function]:
     facts = {"elementwise": True, "in_place": (0, 1, 2), "fusible": fusible}
-    facts |= {"hosts": fusible or hosts, "commutative": commutative, "jumps": jumps}
+    facts |= {
+        "takes_epilogue": fusible or takes_epilogue,
+        "commutative": commutative,
+        "jumps": jumps,
+    }
     return register_op(name, shape=_shape, dtype=dtype, reach=_reach, **facts)
 
 
@@ -102,12 +106,12 @@ def scale(x: Array, *, scale: float = 1.0, bias: float = 0.0) -> Array:
     return x * scale + (bias or -0.0)  # Adding 0.0 would take the sign from a negated zero.
 
 
-@elementwise(dtype=lambda x, dtype: dtype, hosts=True)
+@elementwise(dtype=lambda x, dtype: dtype, takes_epilogue=True)
 def cast(x: Array, *, dtype: str) -> Array:
     return x.astype(dtype)
 
 
-@elementwise(dtype=lambda condition, x, y: common_dtype(x, y), hosts=True)
+@elementwise(dtype=lambda condition, x, y: common_dtype(x, y), takes_epilogue=True)
 def where(condition: Array, x: Array, y: Array) -> Array:
     return np.where(condition, x, y)
 

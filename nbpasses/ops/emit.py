@@ -21,7 +21,7 @@ def emit(
     *,
     name: str | None = None,
     results: Sequence[str] | None = None,
-    post: Sequence[tuple[Fused, Value | None]] = (),
+    epilogue: Sequence[tuple[Fused, Value | None]] = (),
     regions: Sequence[Graph] = (),
     before: Node | None = None,
     scope: str | None = None,
@@ -30,7 +30,7 @@ def emit(
     """Append a node, or put it `before` another, whose scope and source it then takes.
 
     An attribute may be a `Value`: it is read at once if it is a small weight, and is otherwise a
-    late attribute. `results` names the results; by default they are named after the node.
+    dynamic attribute. `results` names the results; by default they are named after the node.
     On a `ShapeError` the graph is unchanged.
     """
     op = _find(op_name)
@@ -38,21 +38,25 @@ def emit(
         op.signature.bind(*operands, **(attrs or {}), **({"regions": ()} if regions else {}))
     except TypeError as error:
         raise GraphError(f"{op_name}: {error}; it takes {_usage(op)}") from None
-    fixed, late = {}, {}
+    fixed, dynamic_attrs = {}, {}
     for key, given in (attrs or {}).items():
         if not isinstance(given, Value):
             fixed[key] = _plain(given)
         elif given.weight is not None and (known := constant(given)) is not None:
             fixed[key] = op.attribute_from(key, known)
         else:
-            late[key] = given
+            dynamic_attrs[key] = given
     node = Node(
         op_name,
         name or op_name,
-        [*operands, *late.values(), *(value for _, value in post if value is not None)],
+        [
+            *operands,
+            *dynamic_attrs.values(),
+            *(value for _, value in epilogue if value is not None),
+        ],
         {key: given for key, given in fixed.items() if given != op.defaults.get(key, ...)},
-        late=list(late),
-        post=[step for step, _ in post],
+        dynamic_attrs=list(dynamic_attrs),
+        epilogue=[step for step, _ in epilogue],
         regions=regions,
         scope=scope if scope is not None else before.scope if before else "",
         source=source or (before.source if before else None),
@@ -98,12 +102,12 @@ def unfuse(graph: Graph) -> None:
     """Write each fused step of the graph and its regions as a node of its own, in place."""
     for block in graph.walk():
         for node in block.nodes:
-            if not node.post:
+            if not node.epilogue:
                 continue
             steps, result, following = list(node.fused_steps()), node.output, block.after(node)
-            block.set_inputs(node, node.inputs[: len(node.operands) + len(node.late)])
+            block.set_inputs(node, node.inputs[: len(node.operands) + len(node.dynamic_attrs)])
             current = block.new_value(f"{result.name}.{node.op}", result.dtype, result.shape)
-            node.post, node.outputs, current.producer = (), (current,), node
+            node.epilogue, node.outputs, current.producer = (), (current,), node
             for step, operand in steps:
                 operands = [current] if operand is None else [current, operand]
                 last = emit(

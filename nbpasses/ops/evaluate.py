@@ -18,13 +18,13 @@ def evaluate(node: Node, inputs: Sequence[Array]) -> list[Array]:
     op, own = OPS[node.op], len(node.operands)
     inputs = inputs if node.regions else widened(op, inputs)
     rest = iter(inputs[own:])
-    attrs = node.attrs | {name: op.attribute_from(name, next(rest)) for name in node.late}
+    attrs = node.attrs | {name: op.attribute_from(name, next(rest)) for name in node.dynamic_attrs}
     if node.regions:
         attrs["regions"] = node.regions
     try:
         with np.errstate(all="ignore"):
             results = op.reference(*inputs[:own], **attrs)
-            for step in node.post:
+            for step in node.epilogue:
                 operands = [results, next(rest)] if step.binary else [results]
                 operands = operands[:: -1 if step.swapped else 1]
                 results = OPS[step.op].reference(*operands, **step.attrs)
@@ -77,7 +77,7 @@ def graph_function(graph: Graph) -> Callable[[Sequence[Array]], list[Array]]:
 
 @contextmanager
 def weights_held() -> Iterator[None]:
-    """Inside, each weight is read or computed once, and not again in each turn of a loop."""
+    """Inside, each weight is read or computed once, and not again in each iteration of a loop."""
     token = _HELD.set(_HELD.get({}))
     try:
         yield

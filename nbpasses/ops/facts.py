@@ -33,11 +33,11 @@ def scalar(value: Value) -> float | None:
 
 
 def attrs_of(node: Node) -> dict[str, Any]:
-    """Every attribute, defaults included. What a late one does not yet tell is `UNKNOWN`."""
+    """Every attribute, defaults included. What a dynamic one does not yet tell is `UNKNOWN`."""
     op = OPS[node.op]
     attrs = {**op.defaults, **node.attrs}
-    if node.late:
-        for name, value in node.late_values.items():
+    if node.dynamic_attrs:
+        for name, value in node.dynamic_values.items():
             known = contents(value)
             if known is None and value.is_static and value.size <= KNOWN_LIMIT:
                 known = np.full(value.dims, UNKNOWN, object)
@@ -51,12 +51,12 @@ def flops(node: Node) -> int:
     if op is None or op.view or not all(v.is_static for v in node.inputs + node.outputs):
         return 0
     elements = sum(value.size for value in node.outputs)
-    return (op.flops(node) if op.flops else elements) + len(node.post) * elements
+    return (op.flops(node) if op.flops else elements) + len(node.epilogue) * elements
 
 
 def is_view(node: Node) -> bool:
     op = op_of(node)
-    return op is not None and op.view and not node.post
+    return op is not None and op.view and not node.epilogue
 
 
 def is_elementwise(node: Node) -> bool:
@@ -70,7 +70,7 @@ def overwritable(node: Node) -> list[Value]:
     if op is None or len(node.outputs) != 1:
         return []
     own = len(node.operands)
-    allowed = {*op.in_place, *range(own + len(node.late), len(node.inputs))}
+    allowed = {*op.in_place, *range(own + len(node.dynamic_attrs), len(node.inputs))}
     barred = {value for index, value in enumerate(node.inputs) if index not in allowed}
     return [
         value
@@ -114,13 +114,13 @@ def reach(node: Node, axis: int) -> Reaches | None:
     op = op_of(node)
     if op is None or op.reach is None or not all(v.is_static for v in node.inputs + node.outputs):
         return None
-    if any(constant(value) is None for value in node.late_values.values()):
+    if any(constant(value) is None for value in node.dynamic_values.values()):
         return None
     own = op.reach(node, axis)
     if own is None:
         return None
-    fused = node.inputs[len(own) + len(node.late) :]
-    return [*own, *[None] * len(node.late), *broadcast_reach(fused, node.output, axis)]
+    fused = node.inputs[len(own) + len(node.dynamic_attrs) :]
+    return [*own, *[None] * len(node.dynamic_attrs), *broadcast_reach(fused, node.output, axis)]
 
 
 def first_operand_reach(node: Node, own: Reach) -> Reaches:

@@ -24,7 +24,7 @@ def result_types(node: Node, op: Op, count: int | None = None) -> list[Type]:
         operands = node.operands
         shapes = _shapes(node, op, attrs)
         dtypes = op.dtype(*operands, **attrs) if op.dtype else operands[0].dtype
-        if node.post and shapes is not None:
+        if node.epilogue and shapes is not None:
             for _, operand in node.fused_steps():
                 if operand is not None and operand.shape is not None:
                     check_broadcasts_to(operand, shapes)
@@ -48,7 +48,7 @@ def _shapes(node: Node, op: Op, attrs: dict[str, Any]) -> Any:
     operands = node.operands
     if not (node.regions or op.any_rank) and any(value.shape is None for value in operands):
         return None
-    for name in node.late:
+    for name in node.dynamic_attrs:
         entries = attrs[name]
         partly = not is_static(entries if isinstance(entries, tuple) else (entries,))
         unknown_length = isinstance(entries, str) and op.takes_tuple(name)
@@ -77,7 +77,7 @@ def _known_results(node: Node, op: Op) -> list[Array]:
         return []
     if not all(v.size <= KNOWN_LIMIT and v.is_static for v in node.outputs):
         return []
-    if node.op == "shape" and not node.post:
+    if node.op == "shape" and not node.epilogue:
         return [np.array(node.inputs[0].shape, object)]
     if any(value.known is None and value.weight is None for value in node.inputs):
         return []
@@ -86,8 +86,8 @@ def _known_results(node: Node, op: Op) -> list[Array]:
         return []
     partial = [known.dtype == object for known in inputs]
     if node.op == "cast" and any(partial) and node.output.dtype in (np.int32, np.int64):
-        return [] if node.post else inputs
-    if any(partial) and (not op.moves or node.post or any(partial[len(node.operands) :])):
+        return [] if node.epilogue else inputs
+    if any(partial) and (not op.moves or node.epilogue or any(partial[len(node.operands) :])):
         return []
     try:
         return evaluate(node, inputs)

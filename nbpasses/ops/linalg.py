@@ -58,7 +58,7 @@ def _flops(node: Node) -> int:
     return 2 * node.output.size * int(depth)
 
 
-@register_op(shape=_shape, dtype=common_dtype, reach=_reach, flops=_flops, hosts=True)
+@register_op(shape=_shape, dtype=common_dtype, reach=_reach, flops=_flops, takes_epilogue=True)
 def matmul(x: Array, y: Array, *, transpose_x: bool = False, transpose_y: bool = False) -> Array:
     x = x.swapaxes(-1, -2) if transpose_x and x.ndim > 1 else x
     y = y.swapaxes(-1, -2) if transpose_y and y.ndim > 1 else y

@@ -37,7 +37,7 @@ def batch_norm_shift(
     shape=_batch_norm_shape,
     reach=_batch_norm_reach,
     flops=lambda node: 2 * node.output.size,
-    hosts=True,
+    takes_epilogue=True,
     in_place=(0,),
 )
 def batch_norm(

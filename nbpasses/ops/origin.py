@@ -106,7 +106,9 @@ def _outline(graph: Graph) -> list[Any]:
         for node in block.nodes:
             operands = [value.weight or value.name for value in node.inputs]
             storage = [value.storage for value in node.outputs]
-            settings = repr((node.op, node.attrs, node.late, node.post, node.hints, storage))
+            settings = repr(
+                (node.op, node.attrs, node.dynamic_attrs, node.epilogue, node.hints, storage)
+            )
             outline.append((settings, *operands))
         outline.append([(name, v.weight or v.name) for name, v in block.outputs.items()])
     return outline

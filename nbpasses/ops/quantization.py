@@ -92,7 +92,7 @@ def _centred(x: Array, zero: Array) -> Array:
     dtype=_product_dtype,
     reach=OPS["conv2d"].reach,
     flops=OPS["conv2d"].flops,
-    hosts=True,
+    takes_epilogue=True,
 )
 def integer_conv2d(
     x: Array,
@@ -134,7 +134,7 @@ def _matmul_reach(node: Node, axis: int) -> Reaches | None:
     dtype=_product_dtype,
     reach=_matmul_reach,
     flops=lambda node: 2 * node.output.size * node.inputs[1].dims[0],
-    hosts=True,
+    takes_epilogue=True,
 )
 def integer_matmul(
     x: Array,

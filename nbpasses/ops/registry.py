@@ -75,7 +75,7 @@ class Op:
     #: On float32, kernels can apply this element-wise op to a result while it is in registers.
     fusible: bool = False
     #: On float32, the op's kernel can apply fusible ops to its result.
-    hosts: bool = False
+    takes_epilogue: bool = False
 
     @cached_property
     def signature(self) -> inspect.Signature:

@@ -145,7 +145,7 @@ def _reach(node: Node, axis: int) -> Reaches:
     return [Reach(axis) if unchanged else Reach(axis, low, high + 1)]
 
 
-@register_op(shape=_shape, reach=_reach, symbolic=("size",), keeps_rank=True, hosts=True)
+@register_op(shape=_shape, reach=_reach, symbolic=("size",), keeps_rank=True, takes_epilogue=True)
 def interpolate(
     x: Array,
     *,

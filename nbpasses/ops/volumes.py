@@ -75,7 +75,7 @@ def _conv_flops(node: Node) -> int:
 
 
 @register_op(
-    shape=_conv_shape, dtype=common_dtype, reach=_conv_reach, flops=_conv_flops, hosts=True
+    shape=_conv_shape, dtype=common_dtype, reach=_conv_reach, flops=_conv_flops, takes_epilogue=True
 )
 def conv_nd(
     x: Array,
@@ -116,7 +116,7 @@ def _transposed_shape(x: Value, weight: Value, *, groups: int, **attrs: Any) -> 
     dtype=common_dtype,
     reach=transposed_reach,
     flops=transposed_flops,
-    hosts=True,
+    takes_epilogue=True,
 )
 def conv_nd_transpose(
     x: Array, weight: Array, *, stride: tuple[int, ...], dilation: tuple[int, ...], groups: int = 1

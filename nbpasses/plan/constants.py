@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from nbpasses.ir import DerivedWeight, Weight
-from nbpasses.plan.tensors import Buffer, Home, Tensor, dense_strides
+from nbpasses.plan.tensors import Buffer, MemorySpace, Tensor, dense_strides
 
 
 def constant_tensor(name: str, weight: Weight) -> Tensor:
     nbytes = int(np.prod(weight.shape)) * weight.dtype.itemsize
-    buffer = Buffer(name, Home.WEIGHT, nbytes, weight=weight)
+    buffer = Buffer(name, MemorySpace.WEIGHT, nbytes, weight=weight)
     return Tensor(name, buffer, weight.dtype, weight.shape, dense_strides(weight.shape))
 
 

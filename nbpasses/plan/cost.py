@@ -7,7 +7,7 @@ import numpy as np
 
 from nbpasses.ir import Array
 from nbpasses.plan.steps import Kernel, Step
-from nbpasses.plan.tensors import Home
+from nbpasses.plan.tensors import MemorySpace
 
 CALL = 0.25e-6
 # With several threads: the barrier that ends each call, and each byte that two cores share.
@@ -73,7 +73,11 @@ def whole_seconds(step: Step) -> float:
 
 
 def moved_bytes(step: Step) -> int:
-    return sum(t.nbytes for t in step.inputs + step.outputs if t.buffer.home is not Home.WEIGHT)
+    return sum(
+        t.nbytes
+        for t in step.inputs + step.outputs
+        if t.buffer.memory_space is not MemorySpace.WEIGHT
+    )
 
 
 def kernel_seconds(step: Step, flops_a_second: float = PLAIN_FLOPS) -> float:

@@ -11,7 +11,7 @@ from nbpasses.ops import Reach
 from nbpasses.ops.ramps import extreme_rows, never_falls
 from nbpasses.plan.overlaps import Overlaps
 from nbpasses.plan.steps import Step
-from nbpasses.plan.tensors import Buffer, Home, Rows, Tensor
+from nbpasses.plan.tensors import Buffer, MemorySpace, Rows, Tensor
 
 STREAM = "stream"  # the hint on a node that may run in bands
 
@@ -80,7 +80,7 @@ class Flow:
         self.rings = {
             buffer: rows
             for buffer, uses in self._uses.items()
-            if buffer.home is Home.ARENA and (rows := _common_rows(uses))
+            if buffer.memory_space is MemorySpace.ARENA and (rows := _common_rows(uses))
         }
 
     def written(self, index: int) -> Rows:
@@ -91,7 +91,7 @@ class Flow:
 
     def _visit(self, index: int, step: Step) -> Passage:
         for buffer in step.buffers:
-            if buffer.home is Home.ARENA:
+            if buffer.memory_space is MemorySpace.ARENA:
                 self.spans[buffer] = (self.spans.get(buffer, (index,))[0], index)
         passage = Passage(step.rows > 1 and bool(step.node.hints.get(STREAM)), step.written_rows)
         seen = [

@@ -14,7 +14,7 @@ from nbpasses.ops import batch
 from nbpasses.ops.control import FOR_EACH
 from nbpasses.plan.residency import paged_tables
 from nbpasses.plan.steps import Kernel, Step
-from nbpasses.plan.tensors import Home
+from nbpasses.plan.tensors import MemorySpace
 from nbpasses.tuning.runtime import PAGED_WRITE_BYTES
 from nbpasses.units import format_bytes
 
@@ -122,7 +122,9 @@ def footprint_of(plan: Plan) -> Footprint:
                 is_lookup = key in tables and step.kernel is Kernel.GATHER
                 read = repeats * _mapped_by(step) if is_lookup else nbytes
                 arrays[key] = first._replace(bytes=min(nbytes, first.bytes + read))
-    outputs = {tensor.buffer for tensor in plan.outputs if tensor.buffer.home is Home.OUTPUT}
+    outputs = {
+        tensor.buffer for tensor in plan.outputs if tensor.buffer.memory_space is MemorySpace.OUTPUT
+    }
     kernels = {step.kernel for step in steps}
     return Footprint(
         arrays,

@@ -13,7 +13,7 @@ from nbpasses.plan.cost import step_bytes, step_flops
 from nbpasses.plan.paths import OpPath
 from nbpasses.plan.placement import Placement
 from nbpasses.plan.steps import Kernel, Step
-from nbpasses.plan.tensors import Buffer, Home, Tensor
+from nbpasses.plan.tensors import Buffer, MemorySpace, Tensor
 
 if TYPE_CHECKING:
     from nbpasses.plan.plan import Plan
@@ -147,7 +147,7 @@ def _lay(
         children, flat.index_of[step] = plan.nested.get(step, ()), start
         if not (_is_slicing(step) and children[0].steps):
             scratch = (index_of[step.scratch],) if step.scratch in index_of and step.scratch else ()
-            on_heap = any(tensor.buffer.home is Home.HEAP for tensor in step.outputs)
+            on_heap = any(tensor.buffer.memory_space is MemorySpace.HEAP for tensor in step.outputs)
             flat.steps.append(
                 MapStep(
                     start,
@@ -170,15 +170,15 @@ def _lay(
             ends += zip(child.outputs[::-1], step.outputs[::-1], strict=False)
             shared = {a.buffer: index_of[b.buffer] for a, b in ends if b.buffer in index_of}
             first = len(flat.steps)
-            turns = batch.repeats(**step.node.attrs)[number] if _is_slicing(step) else None
+            iterations = batch.repeats(**step.node.attrs)[number] if _is_slicing(step) else None
             offset = base + plan.placements[step.scratch].offset
             # Slicing is the planner's doing: its ops stay where the graph has them.
             inside = around if _is_slicing(step) else (*around, step.node.name, number)
-            _lay(child, flat, offset, shared, repeats * (turns or 1), inside)
+            _lay(child, flat, offset, shared, repeats * (iterations or 1), inside)
             if len(flat.steps) > first:
                 kind = "items" if _is_slicing(step) else step.node.op
                 flat.loops.append(
-                    MapLoop(kind, first, len(flat.steps) - 1, turns, _note(step, number))
+                    MapLoop(kind, first, len(flat.steps) - 1, iterations, _note(step, number))
                 )
     for loop in plan.loops:
         note = f"{loop.iterations} bands of {loop.band} row{'s' * (loop.band > 1)}"

@@ -41,7 +41,7 @@ OVERREAD_BYTES = 64
 
 
 @dataclass(frozen=True, slots=True)
-class Link:
+class EpilogueOp:
     """An element-wise op applied to a kernel's result. `operand` indexes the step's inputs."""
 
     op: str
@@ -64,7 +64,7 @@ class Step:
     outputs: list[Tensor]
     axis: int | None = None
     reaches: list[Reach | None] = field(default_factory=list)
-    chain: tuple[Link, ...] = ()
+    chain: tuple[EpilogueOp, ...] = ()
     scratch: Buffer | None = None
     granule: int = 1
     #: How many slices of a batch run at once, each on one thread, with an arena of its own.
@@ -77,7 +77,11 @@ class Step:
     @property
     def fused_operands(self) -> list[Tensor]:
         """The last inputs, in the shape of the result."""
-        return [self.inputs[link.operand] for link in self.chain if link.operand is not None]
+        return [
+            self.inputs[epilogue_op.operand]
+            for epilogue_op in self.chain
+            if epilogue_op.operand is not None
+        ]
 
     @property
     def output(self) -> Tensor:

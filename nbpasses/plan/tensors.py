@@ -18,7 +18,7 @@ CHANNELS_LAST = (0, 2, 3, 1)
 Position = TypeVar("Position", int, Array)
 
 
-class Home(StrEnum):
+class MemorySpace(StrEnum):
     ARENA = "arena"
     INPUT = "input"
     OUTPUT = "output"
@@ -31,7 +31,7 @@ class Buffer:
     """Bytes that tensors share. `variable` is the storage name that the passes gave them."""
 
     name: str
-    home: Home
+    memory_space: MemorySpace
     nbytes: int
     variable: str = ""
     weight: Weight | None = None
@@ -113,7 +113,7 @@ class Tensor:
 
     @property
     def is_constant(self) -> bool:
-        return self.buffer.home is Home.WEIGHT
+        return self.buffer.memory_space is MemorySpace.WEIGHT
 
     def is_dense(self, order: Sequence[int] | None = None) -> bool:
         """Whether its elements are contiguous in `order`, by default row-major."""

@@ -18,7 +18,7 @@ from nbpasses.plan.loops import Ring
 from nbpasses.plan.plan import Plan
 from nbpasses.plan.residency import paged_tables
 from nbpasses.plan.steps import Step
-from nbpasses.plan.tensors import Buffer, Home, Tensor
+from nbpasses.plan.tensors import Buffer, MemorySpace, Tensor
 from nbpasses.program.assembler import Address, Assembler
 from nbpasses.program.commands import ZERO
 from nbpasses.program.constants import Constants, dense, is_paged, paged, shared
@@ -90,7 +90,7 @@ class Binder:
         return self._assembler.section(key, section, nbytes)
 
     def locate(self, buffer: Buffer) -> Location:
-        if buffer.home is not Home.WEIGHT:
+        if buffer.memory_space is not MemorySpace.WEIGHT:
             return self.layout.locate(buffer)
         weight, read = buffer.weight, paged if buffer in self._paged else dense
         assert weight is not None

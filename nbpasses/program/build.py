@@ -9,7 +9,7 @@ from nbpasses.kernels.emit.records import ENDLESS, word_count, words
 from nbpasses.plan.loops import Loop
 from nbpasses.plan.plan import Plan
 from nbpasses.plan.steps import Kernel
-from nbpasses.plan.tensors import Home
+from nbpasses.plan.tensors import MemorySpace
 from nbpasses.program import regions
 from nbpasses.program.binder import Binder
 from nbpasses.program.command_list import CommandList
@@ -38,7 +38,9 @@ def build_program(
         name: Output(
             tensor.shape,
             tensor.dtype,
-            heap_number(out.heap, tensor.buffer) if tensor.buffer.home is Home.HEAP else None,
+            heap_number(out.heap, tensor.buffer)
+            if tensor.buffer.memory_space is MemorySpace.HEAP
+            else None,
         )
         for name, tensor in zip(plan.graph.outputs, plan.outputs, strict=True)
     }

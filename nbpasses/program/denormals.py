@@ -17,7 +17,7 @@ def needs_denormals(graph: Graph) -> bool:
 def _scalars(graph: Graph) -> Iterator[float]:
     for block in graph.walk():
         for node in block.nodes:
-            for attrs in (node.attrs, *(fused.attrs for fused in node.post)):
+            for attrs in (node.attrs, *(fused.attrs for fused in node.epilogue)):
                 yield from (
                     float(value)
                     for value in attrs.values()

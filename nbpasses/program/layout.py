@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from nbpasses.plan.loops import Ring
-from nbpasses.plan.tensors import Buffer, Home, Tensor
+from nbpasses.plan.tensors import Buffer, MemorySpace, Tensor
 from nbpasses.program.commands import ARENA
 from nbpasses.program.program import View
 
@@ -40,7 +40,7 @@ class Layout:
         return cls(plan, arena, ends)
 
     def locate(self, buffer: Buffer) -> Location:
-        if buffer.home is Home.ARENA:
+        if buffer.memory_space is MemorySpace.ARENA:
             return self.arena.shifted(self.plan.placements[buffer].offset)
         return self._ends[buffer]
 

@@ -2,7 +2,7 @@
 
 from nbpasses.ir import Node, Value
 from nbpasses.plan.plan import STAGE, Plan
-from nbpasses.plan.tensors import Buffer, Home, Tensor
+from nbpasses.plan.tensors import Buffer, MemorySpace, Tensor
 from nbpasses.program.binder import Binder
 from nbpasses.program.program import Bands, NumpyStep, Place
 
@@ -17,7 +17,7 @@ def last_uses(plan: Plan) -> dict[Buffer, int]:
         buffer: index
         for index, step in enumerate(plan.steps)
         for buffer in step.buffers
-        if buffer.home is Home.HEAP
+        if buffer.memory_space is MemorySpace.HEAP
     }
     for tensor in plan.outputs:
         last.pop(tensor.buffer, None)
@@ -32,7 +32,7 @@ def numpy_step(
     last_use: dict[Buffer, int],
 ) -> NumpyStep:
     def place(tensor: Tensor) -> Place:
-        if tensor.buffer.home is Home.HEAP:
+        if tensor.buffer.memory_space is MemorySpace.HEAP:
             return heap_number(heap, tensor.buffer)
         return binder.layout.view(tensor, binder.locate(tensor.buffer) if tensor.size else None)
 
@@ -50,7 +50,13 @@ def _unlinked(node: Node) -> Node:
 
     inputs = list(map(bare, node.inputs))
     copy = Node(
-        node.op, node.name, inputs, node.attrs, late=node.late, post=node.post, regions=node.regions
+        node.op,
+        node.name,
+        inputs,
+        node.attrs,
+        dynamic_attrs=node.dynamic_attrs,
+        epilogue=node.epilogue,
+        regions=node.regions,
     )
     copy.outputs = tuple(map(bare, node.outputs))
     return copy

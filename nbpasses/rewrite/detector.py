@@ -198,12 +198,18 @@ class GraphPatternDetector:
                     yield from self._extend(bound, (*nodes, node), following)
 
     def _fits(self, role: OpRole, node: Node) -> bool:
-        if node.op not in (role.ops or OPS) or node.post or len(node.outputs) != len(role.results):
+        if (
+            node.op not in (role.ops or OPS)
+            or node.epilogue
+            or len(node.outputs) != len(role.results)
+        ):
             return False
         spare = len(node.operands) - len(role.operands)
         if spare < -1 if role.operands[-1:] == (...,) else spare:
             return False
-        if node.late and any(constant(value) is None for value in node.late_values.values()):
+        if node.dynamic_attrs and any(
+            constant(value) is None for value in node.dynamic_values.values()
+        ):
             return False
         if role.attrs:
             attrs = attrs_of(node)

@@ -43,8 +43,8 @@ def computation_print(node: Node) -> tuple[Any, ...]:
         node.op,
         op_of(node),
         _frozen(node.attrs),
-        node.late,
-        [(step.op, _frozen(dict(step.attrs)), step.binary, step.swapped) for step in node.post],
+        node.dynamic_attrs,
+        [(step.op, _frozen(dict(step.attrs)), step.binary, step.swapped) for step in node.epilogue],
         [_value_print(value) for value in node.inputs + node.outputs],
     )
 

@@ -16,14 +16,14 @@ from nbpasses.rewrite.blame import blamed_on
 from nbpasses.rewrite.fingerprint import graph_print
 from nbpasses.rewrite.record import Argument, Record
 from nbpasses.rewrite.registry import DEFAULTS, PASSES, PassLike, make_pass
-from nbpasses.rewrite.result import PassResult, PassStep, Stage
+from nbpasses.rewrite.result import PassResult, PassStep, Snapshot
 from nbpasses.rewrite.source import pass_code
 
 
 class _History(NamedTuple):
     fingerprint: list[Any]
-    first: Stage
-    steps: list[tuple[Pass, Record, Stage]]
+    first: Snapshot
+    steps: list[tuple[Pass, Record, Snapshot]]
 
 
 # For each graph that is still alive, the stages of the last pipeline that ran on it.
@@ -119,13 +119,13 @@ class PassManager(Displayed):
         reusable = 0 if argument else _leading(each.built_in for each in passes)
         known = zip(history.steps, passes[:reusable], strict=False)
         done = history.steps[: _leading(step[0] == each for step, each in known)]
-        reused, stage = len(done), done[-1][2] if done else history.first
-        argument.graph = stage.graph.copy()
+        reused, snapshot = len(done), done[-1][2] if done else history.first
+        argument.graph = snapshot.graph.copy()
         work = Workpiece(argument.graph, argument)
         for each in passes[reused:]:
             record = work.apply(each)
-            stage = Stage(work.graph.copy()) if record.changed else stage
-            done.append((each, record, stage))
+            snapshot = Snapshot(work.graph.copy()) if record.changed else snapshot
+            done.append((each, record, snapshot))
         if reusable > reused:
             _HISTORIES[source] = history._replace(steps=done[:reusable])
         befores = [history.first, *(step[2] for step in done)]
@@ -154,7 +154,7 @@ def _history_of(graph: Graph) -> _History:
     fingerprint, history = graph_print(graph), _HISTORIES.get(graph)
     if history is None or history.fingerprint != fingerprint:
         verify(graph)  # A fault that is already there must not be blamed on a pass.
-        history = _HISTORIES[graph] = _History(fingerprint, Stage(graph.copy()), [])
+        history = _HISTORIES[graph] = _History(fingerprint, Snapshot(graph.copy()), [])
     return history
 
 

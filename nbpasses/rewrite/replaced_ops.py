@@ -40,7 +40,7 @@ def _run(each: Pass, graph: Graph, record: Record) -> None:
 
 def _ops_in(graph: Graph) -> set[str]:
     nodes = [node for block in graph.walk() for node in block.nodes]
-    return {node.op for node in nodes} | {step.op for node in nodes for step in node.post}
+    return {node.op for node in nodes} | {step.op for node in nodes for step in node.epilogue}
 
 
 @contextmanager
@@ -58,4 +58,6 @@ def _rename(graph: Graph, names: dict[str, str]) -> None:
     for block in graph.walk():
         for node in block.nodes:
             node.op = names.get(node.op, node.op)
-            node.post = tuple(replace(step, op=names.get(step.op, step.op)) for step in node.post)
+            node.epilogue = tuple(
+                replace(step, op=names.get(step.op, step.op)) for step in node.epilogue
+            )

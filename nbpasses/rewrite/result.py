@@ -19,7 +19,7 @@ from nbpasses.units import format_bytes
 
 
 @dataclass(frozen=True)
-class Stage:
+class Snapshot:
     """The graph between two passes. Runs share it, so it is only ever handed out as a copy."""
 
     graph: Graph
@@ -40,7 +40,7 @@ class Stage:
 class PassStep(Displayed):
     """One pass's part in a run. Bytes are those of all intermediate variables, before packing."""
 
-    def __init__(self, each: Pass, record: Record, before: Stage, after: Stage) -> None:
+    def __init__(self, each: Pass, record: Record, before: Snapshot, after: Snapshot) -> None:
         self.pass_ = each
         self.name = each.name
         self.record = record
@@ -85,8 +85,12 @@ class PassStep(Displayed):
     def edited(self) -> tuple[str, ...]:
         """The nodes that stayed, with other operands, attributes, storage or hints."""
         old, new = (
-            {(b.name, node.name): node_print(node) for b in stage.graph.walk() for node in b.nodes}
-            for stage in (self._before, self._after)
+            {
+                (b.name, node.name): node_print(node)
+                for b in snapshot.graph.walk()
+                for node in b.nodes
+            }
+            for snapshot in (self._before, self._after)
         )
         return tuple(key[1] for key, state in new.items() if old.get(key, state) != state)
 
@@ -113,7 +117,7 @@ class PassStep(Displayed):
 class PassResult(Displayed):
     """The new graph, and a step for each pass, found by position or by name."""
 
-    def __init__(self, graph: Graph, steps: Sequence[PassStep], first: Stage, code: str) -> None:
+    def __init__(self, graph: Graph, steps: Sequence[PassStep], first: Snapshot, code: str) -> None:
         self.graph = graph
         self.steps = tuple(steps)
         #: Python that rebuilds the pipeline.

@@ -89,13 +89,13 @@ def shaping_inputs(graph: Graph) -> tuple[int, ...]:
     for node in reversed(graph.nodes):
         if _is_layer(node):
             feeds_layer.update(node.inputs)
-            shaping.update(node.inputs[:1] if node.op == "if" else node.late_values.values())
+            shaping.update(node.inputs[:1] if node.op == "if" else node.dynamic_values.values())
         elif not feeds_layer.isdisjoint(node.outputs):
             feeds_layer.update(node.inputs)
             if node.op != "shape" and not shaping.isdisjoint(node.outputs):
                 shaping.update(node.inputs)
             elif not is_elementwise(node):
-                shaping.update(node.late_values.values())
+                shaping.update(node.dynamic_values.values())
     return tuple(index for index, value in enumerate(graph.inputs) if value in shaping)
 
 

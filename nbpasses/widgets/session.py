@@ -284,7 +284,7 @@ class Session:
             stepper.seek(stepper.position + count)
 
     def step_op(self, direction: int = 1) -> None:
-        """To the next op, or for -1 to the one before, in each turn and each slice."""
+        """To the next op, or for -1 to the one before, in each iteration and each slice."""
         with self.stepping() as stepper:
             (stepper.step_op if direction > 0 else stepper.back_op)()
 

@@ -8,7 +8,7 @@ import pytest
 import nbpasses as nbp
 from nbpasses.memory import check_plan, make_plan
 from nbpasses.ops import Reach
-from nbpasses.plan.tensors import Home
+from nbpasses.plan.tensors import MemorySpace
 from tests.memory.plans import banded_plan
 from tests.support.checks import assert_runs_right, random_array
 
@@ -132,7 +132,7 @@ WHOLE = {
         "`a` writes to the input `x`",
     ),
     "over a weight": (
-        lambda plan: setattr(step(plan, "a").output.buffer, "home", Home.WEIGHT),
+        lambda plan: setattr(step(plan, "a").output.buffer, "memory_space", MemorySpace.WEIGHT),
         "`a` writes to the weight",
     ),
     "an output never made": (

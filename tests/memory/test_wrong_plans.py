@@ -16,7 +16,7 @@ from nbpasses.memory.schedule.slicing import SLICE
 from nbpasses.ops import OPS, Reach
 from nbpasses.plan.checker.layouts import before_copy
 from nbpasses.plan.steps import Kernel
-from nbpasses.plan.tensors import Buffer, Home, Tensor, dense_strides
+from nbpasses.plan.tensors import Buffer, MemorySpace, Tensor, dense_strides
 from tests.guard_pages import check_guarded
 from tests.memory import mutations
 from tests.memory.mutations import plan_with_fault
@@ -296,7 +296,9 @@ def test_a_view_is_followed_back_through_a_copy_or_not_at_all():
 
     def tensor(shape, gap=1):
         strides = [gap * own for own in dense_strides(shape, random.permutation(len(shape)))]
-        return Tensor("t", Buffer("t", Home.ARENA, 999), np.dtype("u1"), shape, tuple(strides))
+        return Tensor(
+            "t", Buffer("t", MemorySpace.ARENA, 999), np.dtype("u1"), shape, tuple(strides)
+        )
 
     def positions(own):
         return np.tensordot(own.strides, np.indices(own.shape), 1).ravel().tolist()
@@ -313,13 +315,13 @@ def test_a_view_is_followed_back_through_a_copy_or_not_at_all():
     assert followed > 300
 
 
-def sliced_plan(size=2, write=lambda b, x: b.softmax(x), threads=1, abreast=False):
+def sliced_plan(size=2, write=lambda b, x: b.softmax(x), threads=1, batch_parallel=False):
     b = nbp.GraphBuilder()
     x = b.relu(b.input("x", (7, 7, 16)) + b.input("bias", (1, 7, 16)))
     graph = nbp.DfgPassManager(["slice_batch_pass"]).run(b.build(y=write(b, x))).graph
     for node in graph.nodes:
         node.hints[SLICE] = True
-    block = Planner(graph, threads).approaches.space(Approach(size, abreast=abreast))
+    block = Planner(graph, threads).approaches.space(Approach(size, batch_parallel=batch_parallel))
     plan = replace(block.build(every_loop(block, 0)), graph=graph)
     return plan, next(iter(plan.nested))
 
@@ -365,7 +367,7 @@ def test_a_slice_that_computes_another_op_is_refused():
 
 
 def test_slices_abreast_need_plans_for_one_thread():
-    plan, step = sliced_plan(1, threads=2, abreast=True)
+    plan, step = sliced_plan(1, threads=2, batch_parallel=True)
     check_plan(plan)
     step.lanes = 1
     refuses(plan, "another number of threads")
@@ -389,7 +391,7 @@ def test_too_little_or_overlapping_scratch_is_refused(start, fault):
     elif fault == "the result":
         step.scratch = step.output.buffer
     else:
-        live = next(own for own in step.buffers if own.home is Home.ARENA)
+        live = next(own for own in step.buffers if own.memory_space is MemorySpace.ARENA)
         if live is step.scratch:  # Nothing else is in the arena, so the place is made too small.
             changes = {"size": plan.placements[live].size - 64}
         else:

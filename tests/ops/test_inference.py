@@ -110,7 +110,7 @@ def test_fused_steps_give_the_same_numbers_unfused():
     graph = nbp.Graph()
     x, y = (graph.add_input(name, np.float32, (3,)) for name in "xy")
     post = [(Fused("subtract", binary=True, swapped=True), y), (Fused("clip", {"min": 0}), None)]
-    graph.set_output("z", emit(graph, "square", [x], post=post).output)
+    graph.set_output("z", emit(graph, "square", [x], epilogue=post).output)
     feeds = {"x": [1.0, 2.0, 3.0], "y": [5.0, 5.0, 5.0]}
     assert nbp.interpret(graph, feeds)["z"].tolist() == [4, 1, 0]
     unfuse(graph)

@@ -15,7 +15,7 @@ def test_shape_arithmetic_becomes_an_attribute_once_shapes_are_known():
     x = b.input("x", ("n", 3, 4))
     graph = b.build(y=b.reshape(b.relu(x), shape=[b.shape(x)[0] * b.shape(x)[1], -1]))
     early = run_checked(graph, FOLD, feeds={"x": random_array(5, 3, 4)}).graph
-    assert early.nodes[-1].late == ("shape",)
+    assert early.nodes[-1].dynamic_attrs == ("shape",)
     late = run_checked(nbp.with_shapes(early, {"n": 2}), FOLD).graph
     assert labels(late) == ["relu", "reshape"] and late.nodes[-1].attrs == {"shape": (6, -1)}
 

@@ -52,10 +52,10 @@ def test_a_kernel_takes_at_most_eight_steps():
         y = b.tanh(y) - x
     graph = b.build(y=y)
     result = run_checked(graph, FUSE)
-    assert [len(node.post) for node in result.graph.nodes] == [8, 2]
+    assert [len(node.epilogue) for node in result.graph.nodes] == [8, 2]
     assert "more than 8" in refusals(result)
     pairs = run_checked(graph, (FUSE, {"max_steps": 1})).graph
-    assert [len(node.post) for node in run_checked(pairs, FUSE).graph.nodes] == [7, 3]
+    assert [len(node.epilogue) for node in run_checked(pairs, FUSE).graph.nodes] == [7, 3]
     with pytest.raises(nbp.PassError, match="from 0 to 8"):
         nbp.make_pass(FUSE, max_steps=9)
 

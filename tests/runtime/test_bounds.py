@@ -68,7 +68,7 @@ def stray(home, shift):
 
     def shifted(binder, tensor, *axes):
         own = operand(binder, tensor, *axes)
-        return own._replace(offset=own.offset + shift * (tensor.buffer.home == home))
+        return own._replace(offset=own.offset + shift * (tensor.buffer.memory_space == home))
 
     with patch.object(Binder, "operand", shifted):
         nbp.compile(graph, passes=[], threads=1).run({"x": random_array(4, 16)})

@@ -179,9 +179,9 @@ def nested_loops():
 def test_the_position_has_the_turn_of_each_loop():
     graph = nested_loops()
     stepper = nbp.compile(graph, threads=1).stepper(nbp.zoo.sample_inputs(graph))
-    turns = [stepper.run_to("inner").current.turns for _ in range(6)]
+    turns = [stepper.run_to("inner").current.iterations for _ in range(6)]
     assert turns == [(outer, inner) for outer in range(3) for inner in range(2)]
-    assert [words.split(" of ")[0] for words in stepper.where] == ["turn 3", "turn 2"]
+    assert [words.split(" of ")[0] for words in stepper.where] == ["iteration 3", "iteration 2"]
     loop = next(node for node in stepper.plan.graph.nodes if node.op == "while")
     assert stepper.run_to(loop.name).done and stepper.check(loop.outputs[1].name) < 1e-5
 
@@ -194,7 +194,7 @@ def test_ops_are_stepped_through_and_back_in_every_turn_and_slice(name):
         position = stepper.position
         firing = stepper.step().current
         assert stepper.position == position + 1
-        firsts.setdefault((firing.step, firing.item, firing.turns), stepper.position)
+        firsts.setdefault((firing.step, firing.item, firing.iterations), stepper.position)
     stops = list(firsts.values())
     assert [stepper.reset().step_op().position] + [
         stepper.step_op().position for _ in stops[1:]

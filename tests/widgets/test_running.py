@@ -68,10 +68,10 @@ def test_stepping_in_a_loop():
     for turn in (1, 2, 3, 1, 2):
         session.select("mix")
         do(run, "run_to")
-        assert f"mix (softmax), turn {turn} of" in run.state["status"]
+        assert f"mix (softmax), iteration {turn} of" in run.state["status"]
     status = run.state["status"]
     do(run, "step_op", direction=-1)
-    assert "turn 1 of" in run.state["status"]
+    assert "iteration 1 of" in run.state["status"]
     do(run, "step_op", direction=1)
     assert run.state["status"] == status
 
@@ -80,7 +80,7 @@ def test_stepping_in_a_loop():
     assert "does not run on these inputs" in run.error and run.state["status"] == status
     session.select("if_0")
     do(run, "run_to")
-    assert "if_0 (if), turn 2 of" in run.state["status"]
+    assert "if_0 (if), iteration 2 of" in run.state["status"]
     session.select("while_0")
     do(run, "run_to")
     assert "while_0 (while)" in run.state["status"] and not run.state["done"]

@@ -88,7 +88,7 @@ class Translation:
                 f"{defs.onnx_opset_version()}: upgrade it, or export for an earlier opset"
             )
         structure.check_size(proto, self.functions)
-        block = Block(self, Graph(name), {"": 1} | opsets)
+        block = GraphScope(self, Graph(name), {"": 1} | opsets)
         for declared in proto.input:
             if declared.name in weights and text(declared.name) not in self.overrides.fed:
                 continue
@@ -118,13 +118,13 @@ def _snake_case(name: str) -> str:
 
 
 @dataclass
-class Block:
+class GraphScope:
     """The names of one ONNX graph or function call, and the graph that its nodes go to."""
 
     model: Translation
     graph: Graph
     opsets: Mapping[str, int]
-    outer: Block | None = None
+    outer: GraphScope | None = None
     depth: int = 0
     scope: str = ""
     #: Inside a function: the attributes of the call.
@@ -138,7 +138,7 @@ class Block:
     #: For each value of the outer graph that this region reads, the input that stands for it.
     captured: dict[Value, Value] = field(default_factory=dict)
 
-    def nested(self, graph: Graph) -> Block:
+    def nested(self, graph: Graph) -> GraphScope:
         """The block of a subgraph, which goes to a region or is inlined in this block's graph."""
         check_nesting(self.depth + 1)
         return replace(
@@ -389,7 +389,7 @@ class Block:
         expanding: Source | None = None,
     ) -> list[Item | None]:
         check_nesting(self.depth + 1)
-        block = Block(self.model, self.graph, {**self.opsets, **_opsets(function)})
+        block = GraphScope(self.model, self.graph, {**self.opsets, **_opsets(function)})
         block.depth, block.scope = self.depth + 1, scope
         block.arguments, block.expanding = arguments, expanding
         block.types = {value.name: value.type for value in function.value_info}

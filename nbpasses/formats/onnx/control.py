@@ -7,7 +7,7 @@ import numpy as np
 from onnx import GraphProto
 
 from nbpasses.errors import FormatError, ShapeError
-from nbpasses.formats.onnx.block import Block, Item, MisfitError, UntypedResults
+from nbpasses.formats.onnx.block import GraphScope, Item, MisfitError, UntypedResults
 from nbpasses.formats.onnx.emitter import Emitter, Untranslatable, translates
 from nbpasses.formats.onnx.tensors import text
 from nbpasses.ir import UNKNOWN, Graph, Shape, Value
@@ -20,7 +20,7 @@ from nbpasses.ops.origin import unknown_ops
 Step = Callable[[Emitter, Value, list[Value]], tuple[list[Value], list[Value]]]
 
 
-def _run(block: Block, proto: GraphProto, arguments: Sequence[Value] = ()) -> list[Item]:
+def _run(block: GraphScope, proto: GraphProto, arguments: Sequence[Value] = ()) -> list[Item]:
     if len(proto.input) != len(arguments):
         raise FormatError(f"its subgraph takes {len(proto.input)} inputs, not {len(arguments)}")
     for declared, value in zip(proto.input, arguments, strict=True):
@@ -28,7 +28,7 @@ def _run(block: Block, proto: GraphProto, arguments: Sequence[Value] = ()) -> li
     return block.run(proto)
 
 
-def _tensors(block: Block, items: Sequence[Item]) -> list[Value]:
+def _tensors(block: GraphScope, items: Sequence[Item]) -> list[Value]:
     tensors = [item for item in items if isinstance(item, Value)]
     if len(tensors) < len(items) or any(value in block.model.foreign for value in tensors):
         raise Untranslatable("its subgraph gives a sequence or another unsupported type")
@@ -43,14 +43,14 @@ def _close(region: Graph, results: Sequence[Value]) -> None:
         region.set_output(f"{value.name}.{index}" if taken else value.name, value)
 
 
-def _misfit(block: Block, error: MisfitError, like: Sequence[Value]) -> list[Value]:
+def _misfit(block: GraphScope, error: MisfitError, like: Sequence[Value]) -> list[Value]:
     """End a subgraph that cannot take the shapes that the file declares."""
     attrs = misfit_attrs(str(error.__cause__), like)
     return list(emit(block.graph, MISFIT, (), attrs).outputs)
 
 
 def _run_body(
-    block: Block, body: GraphProto, arguments: Sequence[Value], carried: Sequence[Value]
+    block: GraphScope, body: GraphProto, arguments: Sequence[Value], carried: Sequence[Value]
 ) -> list[Value]:
     """The next `carried` values, then the step's own results."""
     try:

@@ -17,7 +17,7 @@ from nbpasses.ir import Array, DerivedWeight, Graph, Node, Source, Value
 from nbpasses.ops import OPS, constant, emit
 
 if TYPE_CHECKING:
-    from nbpasses.formats.onnx.block import Block
+    from nbpasses.formats.onnx.block import GraphScope
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # A number that is known now, or an int64 tensor of shape [1] that will hold it.
@@ -78,7 +78,7 @@ class Emitter:
     """Adds the nodes that stand for one ONNX node."""
 
     def __init__(
-        self, block: Block, source: Source, scope: str, version: int, outputs: Sequence[str]
+        self, block: GraphScope, source: Source, scope: str, version: int, outputs: Sequence[str]
     ) -> None:
         self.block, self.graph = block, block.graph
         self.source, self.scope = source, scope

@@ -15,11 +15,11 @@ from nbpasses.ir import Node, Source, Value
 from nbpasses.ops import infer_node, op_of
 
 if TYPE_CHECKING:
-    from nbpasses.formats.onnx.block import Attributes, Block, Item
+    from nbpasses.formats.onnx.block import Attributes, GraphScope, Item
 
 
 def add_opaque(
-    block: Block,
+    block: GraphScope,
     proto: NodeProto,
     inputs: Sequence[Item | None],
     attrs: Attributes,
@@ -64,7 +64,9 @@ def _is_plain(content: Any) -> bool:
     return all(isinstance(entry, int | float | str) for entry in entries)
 
 
-def _result(block: Block, proto: NodeProto, index: int, inputs: Sequence[Item | None]) -> Value:
+def _result(
+    block: GraphScope, proto: NodeProto, index: int, inputs: Sequence[Item | None]
+) -> Value:
     name, domain = proto.output[index], structure.domain_of(proto.domain)
     tensors = [item if isinstance(item, Value) else None for item in inputs]
     kind = block.declared(name)

@@ -32,11 +32,11 @@ class Step:
 LOWERINGS: dict[str, tuple[Callable[..., Any], frozenset[str]]] = {}
 
 
-def writes(names: str, *, late: str = "") -> Callable[[Function], Function]:
-    """Declare the lowering of our ops `names`. It can take the attributes `late` as values."""
+def writes(names: str, *, dynamic_attrs: str = "") -> Callable[[Function], Function]:
+    """Declare the lowering of our ops `names`. It can take `dynamic_attrs` as values."""
 
     def declare(function: Function) -> Function:
-        LOWERINGS.update(dict.fromkeys(names.split(), (function, frozenset(late.split()))))
+        LOWERINGS.update(dict.fromkeys(names.split(), (function, frozenset(dynamic_attrs.split()))))
         return function
 
     return declare
@@ -61,7 +61,7 @@ class Lowering(Emitter):
         function, accepted = LOWERINGS[node.op]
         op = OPS[node.op]
         attrs = {**op.defaults, **node.attrs}
-        for name, value in node.late_values.items():
+        for name, value in node.dynamic_values.items():
             known = constant(value)
             require(known is not None or name in accepted, f"its `{name}` is computed")
             attrs[name] = value if known is None else op.attribute_from(name, known)

@@ -30,7 +30,7 @@ def _bind(pattern: Pattern, value: Value, bound: Bindings) -> Bindings | None:
         return bound if known is not None and known.shape == () and known == pattern else None
     op, *operands = pattern
     node = value.producer
-    if node is None or node.op != op or node.late or value is not node.outputs[0]:
+    if node is None or node.op != op or node.dynamic_attrs or value is not node.outputs[0]:
         return None
     wanted = operands.pop(0) if isinstance(operands[0], dict) else {}
     if len(operands) != len(node.inputs) or not wanted.items() <= attrs_of(node).items():

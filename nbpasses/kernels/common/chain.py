@@ -17,7 +17,8 @@ from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.emit.values import Index, Int, Vector, integer, select, vector
 from nbpasses.plan.steps import MAX_FUSED
 
-MAX_LINKS = 2 * (MAX_FUSED + 2)  # An op is up to two links, and the step's own op up to two ops.
+# An op lowers to at most two epilogue ops, and the step's own op to at most two ops.
+MAX_EPILOGUE_OPS = 2 * (MAX_FUSED + 2)
 Tile = Sequence[Sequence[Variable[Vector]]]
 
 
@@ -35,7 +36,7 @@ class Code(IntEnum):
     CALL = auto()
 
 
-class LinkArgs(NamedTuple):
+class EpilogueOpArgs(NamedTuple):
     """`a` and `b` are floats. The operand's channels are contiguous, or are all one number."""
 
     code: Word
@@ -50,12 +51,12 @@ class Chain(NamedTuple):
     address: Word = 0
     length: Word = 0
 
-    def link(self, index: Index) -> LinkArgs:
-        return read(LinkArgs, self.address + index * (8 * word_count(LinkArgs)))
+    def epilogue_op(self, index: Index) -> EpilogueOpArgs:
+        return read(EpilogueOpArgs, self.address + index * (8 * word_count(EpilogueOpArgs)))
 
-    def links(self) -> Iterator[tuple[Int, LinkArgs]]:
+    def epilogue_ops(self) -> Iterator[tuple[Int, EpilogueOpArgs]]:
         for index in loop(0, self.length):
-            yield index, self.link(index)
+            yield index, self.epilogue_op(index)
 
 
 _WITH_NUMBERS: dict[Code, Callable[[Vector, Vector, Vector], Vector]] = {
@@ -73,8 +74,8 @@ _WITH_OPERAND: dict[Code, Callable[[Vector, Vector, Vector], Vector]] = {
     Code.ADD: lambda x, y, a: y.fma(a, x),
     Code.MULTIPLY: lambda x, y, a: x * y,
 }
-# The address of a link's operand, at channel 0 of a row of the tile.
-Locate = Callable[[Int, LinkArgs, int], Int]
+# The address of an epilogue op's operand, at channel 0 of a row of the tile.
+Locate = Callable[[Int, EpilogueOpArgs, int], Int]
 
 
 def new_tile(rows: int, columns: int = 1) -> Tile:
@@ -92,18 +93,18 @@ def apply_chain(
 ) -> None:
     """The tile starts at `channel`, and `left` channels exist from there on.
 
-    The links' operands hold `element`s.
+    The epilogue ops' operands hold `element`s.
     """
     flat, last = [cell for line in tile for cell in line], len(tile[0]) - 1
     size = TARGET.vector_bytes
     total = len(flat) * size
     copies = stack(3 * total)
 
-    def operands(index: Int, link: LinkArgs) -> Iterator[tuple[int, Vector]]:
+    def operands(index: Int, epilogue_op: EpilogueOpArgs) -> Iterator[tuple[int, Vector]]:
         lanes = Lanes(left - last * TARGET.lanes)
-        for same in either(link.operand.channel.equals(0)):
+        for same in either(epilogue_op.operand.channel.equals(0)):
             for row in range(len(tile)):
-                pixel = locate(index, link, row)
+                pixel = locate(index, epilogue_op, row)
                 for column in range(last + 1):
                     first, used_lanes = (
                         channel + column * TARGET.lanes,
@@ -112,21 +113,21 @@ def apply_chain(
                     other = element.splat(pixel) if same else element.load(pixel, first, used_lanes)
                     yield row * (last + 1) + column, other
 
-    for index, link in chain.links():
-        for code in cases(link.code, Code):
-            a, b = word_vector(link.a), word_vector(link.b)
+    for index, epilogue_op in chain.epilogue_ops():
+        for code in cases(epilogue_op.code, Code):
+            a, b = word_vector(epilogue_op.a), word_vector(epilogue_op.b)
             if code in _WITH_NUMBERS:
                 for cell in flat:
                     cell.value = _WITH_NUMBERS[code](cell.value, a, b)
             elif code in _WITH_OPERAND:
-                for place, other in operands(index, link):
+                for place, other in operands(index, epilogue_op):
                     flat[place].value = _WITH_OPERAND[code](flat[place].value, other, a)
             else:
                 for place, cell in enumerate(flat):
                     store(cell.value, copies, place * size)
-                for binary in either(link.has_operand > 0):
-                    for place, other in operands(index, link) if binary else [(0, a)]:
+                for binary in either(epilogue_op.has_operand > 0):
+                    for place, other in operands(index, epilogue_op) if binary else [(0, a)]:
                         store(other, copies, total + place * size)
-                call(link.kernel, copies, integer(total))
+                call(epilogue_op.kernel, copies, integer(total))
                 for place, cell in enumerate(flat):
                     cell.value = load(copies, place * size)

@@ -1,4 +1,4 @@
-"""Translate a step's chain of ops into the links that kernels interpret."""
+"""Translate a step's chain of ops into the epilogue ops that kernels interpret."""
 
 from __future__ import annotations
 
@@ -6,107 +6,123 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from nbpasses.kernels.common.chain import Chain, Code, LinkArgs
+from nbpasses.kernels.common.chain import Chain, Code, EpilogueOpArgs
 from nbpasses.kernels.common.mapping import mapping_for
 from nbpasses.kernels.emit.records import Operand, float_word
 from nbpasses.kernels.launch import Variant
 from nbpasses.ops import OPS
 from nbpasses.plan.constants import as_weight
-from nbpasses.plan.steps import Link
+from nbpasses.plan.steps import EpilogueOp
 from nbpasses.plan.tensors import Tensor
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
 
 
-def _link(
+def _epilogue_op(
     code: Code,
     a: float = 0,
     b: float = 0,
     kernel: int | Variant = 0,
     operand: Operand | None = None,
-) -> LinkArgs:
+) -> EpilogueOpArgs:
     present = operand is not None
-    return LinkArgs(code, float_word(a), float_word(b), kernel, present, operand or Operand())
+    return EpilogueOpArgs(code, float_word(a), float_word(b), kernel, present, operand or Operand())
 
 
-def _call(variant: Variant, a: float = 0, operand: Operand | None = None) -> LinkArgs:
-    return _link(Code.CALL, a, 0, variant, operand)
+def _call(variant: Variant, a: float = 0, operand: Operand | None = None) -> EpilogueOpArgs:
+    return _epilogue_op(Code.CALL, a, 0, variant, operand)
 
 
-def _clip(min: float | None, max: float | None) -> list[LinkArgs]:
-    return [_link(Code.CLIP, -math.inf if min is None else min, math.inf if max is None else max)]
+def _clip(min: float | None, max: float | None) -> list[EpilogueOpArgs]:
+    return [
+        _epilogue_op(Code.CLIP, -math.inf if min is None else min, math.inf if max is None else max)
+    ]
 
 
 # Any other op calls the mapping of its own name, with no parameter.
-_UNARY: Mapping[str, Callable[..., list[LinkArgs]]] = {
+_UNARY: Mapping[str, Callable[..., list[EpilogueOpArgs]]] = {
     "cast": lambda dtype: [],  # Loads and stores convert.
-    "scale": lambda scale, bias: [_link(Code.AFFINE, scale, bias or -0.0)],
+    "scale": lambda scale, bias: [_epilogue_op(Code.AFFINE, scale, bias or -0.0)],
     "clip": _clip,
-    "relu": lambda: [_link(Code.RELU)],
+    "relu": lambda: [_epilogue_op(Code.RELU)],
     "relu6": lambda: _clip(0, 6),
-    "round": lambda: [_link(Code.ROUND)],
-    "hardsigmoid": lambda slope, offset: [_link(Code.AFFINE, slope, offset), *_clip(0, 1)],
-    "hardswish": lambda: [_link(Code.HARDSWISH, 1 / 6, 0.5)],
-    "leaky_relu": lambda alpha: [_link(Code.LEAKY_RELU, alpha)],
-    "square": lambda: [_link(Code.SQUARE)],
+    "round": lambda: [_epilogue_op(Code.ROUND)],
+    "hardsigmoid": lambda slope, offset: [_epilogue_op(Code.AFFINE, slope, offset), *_clip(0, 1)],
+    "hardswish": lambda: [_epilogue_op(Code.HARDSWISH, 1 / 6, 0.5)],
+    "leaky_relu": lambda alpha: [_epilogue_op(Code.LEAKY_RELU, alpha)],
+    "square": lambda: [_epilogue_op(Code.SQUARE)],
     "elu": lambda alpha: [_call(mapping_for("elu", one_number=True), alpha)],
     "gelu": lambda approximate: [_call(mapping_for("gelu_tanh" if approximate else "gelu"))],
 }
 
 
-def _with_number(link: Link, number: float) -> LinkArgs:
-    match link.op:
+def _with_number(epilogue_op: EpilogueOp, number: float) -> EpilogueOpArgs:
+    match epilogue_op.op:
         case "add":
-            return _link(Code.AFFINE, 1, number)
+            return _epilogue_op(Code.AFFINE, 1, number)
         case "subtract":
-            return _link(Code.AFFINE, *((-1, number) if link.swapped else (1, -number)))
+            return _epilogue_op(
+                Code.AFFINE, *((-1, number) if epilogue_op.swapped else (1, -number))
+            )
         case "multiply":
-            return _link(Code.AFFINE, number, -0.0)
-        case "divide" if not link.swapped:
-            return _link(Code.DIVIDE, number)
-    return _call(mapping_for(link.op, link.swapped, one_number=True), number)
+            return _epilogue_op(Code.AFFINE, number, -0.0)
+        case "divide" if not epilogue_op.swapped:
+            return _epilogue_op(Code.DIVIDE, number)
+    return _call(mapping_for(epilogue_op.op, epilogue_op.swapped, one_number=True), number)
 
 
-def _with_operand(link: Link, operand: Operand) -> list[LinkArgs]:
-    match link.op:
-        case "subtract" if link.swapped:
-            return [_link(Code.AFFINE, -1, -0.0), _link(Code.ADD, 1, operand=operand)]
+def _with_operand(epilogue_op: EpilogueOp, operand: Operand) -> list[EpilogueOpArgs]:
+    match epilogue_op.op:
+        case "subtract" if epilogue_op.swapped:
+            return [_epilogue_op(Code.AFFINE, -1, -0.0), _epilogue_op(Code.ADD, 1, operand=operand)]
         case "add" | "subtract":
-            return [_link(Code.ADD, 1 if link.op == "add" else -1, operand=operand)]
+            return [_epilogue_op(Code.ADD, 1 if epilogue_op.op == "add" else -1, operand=operand)]
         case "multiply":
-            return [_link(Code.MULTIPLY, operand=operand)]
-    return [_call(mapping_for(link.op, link.swapped), operand=operand)]
+            return [_epilogue_op(Code.MULTIPLY, operand=operand)]
+    return [_call(mapping_for(epilogue_op.op, epilogue_op.swapped), operand=operand)]
 
 
-def _link_args(
-    link: Link, inputs: Sequence[Tensor], locate: Callable[[Tensor], Operand]
-) -> list[LinkArgs]:
-    if link.operand is None:
-        if link.op in _UNARY:
-            return _UNARY[link.op](**{**OPS[link.op].defaults, **link.attrs})
-        return [_call(mapping_for(link.op))]
-    tensor = inputs[link.operand]
+def _epilogue_op_args(
+    epilogue_op: EpilogueOp, inputs: Sequence[Tensor], locate: Callable[[Tensor], Operand]
+) -> list[EpilogueOpArgs]:
+    if epilogue_op.operand is None:
+        if epilogue_op.op in _UNARY:
+            return _UNARY[epilogue_op.op](**{**OPS[epilogue_op.op].defaults, **epilogue_op.attrs})
+        return [_call(mapping_for(epilogue_op.op))]
+    tensor = inputs[epilogue_op.operand]
     if tensor.is_constant and tensor.nbytes == tensor.dtype.itemsize:
-        return [_with_number(link, as_weight(tensor.view((), ())).array().item())]
-    return _with_operand(link, locate(tensor))
+        return [_with_number(epilogue_op, as_weight(tensor.view((), ())).array().item())]
+    return _with_operand(epilogue_op, locate(tensor))
 
 
-def _held(binder: Binder, links: Sequence[LinkArgs]) -> Chain:
-    table = [link._replace(kernel=link.kernel and binder.code(link.kernel)) for link in links]
+def _held(binder: Binder, epilogue_ops: Sequence[EpilogueOpArgs]) -> Chain:
+    table = [
+        epilogue_op._replace(kernel=epilogue_op.kernel and binder.code(epilogue_op.kernel))
+        for epilogue_op in epilogue_ops
+    ]
     return Chain(binder.records(table), len(table)) if table else Chain()
 
 
 def bind_operands(binder: Binder, tensors: Sequence[Tensor]) -> Chain:
-    """A chain that is not applied: its links only say where operands are."""
-    return _held(binder, [_link(Code.CALL, operand=binder.operand(tensor)) for tensor in tensors])
+    """A chain that is not applied: its epilogue ops only say where operands are."""
+    return _held(
+        binder, [_epilogue_op(Code.CALL, operand=binder.operand(tensor)) for tensor in tensors]
+    )
 
 
 def bind_chain(
     binder: Binder,
-    links: Sequence[Link],
+    epilogue_ops: Sequence[EpilogueOp],
     inputs: Sequence[Tensor],
     locate: Callable[[Tensor], Operand],
 ) -> Chain:
     """`inputs` are the step's inputs as this call sees them."""
-    return _held(binder, [args for link in links for args in _link_args(link, inputs, locate)])
+    return _held(
+        binder,
+        [
+            args
+            for epilogue_op in epilogue_ops
+            for args in _epilogue_op_args(epilogue_op, inputs, locate)
+        ],
+    )

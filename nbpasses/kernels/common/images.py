@@ -10,7 +10,7 @@ from nbpasses.ops.windows import Window
 from nbpasses.plan.checker.access import Access
 from nbpasses.plan.checker.windows import windows_of
 from nbpasses.plan.kind import Kind, Layouts, contiguous, contiguous_or_constant
-from nbpasses.plan.steps import Link, Step
+from nbpasses.plan.steps import EpilogueOp, Step
 from nbpasses.plan.tensors import Tensor, innermost
 from nbpasses.tuning.kernels import FEW_LANES
 
@@ -93,8 +93,8 @@ def image_step(
 
 def add_convolution(state: Lowering, step: Step) -> bool:
     biases = [state.tensor(value) for value in step.node.operands[2:]]
-    links = [(Link("add", {}), bias.reshaped((bias.size, 1, 1))) for bias in biases]
-    state.add_with_chain(step, CHANNELS, links)
+    epilogue_ops = [(EpilogueOp("add", {}), bias.reshaped((bias.size, 1, 1))) for bias in biases]
+    state.add_with_chain(step, CHANNELS, epilogue_ops)
     return True
 
 

@@ -1,7 +1,7 @@
 """The ops that a chain calls, each a small kernel of its own.
 
 It is given a tile on the stack, which it overwrites. After the tile come its operand's values, or
-one vector of its parameter, and then room for values that a later link reads.
+one vector of its parameter, and then room for values that a later epilogue op reads.
 """
 
 from collections.abc import Callable
@@ -51,7 +51,7 @@ _NAMES = [*_BINARY, *UNARY, "hold", "where"]
 
 
 def mapping_for(name: str, swapped: bool = False, one_number: bool = False) -> Variant:
-    """With `one_number`, the link's parameter stands for its operand."""
+    """With `one_number`, the epilogue op's parameter stands for its operand."""
     return mapping, _NAMES.index(name), swapped, one_number
 
 

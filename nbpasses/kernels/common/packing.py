@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 
 from nbpasses.plan.constants import as_weight
 from nbpasses.plan.kind import Held, as_stored
-from nbpasses.plan.steps import Link, Step
+from nbpasses.plan.steps import EpilogueOp, Step
 from nbpasses.plan.tensors import Tensor
 
 # The floats of the widest vector on any processor.
@@ -28,7 +28,7 @@ def panel_bytes(groups: int, depth: int, filters: int, biases: int = 1) -> int:
     return 4 * groups * (depth + biases) * in_vectors(filters)
 
 
-def split_bias(step: Step, channel_axis: int) -> tuple[list[Tensor], Sequence[Link]]:
+def split_bias(step: Step, channel_axis: int) -> tuple[list[Tensor], Sequence[EpilogueOp]]:
     """A leading constant for each channel is packed with the weights, where it costs least."""
     if step.chain and step.chain[0].op == "add" and step.chain[0].operand is not None:
         bias = step.inputs[step.chain[0].operand]

@@ -4,7 +4,14 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from nbpasses.kernels.common.chain import MAX_LINKS, Chain, LinkArgs, Locate, apply_chain, new_tile
+from nbpasses.kernels.common.chain import (
+    MAX_EPILOGUE_OPS,
+    Chain,
+    EpilogueOpArgs,
+    Locate,
+    apply_chain,
+    new_tile,
+)
 from nbpasses.kernels.emit.access import Lanes, load_int, prefetch, store
 from nbpasses.kernels.emit.control import Variable, either, loop, repeat, stack, when
 from nbpasses.kernels.emit.elements import Element
@@ -41,7 +48,7 @@ class Run(NamedTuple):
 
 
 def each_run(args: RunArgs, box: Box) -> Iterator[Run]:
-    lines = stack(8 * MAX_LINKS)
+    lines = stack(8 * MAX_EPILOGUE_OPS)
     for item in loop(0, args.items):
         top = Variable(box.top)
         with repeat(lambda: top.value < box.bottom):  # noqa: B023
@@ -49,10 +56,12 @@ def each_run(args: RunArgs, box: Box) -> Iterator[Run]:
             count = Variable(select(args.joined > 0, box.bottom - row, 1))
             for operand in (args.x, args.y):
                 count.value = count.value.at_most(operand.ring - operand.slot(row))
-            for index, link in args.chain.links():
-                with when(link.has_operand > 0):
-                    count.value = count.value.at_most(link.operand.ring - link.operand.slot(row))
-                    store(link.operand.at(box.bases, item, row), lines, index * 8)
+            for index, epilogue_op in args.chain.epilogue_ops():
+                with when(epilogue_op.has_operand > 0):
+                    count.value = count.value.at_most(
+                        epilogue_op.operand.ring - epilogue_op.operand.slot(row)
+                    )
+                    store(epilogue_op.operand.at(box.bases, item, row), lines, index * 8)
             x, y = args.x.at(box.bases, item, row), args.y.at(box.bases, item, row)
             last = (box.back * TARGET.lanes).at_most(args.channels)
             stop = select(args.joined > 0, count.value * args.channels, last)
@@ -62,8 +71,8 @@ def each_run(args: RunArgs, box: Box) -> Iterator[Run]:
             top.value = row + count.value
 
 
-def _locate(lines: Int, column: Int, index: Int, link: LinkArgs, row: int) -> Int:
-    return load_int(lines, index * 8) + column * integer(link.operand.column)
+def _locate(lines: Int, column: Int, index: Int, epilogue_op: EpilogueOpArgs, row: int) -> Int:
+    return load_int(lines, index * 8) + column * integer(epilogue_op.operand.column)
 
 
 def runs(args_address: Int, box_address: Int, *codes: int) -> None:

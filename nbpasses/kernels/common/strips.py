@@ -3,7 +3,13 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from nbpasses.kernels.common.chain import MAX_LINKS, Chain, LinkArgs, apply_chain, new_tile
+from nbpasses.kernels.common.chain import (
+    MAX_EPILOGUE_OPS,
+    Chain,
+    EpilogueOpArgs,
+    apply_chain,
+    new_tile,
+)
 from nbpasses.kernels.emit.access import Lanes, load_int, store
 from nbpasses.kernels.emit.control import Variable, either, loop, stack, when
 from nbpasses.kernels.emit.elements import FLOAT, Element
@@ -46,7 +52,7 @@ class Strips:
 
     def rows(self, items: Int) -> Iterator[tuple[Int, Int]]:
         box = self.box
-        self._listed = stack(8 * MAX_LINKS * (self.length if self.tall else 1))
+        self._listed = stack(8 * MAX_EPILOGUE_OPS * (self.length if self.tall else 1))
         for item in loop(0, items):
             for row in [box.top] if self.tall else loop(box.top, box.bottom):
                 self._item, self._row = item, row
@@ -58,9 +64,9 @@ class Strips:
                 yield item, row
 
     def _list_operands(self, addresses: Callable[[Operand], list[Int]]) -> None:
-        for index, link in self.chain.links():
-            with when(link.has_operand > 0):
-                operand_addresses = addresses(link.operand)
+        for index, epilogue_op in self.chain.epilogue_ops():
+            with when(epilogue_op.has_operand > 0):
+                operand_addresses = addresses(epilogue_op.operand)
                 for number, address in enumerate(operand_addresses):
                     store(address, self._listed, (index * len(operand_addresses) + number) * 8)
 
@@ -92,11 +98,11 @@ class Strips:
         if self.tall:
             self._list_operands(lambda operand: self.follow(operand)(strip))
 
-        def locate(index: Int, link: LinkArgs, pixel: int) -> Int:
+        def locate(index: Int, epilogue_op: EpilogueOpArgs, pixel: int) -> Int:
             if self.tall:
                 return load_int(self._listed, (index * self.length + pixel) * 8)
             line = load_int(self._listed, index * 8)
-            return line + strip.places[pixel] * integer(link.operand.column)
+            return line + strip.places[pixel] * integer(epilogue_op.operand.column)
 
         for channel in loop(box.front * TARGET.lanes, box.back * TARGET.lanes, TARGET.lanes):
             tile, left = new_tile(self.length), self.channels - channel

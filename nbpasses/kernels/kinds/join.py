@@ -19,7 +19,7 @@ from nbpasses.plan.cost import kernel_seconds
 from nbpasses.plan.flow import STREAM
 from nbpasses.plan.kind import Kind, Layouts
 from nbpasses.plan.steps import Step
-from nbpasses.plan.tensors import Home, Tensor
+from nbpasses.plan.tensors import MemorySpace, Tensor
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
@@ -64,7 +64,9 @@ class Join(Kind):
 @lowers("concat", any_dtype=True)
 def lower_concat(state: Lowering, node: Node) -> bool:
     parts = [state.tensor(value) for value in node.operands]
-    largest = max(parts, key=lambda part: (part.buffer.home is Home.ARENA, part.size))
+    largest = max(
+        parts, key=lambda part: (part.buffer.memory_space is MemorySpace.ARENA, part.size)
+    )
     axis = attrs_of(node)["axis"]
     order = state.order_like(node.output, largest)
     result = state.allocate(node.output, order)
@@ -85,7 +87,10 @@ def _joins_in_bands(state: Lowering, node: Node, largest: Tensor) -> bool:
     """
     if not node.hints.get(STREAM) or state.graph.is_output(node.output):
         return False
-    if largest.buffer.home is not Home.ARENA or largest.nbytes < largest.buffer.nbytes:
+    if (
+        largest.buffer.memory_space is not MemorySpace.ARENA
+        or largest.nbytes < largest.buffer.nbytes
+    ):
         return True
     return 2 * largest.size > node.output.size and largest.writers == (state.steps[-1],)
 

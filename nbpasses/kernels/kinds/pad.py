@@ -19,7 +19,7 @@ from nbpasses.plan.constants import constant_tensor
 from nbpasses.plan.cost import kernel_seconds
 from nbpasses.plan.kind import Kind, Layouts
 from nbpasses.plan.steps import Step
-from nbpasses.plan.tensors import Home
+from nbpasses.plan.tensors import MemorySpace
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
@@ -70,7 +70,7 @@ def lower_pad(state: Lowering, node: Node) -> bool:
     if min(attrs["pads"], default=-1) < 0:
         return False
     result = state.allocate(node.output, state.order_like(node.output, source))
-    axis = row_axis(source if source.buffer.home is Home.ARENA else result)
+    axis = row_axis(source if source.buffer.memory_space is MemorySpace.ARENA else result)
     reaches = [] if axis is None else list(reach(node, axis) or ())[:1]
     state.add(Step(node, Pad.from_op(node), [source], [result], axis, reaches))
     return True

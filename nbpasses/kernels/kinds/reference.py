@@ -45,7 +45,9 @@ def lower_to_reference(state: Lowering, node: Node) -> None:
     inputs = [state.tensor(value) for value in node.inputs]
     step = Step(node, Reference(), inputs, [])
     fed = [index for index, tensor in enumerate(inputs) if not tensor.is_constant]
-    plain = len(node.outputs) == 1 and not node.late and _WHOLE_RESULT.isdisjoint(node.attrs)
+    plain = (
+        len(node.outputs) == 1 and not node.dynamic_attrs and _WHOLE_RESULT.isdisjoint(node.attrs)
+    )
     order = None
     if (
         fed

@@ -13,7 +13,7 @@ from nbpasses.plan.checker.access import Access
 from nbpasses.plan.cost import PYTHON_CALL
 from nbpasses.plan.kind import Kind, Layouts
 from nbpasses.plan.steps import Kernel, Step
-from nbpasses.plan.tensors import Buffer, Home, Tensor
+from nbpasses.plan.tensors import Buffer, MemorySpace, Tensor
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
@@ -64,8 +64,8 @@ def lower_regions(state: Lowering, node: Node) -> bool:
     if node.op == "while":
         for value in node.regions[0].outputs.values():
             outputs.append(
-                state.fresh(Buffer(f"next {value.name}", Home.ARENA, value.nbytes), value)
+                state.fresh(Buffer(f"next {value.name}", MemorySpace.ARENA, value.nbytes), value)
             )
-    scratch = Buffer(f"arena of {node.name}", Home.ARENA, 0)
+    scratch = Buffer(f"arena of {node.name}", MemorySpace.ARENA, 0)
     state.add(Step(node, Regions(), inputs, outputs, scratch=scratch))
     return True

@@ -12,7 +12,7 @@ from nbpasses.ops import OPS, constant, op_of
 from nbpasses.ops.registry import is_builtin
 from nbpasses.ops.storage import aliases_base
 from nbpasses.plan.steps import MAX_FUSED
-from nbpasses.plan.tensors import Buffer, Home
+from nbpasses.plan.tensors import Buffer, MemorySpace
 
 
 def lower(graph: Graph, threads: int, frugal: bool = False) -> Lowering:
@@ -24,10 +24,10 @@ def lower(graph: Graph, threads: int, frugal: bool = False) -> Lowering:
     for name, value in graph.outputs.items():
         source = state.tensor(value)
         node = value.producer or Node("assign", name, [value])
-        if source.buffer.home is Home.HEAP:
+        if source.buffer.memory_space is MemorySpace.HEAP:
             state.outputs.append(source)
         else:
-            target = state.fresh(Buffer(name, Home.OUTPUT, value.nbytes), value)
+            target = state.fresh(Buffer(name, MemorySpace.OUTPUT, value.nbytes), value)
             state.outputs.append(state.copy(node, source, target))
     remove_copies(state)
     align_rows(state.steps, state.inputs)
@@ -46,10 +46,10 @@ def _lower_to_kernel(state: Lowering, node: Node) -> bool:
     needed = [value for value in values if not _is_idle_view(state, node, value)]
     if any(value.size == 0 or value.dtype.itemsize > 8 for value in needed):
         return False
-    if any(constant(value) is None for value in node.late_values.values()):
+    if any(constant(value) is None for value in node.dynamic_values.values()):
         return False
-    fits = op.hosts and len(node.post) <= MAX_FUSED
-    if node.post and not (fits and all(map(_is_fusible, node.post))):
+    fits = op.takes_epilogue and len(node.epilogue) <= MAX_FUSED
+    if node.epilogue and not (fits and all(map(_is_fusible, node.epilogue))):
         return False
     return (rule.any_dtype or dtypes_of(node) == {"float32"}) and rule.lower(state, node)
 

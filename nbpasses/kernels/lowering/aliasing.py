@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from nbpasses.kernels.lowering.state import Lowering
 from nbpasses.plan.steps import Kernel, Step
-from nbpasses.plan.tensors import Buffer, Home, Tensor
+from nbpasses.plan.tensors import Buffer, MemorySpace, Tensor
 from nbpasses.tuning.planner import LONG_WAIT_OPS
 
 NO_COPY = "no_copy"  # the hint on a concat
@@ -66,9 +66,9 @@ def _is_wanted(
     state: Lowering, copy: Step, position: dict[Step, int], users: dict[Buffer, dict[Step, None]]
 ) -> bool:
     source, target = copy.inputs[0], copy.output
-    if source.buffer.home is not Home.ARENA or source.nbytes != source.buffer.nbytes:
+    if source.buffer.memory_space is not MemorySpace.ARENA or source.nbytes != source.buffer.nbytes:
         return False
-    if target.buffer.home is Home.OUTPUT:
+    if target.buffer.memory_space is MemorySpace.OUTPUT:
         # A returned array holds nothing but its result.
         once = set(_writers(source.buffer, users[source.buffer])) == set(source.writers)
         return once and (target in state.outputs or bool(copy.node.hints.get(NO_COPY)))
@@ -106,7 +106,7 @@ def _is_safe(copy: Step, position: dict[Step, int], users: dict[Buffer, dict[Ste
     if not target.is_dense(source.order) and any(step.kind.needs_dense for step in steps):
         return False
     overread = [step.overread.buffer for step in steps if step.overread]
-    if target.buffer.home is not Home.ARENA and source.buffer in overread:
+    if target.buffer.memory_space is not MemorySpace.ARENA and source.buffer in overread:
         return False
     last_use = max(position[step] for step in steps)
     return not any(

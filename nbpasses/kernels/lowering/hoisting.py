@@ -13,7 +13,7 @@ from nbpasses.analysis.live_bytes import live_bytes
 from nbpasses.ir import Array
 from nbpasses.plan.flow import STREAM
 from nbpasses.plan.steps import Kernel, Step
-from nbpasses.plan.tensors import Buffer, Home
+from nbpasses.plan.tensors import Buffer, MemorySpace
 from nbpasses.tuning.kernels import FURTHEST_HOIST, SMALL_SHARE
 
 
@@ -28,7 +28,9 @@ def hoist_small_steps(steps: list[Step]) -> list[Step]:
     places: dict[Step, float] = {}
     for index, step in enumerate(steps):
         gap, places[step] = index + 1, index + 0.5
-        returns = step.kernel is Kernel.COPY and step.output.buffer.home is Home.OUTPUT
+        returns = (
+            step.kernel is Kernel.COPY and step.output.buffer.memory_space is MemorySpace.OUTPUT
+        )
         if returns or step in movable:
             after = [written.get(tensor.buffer, 0) for tensor in step.inputs]
             # The parts of a returned array are each written once, and so wait for nothing else.
@@ -51,7 +53,7 @@ def _crossing(steps: list[Step]) -> Array:
     intervals = [
         (first + 1, last + 1, buffer.nbytes)
         for buffer, (first, last) in spans.items()
-        if buffer.home is Home.ARENA
+        if buffer.memory_space is MemorySpace.ARENA
     ]
     return np.array(live_bytes(intervals, len(steps) + 1))
 
@@ -65,11 +67,15 @@ def _movable(steps: list[Step], limit: float) -> set[Step]:
     for step in reversed(steps):
         buffers = [tensor.buffer for tensor in step.outputs]
         is_small = all(
-            touched.nbytes <= limit for touched in step.buffers if touched.home is Home.ARENA
+            touched.nbytes <= limit
+            for touched in step.buffers
+            if touched.memory_space is MemorySpace.ARENA
         )
         only_serves = bool(readers[step]) and movable.issuperset(readers[step])
         in_the_way = step.rows < 2 or step in needed_whole
-        is_plain = step.kernel is not Kernel.REGIONS and all(b.home is Home.ARENA for b in buffers)
+        is_plain = step.kernel is not Kernel.REGIONS and all(
+            b.memory_space is MemorySpace.ARENA for b in buffers
+        )
         if is_plain and (
             (is_small and in_the_way) or (only_serves and (is_small or step in constant))
         ):

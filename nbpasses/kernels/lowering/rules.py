@@ -55,5 +55,5 @@ def rule_of(node: Node) -> Rule | None:
 
 def dtypes_of(node: Node) -> set[str]:
     """Those of its operands and results, but not of tensors that only give attributes."""
-    attributes = node.late_values.values()
+    attributes = node.dynamic_values.values()
     return {value.dtype.name for value in node.inputs + node.outputs if value not in attributes}

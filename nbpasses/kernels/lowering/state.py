@@ -8,11 +8,11 @@ from nbpasses.kernels.lowering.rules import rule_of
 from nbpasses.ops import Reach, is_elementwise, op_of, overwritable
 from nbpasses.ops.storage import aliases_base
 from nbpasses.plan.constants import as_weight, constant_tensor
-from nbpasses.plan.steps import Link, Step
+from nbpasses.plan.steps import EpilogueOp, Step
 from nbpasses.plan.tensors import (
     CHANNELS_LAST,
     Buffer,
-    Home,
+    MemorySpace,
     Tensor,
     dense_inside,
     dense_strides,
@@ -32,7 +32,9 @@ class Lowering:
         self.steps: list[Step] = []
         self.tensors: dict[Value, Tensor] = {}
         self.outputs: list[Tensor] = []
-        self.inputs = [self.allocate(value, home=Home.INPUT) for value in graph.inputs]
+        self.inputs = [
+            self.allocate(value, memory_space=MemorySpace.INPUT) for value in graph.inputs
+        ]
         self._copies: dict[tuple[Tensor, tuple[int, ...]], Tensor] = {}
         self._feeds_images: set[Value] = set()
         self._returned = set(graph.outputs.values())
@@ -73,12 +75,18 @@ class Lowering:
     def fresh(self, buffer: Buffer, value: Value, order: Order = None) -> Tensor:
         return Tensor(value.name, buffer, value.dtype, value.dims, dense_strides(value.dims, order))
 
-    def allocate(self, value: Value, order: Order = None, home: Home = Home.ARENA) -> Tensor:
+    def allocate(
+        self, value: Value, order: Order = None, memory_space: MemorySpace = MemorySpace.ARENA
+    ) -> Tensor:
         """Give the value a buffer of its own."""
         if value.is_static:
-            tensor = self.fresh(Buffer(value.name, home, value.nbytes, value.storage), value, order)
+            tensor = self.fresh(
+                Buffer(value.name, memory_space, value.nbytes, value.storage), value, order
+            )
         else:
-            tensor = Tensor(value.name, Buffer(value.name, Home.HEAP, 0), value.dtype, (), ())
+            tensor = Tensor(
+                value.name, Buffer(value.name, MemorySpace.HEAP, 0), value.dtype, (), ()
+            )
         self.tensors[value] = tensor
         return tensor
 
@@ -91,7 +99,11 @@ class Lowering:
                     continue
                 old = self.tensor(candidate)
                 distinct = all(stride > 0 for _, stride in old.extents)
-                if old.buffer.home is Home.ARENA and distinct and dense_inside(old, inner):
+                if (
+                    old.buffer.memory_space is MemorySpace.ARENA
+                    and distinct
+                    and dense_inside(old, inner)
+                ):
                     tensor = self.tensors[value] = old.view(old.shape, old.strides)
                     tensor.name = value.name
                     return tensor
@@ -103,19 +115,21 @@ class Lowering:
             tensor.writers = (step,)
         if nbytes := step.kind.scratch_bytes(step, self.threads):
             name = f"{step.kind.scratch_name} of {step.node.name}"
-            step.scratch = Buffer(name, Home.ARENA, nbytes)
+            step.scratch = Buffer(name, MemorySpace.ARENA, nbytes)
         self.steps.append(step)
         if (
             step.accumulates
         ):  # After this barrier an input is copied again, so no copy lives across.
-            for key in [key for key in self._copies if key[0].buffer.home is Home.INPUT]:
+            for key in [
+                key for key in self._copies if key[0].buffer.memory_space is MemorySpace.INPUT
+            ]:
                 del self._copies[key]
         return step
 
     def copy(self, node: Node, source: Tensor, target: Tensor) -> Tensor:
         # Rows follow the side in the arena, as that is the side that can become a ring.
-        follows = source if source.buffer.home is Home.ARENA else target
-        if source.buffer.home is target.buffer.home and target.order[-1:] == (1,):
+        follows = source if source.buffer.memory_space is MemorySpace.ARENA else target
+        if source.buffer.memory_space is target.buffer.memory_space and target.order[-1:] == (1,):
             follows = target
         axis = row_axis(follows)
         self.add(Step(node, Copy(), [source], [target], axis, [following(source, axis)]))
@@ -134,7 +148,7 @@ class Lowering:
                 copy.buffer.source = source
             else:
                 nbytes = tensor.size * tensor.dtype.itemsize
-                buffer = Buffer(f"copy of {tensor.name}", Home.ARENA, nbytes)
+                buffer = Buffer(f"copy of {tensor.name}", MemorySpace.ARENA, nbytes)
                 copy = Tensor(tensor.name, buffer, tensor.dtype, tensor.shape, strides)
                 self.copy(node, tensor, copy)
             self._copies[tensor, strides] = copy
@@ -157,21 +171,26 @@ class Lowering:
         self,
         step: Step,
         inner: int,
-        before: Sequence[tuple[Link, Tensor | None]] = (),
+        before: Sequence[tuple[EpilogueOp, Tensor | None]] = (),
     ) -> None:
         """Add a step that applies `before`, then the node's fused ops, to its result."""
         node, chain = step.node, []
         fused = [
-            (Link(link.op, link.attrs, swapped=link.swapped), self.tensor(value) if value else None)
-            for link, value in node.fused_steps()
+            (
+                EpilogueOp(epilogue_op.op, epilogue_op.attrs, swapped=epilogue_op.swapped),
+                self.tensor(value) if value else None,
+            )
+            for epilogue_op, value in node.fused_steps()
         ]
         step.reaches += [None] * (len(step.inputs) - len(step.reaches))
-        for link, tensor in (*before, *fused):
+        for epilogue_op, tensor in (*before, *fused):
             if tensor is not None:
-                link = Link(link.op, link.attrs, len(step.inputs), link.swapped)
+                epilogue_op = EpilogueOp(
+                    epilogue_op.op, epilogue_op.attrs, len(step.inputs), epilogue_op.swapped
+                )
                 step.inputs.append(self.operand(node, tensor, step.output.shape, inner))
                 step.reaches.append(following(step.inputs[-1], step.axis))
-            chain.append(link)
+            chain.append(epilogue_op)
         step.chain = tuple(chain)
         self.add(step)
 

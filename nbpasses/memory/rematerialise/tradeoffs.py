@@ -94,8 +94,8 @@ def _insert_twin(graph: Graph, node: Node, twins: dict[Value, Value], before: No
         f"{node.name}.again",
         [twins.get(value, value) for value in node.inputs],
         node.attrs,
-        late=node.late,
-        post=node.post,
+        dynamic_attrs=node.dynamic_attrs,
+        epilogue=node.epilogue,
         scope=before.scope,
         source=node.source,
     )

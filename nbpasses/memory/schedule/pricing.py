@@ -14,7 +14,7 @@ from nbpasses.ir import Array
 from nbpasses.memory.schedule.takeover import TakeoverEstimate, Takeovers, may_take_over
 from nbpasses.plan import cost
 from nbpasses.plan.flow import Flow, Read
-from nbpasses.plan.tensors import Buffer, Home
+from nbpasses.plan.tensors import Buffer, MemorySpace
 from nbpasses.tuning import planner as tuning
 
 
@@ -43,7 +43,7 @@ class Prices:
         moved = [0] * count
         for index, step in enumerate(flow.steps):
             for tensor in step.inputs + step.outputs:
-                if tensor.buffer.home is not Home.WEIGHT:
+                if tensor.buffer.memory_space is not MemorySpace.WEIGHT:
                     self.traffic[tensor.buffer] += (nbytes := tensor.nbytes)
                     moved[index] += nbytes
         self.weights = [cost.weight_bytes(step) for step in flow.steps]

@@ -186,10 +186,12 @@ def _shrink(body: Graph, axes: list[int | None], items: int, size: int) -> None:
 
 def _settle_attrs(body: Graph, node: Node) -> None:
     """Attributes that spell out the whole batch must now spell a slice of it."""
-    if node.late:
+    if node.dynamic_attrs:
         node.attrs = attrs_of(node)
-        body.set_inputs(node, node.operands + node.inputs[len(node.operands) + len(node.late) :])
-        node.late = ()
+        body.set_inputs(
+            node, node.operands + node.inputs[len(node.operands) + len(node.dynamic_attrs) :]
+        )
+        node.dynamic_attrs = ()
     if "shape" in node.attrs:
         node.attrs["shape"] = node.output.dims
     if node.op == "interpolate" and node.attrs.get("size"):

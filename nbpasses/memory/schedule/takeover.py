@@ -13,7 +13,7 @@ import numpy as np
 
 from nbpasses.plan.flow import Flow
 from nbpasses.plan.loops import Loop
-from nbpasses.plan.tensors import Buffer, Home
+from nbpasses.plan.tensors import Buffer, MemorySpace
 from nbpasses.tuning import planner as tuning
 
 TAKE_OVER = "take_over"  # the hint on a node whose result may do so
@@ -42,7 +42,10 @@ def may_take_over(flow: Flow, index: int) -> bool:
     step = flow.steps[index]
     if step.axis is None or not step.node.hints.get(TAKE_OVER):
         return False
-    return step.output.buffer.home is Home.ARENA and flow.spans[step.output.buffer][0] == index
+    return (
+        step.output.buffer.memory_space is MemorySpace.ARENA
+        and flow.spans[step.output.buffer][0] == index
+    )
 
 
 def find_takeover(flow: Flow, loop: Loop) -> Takeover | None:
@@ -51,7 +54,9 @@ def find_takeover(flow: Flow, loop: Loop) -> Takeover | None:
     unswept = {buffer for index in body for buffer in flow.passages[index].unswept}
     read = [read.buffer for index in body for read in flow.passages[index].reads]
     made = [flow.steps[index].output.buffer for index in body if may_take_over(flow, index)]
-    older = [b for b in read if b.home is Home.ARENA and flow.spans[b][0] < loop.first]
+    older = [
+        b for b in read if b.memory_space is MemorySpace.ARENA and flow.spans[b][0] < loop.first
+    ]
     used_up = [buffer for buffer in older if flow.spans[buffer][1] <= loop.last]
     left = [buffer for buffer in made if flow.spans[buffer][1] > loop.last]
     old, new = (
@@ -63,7 +68,7 @@ def find_takeover(flow: Flow, loop: Loop) -> Takeover | None:
 
 def _shift(flow: Flow, loop: Loop, old: Buffer, new: Buffer) -> int:
     """The most by which the bytes written of `new` run ahead of those that `old` has given up."""
-    needed = np.full(loop.bounds[:, 1:].shape, old.nbytes)  # for each step and turn
+    needed = np.full(loop.bounds[:, 1:].shape, old.nbytes)  # for each step and iteration
     written = np.zeros_like(needed)
     for k, index in enumerate(range(loop.first, loop.last + 1)):
         begin, end = loop.bounds[k, :-1], loop.bounds[k, 1:]

@@ -20,7 +20,7 @@ class CommonSubexpressionPass(Pass):
         seen: dict[Hashable, Node] = {}
         for node in graph.nodes:
             graph.settle(node)
-            if node.op not in OPS or node.regions or node.post or OPS[node.op].random:
+            if node.op not in OPS or node.regions or node.epilogue or OPS[node.op].random:
                 continue
             try:
                 first = seen.setdefault(_key(node, node.inputs), node)
@@ -43,7 +43,7 @@ class CommonSubexpressionPass(Pass):
 
 def _extend_concat(graph: Graph, node: Node, seen: dict[Hashable, Node], record: Record) -> None:
     """PyTorch's DenseNet joins all earlier features again in each layer."""
-    if node.op != "concat" or node.late or len(node.inputs) < 3:
+    if node.op != "concat" or node.dynamic_attrs or len(node.inputs) < 3:
         return
     earlier = seen.get(_key(node, node.inputs[:-1]))
     if earlier and not opaque_use(earlier.output):
@@ -61,4 +61,4 @@ def _identity(value: Value) -> Hashable:
 def _key(node: Node, values: Sequence[Value]) -> Hashable:
     inputs = tuple(map(_identity, values))
     operands = frozenset(inputs) if OPS[node.op].commutative else inputs
-    return node.op, operands, frozenset(node.attrs.items()), node.late, len(node.outputs)
+    return node.op, operands, frozenset(node.attrs.items()), node.dynamic_attrs, len(node.outputs)

@@ -38,7 +38,7 @@ class ConstantFoldingPass(Pass):
                 continue
             if refined and not refined.isdisjoint(node.inputs):
                 refined.update(_infer_again(node))
-            if node.late:
+            if node.dynamic_attrs:
                 _settle_attributes(graph, node, record)
             if not node.regions:
                 self._fold(graph, node, record, refined)
@@ -57,7 +57,7 @@ class ConstantFoldingPass(Pass):
             record.refused(node, why)
             return
         for index, value in enumerate(node.outputs):
-            if from_weights and not (node.late or node.post):
+            if from_weights and not (node.dynamic_attrs or node.epilogue):
                 weight = _derived_weight(node, index, sources)
             else:
                 weight = ArrayWeight(np.array(value.known))
@@ -70,7 +70,7 @@ class ConstantFoldingPass(Pass):
         record.did(node, f"`{node.output.name}` is now a weight")
 
     def _obstacle(self, node: Node) -> str | None:
-        if node.late or node.post:
+        if node.dynamic_attrs or node.epilogue:
             return "it has fused steps, or attributes that are not yet known"
         made = sum(value.size for value in node.outputs)
         given = sum(value.size for value in dict.fromkeys(node.inputs))
@@ -91,17 +91,23 @@ def _infer_again(node: Node) -> list[Value]:
 
 
 def _settle_attributes(graph: Graph, node: Node, record: Record) -> None:
-    op, operands, late = OPS[node.op], node.operands, node.late_values
-    fused = node.inputs[len(operands) + len(late) :]
-    settled = {name: known for name in node.late if (known := constant(late[name])) is not None}
+    op, operands, dynamic_attrs = OPS[node.op], node.operands, node.dynamic_values
+    fused = node.inputs[len(operands) + len(dynamic_attrs) :]
+    settled = {
+        name: known
+        for name in node.dynamic_attrs
+        if (known := constant(dynamic_attrs[name])) is not None
+    }
     if not settled:
         return
     for name, known in settled.items():
         node.attrs[name] = op.attribute_from(name, known)
         record.did(node, f"`{name}` is {node.attrs[name]}")
-    node.late = tuple(name for name in late if name not in settled)
-    graph.set_inputs(node, [*operands, *(late[name] for name in node.late), *fused])
-    remove_unused(graph, late.values())
+    node.dynamic_attrs = tuple(name for name in dynamic_attrs if name not in settled)
+    graph.set_inputs(
+        node, [*operands, *(dynamic_attrs[name] for name in node.dynamic_attrs), *fused]
+    )
+    remove_unused(graph, dynamic_attrs.values())
 
 
 def _is_parameter(value: Value) -> bool:
@@ -110,7 +116,7 @@ def _is_parameter(value: Value) -> bool:
     for current in pending:
         for reader in current.readers:
             op = op_of(reader)
-            if op and op.hosts and not op.elementwise and current in reader.operands[1:]:
+            if op and op.takes_epilogue and not op.elementwise and current in reader.operands[1:]:
                 return True
             if is_view(reader):
                 pending += reader.outputs

@@ -21,7 +21,7 @@ class IdentityPass(NodePass):
             self.run_node(node, graph, record, lazily=True)
 
     def run_node(self, node: Node, graph: Graph, record: Record, *, lazily: bool = False) -> None:
-        if node.post or node.late or len(node.outputs) != 1:
+        if node.epilogue or node.dynamic_attrs or len(node.outputs) != 1:
             return
         source, result = _handed_on(node), node.output
         if source is None:

@@ -55,7 +55,11 @@ class QuantizationPass(Pass):
 
 
 def _is(node: Node | None, *ops: str) -> bool:
-    op = op_of(node) if node and node.op in ops and not (node.post or node.late) else None
+    op = (
+        op_of(node)
+        if node and node.op in ops and not (node.epilogue or node.dynamic_attrs)
+        else None
+    )
     return op is not None and is_builtin(op)
 
 
@@ -219,7 +223,7 @@ class _Rewriter:
         if not step or not np.isfinite([[step, origin], *others]).all() or zero.dtype.itemsize > 2:
             return
         producer_op = op_of(x.producer) if x.producer else None
-        if step != 1 and not (producer_op and producer_op.hosts):
+        if step != 1 and not (producer_op and producer_op.takes_epilogue):
             return
         steps = x if step == 1 else self._emit(node, "divide", x, np.float32(step))
         limits = np.iinfo(zero.dtype)

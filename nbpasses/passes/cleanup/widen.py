@@ -51,7 +51,13 @@ def _narrows(node: Node) -> bool:
 
 def _can_widen(node: Node) -> bool:
     op = op_of(node)
-    if op is None or not is_builtin(op) or node.regions or node.post or opaque_use(*node.outputs):
+    if (
+        op is None
+        or not is_builtin(op)
+        or node.regions
+        or node.epilogue
+        or opaque_use(*node.outputs)
+    ):
         return False
     if node.op in ("append", "gather", "slice") and _is_argument(node.inputs[0]):
         return False  # In a loop, each iteration would convert all of it to move one row.
@@ -73,7 +79,7 @@ def _widen(graph: Graph, node: Node, wide: dict[Value, Value]) -> Node:
             wide[value] = emit(graph, "cast", [value], {"dtype": "float32"}, before=node).output
         return wide[value]
 
-    attrs = node.attrs | {name: widened(value) for name, value in node.late_values.items()}
+    attrs = node.attrs | {name: widened(value) for name, value in node.dynamic_values.items()}
     if attrs_of(node).get("dtype") == "float16":
         attrs["dtype"] = "float32"
     names = [f"{value.name}.wide" if _is_half(value) else value.name for value in node.outputs]

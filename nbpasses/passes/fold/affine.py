@@ -41,7 +41,7 @@ class Affine:
 
 
 def affine_of(node: Node) -> Affine | None:
-    if node.post or node.late or len(node.outputs) != 1:
+    if node.epilogue or node.dynamic_attrs or len(node.outputs) != 1:
         return None
     dtype = node.output.dtype
     if dtype.kind != "f" or dtype.itemsize < 4:

@@ -39,7 +39,7 @@ class ConcatLastPass(Pass):
             _run_early(graph, old)
 
     def _is_large_concat(self, node: Node) -> bool:
-        if node.op != "concat" or node.late or len(node.inputs) < 2:
+        if node.op != "concat" or node.dynamic_attrs or len(node.inputs) < 2:
             return False
         known = all(value.is_static for value in node.inputs + node.outputs)
         return known and node.output.nbytes >= self.least_bytes

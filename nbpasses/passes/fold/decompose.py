@@ -264,7 +264,7 @@ def _conv_transpose(
 def _count_in_floats(op: _Writer) -> Value | None:
     """Only float32 is reduced by a kernel, and it counts a mask exactly."""
     node, maker = op.node, op.node.inputs[0].producer
-    if maker is None or maker.op != "cast" or maker.post or maker.inputs[0].dtype != bool:
+    if maker is None or maker.op != "cast" or maker.epilogue or maker.inputs[0].dtype != bool:
         return None
     if node.inputs[0].size >= _EXACT or node.inputs[0].dtype not in ("int32", "int64"):
         return None
@@ -299,7 +299,7 @@ class DecomposePass(NodePass):
 
     def run_node(self, node: Node, graph: Graph, record: Record) -> None:
         known = node.op in _RULES or node.op in _COUNTS
-        if not known or node.post or node.late or not is_builtin(OPS[node.op]):
+        if not known or node.epilogue or node.dynamic_attrs or not is_builtin(OPS[node.op]):
             return
         values = node.inputs + node.outputs
         sized = node.outputs if node.op == "concat" else values

@@ -43,7 +43,7 @@ class Linear(NamedTuple):
 
 def linear_of(node: Node) -> Linear | None:
     weights = [value.weight for value in node.operands[1:] if value.weight is not None]
-    if node.late or len(weights) < len(node.operands) - 1:
+    if node.dynamic_attrs or len(weights) < len(node.operands) - 1:
         return None
     attrs = attrs_of(node)
     if node.op != "matmul":

@@ -54,17 +54,17 @@ class FuseElementwisePass(Pass):
 
     def _obstacle(self, graph: Graph, producer: Node, value: Value, node: Node) -> str | None:
         op = op_of(producer)
-        if op is None or not op.hosts or len(producer.outputs) != 1:
+        if op is None or not op.takes_epilogue or len(producer.outputs) != 1:
             return f"`{producer.name}` ({producer.op}) cannot apply further steps"
         if why := other_use(graph, value, node):
             return why
-        if node.late:
-            return f"`{node.late[0]}` is only known at run time"
+        if node.dynamic_attrs:
+            return f"`{node.dynamic_attrs[0]}` is only known at run time"
         if node.inputs.count(value) > 1:
             return f"`{value.name}` is needed twice"
         if value not in overwritable(node):
             return f"`{value.name}` is, or may be, broadcast to a larger shape"
-        if len(producer.post) + 1 + len(node.post) > self.max_steps:
+        if len(producer.epilogue) + 1 + len(node.epilogue) > self.max_steps:
             return f"`{producer.name}` would have more than {self.max_steps} fused steps"
         return None
 
@@ -94,6 +94,10 @@ def _fuse(graph: Graph, producer: Node, node: Node, position: dict[Node, int]) -
         position[producer] = position[node]
     binary = len(node.operands) == 2
     swapped = node.inputs[0] is not value and not OPS[node.op].commutative
-    producer.post = (*producer.post, Fused(node.op, dict(node.attrs), binary, swapped), *node.post)
+    producer.epilogue = (
+        *producer.epilogue,
+        Fused(node.op, dict(node.attrs), binary, swapped),
+        *node.epilogue,
+    )
     graph.set_inputs(producer, [*producer.inputs, *others])
     take_over(graph, producer, node)

@@ -24,7 +24,7 @@ class PoolFirstPass(NodePass):
     before_shapes = True
 
     def run_node(self, node: Node, graph: Graph, record: Record) -> None:
-        if node.op not in ("pool2d", "adaptive_pool2d") or node.late or node.post:
+        if node.op not in ("pool2d", "adaptive_pool2d") or node.dynamic_attrs or node.epilogue:
             return
         conv, attrs = node.inputs[0].producer, attrs_of(node)
         if attrs["mode"] != "avg" or conv is None or node.output.dtype.kind != "f":
@@ -76,7 +76,11 @@ def _pool_before_gates(graph: Graph, pool: Node, record: Record) -> None:
 
 def _keeps_pixels(node: Node) -> bool:
     """Whether it is linear in its first operand, and treats each pixel of that alike and alone."""
-    if node.post or node.late or not all(value.is_static for value in node.inputs + node.outputs):
+    if (
+        node.epilogue
+        or node.dynamic_attrs
+        or not all(value.is_static for value in node.inputs + node.outputs)
+    ):
         return False
     if node.op not in ("multiply", "sum", "reshape") or len(node.inputs[0].dims) < 4:
         return False
@@ -89,7 +93,7 @@ def _keeps_pixels(node: Node) -> bool:
 
 
 def _is_pointwise(node: Node) -> bool:
-    if node.op != "conv2d" or node.post or node.late or not node.inputs[1].is_static:
+    if node.op != "conv2d" or node.epilogue or node.dynamic_attrs or not node.inputs[1].is_static:
         return False
     attrs = attrs_of(node)
     return node.inputs[1].dims[2:] == attrs["stride"] == (1, 1) and not any(attrs["padding"])

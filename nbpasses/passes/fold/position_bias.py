@@ -27,7 +27,12 @@ class PositionBiasPass(Pass):
     def run(self, graph: Graph, record: Record) -> None:
         biases: dict[Value, Value | None] = {}
         for node in graph.nodes:
-            if node.op != "attention" or len(node.inputs) != 4 or node.late or node.post:
+            if (
+                node.op != "attention"
+                or len(node.inputs) != 4
+                or node.dynamic_attrs
+                or node.epilogue
+            ):
                 continue
             if not all(value.is_static for value in (*node.inputs, node.output)):
                 continue

@@ -20,7 +20,7 @@ class ScaleLastPass(NodePass):
     """Scale the small result of a matmul, not its large operands."""
 
     def run_node(self, node: Node, graph: Graph, record: Record) -> None:
-        if node.op != "matmul" or node.post or node.output.dtype != "float32":
+        if node.op != "matmul" or node.epilogue or node.output.dtype != "float32":
             return
         if not all(value.is_static and len(value.dims) > 1 for value in node.inputs):
             return

@@ -57,7 +57,7 @@ class SimplifyPass(Pass):
 
 
 def _to_scale(graph: Graph, node: Node, record: Record, precision: Precision) -> None:
-    if node.op not in ("add", "subtract", "multiply", "divide") or node.post:
+    if node.op not in ("add", "subtract", "multiply", "divide") or node.epilogue:
         return
     swapped = node.inputs[0].weight is not None
     x, number = node.inputs[:: -1 if swapped else 1]

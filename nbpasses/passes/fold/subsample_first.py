@@ -32,7 +32,7 @@ class SubsampleFirstPass(Pass):
 
 
 def _widens_some_pixels(node: Node) -> bool:
-    if node.op != "conv2d" or node.late or node.output.dtype.kind != "f":
+    if node.op != "conv2d" or node.dynamic_attrs or node.output.dtype.kind != "f":
         return False
     (x, weight, *_), attrs = node.operands, attrs_of(node)
     if x.producer is None or not weight.is_static or weight.dims[2:] != (1, 1):

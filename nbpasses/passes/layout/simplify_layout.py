@@ -151,7 +151,7 @@ def _global_pool(match: Match) -> Value:
 
 def _is_broadcast(value: Value) -> bool:
     node = value.producer
-    if node is None or node.op not in ("expand", "full") or "value" in node.late:
+    if node is None or node.op not in ("expand", "full") or "value" in node.dynamic_attrs:
         return False
     return value.is_static and all(operand.is_static for operand in node.operands)
 
@@ -167,7 +167,7 @@ def _unbroadcast(graph: Graph, value: Value) -> Value:
 
 
 def _delay_broadcast(graph: Graph, node: Node, record: Record) -> None:
-    if not is_elementwise(node) or node.post or node.late or not node.output.is_static:
+    if not is_elementwise(node) or node.epilogue or node.dynamic_attrs or not node.output.is_static:
         return
     operands = [_unbroadcast(graph, value) for value in node.inputs]
     heir = emit(graph, node.op, operands, node.attrs, before=node)

@@ -33,7 +33,7 @@ def _reshapes(node: Node) -> bool:
     known = (
         op is not None and node.inputs[:1] and node.inputs[0].is_static and node.output.is_static
     )
-    return bool(known and op and op.reshapes and not node.post)
+    return bool(known and op and op.reshapes and not node.epilogue)
 
 
 _PRODUCT = "rows = _(x); product = matmul(rows, w, transpose_x=False)\n"
@@ -69,11 +69,11 @@ class SinkReshapesPass(Pass):
             detector.apply(graph, _unmerge_rows, record)
         _TOKEN_NORM.apply(graph, lambda match: _normalise_tokens(match, record), record)
         for node in graph.nodes:
-            if node not in graph or node.post or len(node.outputs) != 1 or node.op not in OPS:
+            if node not in graph or node.epilogue or len(node.outputs) != 1 or node.op not in OPS:
                 continue
             if node.op == "transpose" or _reshapes(node):
                 _collapse_chain(graph, node, record)
-            if node in graph and not node.late and not opaque_use(node.output):
+            if node in graph and not node.dynamic_attrs and not opaque_use(node.output):
                 _sink_squeeze(graph, node, record)
 
 
@@ -151,7 +151,7 @@ def _collapse_chain(graph: Graph, last: Node, record: Record) -> None:
         if not (plain_producer(node.output, "transpose") or _reshapes(node)):
             break
         chain.insert(0, node)
-    if last.late or not last.output.is_static or opaque_use(last.output):
+    if last.dynamic_attrs or not last.output.is_static or opaque_use(last.output):
         return
     for start in range(len(chain) - 2):
         source = chain[start].inputs[0]

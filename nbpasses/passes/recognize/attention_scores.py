@@ -45,7 +45,7 @@ class Scores:
 def read_scores(value: Value, steps: int = MAX_CHAIN_OPS) -> Scores | None:
     """None if `value` is something else. The search goes back at most `steps` nodes."""
     node = value.producer
-    if node is None or node.post or not steps:
+    if node is None or node.epilogue or not steps:
         return None
     if node.op == "matmul":
         return Scores(node, nodes=[node])
@@ -105,7 +105,7 @@ def _may_hold(scores: Value, mask: Value) -> bool:
 
 def is_regrouping(node: Node) -> bool:
     """A reshape that keeps each matrix, such as one between [batch * heads] and [batch, heads]."""
-    if node.op not in OPS or not OPS[node.op].reshapes or node.post:
+    if node.op not in OPS or not OPS[node.op].reshapes or node.epilogue:
         return False
     old, new = node.inputs[0], node.output
     return old.is_static and new.is_static and len(old.dims) > 1 and old.dims[-2:] == new.dims[-2:]

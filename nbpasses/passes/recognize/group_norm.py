@@ -100,7 +100,7 @@ def _steps_until_reshaped(graph: Graph, node: Node, x: Value) -> list[Node]:
         per_group = all(
             other.shape in ((), (1,), (value.dims[1], 1), (1, value.dims[1], 1)) for other in others
         )
-        if not is_elementwise(reader) or reader.late or reader.post or not per_group:
+        if not is_elementwise(reader) or reader.dynamic_attrs or reader.epilogue or not per_group:
             break
         value = reader.output
     return []

@@ -17,7 +17,7 @@ _ARITHMETIC = ("add", "subtract", "multiply", "divide", "scale", "square", "pow"
 def plain_producer(value: Value, *ops: str) -> Node | None:
     """The node that makes `value`, if it is one of `ops` with nothing fused or unknown."""
     node = value.producer
-    return node if node and node.op in ops and not (node.post or node.late) else None
+    return node if node and node.op in ops and not (node.epilogue or node.dynamic_attrs) else None
 
 
 def number_beside(number: Value, x: Value) -> float | None:

@@ -41,11 +41,11 @@ class MkldnnInplacePass(Pass):
 def _declared_operands(node: Node) -> list[Value]:
     """The op's in-place operands and its fused ones. Weights count only if there is no other."""
     op = op_of(node)
-    if op is None or not (op.in_place or node.post) or len(node.outputs) != 1:
+    if op is None or not (op.in_place or node.epilogue) or len(node.outputs) != 1:
         return []
     operands = node.operands
     declared = [operands[index] for index in op.in_place if index < len(operands)]
-    declared += node.inputs[len(operands) + len(node.late) :]
+    declared += node.inputs[len(operands) + len(node.dynamic_attrs) :]
     return [value for value in dict.fromkeys(declared) if value.weight is None] or declared
 
 

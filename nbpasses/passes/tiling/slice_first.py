@@ -54,7 +54,7 @@ def _slices(graph: Graph, node: Node) -> dict[Value, Tile]:
 def _are_rejoined(slices: Mapping[Value, Tile]) -> bool:
     """Whether the slices hold no row twice, and go to one concat along the same, outer axis."""
     readers = {reader for value in slices for reader in value.readers}
-    if [reader.op for reader in readers] != ["concat"] or (concat := readers.pop()).late:
+    if [reader.op for reader in readers] != ["concat"] or (concat := readers.pop()).dynamic_attrs:
         return False
     shape = next(iter(slices.values())).value.dims
     axis: int = attrs_of(concat)["axis"] % len(shape)

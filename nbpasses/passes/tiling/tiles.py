@@ -47,7 +47,12 @@ def equal_tiles(value: Value, axis: int, count: int) -> list[Tile]:
 def as_tile(value: Value) -> Tile | None:
     """The tile that the value is, if a split or a slice takes it along one axis."""
     node = value.producer
-    if node is None or node.op not in ("split", "slice") or node.late or not value.is_static:
+    if (
+        node is None
+        or node.op not in ("split", "slice")
+        or node.dynamic_attrs
+        or not value.is_static
+    ):
         return None
     if not (whole := node.inputs[0]).is_static:
         return None
@@ -74,7 +79,7 @@ def slice_attrs(value: Value, axis: int, cut: slice) -> dict[str, tuple[int]]:
 def _concat_operand(tile: Tile) -> Value | None:
     """The operand of a concat that is exactly this tile of its result."""
     node, start = tile.value.producer, 0
-    if node is None or node.op != "concat" or node.late or node.post:
+    if node is None or node.op != "concat" or node.dynamic_attrs or node.epilogue:
         return None
     known = all(operand.is_static for operand in node.inputs)
     if known and attrs_of(node)["axis"] % len(tile.value.dims) == tile.axis:
@@ -91,7 +96,7 @@ def operand_tiles(tile: Tile) -> list[Tile | None] | None:
     """
     value, axis, start, stop = tile
     node = value.producer
-    if node is None or node.op not in OPS or node.late:
+    if node is None or node.op not in OPS or node.dynamic_attrs:
         return None
     if _concat_operand(tile) is not None:
         return [None] * len(node.inputs)
@@ -140,7 +145,7 @@ def compute_tile(graph: Graph, tile: Tile, inputs: list[Value], before: Node) ->
     if (operand := _concat_operand(tile)) is not None:
         return operand
     extra = iter(inputs[len(node.operands) :])
-    epilogue = [(step, next(extra) if step.binary else None) for step in node.post]
+    epilogue = [(step, next(extra) if step.binary else None) for step in node.epilogue]
     instead: tuple[str, Mapping[str, Any]]
     if OPS[node.op].reshapes or node.op == "expand":
         instead = "expand" if node.op == "expand" else "reshape", {"shape": tile.shape}
@@ -168,7 +173,7 @@ def emit_like(
         operands,
         attrs,
         name=node.name + tile.suffix,
-        post=epilogue,
+        epilogue=epilogue,
         before=before,
         scope=node.scope,
         source=node.source,

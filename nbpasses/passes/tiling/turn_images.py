@@ -88,7 +88,7 @@ def _drawback(nodes: list[Node]) -> str | None:
 
 def _can_turn(node: Node) -> bool:
     op = op_of(node)
-    if op is None or not is_builtin(op) or node.late or opaque_use(*node.outputs):
+    if op is None or not is_builtin(op) or node.dynamic_attrs or opaque_use(*node.outputs):
         return False
     if not all(value.is_static for value in node.inputs + node.outputs):
         return False

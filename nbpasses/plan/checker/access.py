@@ -17,7 +17,7 @@ Wanted = Tensor | Regrouped
 class Access:
     def __init__(self, places: Places, step: Step, earlier: Sequence[Step] = ()) -> None:
         self.places, self.step, self.node = places, step, step.node
-        self._reads = self._writes = self._links = 0
+        self._reads = self._writes = self._epilogue_ops = 0
         self._earlier = earlier
 
     def refusal(self, fault: str) -> PlanError:
@@ -54,12 +54,15 @@ class Access:
         self._reads += 1
 
     def applies(self, op: str, operand: Tensor | None = None, swapped: bool = False) -> None:
-        """The next link of the step's chain must be this op."""
-        links = self.step.chain[self._links : self._links + 1]
+        """The next epilogue op of the step's chain must be this op."""
+        epilogue_ops = self.step.chain[self._epilogue_ops : self._epilogue_ops + 1]
         wanted = op, None if operand is None else self._reads, swapped
-        if [(link.op, link.operand, link.swapped) for link in links] != [wanted]:
+        if [
+            (epilogue_op.op, epilogue_op.operand, epilogue_op.swapped)
+            for epilogue_op in epilogue_ops
+        ] != [wanted]:
             raise self.refusal(f"does not apply `{op}` to the operands that its op does")
-        self._links += 1
+        self._epilogue_ops += 1
         if operand is not None:
             self.reads(operand.broadcast(self.step.output.shape))
 
@@ -90,13 +93,13 @@ class Access:
 
     def finish(self) -> None:
         """What is left of the step must be the ops that are fused into its node."""
-        for link, value in self.node.fused_steps():
-            self.applies(link.op, self.places[value] if value else None, link.swapped)
+        for epilogue_op, value in self.node.fused_steps():
+            self.applies(epilogue_op.op, self.places[value] if value else None, epilogue_op.swapped)
         self.check_nothing_left()
 
     def check_nothing_left(self) -> None:
         if self._earlier:
             raise self.refusal("is computed twice")
         counts = map(len, (self.step.inputs, self.step.outputs, self.step.chain))
-        if (*counts,) != (self._reads, self._writes, self._links):
+        if (*counts,) != (self._reads, self._writes, self._epilogue_ops):
             raise self.refusal("has operands, results or fused ops that its op does not")

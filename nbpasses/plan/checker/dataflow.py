@@ -16,7 +16,7 @@ from nbpasses.plan.checker.places import Places, Writers, check_declared, fills_
 from nbpasses.plan.constants import constant_tensor
 from nbpasses.plan.plan import Plan
 from nbpasses.plan.steps import Kernel, Step
-from nbpasses.plan.tensors import Home, Tensor
+from nbpasses.plan.tensors import MemorySpace, Tensor
 
 
 def check_dataflow(plan: Plan) -> None:
@@ -39,19 +39,23 @@ def check_dataflow(plan: Plan) -> None:
 def _check_ends(plan: Plan) -> None:
     """Each input and output is a whole array of its own."""
     graph, seen = plan.graph, set()
-    for home, values, tensors in (
-        (Home.INPUT, graph.inputs, plan.inputs),
-        (Home.OUTPUT, list(graph.outputs.values()), plan.outputs),
+    for memory_space, values, tensors in (
+        (MemorySpace.INPUT, graph.inputs, plan.inputs),
+        (MemorySpace.OUTPUT, list(graph.outputs.values()), plan.outputs),
     ):
         if len(values) != len(tensors):
-            raise PlanError(f"the plan does not have the {home}s of its graph")
+            raise PlanError(f"the plan does not have the {memory_space}s of its graph")
         for value, tensor in zip(values, tensors, strict=True):
             buffer = tensor.buffer
-            fits = (buffer.home, tensor.shape, tensor.dtype) == (home, value.shape, value.dtype)
-            if buffer.home is not Home.HEAP and (
+            fits = (buffer.memory_space, tensor.shape, tensor.dtype) == (
+                memory_space,
+                value.shape,
+                value.dtype,
+            )
+            if buffer.memory_space is not MemorySpace.HEAP and (
                 buffer in seen or not fits or not fills_buffer(tensor)
             ):
-                raise PlanError(f"the {home} `{value.name}` is not an array of its own")
+                raise PlanError(f"the {memory_space} `{value.name}` is not an array of its own")
             seen.add(buffer)
 
 
@@ -81,7 +85,7 @@ def is_twin(first: Node, second: Node) -> bool:
 
     def facts(node: Node) -> tuple[object, ...]:
         values = [(value.name, value.shape, value.weight) for value in node.inputs + node.outputs]
-        return node.op, node.attrs, node.late, node.post, values
+        return node.op, node.attrs, node.dynamic_attrs, node.epilogue, values
 
     return first is second or facts(first) == facts(second)
 
@@ -89,7 +93,7 @@ def is_twin(first: Node, second: Node) -> bool:
 def _check_move(places: Places, node: Node) -> None:
     """An op with no step of its own: its result is made of its operands, or of copies of them."""
     op = op_of(node)
-    if op is None or not is_builtin(op) or node.post:
+    if op is None or not is_builtin(op) or node.epilogue:
         raise PlanError(f"no step computes `{node.name}`")
     if node.op == "concat":
         _check_concat(places, node)

@@ -19,7 +19,7 @@ from nbpasses.plan.overlaps import Overlaps
 from nbpasses.plan.placement import ALIGNMENT
 from nbpasses.plan.plan import Plan
 from nbpasses.plan.steps import Kernel, Step
-from nbpasses.plan.tensors import Buffer, Home, Tensor
+from nbpasses.plan.tensors import Buffer, MemorySpace, Tensor
 
 
 def check_hazards(plan: Plan) -> None:
@@ -57,7 +57,7 @@ class _Hazards:
                 self._touch(step.scratch, self.position[step], self.position[step])
         for tensor in self.plan.outputs:
             made = tensor.writers and all(writer in self.position for writer in tensor.writers)
-            if not made and tensor.buffer.home is Home.OUTPUT:
+            if not made and tensor.buffer.memory_space is MemorySpace.OUTPUT:
                 raise PlanError(f"nothing writes the output `{tensor.name}`")
             for writer in tensor.writers:
                 for step, _ in self.overwriters[writer, tensor.buffer]:
@@ -82,10 +82,10 @@ class _Hazards:
             is_copy = step.kernel is Kernel.COPY
             if len(step.reaches) != len(step.inputs) or (is_copy and len(step.buffers) != 2):
                 raise PlanError(f"`{name}` does not have the operands that it declares")
-            if step.scratch and step.scratch.home is not Home.ARENA:
+            if step.scratch and step.scratch.memory_space is not MemorySpace.ARENA:
                 raise PlanError(f"the scratch of `{name}` is not in the arena")
             for buffer in step.buffers:
-                if buffer.home is Home.ARENA and buffer not in plan.placements:
+                if buffer.memory_space is MemorySpace.ARENA and buffer not in plan.placements:
                     raise PlanError(f"`{name}` uses `{buffer.name}`, which has no place")
 
     def _check_bands(self, loop: Loop) -> None:
@@ -102,9 +102,10 @@ class _Hazards:
                 self.newest[buffer] = np.maximum(self.newest.get(buffer, 0), rows.at(bounds[:-1]))
 
     def _note_write(self, step: Step, tensor: Tensor) -> None:
-        if tensor.buffer.home in (Home.INPUT, Home.WEIGHT):
+        if tensor.buffer.memory_space in (MemorySpace.INPUT, MemorySpace.WEIGHT):
             raise PlanError(
-                f"`{step.node.name}` writes to the {tensor.buffer.home} `{tensor.buffer.name}`"
+                f"`{step.node.name}` writes to the {tensor.buffer.memory_space} "
+                f"`{tensor.buffer.name}`"
             )
         current = self.current[tensor.buffer]
         for old, writer in current.meeting(tensor):
@@ -121,12 +122,12 @@ class _Hazards:
         self, step: Step, tensor: Tensor, rows: Reach | None, writes: bool = False
     ) -> None:
         buffer, loop, at = tensor.buffer, self.loop_of.get(step), self.position[step]
-        if buffer.home is Home.HEAP:
+        if buffer.memory_space is MemorySpace.HEAP:
             return
         low, high = tensor.footprint()
         if tensor.size and (low < 0 or high * tensor.dtype.itemsize > buffer.nbytes):
             raise PlanError(f"`{step.node.name}` reaches outside the buffer of `{tensor.name}`")
-        if buffer.home is not Home.ARENA:
+        if buffer.memory_space is not MemorySpace.ARENA:
             return
         ring = self.plan.placements[buffer].ring
         if ring is None:
@@ -151,7 +152,7 @@ class _Hazards:
 
     def _check_read(self, step: Step, tensor: Tensor, rows: Reach | None) -> None:
         name, buffer = step.node.name, tensor.buffer
-        if not tensor.writers and buffer.home in (Home.ARENA, Home.OUTPUT):
+        if not tensor.writers and buffer.memory_space in (MemorySpace.ARENA, MemorySpace.OUTPUT):
             raise PlanError(f"`{name}` reads `{tensor.name}`, which nothing writes")
         for writer in tensor.writers:
             made = [out for out in writer.outputs if out.buffer is buffer]
@@ -166,7 +167,9 @@ class _Hazards:
                         f"`{name}` reads rows of `{tensor.name}` "
                         f"before `{writer.node.name}` writes them"
                     )
-                if ((low < bounds[:-1]) & (low < high)).any() and buffer.home is Home.ARENA:
+                if (
+                    (low < bounds[:-1]) & (low < high)
+                ).any() and buffer.memory_space is MemorySpace.ARENA:
                     self._touch(buffer, self.loop_of[step].first, self.loop_of[step].last)
             for other, written in self.overwriters.get((writer, buffer), ()):
                 if written.may_overlap(tensor) and not self._spares(

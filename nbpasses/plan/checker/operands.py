@@ -39,7 +39,7 @@ def stored_value(access: Access) -> Value:
     value = access.node.output
     while not access.places.has_claim(value) and value.dtype == np.float32:
         readers = list(value.readers)
-        if [(reader.op, reader.post) for reader in readers] != [("cast", ())]:
+        if [(reader.op, reader.epilogue) for reader in readers] != [("cast", ())]:
             break
         access.places.skip(value)
         value = readers[0].output

@@ -9,7 +9,7 @@ from nbpasses.plan.checker.layouts import before_copy, same_elements, same_weigh
 from nbpasses.plan.constants import as_weight
 from nbpasses.plan.plan import Plan
 from nbpasses.plan.steps import Kernel, Step
-from nbpasses.plan.tensors import Buffer, Home, Tensor, dense_strides
+from nbpasses.plan.tensors import Buffer, MemorySpace, Tensor, dense_strides
 
 Writers = tuple[Step, ...]
 
@@ -48,7 +48,7 @@ class Places:
         tensor = self._claims.get(value.name)
         if tensor is None or tensor.dtype != value.dtype:
             raise PlanError(f"the plan has no place for `{value.name}`")
-        if tensor.shape != value.shape and tensor.buffer.home is not Home.HEAP:
+        if tensor.shape != value.shape and tensor.buffer.memory_space is not MemorySpace.HEAP:
             raise PlanError(f"the place of `{value.name}` does not have its shape")
         return tensor
 

@@ -105,8 +105,8 @@ def _check_slices(nodes: Mapping[str, Node], slicing: Node) -> None:
 def _data(node: Node) -> tuple[Value, ...]:
     """The inputs, without those that give attributes: a slice has those settled."""
     return (
-        node.operands + node.inputs[len(node.operands) + len(node.late) :]
-        if node.late
+        node.operands + node.inputs[len(node.operands) + len(node.dynamic_attrs) :]
+        if node.dynamic_attrs
         else node.inputs
     )
 
@@ -117,12 +117,16 @@ def _pairs(part: Node, whole: Node) -> list[tuple[Value, Value]]:
 
 def _is_same_op(part: Node, whole: Node) -> bool:
     counts = [(len(_data(node)), len(node.outputs)) for node in (part, whole)]
-    if (part.op, part.post, counts[0]) != (whole.op, whole.post, counts[1]) or part.late:
+    if (part.op, part.epilogue, counts[0]) != (
+        whole.op,
+        whole.epilogue,
+        counts[1],
+    ) or part.dynamic_attrs:
         return False
     for sliced, value in _pairs(part, whole):
         if sliced.name != value.name or sliced.weight not in (None, value.weight):
             return False
-    if not whole.late and part.attrs == whole.attrs:
+    if not whole.dynamic_attrs and part.attrs == whole.attrs:
         return True
     own_attrs, attrs = attrs_of(part), attrs_of(whole)
     return all(name in _SHAPING or repr(own_attrs[name]) == repr(attrs[name]) for name in attrs)
@@ -149,7 +153,7 @@ def _keeps_items_apart(part: Node, whole: Node, axes: Mapping[Value, int | None]
     if reaches is None:
         return False
     count = len(whole.operands)
-    reaches = [*reaches[:count], *reaches[count + len(whole.late) :]]
+    reaches = [*reaches[:count], *reaches[count + len(whole.dynamic_attrs) :]]
     # A reshape's table only says that each item has more rows on one side than on the other.
     return all(
         (rows and rows.axis) == axes[value]

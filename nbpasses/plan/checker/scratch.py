@@ -2,14 +2,14 @@
 
 from nbpasses.errors import PlanError
 from nbpasses.plan.plan import Plan
-from nbpasses.plan.tensors import Home
+from nbpasses.plan.tensors import MemorySpace
 
 
 def check_scratch(plan: Plan) -> None:
     used = {tensor.buffer for step in plan.steps for tensor in (*step.inputs, *step.outputs)}
     for step in plan.steps:
         name, scratch = step.node.name, step.scratch
-        if (operand := step.overread) and operand.buffer.home is not Home.ARENA:
+        if (operand := step.overread) and operand.buffer.memory_space is not MemorySpace.ARENA:
             raise PlanError(f"`{name}` reads past `{operand.name}`, which is not in the arena")
         if (scratch.nbytes if scratch else 0) < (
             needed := step.kind.scratch_bytes(step, plan.threads)

@@ -102,7 +102,7 @@ def power(out: Lowering, x: Value, y: Value) -> Value:
     return out.put("elementwise_pow", {"axis": -1}, X=x, Y=out.cast(y, x.dtype))
 
 
-@writes("scale", late="scale bias")
+@writes("scale", dynamic_attrs="scale bias")
 def scale(out: Lowering, x: Value, *, scale: Number, bias: Number) -> Value:
     if not isinstance(scale, Value) and not isinstance(bias, Value):
         whole = float(scale).is_integer() and float(bias).is_integer()
@@ -130,7 +130,7 @@ def where(out: Lowering, condition: Value, x: Value, y: Value) -> Value:
     return out.put("where", Condition=condition, X=x, Y=y)
 
 
-@writes("clip", late="min max")
+@writes("clip", dynamic_attrs="min max")
 def clip(out: Lowering, x: Value, *, min: Number | None, max: Number | None) -> Value:
     if x.dtype == np.float32 and not isinstance(min, Value) and not isinstance(max, Value):
         low, high = -math.inf if min is None else min, math.inf if max is None else max
@@ -213,7 +213,7 @@ def cumsum(out: Lowering, x: Value, *, axis: int, exclusive: bool, reverse: bool
     return out.put("cumsum", attrs | {"flatten": False}, X=x)
 
 
-@writes("topk", late="k")
+@writes("topk", dynamic_attrs="k")
 def topk(out: Lowering, x: Value, *, k: int | Value, axis: int, largest: bool) -> list[Value]:
     values = out.like(out.node.output)
     indices = out.fresh(np.int64, values.shape)

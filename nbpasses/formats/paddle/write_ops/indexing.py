@@ -15,7 +15,7 @@ def _clamped(bounds: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(max(-TO_THE_END, min(TO_THE_END, bound)) for bound in bounds)
 
 
-@writes("slice", late="starts ends")
+@writes("slice", dynamic_attrs="starts ends")
 def slice_(
     out: Lowering,
     x: Value,
@@ -71,7 +71,7 @@ def _mirrored(out: Lowering, starts: Ints, ends: Ints, steps: tuple[int, ...]) -
     return bounds | {"steps": np.abs(steps)}
 
 
-@writes("set_value", late="starts ends steps")
+@writes("set_value", dynamic_attrs="starts ends steps")
 def set_value(
     out: Lowering,
     x: Value,
@@ -148,7 +148,7 @@ def take_along_axis(out: Lowering, x: Value, indices: Value, *, axis: int) -> Va
     return out.put("take_along_axis", {"Axis": axis}, "Result", Input=x, Index=indices)
 
 
-@writes("one_hot", late="depth")
+@writes("one_hot", dynamic_attrs="depth")
 def one_hot(out: Lowering, indices: Value, *, depth: int | Value) -> Value:
     """Paddle's own op refuses an index that is out of range."""
     indices = _from_the_start(out, indices, out.ints(depth))

@@ -75,7 +75,7 @@ def softmax(out: Lowering, x: Value, *, axis: int) -> Value:
     return out.put(out.node.op, {"axis": axis}, X=x)
 
 
-@writes("attention", late="scale")
+@writes("attention", dynamic_attrs="scale")
 def attention(
     out: Lowering,
     query: Value,

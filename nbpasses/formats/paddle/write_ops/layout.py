@@ -34,7 +34,7 @@ def assign(out: Lowering, x: Value) -> Value:
     return x
 
 
-@writes("reshape", late="shape")
+@writes("reshape", dynamic_attrs="shape")
 def reshape(out: Lowering, x: Value, *, shape: Ints, allow_zero: bool) -> Value:
     if not isinstance(shape, Value):
         require(not (allow_zero and 0 in shape), "its result is empty")
@@ -80,7 +80,7 @@ def concat(out: Lowering, *parts: Value, axis: int) -> Value:
     return out.put("concat", {"axis": axis % rank_of(parts[0])}, X=parts)
 
 
-@writes("split", late="sections")
+@writes("split", dynamic_attrs="sections")
 def split(
     out: Lowering, x: Value, *, axis: int, sections: Ints | None, parts: int | None
 ) -> list[Value]:
@@ -121,7 +121,7 @@ def _expanded(out: Lowering, x: Value, shape: Ints) -> Value:
     return out.put("expand_v2", {"shape": listed}, {"Out": result}, X=x, Shape=tensor)
 
 
-@writes("expand", late="shape")
+@writes("expand", dynamic_attrs="shape")
 def expand(out: Lowering, x: Value, *, shape: Ints) -> Value:
     """In Paddle, a 1 in `shape` does not keep a larger dimension."""
     rank = max(rank_of(x), length_of(shape))
@@ -133,13 +133,13 @@ def expand(out: Lowering, x: Value, *, shape: Ints) -> Value:
     return _expanded(out, x, kept) if rank else x
 
 
-@writes("tile", late="repeats")
+@writes("tile", dynamic_attrs="repeats")
 def tile(out: Lowering, x: Value, *, repeats: Ints) -> Value:
     listed, tensor = either(out, repeats)
     return out.put("tile", {"repeat_times": listed}, X=x, RepeatTimes=tensor)
 
 
-@writes("pad", late="pads")
+@writes("pad", dynamic_attrs="pads")
 def pad(out: Lowering, x: Value, *, pads: Ints, mode: str, value: float) -> Value:
     rank = rank_of(x)
     if isinstance(pads, tuple) and min(pads, default=0) < 0:
@@ -187,7 +187,7 @@ def shape_(out: Lowering, x: Value) -> Value:
     return out.cast(narrow, np.int64)
 
 
-@writes("full", late="shape value")
+@writes("full", dynamic_attrs="shape value")
 def full(out: Lowering, *, shape: Ints, value: Number, dtype: str) -> Value:
     if isinstance(value, Value):
         return _expanded(out, out.tensor(value, dtype), shape)
@@ -199,7 +199,7 @@ def full(out: Lowering, *, shape: Ints, value: Number, dtype: str) -> Value:
     return out.put("fill_constant", attrs, ShapeTensor=tensor)
 
 
-@writes("arange", late="start end step")
+@writes("arange", dynamic_attrs="start end step")
 def arange(out: Lowering, *, start: Number, end: Number, step: Number, dtype: str) -> Value:
     """Paddle counts the elements in `dtype`, adds the step up, and refuses an empty range."""
     numbers = (start, end, step)

@@ -79,7 +79,7 @@ def _resize(
     return out.put(f"{method}_interp_v2", attrs, X=x, OutSize=tensor, Scale=computed)
 
 
-@writes("interpolate", late="size scale")
+@writes("interpolate", dynamic_attrs="size scale")
 def interpolate(out: Lowering, x: Value, *, size: Ints | None, scale: Any, **how: Any) -> Value:
     result = out.node.output
     is_planar = _is_planar(x, result) and length_of(size or scale) >= 2
@@ -165,7 +165,7 @@ def _blend(out: Lowering, x: Value, axis: int, low: Any, high: Any, share: Any) 
     return out("add", first, out("multiply", gap, share))
 
 
-@writes("resample", late="size scale")
+@writes("resample", dynamic_attrs="size scale")
 def resample(out: Lowering, x: Value, *, size: Ints, scale: Any, **how: Any) -> Value:
     native = _native(x, out.node.output, how)
     is_planar = how["axes"] in ((2, 3), (0, 1, 2, 3)) and _is_planar(x, out.node.output)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
 
-from nbpasses.kernels.common.chain import Chain, LinkArgs, Tile, apply_chain, cells, new_tile
+from nbpasses.kernels.common.chain import Chain, EpilogueOpArgs, Tile, apply_chain, cells, new_tile
 from nbpasses.kernels.common.product import Prefetcher, even_tiles, multiply_into
 from nbpasses.kernels.emit.access import (
     Lanes,
@@ -90,7 +90,8 @@ class Conv:
         self.height = TARGET.tile_rows[vectors]
         self.taps = args.layers.taps * args.rows.taps * args.columns.taps
         self.table, self.pitch = stack(8 * TABLE_WORDS), (args.block + BURST) * 8
-        # After a line for each tap come one for the result and one for each link of the chain.
+        # After a line for each tap come one for the result and one for each epilogue op of the
+        # chain.
         self.results = self.table + self.taps * self.pitch
 
     def run(self, first_item: Int, items: Int, top: Int, bottom: Int, weight: Int) -> None:
@@ -158,9 +159,9 @@ class Conv:
                 store(addresses, target, done * 8)
 
         list_pixels(args.y, line.value)
-        for index, link in args.chain.links():
-            with when(link.has_operand > 0):
-                list_pixels(link.operand, line.value + (index + 1) * self.pitch)
+        for index, epilogue_op in args.chain.epilogue_ops():
+            with when(epilogue_op.has_operand > 0):
+                list_pixels(epilogue_op.operand, line.value + (index + 1) * self.pitch)
 
     def _down(self, operand: Operand, pixel: _Pixel, stride: Index) -> Int:
         """The addresses of a burst of rows. Those of one band go round a ring at most once."""
@@ -233,7 +234,7 @@ class Conv:
         def listed(line: Index, row: Index) -> Int:
             return load_int(self.results + entry + self.pitch * line, (height - 1).at_most(row) * 8)
 
-        def locate(index: Int, link: LinkArgs, row: Index) -> Int:
+        def locate(index: Int, epilogue_op: EpilogueOpArgs, row: Index) -> Int:
             return listed(index + 1, row)
 
         apply_chain(self.args.chain, tile, locate, channel, left)

@@ -56,7 +56,7 @@ def _arrange_conv(weight: Array, groups: int) -> Array:
 
 def launch(kind: Direct, binder: Binder, step: Step) -> Iterator[Call]:
     x, weight = step.inputs[:2]
-    bias, links = split_bias(step, 1) if kind.packed else ([], step.chain)
+    bias, epilogue_ops = split_bias(step, 1) if kind.packed else ([], step.chain)
     matrix: Matrix | Operand = Matrix([weight, *bias], _arrange_conv, (kind.groups,))
     if not kind.packed:  # It is dense as [tap, channel, filter].
         matrix = binder.operand(weight)._replace(item=0, row=0, column=4 * weight.shape[0])
@@ -69,10 +69,10 @@ def launch(kind: Direct, binder: Binder, step: Step) -> Iterator[Call]:
             locate(x),
             locate(step.output),
             matrix,
-            bind_chain(binder, links, step.inputs, locate),
+            bind_chain(binder, epilogue_ops, step.inputs, locate),
             seen(step.output).transposed(CHANNELS_LAST).shape,
             weight.shape[1],
             kind.groups,
             *(slide(window) for window in (kind.rows, kind.columns, kind.layers) if window),
         )
-        yield from product.window_calls(binder, step, links)
+        yield from product.window_calls(binder, step, epilogue_ops)

@@ -24,7 +24,7 @@ from nbpasses.kernels.kinds.conv.code import (
 from nbpasses.kernels.kinds.conv.panels import Matrix, panels_for
 from nbpasses.kernels.kinds.conv.sliding import Sliding
 from nbpasses.kernels.launch import Call
-from nbpasses.plan.steps import Link, Step
+from nbpasses.plan.steps import EpilogueOp, Step
 from nbpasses.tuning.kernels import (
     BLOCK_BYTES,
     BLOCK_PIXELS,
@@ -142,7 +142,9 @@ class Product:
             return self
         return replace(self._deepened(rows.taps), rows=rows._replace(taps=1))
 
-    def window_calls(self, binder: Binder, step: Step, links: Sequence[Link]) -> Iterator[Call]:
+    def window_calls(
+        self, binder: Binder, step: Step, epilogue_ops: Sequence[EpilogueOp]
+    ) -> Iterator[Call]:
         """`calls`, for a convolution: its taps may first be regrouped."""
         filters = self.shape[3] // self.groups
         packed = isinstance(self.weight, Matrix)
@@ -153,7 +155,7 @@ class Product:
             sliding = Sliding(self.x, self.y, self.chain, self.shape, *windows)
             yield sliding.convolve(binder, step, self.weight, self.depth, filters)
             return
-        products, may_cut = [self], all(link.operand is None for link in links)
+        products, may_cut = [self], all(epilogue_op.operand is None for epilogue_op in epilogue_ops)
         if (
             self.groups == 1
             and self.columns.taps

@@ -25,7 +25,7 @@ from nbpasses.ops import attrs_of
 from nbpasses.plan.checker.access import Access
 from nbpasses.plan.cost import kernel_seconds
 from nbpasses.plan.kind import Held
-from nbpasses.plan.steps import Link, Step
+from nbpasses.plan.steps import EpilogueOp, Step
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
@@ -55,7 +55,7 @@ class ConvTranspose(ImageKind):
         nbytes = convolution_bytes(self.groups, depth, filters, taps, phases)
         return with_packed(step, [weight, *bias], nbytes, *astuple(self))
 
-    def makes_wide_pixels(self, step: Step, fused: Sequence[Link]) -> bool:
+    def makes_wide_pixels(self, step: Step, fused: Sequence[EpilogueOp]) -> bool:
         """Whether each pixel of the input makes its own run of the result's row, as one pixel.
 
         This is no parameter, because the result may yet be moved into a concat.
@@ -65,7 +65,7 @@ class ConvTranspose(ImageKind):
         return (
             (weight.shape[-1], self.dilation[-1], before) == (stride, 1, 0)
             and (self.groups, y.shape[-1], y.strides[-1]) == (1, x.shape[-1] * stride, y.shape[1])
-            and all(link.operand is None for link in fused)
+            and all(epilogue_op.operand is None for epilogue_op in fused)
         )
 
     def match(self, access: Access) -> None:

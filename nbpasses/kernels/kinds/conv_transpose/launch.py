@@ -64,12 +64,12 @@ def _arrange_side_by_side(weight: Array, groups: int, *taps: tuple[int, ...]) ->
 
 def launch(kind: ConvTranspose, binder: Binder, step: Step) -> Iterator[Call]:
     *outer, across = (_phases(kind, step, axis) for axis in range(len(step.output.shape) - 2))
-    links = split_bias(step, 1)[1]
-    wide = kind.makes_wide_pixels(step, links)
+    epilogue_ops = split_bias(step, 1)[1]
+    wide = kind.makes_wide_pixels(step, epilogue_ops)
     for seen in image_views(step):
         for phases in itertools.product(*outer, across[:1] if wide else across):
             for call in _phase_product(binder, step, kind.groups, seen, phases, wide).window_calls(
-                binder, step, links
+                binder, step, epilogue_ops
             ):
                 yield replace(call, row_step=phases[0].stride, first_row=phases[0].first)
 
@@ -78,7 +78,7 @@ def _phase_product(
     binder: Binder, step: Step, groups: int, seen: Seen, phases: Sequence[_Phase], wide: bool
 ) -> Product:
     (x, weight), (rows, *layers, columns) = step.inputs[:2], phases
-    bias, links = split_bias(step, 1)
+    bias, epilogue_ops = split_bias(step, 1)
 
     def taken(tensor: Tensor) -> Tensor:
         for axis, phase in enumerate(phases[1:], 3):
@@ -96,7 +96,7 @@ def _phase_product(
         image(binder, seen(x)),
         locate(step.output),
         Matrix([weight, *bias], arrange, (groups, *(phase.taps for phase in phases))),
-        bind_chain(binder, links, step.inputs, locate),
+        bind_chain(binder, epilogue_ops, step.inputs, locate),
         (items, height, width, filters * columns.stride if wide else filters),
         weight.shape[0] // groups,
         groups,

@@ -19,8 +19,8 @@ from nbpasses.ops.normalization import batch_norm_factor, batch_norm_shift
 from nbpasses.plan.checker.access import Access
 from nbpasses.plan.checker.operands import stored_value
 from nbpasses.plan.constants import as_weight, constant_tensor
-from nbpasses.plan.steps import CONVERTIBLE, Link, Step
-from nbpasses.plan.tensors import Home, Tensor
+from nbpasses.plan.steps import CONVERTIBLE, EpilogueOp, Step
+from nbpasses.plan.tensors import MemorySpace, Tensor
 from nbpasses.tuning.kernels import FEW_PARTS, MANY_LANES
 
 if TYPE_CHECKING:
@@ -40,15 +40,15 @@ class Elementwise(Aligned):
         node, chain, (x, *others) = access.node, access.step.chain, access.operands
         swapped = False
         if node.op == "batch_norm":
-            links = batch_norm_links(node, others)
+            epilogue_ops = batch_norm_epilogue(node, others)
         elif node.op == "where":
-            links = list(zip(("hold", "where"), others, strict=True))
+            epilogue_ops = list(zip(("hold", "where"), others, strict=True))
         else:
             if swapped := bool(others and chain and chain[0].swapped):
                 x, others = others[0], [x]
-            links = [(node.op, others[0] if others else None)]
+            epilogue_ops = [(node.op, others[0] if others else None)]
         access.writes(stored_value(access))
-        match_chain(access, x, links, swapped)
+        match_chain(access, x, epilogue_ops, swapped)
 
     def launches(self, binder: Binder, step: Step) -> Iterable[Call]:
         from nbpasses.kernels.kinds.elementwise.launch import launch_chain
@@ -72,9 +72,9 @@ class Lone(Aligned):
         return launch_lone(binder, step)
 
 
-def match_chain(access: Access, start: Tensor, links: Links, swapped: bool = False) -> None:
+def match_chain(access: Access, start: Tensor, epilogue_ops: Links, swapped: bool = False) -> None:
     access.reads(start.broadcast(access.node.output.dims))
-    for op, operand in links:
+    for op, operand in epilogue_ops:
         access.applies(op, operand, swapped)
 
 
@@ -98,7 +98,7 @@ def lower_chain(
     state: Lowering,
     node: Node,
     start: Tensor,
-    links: Sequence[tuple[Link, Tensor | None]],
+    epilogue_ops: Sequence[tuple[EpilogueOp, Tensor | None]],
     like: Tensor | None = None,
     kind: type[Aligned] = Elementwise,
 ) -> bool:
@@ -120,7 +120,7 @@ def lower_chain(
     known = len(state.steps)
     start = state.operand(node, start, shape, inner)
     step = Step(node, kind(), [start], [result], axis, [following(start, axis)])
-    state.add_with_chain(step, inner, links)
+    state.add_with_chain(step, inner, epilogue_ops)
     if planes:  # The step would turn to follow the small copies of its operands, plane by plane.
         for copy in state.steps[known:-1]:
             copy.axis, copy.reaches = None, [None]
@@ -128,7 +128,9 @@ def lower_chain(
 
 
 def largest(tensors: Sequence[Tensor]) -> Tensor:
-    return max(tensors, key=lambda tensor: (tensor.nbytes, tensor.buffer.home is Home.ARENA))
+    return max(
+        tensors, key=lambda tensor: (tensor.nbytes, tensor.buffer.memory_space is MemorySpace.ARENA)
+    )
 
 
 def _lower_as_chain(state: Lowering, node: Node) -> bool:
@@ -137,7 +139,7 @@ def _lower_as_chain(state: Lowering, node: Node) -> bool:
     swapped = start is not operands[0]
     other = operands[0 if swapped else 1] if len(operands) == 2 else None
     return lower_chain(
-        state, node, start, [(Link(node.op, attrs_of(node), swapped=swapped), other)]
+        state, node, start, [(EpilogueOp(node.op, attrs_of(node), swapped=swapped), other)]
     )
 
 
@@ -166,8 +168,8 @@ def _lower_where(state: Lowering, node: Node) -> bool:
     if node.inputs[0].dtype != bool or node.output.dtype != np.float32:
         return False
     condition, x, y = (state.tensor(value) for value in node.operands)
-    links = [(Link("hold", {}), x), (Link("where", {}), y)]
-    return lower_chain(state, node, condition, links, largest([x, y, condition]))
+    epilogue_ops = [(EpilogueOp("hold", {}), x), (EpilogueOp("where", {}), y)]
+    return lower_chain(state, node, condition, epilogue_ops, largest([x, y, condition]))
 
 
 @lowers("batch_norm")
@@ -175,23 +177,25 @@ def lower_batch_norm(state: Lowering, node: Node) -> bool:
     x, *statistics = (state.tensor(value) for value in node.operands)
     if not all(tensor.is_constant for tensor in statistics):
         return False
-    links = [(Link(op, {}), operand) for op, operand in batch_norm_links(node, statistics)]
-    return lower_chain(state, node, x, links)
+    epilogue_ops = [
+        (EpilogueOp(op, {}), operand) for op, operand in batch_norm_epilogue(node, statistics)
+    ]
+    return lower_chain(state, node, x, epilogue_ops)
 
 
-def batch_norm_links(node: Node, statistics: Sequence[Tensor]) -> Links:
+def batch_norm_epilogue(node: Node, statistics: Sequence[Tensor]) -> Links:
     """The element-wise ops that it comes to, with their operands."""
     x, (scale, bias, mean, variance) = node.inputs[0], map(as_weight, statistics)
     shape, attrs = (x.dims[1], *[1] * (len(x.dims) - 2)), attrs_of(node)
     factor = DerivedWeight(x.dtype, shape, batch_norm_factor, scale, variance, **attrs)
     shift = DerivedWeight(x.dtype, shape, batch_norm_shift, scale, bias, mean, variance, **attrs)
-    links = [("multiply", factor), ("add", shift)]
+    epilogue_ops = [("multiply", factor), ("add", shift)]
     if node.hints.get(AS_WRITTEN):
         centre, offset = (
             DerivedWeight(x.dtype, shape, np.asarray, statistic) for statistic in (mean, bias)
         )
-        links = [("subtract", centre), ("multiply", factor), ("add", offset)]
-    return [(op, constant_tensor(f"{node.name}.{op}", weight)) for op, weight in links]
+        epilogue_ops = [("subtract", centre), ("multiply", factor), ("add", offset)]
+    return [(op, constant_tensor(f"{node.name}.{op}", weight)) for op, weight in epilogue_ops]
 
 
 def _lower_lone(state: Lowering, node: Node) -> bool:
@@ -203,17 +207,17 @@ def _lower_lone(state: Lowering, node: Node) -> bool:
     if node.op == "cast" and _cast_while_storing(state, node):
         return True
     tensors = [state.tensor(value) for value in node.operands] + parameters
-    links = [(Link("operand", {}), tensor) for tensor in tensors[1:]]
-    return lower_chain(state, node, tensors[0], links, largest(tensors), Lone)
+    epilogue_ops = [(EpilogueOp("operand", {}), tensor) for tensor in tensors[1:]]
+    return lower_chain(state, node, tensors[0], epilogue_ops, largest(tensors), Lone)
 
 
 @lowers(*(name for name, op in OPS.items() if op.fusible or name in LONE_OPS), any_dtype=True)
 def lower_elementwise(state: Lowering, node: Node) -> bool:
-    if not node.post and _lower_lone(state, node):
+    if not node.epilogue and _lower_lone(state, node):
         return True
     if node.op in ("cast", "where"):
         return (_lower_cast if node.op == "cast" else _lower_where)(state, node)
     dtypes = dtypes_of(node)
     # A chain's loads and stores convert, but fused ops would not round to float16 in between.
-    fits = dtypes == {"float32"} or (dtypes == {"float16"} and not node.post)
+    fits = dtypes == {"float32"} or (dtypes == {"float16"} and not node.epilogue)
     return OPS[node.op].fusible and fits and _lower_as_chain(state, node)

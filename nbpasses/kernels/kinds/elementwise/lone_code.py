@@ -117,13 +117,16 @@ def lone_for(name: str, result: DType, *operands: DType) -> Variant:
 
 
 def lone(args_address: Int, box_address: Int, number: int, *codes: int) -> None:
-    """The links of the chain only hold the operands that follow the first."""
+    """The epilogue ops of the chain only hold the operands that follow the first."""
     args, box = read(RunArgs, args_address), read(Box, box_address)
     result, *elements = map(Element, codes)
-    links = [args.chain.link(index) for index in range(len(elements) - 1)]
-    strides = [args.x.channel, *(link.operand.channel for link in links)]
+    epilogue_ops = [args.chain.epilogue_op(index) for index in range(len(elements) - 1)]
+    strides = [args.x.channel, *(epilogue_op.operand.channel for epilogue_op in epilogue_ops)]
     for run in each_run(args, box):
-        starts = [run.x, *(run.locate(integer(i), link, 0) for i, link in enumerate(links))]
+        starts = [
+            run.x,
+            *(run.locate(integer(i), epilogue_op, 0) for i, epilogue_op in enumerate(epilogue_ops)),
+        ]
         sources = list(map(_source, elements, starts, strides))
         bulk = run.start + (run.stop - run.start) // TARGET.lanes * TARGET.lanes
         for first, stop, lanes in (

@@ -29,7 +29,7 @@ from nbpasses.plan.checker.windows import changed_axes, other_elements, taken_ro
 from nbpasses.plan.cost import kernel_seconds
 from nbpasses.plan.kind import Held, Kind, Layouts
 from nbpasses.plan.steps import Step
-from nbpasses.plan.tensors import Buffer, Home, Tensor, dense_inside, dense_strides
+from nbpasses.plan.tensors import Buffer, MemorySpace, Tensor, dense_inside, dense_strides
 from nbpasses.tuning.kernels import FEW_LANES, SMALL_SHARE, SMALL_TABLE_ENTRIES
 
 if TYPE_CHECKING:
@@ -178,7 +178,7 @@ def _add_step(state: Lowering, node: Node, x: Tensor, axis: int, taps: Taps, las
     if last:
         y = state.allocate(node.output, order)
     else:
-        buffer = Buffer(f"axis {axis} of {node.name}", Home.ARENA, 4 * math.prod(shape))
+        buffer = Buffer(f"axis {axis} of {node.name}", MemorySpace.ARENA, 4 * math.prod(shape))
         y = Tensor(buffer.name, buffer, x.dtype, shape, dense_strides(shape, order))
     rows = row_axis(y)
     if len(shape) > 3 and shape[1] < FEW_LANES and y.strides[2] > 1:
@@ -200,8 +200,8 @@ def _lower_taps(state: Lowering, node: Node, tables: Mapping[int, Taps]) -> bool
     # The innermost axis costs most, so its turn is when the tensor is smallest.
     growing = [axis for axis in axes if len(tables[axis].indices) > x.shape[axis]]
     for axis in (ordered := [*(a for a in axes if a not in growing), *growing[::-1]]):
-        x = _add_step(state, node, x, axis, tables[axis], axis == ordered[-1] and not node.post)
-    return lower_chain(state, node, x, [], kind=AfterFilters) if node.post or not axes else True
+        x = _add_step(state, node, x, axis, tables[axis], axis == ordered[-1] and not node.epilogue)
+    return lower_chain(state, node, x, [], kind=AfterFilters) if node.epilogue or not axes else True
 
 
 def _repeats(x: Tensor, window: Window) -> int:

@@ -18,7 +18,7 @@ from nbpasses.plan.checker.access import Access
 from nbpasses.plan.cost import kernel_seconds
 from nbpasses.plan.kind import Held, Kind, Layouts, contiguous, contiguous_or_constant
 from nbpasses.plan.steps import Step
-from nbpasses.plan.tensors import CHANNELS_LAST, Buffer, Home, Tensor, dense_strides
+from nbpasses.plan.tensors import CHANNELS_LAST, Buffer, MemorySpace, Tensor, dense_strides
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
@@ -110,9 +110,9 @@ def _has_kernel(node: Node) -> bool:
 def _readable(state: Lowering, node: Node, order: Sequence[int], inner: Sequence[int]) -> Tensor:
     """The kernel reads a few bytes past a pixel, which only the arena has room for."""
     x = state.tensor(node.inputs[0])
-    if x.buffer.home is Home.ARENA:
+    if x.buffer.memory_space is MemorySpace.ARENA:
         return state.with_inner(node, x, inner)
-    buffer = Buffer(f"copy of {x.name}", Home.ARENA, x.size)
+    buffer = Buffer(f"copy of {x.name}", MemorySpace.ARENA, x.size)
     return state.copy(
         node, x, Tensor(x.name, buffer, x.dtype, x.shape, dense_strides(x.shape, order))
     )

@@ -24,7 +24,7 @@ from nbpasses.kernels.kinds.quantize.launch import scalar_operand
 from nbpasses.kernels.launch import Call
 from nbpasses.ops import OPS
 from nbpasses.plan.constants import as_weight
-from nbpasses.plan.steps import Link, Step
+from nbpasses.plan.steps import EpilogueOp, Step
 from nbpasses.plan.tensors import CHANNELS_LAST, Tensor
 
 if TYPE_CHECKING:
@@ -65,23 +65,26 @@ def _pack(arrays: list[Array], groups: int, joined: bool) -> Array:
 
 
 def _leading_affine(
-    binder: Binder, links: Sequence[Link], inputs: Sequence[Tensor], axes: Sequence[int]
-) -> tuple[Operand, Operand, Sequence[Link]]:
+    binder: Binder,
+    epilogue_ops: Sequence[EpilogueOp],
+    inputs: Sequence[Tensor],
+    axes: Sequence[int],
+) -> tuple[Operand, Operand, Sequence[EpilogueOp]]:
     """A leading product, then a sum, with numbers that every pixel shares: these cost nothing."""
     numbers = {"multiply": 1.0, "add": 0.0}
-    if links and links[0].op == "scale":
-        attrs = {**OPS["scale"].defaults, **links[0].attrs}
-        numbers, links = {"multiply": attrs["scale"], "add": attrs["bias"]}, links[1:]
+    if epilogue_ops and epilogue_ops[0].op == "scale":
+        attrs = {**OPS["scale"].defaults, **epilogue_ops[0].attrs}
+        numbers, epilogue_ops = {"multiply": attrs["scale"], "add": attrs["bias"]}, epilogue_ops[1:]
     operands = []
     for op, neutral in (("multiply", 1), ("add", 0)):
         operand = Operand(offset=binder.filled(numbers[op], 1))
-        if links and links[0].op == op and links[0].operand is not None:
-            tensor = inputs[links[0].operand]
+        if epilogue_ops and epilogue_ops[0].op == op and epilogue_ops[0].operand is not None:
+            tensor = inputs[epilogue_ops[0].operand]
             shared = not any(tensor.strides[axis] for axis in axes[:3] if tensor.shape[axis] > 1)
             if shared and numbers[op] == neutral and numbers["add"] == 0:
-                operand, links = binder.operand(tensor, axes), links[1:]
+                operand, epilogue_ops = binder.operand(tensor, axes), epilogue_ops[1:]
         operands.append(operand)
-    return operands[0], operands[1], links
+    return operands[0], operands[1], epilogue_ops
 
 
 def _calls(
@@ -105,8 +108,8 @@ def _calls(
     if joined:
         channels, slides = channels * slides[1].taps, (slides[0], slides[1]._replace(taps=1))
     depth, taps = channels // groups, slides[0].taps * slides[1].taps
-    factor, shift, links = _leading_affine(binder, step.chain, inputs, axes)
-    chain = bind_chain(binder, links, inputs, locate)
+    factor, shift, epilogue_ops = _leading_affine(binder, step.chain, inputs, axes)
+    chain = bind_chain(binder, epilogue_ops, inputs, locate)
     integer_args = IntegerArgs(
         scalar_operand(binder, x_zero),
         factor,

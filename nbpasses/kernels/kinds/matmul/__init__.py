@@ -19,7 +19,7 @@ from nbpasses.plan.checker.layouts import same_elements
 from nbpasses.plan.cost import kernel_seconds
 from nbpasses.plan.kind import Held, Kind, Layouts, contiguous, contiguous_or_constant
 from nbpasses.plan.steps import Step
-from nbpasses.plan.tensors import Home, Tensor, innermost
+from nbpasses.plan.tensors import MemorySpace, Tensor, innermost
 from nbpasses.tuning.kernels import FEW_DOT_ROWS, FEW_LANES, NARROW_PRODUCT
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Matmul(Kind, abstract=True):
         x, y = _matrix(x, attrs["transpose_x"]), _matrix(y, attrs["transpose_y"])
         result = access.places.claimed(access.node.output)
         if written.shape != result.shape or not same_elements(written, result):
-            if access.node.post:
+            if access.node.epilogue:
                 raise access.refusal("does not write its result the way that its fused ops read it")
             x, y, result = _matrix(y), _matrix(x), _matrix(result)
         access.writes(access.node.output, result)
@@ -139,10 +139,10 @@ def lower_matmul(state: Lowering, node: Node) -> bool:
     last = len(node.output.dims) - 1
     lies_turned = y.shape[-1] > 1 and y.strides[-2] == 1 != y.strides[-1] and not y.is_constant
     # Dots read all the keys of a matrix at once, so one that is being made could not be a ring.
-    may_stream = y.buffer.home is Home.ARENA and math.prod(y.shape[:-2]) == 1
+    may_stream = y.buffer.memory_space is MemorySpace.ARENA and math.prod(y.shape[:-2]) == 1
     turns = lies_turned and (may_stream or not _takes_dots(x, y))
     is_widest = y.size >= max(4 * x.size, node.output.size)
-    if turns and is_widest and len(y.shape) == last + 1 and not node.post:
+    if turns and is_widest and len(y.shape) == last + 1 and not node.epilogue:
         # Tokens that are the columns of `y` are the rows of `(x @ y).T = y.T @ x.T`.
         result = state.allocate(node.output, innermost(y.order, [last - 1]))
         step = _product(state, node, _matrix(y), _matrix(x), _matrix(result))

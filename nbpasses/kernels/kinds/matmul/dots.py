@@ -6,7 +6,7 @@ total for each result, and a vector's worth of totals is then summed into one ve
 
 from typing import NamedTuple
 
-from nbpasses.kernels.common.chain import Chain, LinkArgs, apply_chain, cells, new_tile
+from nbpasses.kernels.common.chain import Chain, EpilogueOpArgs, apply_chain, cells, new_tile
 from nbpasses.kernels.emit.access import Lanes, load, store
 from nbpasses.kernels.emit.control import loop
 from nbpasses.kernels.emit.functions import pair_sums
@@ -45,8 +45,10 @@ def _run_row(args: DotArgs, box: Box, item: Int, row: Int, queries: int) -> None
         for first in loop(box.left, box.right, queries):
             columns = [(first + index).at_most(box.right - 1) for index in range(queries)]
 
-            def locate(index: Int, link: LinkArgs, query: int, at: list[Int] = columns) -> Int:
-                return link.operand.at(box.bases, item, row, at[query])
+            def locate(
+                index: Int, epilogue_op: EpilogueOpArgs, query: int, at: list[Int] = columns
+            ) -> Int:
+                return epilogue_op.operand.at(box.bases, item, row, at[query])
 
             start = keys + first * args.keys.column + channel * args.keys.channel
             taken = [start + (left - 1).at_most(i) * args.keys.channel for i in range(TARGET.lanes)]

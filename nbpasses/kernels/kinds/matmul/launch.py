@@ -49,13 +49,17 @@ def launch_batched(binder: Binder, step: Step) -> Iterator[Call]:
 def _launch_tiles(binder: Binder, step: Step, packed: bool) -> Iterator[Call]:
     x, right, *others = step.inputs
     last = len(step.output.shape) - 1
-    bias, links = split_bias(step, last) if packed else ([], step.chain)
+    bias, epilogue_ops = split_bias(step, last) if packed else ([], step.chain)
     # Seen from the result, the right operand is the same matrix for each row.
     beside = x if packed else right.view(step.output.shape, (*right.strides[:-2], 0, 1))
     axis = binder.sharing.window_axis(step)
     for y, *inputs in folded([step.output, x, beside, *others], axis, True, last - 1):
-        if packed and is_thin(inputs[0], y) and all(link.operand is None for link in links):
-            chain = bind_chain(binder, links, inputs, binder.operand)
+        if (
+            packed
+            and is_thin(inputs[0], y)
+            and all(epilogue_op.operand is None for epilogue_op in epilogue_ops)
+        ):
+            chain = bind_chain(binder, epilogue_ops, inputs, binder.operand)
             yield thin_call(binder, step, inputs[0], y, [right, *bias], chain)
             continue
         if packed:
@@ -68,7 +72,7 @@ def _launch_tiles(binder: Binder, step: Step, packed: bool) -> Iterator[Call]:
             result, *parts = (view.sliced(2, cut) for view in (y, *inputs))
             if not packed:
                 weight = binder.operand(parts[1])._replace(column=binder.stride(right, -2))
-            chain = bind_chain(binder, links, parts, binder.operand)
+            chain = bind_chain(binder, epilogue_ops, parts, binder.operand)
             product = Product(
                 binder.operand(parts[0]),
                 binder.operand(result),

@@ -26,8 +26,8 @@ from nbpasses.plan.checker.windows import windows_of
 from nbpasses.plan.constants import constant_tensor
 from nbpasses.plan.cost import kernel_seconds
 from nbpasses.plan.kind import Kind, Layouts, contiguous
-from nbpasses.plan.steps import Link, Step
-from nbpasses.plan.tensors import Buffer, Home, Tensor, dense_strides
+from nbpasses.plan.steps import EpilogueOp, Step
+from nbpasses.plan.tensors import Buffer, MemorySpace, Tensor, dense_strides
 from nbpasses.tuning.kernels import FEW_PARTS, LONG_SUM, MANY_LANES
 
 if TYPE_CHECKING:
@@ -87,12 +87,12 @@ class CombineParts(Elementwise):
             raise access.refusal("combines the parts of one axis, but its op reduces others too")
         cuts = (x.sliced(axis, slice(index, index + 1)) for index in range(x.shape[axis]))
         first, *others = (part for cut in cuts if (part := cut.reshaped(node.output.dims)))
-        links: Links = [(PAIRWISE[node.op], part) for part in others]
+        epilogue_ops: Links = [(PAIRWISE[node.op], part) for part in others]
         if node.op == "mean":
             count = ArrayWeight(np.array(1 + len(others), np.float32))
-            links.append(("divide", constant_tensor("count", count)))
+            epilogue_ops.append(("divide", constant_tensor("count", count)))
         access.writes(stored_value(access))
-        match_chain(access, first, links)
+        match_chain(access, first, epilogue_ops)
 
 
 def _mode_of(node: Node) -> str | None:
@@ -148,13 +148,13 @@ def _combine_parts(state: Lowering, node: Node, x: Tensor, axis: int) -> bool:
         part = x.sliced(axis, slice(index, index + 1)).reshaped(node.output.dims)
         assert part is not None
         parts.append(part)
-    links: list[tuple[Link, Tensor | None]] = [
-        (Link(PAIRWISE[node.op], {}), other_part) for other_part in parts[1:]
+    epilogue_ops: list[tuple[EpilogueOp, Tensor | None]] = [
+        (EpilogueOp(PAIRWISE[node.op], {}), other_part) for other_part in parts[1:]
     ]
     if node.op == "mean":
         count = ArrayWeight(np.array(len(parts), np.float32))
-        links.append((Link("divide", {}), constant_tensor("count", count)))
-    return lower_chain(state, node, parts[0], links, kind=CombineParts)
+        epilogue_ops.append((EpilogueOp("divide", {}), constant_tensor("count", count)))
+    return lower_chain(state, node, parts[0], epilogue_ops, kind=CombineParts)
 
 
 def reduce_axes(state: Lowering, node: Node, axes: Sequence[int], mode: str) -> bool:
@@ -189,7 +189,7 @@ def reduce_axes(state: Lowering, node: Node, axes: Sequence[int], mode: str) -> 
     reaches: list[Reach | None] = [following(seen, axis)]
     step = Step(node, kind, [seen], [target], axis, reaches)
     if inner and mode in ("sum", "mean") and shape[1] + shape[2] > LONG_SUM:
-        buffer = Buffer(f"total of {node.name}", Home.ARENA, 8 * target.size)
+        buffer = Buffer(f"total of {node.name}", MemorySpace.ARENA, 8 * target.size)
         wide = np.dtype(np.float64)
         step.outputs.append(
             Tensor(buffer.name, buffer, wide, target.shape, dense_strides(target.shape))

@@ -19,7 +19,7 @@ from nbpasses.plan.checker.access import Access
 from nbpasses.plan.constants import constant_tensor
 from nbpasses.plan.cost import kernel_seconds
 from nbpasses.plan.steps import Step
-from nbpasses.plan.tensors import CHANNELS_LAST, Buffer, Home, Tensor
+from nbpasses.plan.tensors import CHANNELS_LAST, Buffer, MemorySpace, Tensor
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
@@ -96,7 +96,7 @@ def lower_roi_align(state: Lowering, node: Node) -> bool:
         return False
     # A kernel cannot refuse an index, so each is first looked up by a gather, which does.
     items = constant_tensor(x.name, ArrayWeight(np.arange(x.shape[0], dtype=np.int64)))
-    buffer = Buffer(f"images of {node.name}", Home.ARENA, 8 * images.size)
+    buffer = Buffer(f"images of {node.name}", MemorySpace.ARENA, 8 * images.size)
     checked = Tensor(buffer.name, buffer, items.dtype, images.shape, (1,))
     state.add(Step(node, Gather(Addressing(axis=0)), [items, images], [checked]))
     inputs = [state.with_inner(node, x, [CHANNELS]), boxes, checked]

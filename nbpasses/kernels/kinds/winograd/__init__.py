@@ -66,7 +66,7 @@ class Winograd(Convolution):
 def unfit(node: Node) -> str | None:
     """Why the method does not apply to this convolution at any image size."""
     attrs, weight = attrs_of(node), node.inputs[1]
-    if (weight.shape or ())[2:] != (3, 3) or node.late or attrs["groups"] != 1:
+    if (weight.shape or ())[2:] != (3, 3) or node.dynamic_attrs or attrs["groups"] != 1:
         return "it is not a dense 3x3 convolution"
     if attrs["stride"] != (1, 1) or attrs["dilation"] != (1, 1):
         return "it has a stride or a dilation"

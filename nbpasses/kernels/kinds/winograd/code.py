@@ -16,9 +16,9 @@ import numpy as np
 
 from nbpasses.ir import Array
 from nbpasses.kernels.common.chain import (
-    MAX_LINKS,
+    MAX_EPILOGUE_OPS,
     Chain,
-    LinkArgs,
+    EpilogueOpArgs,
     Tile,
     apply_chain,
     cells,
@@ -262,7 +262,7 @@ class _Winograd:
         args, box, size = self.args, self.box, self.size
         item, top, left = self._corner(patch)
         line_bytes = 8 * size * size
-        table = stack(line_bytes * (MAX_LINKS + 1))
+        table = stack(line_bytes * (MAX_EPILOGUE_OPS + 1))
 
         def list_pixels(operand: Operand, line: Int) -> None:
             for i in loop(0, size):
@@ -274,13 +274,13 @@ class _Winograd:
                         (i * size + j) * 8,
                     )
 
-        def locate(index: Int, link: LinkArgs, pixel: Index) -> Int:
+        def locate(index: Int, epilogue_op: EpilogueOpArgs, pixel: Index) -> Int:
             return load_int(table + (index + 1) * line_bytes, pixel * 8)
 
         list_pixels(args.y, table)
-        for index, link in args.chain.links():
-            with when(link.has_operand > 0):
-                list_pixels(link.operand, table + (index + 1) * line_bytes)
+        for index, epilogue_op in args.chain.epilogue_ops():
+            with when(epilogue_op.has_operand > 0):
+                list_pixels(epilogue_op.operand, table + (index + 1) * line_bytes)
         for offset in loop(0, self.row_bytes, TARGET.vector_bytes):
             channel, tile, bias = (
                 first_channel + offset // 4,

@@ -33,9 +33,9 @@ def _arrange(weight: Array, size: int) -> Array:
 def launch(kind: Winograd, binder: Binder, step: Step) -> Iterator[Call]:
     (x, weight), size = step.inputs[:2], kind.size
     items, filters, rows, columns = step.output.shape
-    bias, links = split_bias(step, 1)
+    bias, epilogue_ops = split_bias(step, 1)
     depth, packed = x.shape[1], binder.packed(pack_panels, [weight, *bias], _arrange, size)
-    chain = bind_chain(binder, links, step.inputs, lambda tensor: image(binder, tensor))
+    chain = bind_chain(binder, epilogue_ops, step.inputs, lambda tensor: image(binder, tensor))
     for panels in panels_for(filters):
         args = WinogradArgs(
             image(binder, x),
