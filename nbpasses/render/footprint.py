@@ -13,7 +13,7 @@ _COLOURS = ("#b98a5a", "#5b8def", "#e0709b", "#3fb6c6", "#9aa3b0")
 
 def footprint_html(footprint: Footprint) -> Markup:
     facts = [tag("b", footprint.gaps.figure(footprint.total_bytes))]
-    body = parts_bar(footprint), layers_table(footprint, 10)
+    body = parts_bar(footprint), layers_table(footprint)
     return markup.card("Footprint", facts, *body, gaps=footprint.gaps)
 
 
@@ -36,7 +36,7 @@ def _remarks(footprint: Footprint) -> list[Markup]:
     return [markup.note(remark) for remark in footprint.remarks]
 
 
-def layers_table(footprint: Footprint, limit: int = markup.ROW_LIMIT) -> Markup:
+def layers_table(footprint: Footprint, limit: int = 10) -> Markup:
     layers = footprint.layers
     rows = [
         (

@@ -118,7 +118,7 @@ def _memory(graph: Graph, result: PassResult, plan: Plan) -> list[Markup]:
     return [
         tag("h2", "Footprint"),
         parts_bar(plan.footprint),
-        layers_table(plan.footprint, 10),
+        layers_table(plan.footprint),
         tag("h2", "Arena"),
         tag("div", pool_picture(plan, 1000, 340, tips=True).inline(), class_="map"),
         _way_to_the_arena(graph, result, plan),
