@@ -82,7 +82,7 @@ class ArenaFrontier:
         extra_seconds = plain.seconds * tuning.TIME_PER_EXTRA_WORK
         promising = [
             self._rematerialising(tradeoff)
-            for tradeoff in self._tradeoffs(tuning.REMATERIALISING_ALLOWANCE)
+            for tradeoff in self._tradeoffs(tuning.MOST_DEFAULT_EXTRA_WORK)
             if _repays(
                 plain, share * tradeoff.held_bytes, plain.seconds + extra_seconds * tradeoff.work
             )

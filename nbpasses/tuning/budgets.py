@@ -3,9 +3,11 @@
 # With no budget, the plan has the smallest arena whose estimated time is within this share of the
 # fastest plan's.
 TIME_ALLOWANCE = 0.08
-# The same for a plan that rematerialises, whose estimated time runs a few points high. With no
-# budget, no more than this share of extra arithmetic is searched for.
+# The same for a plan that rematerialises, whose estimated time runs a few points high.
 REMATERIALISING_ALLOWANCE = 0.135
+# With no budget, no more than this share of extra arithmetic is searched for. It is above the
+# allowance because recomputed tensors stay in the cache.
+MOST_DEFAULT_EXTRA_WORK = 0.17
 # Before any search, this much of a share of extra arithmetic is expected to show as time.
 TIME_PER_EXTRA_WORK = 0.5
 # A saving under this share of memory is not worth a more complex or a slower plan.

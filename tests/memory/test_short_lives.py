@@ -1,6 +1,7 @@
 """Lowering keeps no buffer alive for longer than it must."""
 
 import nbpasses as nbp
+from nbpasses.tuning.planner import LONG_WAIT_OPS
 from tests.support.checks import assert_runs_right, least_arena, random_array
 
 
@@ -22,11 +23,11 @@ def test_a_later_sweep_copies_the_input_again():
 def test_an_early_small_part_does_not_bring_its_concat_to_life():
     b = nbp.GraphBuilder()
     early = later = b.tanh(b.input("x", (4, 64)))
-    for _ in range(12):
+    for _ in range(LONG_WAIT_OPS + 2):
         later = b.softmax(later)
     joined = b.concat(early, later @ random_array(64, 448), axis=1)
     plan = nbp.compile(b.build(y=joined @ random_array(512, 2)), threads=1).plan
-    assert max(plan.map.live[:12]) < joined.value.nbytes / 2
+    assert max(plan.map.live[:LONG_WAIT_OPS]) < joined.value.nbytes / 2
 
 
 def test_attention_in_the_patches_of_a_convolution_goes_patch_by_patch():

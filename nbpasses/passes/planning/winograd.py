@@ -12,7 +12,7 @@ from nbpasses.rewrite import NodePass, Record, precision_of, register_pass
 class WinogradPass(NodePass):
     """Let 3x3 convolutions use Winograd's method: up to 4 times fewer products, for some scratch.
 
-    The planner uses it on images that are large enough, and drops it to meet a tight budget.
+    The planner uses it where the time saved repays the larger weights, and drops it for a budget.
     """
 
     def run_node(self, node: Node, graph: Graph, record: Record) -> None:
