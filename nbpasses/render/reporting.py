@@ -83,7 +83,7 @@ def _findings(
     for step in reversed(result.steps if plan else []):
         if step.changed:
             others = [other.pass_ for other in result if other.name != step.name]
-            without[step.name] = measure(graph, others, budgets, threads)
+            without[step.name], _ = measure(graph, others, budgets, threads)
     return Findings(graph, result, plan, obstacle, budgets, threads, without)
 
 

@@ -38,16 +38,18 @@ class Without(NamedTuple):
         }
 
 
-def measure(graph: Graph, others: Iterable[Pass], budgets: Budgets, threads: int) -> Without:
+def measure(
+    graph: Graph, others: Iterable[Pass], budgets: Budgets, threads: int
+) -> tuple[Without, Plan | None]:
     """Leave out the latest pass first, so that each trial reuses the stages of the one before."""
     try:
         plan, obstacle = plan_or_obstacle(DfgPassManager(others).run(graph).graph, budgets, threads)
     except Error as error:
         plan, obstacle = None, str(error).splitlines()[0]
     if plan is None:
-        return Without(obstacle=obstacle)
-    footprint = plan.footprint
-    return Without(footprint.total_bytes, footprint.weights_bytes, plan.arena_bytes, plan.seconds)
+        return Without(obstacle=obstacle), None
+    sizes = plan.footprint.total_bytes, plan.footprint.weights_bytes, plan.arena_bytes
+    return Without(*sizes, plan.seconds), plan
 
 
 def worth_table(plan: Plan, result: PassResult, without: Mapping[str, Without]) -> Markup:

@@ -33,5 +33,7 @@ WORST_OVERESTIMATE = 1.4
 REUSED_FOR_SIZES = (0.25, 1.3)
 # This many schedules are remembered. Each takes a few kilobytes.
 SCHEDULES_KEPT = 16
+# The explorer keeps its trial plans, for the next toggle, up to this many ops: about 80 MiB.
+MOST_OPS_IN_KEPT_PLANS = 10_000
 # Each later stage is planned during a run. What follows this many runs in NumPy instead.
 MOST_LATER_STAGES = 32

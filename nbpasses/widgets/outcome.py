@@ -14,8 +14,9 @@ from nbpasses.render.markup import counted
 from nbpasses.render.page import Findings
 from nbpasses.render.plan import plan_or_obstacle
 from nbpasses.render.worth import Without, measure
-from nbpasses.rewrite import DfgPassManager, PassResult, PassStep
+from nbpasses.rewrite import DfgPassManager, Pass, PassResult, PassStep
 from nbpasses.runtime.model import Model
+from nbpasses.tuning.budgets import MOST_OPS_IN_KEPT_PLANS
 from nbpasses.widgets.pipeline import Entry
 
 
@@ -32,6 +33,8 @@ class Outcome:
     obstacle: str
     #: By pass, as far as they have been measured.
     without: dict[str, Without] = field(default_factory=dict)
+    #: The plans of pipelines that are one toggle away, which then needs no search.
+    nearby_plans: dict[str, Plan] = field(default_factory=dict)
 
     @property
     def passes(self) -> DfgPassManager:
@@ -103,7 +106,15 @@ class Outcome:
     def measure_next(self) -> None:
         for name in self.unmeasured[-1:]:
             others = [entry.pass_ for entry in self.entries if entry.name != name]
-            self.without[name] = measure(self._trial_graph, others, self.budgets, self.threads)
+            self.without[name], plan = measure(
+                self._trial_graph, others, self.budgets, self.threads
+            )
+            self._keep(others, plan)
+
+    def _keep(self, passes: Iterable[Pass], plan: Plan | None) -> None:
+        ops = sum(len(kept.graph) for kept in self.nearby_plans.values())
+        if plan and ops < MOST_OPS_IN_KEPT_PLANS and (key := _key(passes)) is not None:
+            self.nearby_plans[key] = plan
 
     @cached_property
     def _trial_graph(self) -> Graph:
@@ -115,16 +126,30 @@ def _manager(entries: Iterable[Entry]) -> DfgPassManager:
     return DfgPassManager([entry.pass_ for entry in entries])
 
 
+def _key(passes: Iterable[Pass]) -> str | None:
+    """None if any pass is a user's, which may read anything and so must run anew."""
+    listed = list(passes)
+    return repr(listed) if all(each.built_in for each in listed) else None
+
+
 def work_out(
     graph: Graph,
     entries: tuple[Entry, ...],
     budgets: Budgets,
     threads: int,
     say: Callable[[str], None],
+    previous: Outcome | None = None,
 ) -> Outcome:
     """A graph that cannot be planned still has an outcome; a budget that cannot be met has none."""
     say("Running the passes")
     result = _manager(entries).run(graph)
     say("Planning memory")
-    plan, obstacle = plan_or_obstacle(result.graph, budgets, threads)
-    return Outcome(graph, entries, budgets, threads, result, plan, obstacle)
+    if previous and (previous.graph, previous.budgets) != (graph, budgets):
+        previous = None
+    key = _key(entry.pass_ for entry in entries)
+    known = previous.nearby_plans.get(key) if previous and key is not None else None
+    plan, obstacle = (known, "") if known else plan_or_obstacle(result.graph, budgets, threads)
+    outcome = Outcome(graph, entries, budgets, threads, result, plan, obstacle)
+    if previous:
+        outcome._keep((entry.pass_ for entry in previous.entries), previous.plan)
+    return outcome

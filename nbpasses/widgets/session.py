@@ -176,7 +176,7 @@ class Session:
         settings = graph, pipeline.enabled, budgets
         if settings == (old.graph, old.entries, old.budgets):
             return self._update(pipeline=pipeline, stale="")
-        outcome = work_out(*settings, old.threads, self.say)
+        outcome = work_out(*settings, old.threads, self.say, old)
         selection = replace(state.selection, step=None, buffer=None)
         return self._commit(
             State(pipeline, outcome, "", old.plan, selection, state.shown_pass, state.original)

@@ -170,3 +170,16 @@ def test_a_pass_that_is_given_as_an_object_is_the_one_that_runs():
     count = Count()
     nbp.explore(nbp.zoo.teaching(), passes=[count], threads=1)
     assert count.counts == {"ops": len(nbp.zoo.teaching())}
+
+
+def test_a_toggle_takes_the_plan_that_was_measured(explorer):
+    measure_all(explorer)
+    first, trials = explorer.plan, list(explorer.session.outcome.nearby_plans.values())
+    explorer.session.toggle("stream_pass", False)
+    expected = nbp.compile(nbp.zoo.teaching(), explorer.passes, threads=1).plan
+    assert explorer.plan in trials and explorer.plan.arena_bytes == expected.arena_bytes
+    assert max(explorer.session.run().errors.values()) < 1e-4
+    explorer.session.toggle("stream_pass", True)
+    assert explorer.plan is first
+    explorer.session.set_budget(2 * first.arena_bytes)
+    assert explorer.plan is not first
