@@ -44,6 +44,8 @@ class Lifetimes:
         self.graph, self.order = graph, order or graph.nodes
         self.phases = phases or Phases(graph)
         self.position = {node: index for index, node in enumerate(self.order)}
+        # Counted now: fusion asks `is_long_wait` after it has begun to rewrite the graph.
+        self._phases_ended = self._count_ended_phases()
 
     def reordered(self, order: list[Node]) -> Lifetimes:
         return Lifetimes(self.graph, order, self.phases)
@@ -76,8 +78,7 @@ class Lifetimes:
         spans = ((index, index + 1, value.nbytes) for value, at in uses for index in set(at))
         return max(live_bytes(spans, len(self.order)), default=0)
 
-    @cached_property
-    def _phases_ended(self) -> list[int]:
+    def _count_ended_phases(self) -> list[int]:
         """For each position, how many ops before it have finished a barrier's operand."""
         operands = itertools.chain.from_iterable(self.phases.barriers.values())
         ends = {base_of(value).producer for value in operands}

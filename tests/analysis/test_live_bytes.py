@@ -3,6 +3,7 @@ import pytest
 
 import nbpasses as nbp
 from nbpasses.analysis.live_bytes import Lifetimes, live_bytes
+from nbpasses.rewrite import replace
 from nbpasses.tuning.planner import LONG_WAIT_OPS
 
 X_BYTES = 4 * 8 * 16 * 16
@@ -62,3 +63,13 @@ def test_a_sum_of_a_few_parts_is_no_barrier():
     kept = b.tanh(b.input("x", (64, 32)), name="kept")
     experts = b.tanh(b.input("experts", (64, 4, 32)))
     assert held(b.build(y=kept + b.sum(experts, axes=(1,)))) == []
+
+
+def test_waits_are_those_of_the_graph_before_a_pass_rewrote_it():
+    b, kept = start()
+    keys = b.reshape(kept, (256, 8))
+    graph = b.build(y=b.matmul(b.input("queries", (4, 256)), keys))
+    lifetimes, last = Lifetimes(graph), len(graph.nodes) - 1
+    view = graph.nodes[1]
+    replace(graph, view, graph.add_input("keys", view.output.dtype, view.output.shape))
+    assert lifetimes.is_long_wait(0, last)
