@@ -3,6 +3,7 @@
 import pytest
 
 import nbpasses as nbp
+from tests.support.cases import any_case, check_execution
 from tests.support.checks import (
     assert_runs_right,
     labels,
@@ -217,3 +218,8 @@ def test_an_average_moves_before_the_gates_of_split_attention():
 @pytest.mark.parametrize("options", [{"gate_pixels": 9}, {"mode": "max"}, {"also_returned": True}])
 def test_a_pool_that_does_not_commute_with_its_gates_stays(options):
     assert not run_checked(split_attention(**options), "pool_first_pass").changed
+
+
+def test_the_operands_of_a_repeated_op_are_not_written_over():
+    """In this case's order of passes, ops are put in place before any is repeated."""
+    check_execution(any_case(72382))

@@ -11,6 +11,7 @@ from nbpasses.memory.rematerialise.tradeoffs import (
     rematerialise,
     tradeoffs,
 )
+from nbpasses.ops.storage import storage_conflicts
 from nbpasses.rewrite import Pass, Record, register_pass
 from nbpasses.tuning import planner as tuning
 
@@ -35,6 +36,11 @@ class RecomputePass(Pass):
             value, reader = applied.value, applied.reruns[0].readers[0]
             when = "again" if value.producer and value.producer in graph else "later"
             record.did(value.producer, f"`{value.name}` is made {when}, for `{reader.name}`")
+        # A repeated op reads its operands later, when they may have been written over in place.
+        contested = {conflict.lost.storage for conflict in storage_conflicts(graph)}
+        for value in graph.values:
+            if value.storage in contested:
+                value.storage = value.name
         peak = HeldPeak(graph)
         for value in (held for held in peak.values if held.nbytes >= enough):
             if any(peak.rematerialisations(value)):
