@@ -60,6 +60,13 @@ def storage_conflicts(graph: Graph) -> Iterator[Conflict]:
             held[value.storage] = [value]
 
 
+def unshare(graph: Graph, variables: set[str]) -> None:
+    """Give each value that is stored in one of these variables a variable of its own."""
+    for value in graph.values:
+        if value.storage in variables:
+            value.storage = value.name
+
+
 def _may_overwrite(node: Node, lost: Value) -> bool:
     if node not in lost.readers:
         return True

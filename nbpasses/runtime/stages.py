@@ -14,6 +14,7 @@ from nbpasses.ir import Array, Graph, Node, Value
 from nbpasses.ops import emit, evaluate_graph, infer_shapes, is_elementwise, op_of, register_op
 from nbpasses.ops.facts import KNOWN_LIMIT
 from nbpasses.ops.registry import is_builtin
+from nbpasses.ops.storage import unshare
 from nbpasses.plan.plan import STAGE
 from nbpasses.tuning.runtime import LEAST_STAGE_WEIGHTS
 
@@ -111,10 +112,7 @@ def replace_by_stage(graph: Graph, nodes: Sequence[Node], rest: Rest) -> None:
     for node in reversed(nodes):
         graph.remove(node)
     # The stage reads later than its nodes did, so nothing may be written over its operands.
-    late = {value.storage for value in (*inputs, *outputs)}
-    for value in graph.values:
-        if value.storage in late:
-            value.storage = value.name
+    unshare(graph, {value.storage for value in (*inputs, *outputs)})
 
 
 def specialised(graph: Graph, inputs: Sequence[Array], constants: dict[int, Array]) -> Graph:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import is_view, op_of
-from nbpasses.ops.storage import storage_conflicts
+from nbpasses.ops.storage import storage_conflicts, unshare
 
 #: In a graph's `attrs`: a tuple of `ControlVar`.
 CONTROL_VARS = "control_vars"
@@ -36,10 +36,7 @@ def restore_variables(graph: Graph, versions: Mapping[str, Sequence[Value]]) -> 
                 edges |= _edges(old, new, position)
             _share(group)
         # Paddle's kernels may reallocate what they overwrite; ours may not.
-        unsafe = {conflict.written.storage for conflict in storage_conflicts(block)}
-        for value in block.values:
-            if value.storage in unsafe:
-                value.storage = value.name
+        unshare(block, {conflict.written.storage for conflict in storage_conflicts(block)})
     graph.attrs[CONTROL_VARS] = tuple(
         ControlVar(f"__control_var@{index}", *edge) for index, edge in enumerate(edges)
     )

@@ -11,7 +11,7 @@ from nbpasses.memory.rematerialise.tradeoffs import (
     rematerialise,
     tradeoffs,
 )
-from nbpasses.ops.storage import storage_conflicts
+from nbpasses.ops.storage import storage_conflicts, unshare
 from nbpasses.rewrite import Pass, Record, register_pass
 from nbpasses.tuning import planner as tuning
 
@@ -37,10 +37,7 @@ class RecomputePass(Pass):
             when = "again" if value.producer and value.producer in graph else "later"
             record.did(value.producer, f"`{value.name}` is made {when}, for `{reader.name}`")
         # A repeated op reads its operands later, when they may have been written over in place.
-        contested = {conflict.lost.storage for conflict in storage_conflicts(graph)}
-        for value in graph.values:
-            if value.storage in contested:
-                value.storage = value.name
+        unshare(graph, {conflict.lost.storage for conflict in storage_conflicts(graph)})
         peak = HeldPeak(graph)
         for value in (held for held in peak.values if held.nbytes >= enough):
             if any(peak.rematerialisations(value)):
