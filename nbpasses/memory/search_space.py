@@ -57,7 +57,7 @@ class SearchSpace:
         if self.batch_parallel and step.node.op == FOR_EACH and len(step.node.regions) == 1:
             alone = SearchSpace(step.node.regions[0], 1, self.packed, self.frugal)
             if not any(inner.kernel in IN_PYTHON for inner in alone.flow.steps):
-                step.lanes = min(threads, step.node.attrs["slices"])
+                step.workers = min(threads, step.node.attrs["slices"])
                 return [alone]
         return [
             SearchSpace(region, threads, self.packed, self.frugal) for region in step.node.regions
@@ -109,7 +109,7 @@ class SearchSpace:
                 [c for c in frontier if c.arena_bytes <= size][-1] for frontier in frontiers
             )
             seconds = fixed + share * _in_all(step, [pick.seconds for pick in picks])
-            yield Choice(size * step.lanes, seconds), picks
+            yield Choice(size * step.workers, seconds), picks
 
     def build(self, choice: Choice) -> Plan:
         steps, loops = self.flow.steps, []
@@ -123,7 +123,7 @@ class SearchSpace:
             for index, children in self.children.items()
         }
         sizes = {
-            step.scratch: step.lanes * max(plan.arena_bytes for plan in plans)
+            step.scratch: step.workers * max(plan.arena_bytes for plan in plans)
             for step, plans in nested.items()
             if step.scratch
         }
@@ -202,10 +202,10 @@ def _in_all(step: Step, amounts: Sequence[float]) -> float:
 def _repetition(step: Step, body: Prices, threads: int) -> tuple[float, float]:
     """The step's time, as a multiple of all its regions' and some seconds more."""
     slices = step.node.attrs.get("slices", 1)
-    if step.lanes == 1:
+    if step.workers == 1:
         return 1, PYTHON_CALL * slices / 2
     # Each round of slices occupies every thread, even one with no slice left to run.
-    rounds, work = math.ceil(slices / step.lanes), float(body.seconds.sum())
+    rounds, work = math.ceil(slices / step.workers), float(body.seconds.sum())
     lost = float(np.minimum(body.seconds, SHARED_STEP).sum())
     share = rounds * threads / slices * work / max(work + lost, 1e-12)
     return share, PYTHON_CALL * slices * threads / 2

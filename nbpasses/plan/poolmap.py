@@ -191,7 +191,7 @@ def _note(step: Step, region: int) -> str:
     if _is_slicing(step):
         if region:
             return "the rest of the batch"
-        abreast = f", {step.lanes} at a time" if step.lanes > 1 else ""
+        abreast = f", {step.workers} at a time" if step.workers > 1 else ""
         return f"{batch.repeats(**step.node.attrs)[0]} slices of the batch{abreast}"
     part = "body" if step.node.op == "while" else ("then", "else")[region]
     return f"{part} of {step.node.name}"
@@ -208,7 +208,7 @@ def _lay_buffers(plan: Plan, flat: PoolMap, base: int, starts: list[int]) -> dic
     arenas, index_of = {step.scratch: step for step in plan.nested}, {}
     for buffer, place in plan.placements.items():
         if buffer in arenas:
-            flat.buffers += _other_lanes(arenas[buffer], place, len(flat.buffers), base, starts)
+            flat.buffers += _other_workers(arenas[buffer], place, len(flat.buffers), base, starts)
             continue
         ring, old, index_of[buffer] = place.ring, place.takes_over, len(flat.buffers)
         flat.buffers.append(
@@ -230,12 +230,12 @@ def _lay_buffers(plan: Plan, flat: PoolMap, base: int, starts: list[int]) -> dic
     return index_of
 
 
-def _other_lanes(
+def _other_workers(
     step: Step, place: Placement, index: int, base: int, starts: list[int]
 ) -> list[MapBuffer]:
     """The map shows the first thread's slice in full, and the others' arenas as one block."""
-    if step.lanes == 1 or not place.size:
+    if step.workers == 1 or not place.size:
         return []
-    one_arena, steps = place.size // step.lanes, (starts[place.first], starts[place.last + 1] - 1)
+    one_arena, steps = place.size // step.workers, (starts[place.first], starts[place.last + 1] - 1)
     offset = base + place.offset + one_arena
     return [MapBuffer(index, OTHER_LANES, "scratch", offset, place.size - one_arena, *steps, ())]

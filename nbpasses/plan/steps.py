@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from nbpasses.plan.kind import Kind
 
 
-# Kernels have room for a chain of this many fused ops.
+# Kernels have room for an epilogue of this many fused ops.
 MAX_FUSED = 10
 # The element-wise kernels can read and write these.
 CONVERTIBLE = (
@@ -64,11 +64,11 @@ class Step:
     outputs: list[Tensor]
     axis: int | None = None
     reaches: list[Reach | None] = field(default_factory=list)
-    chain: tuple[EpilogueOp, ...] = ()
+    epilogue: tuple[EpilogueOp, ...] = ()
     scratch: Buffer | None = None
     granule: int = 1
     #: How many slices of a batch run at once, each on one thread, with an arena of its own.
-    lanes: int = 1
+    workers: int = 1
 
     @property
     def kernel(self) -> str:
@@ -79,7 +79,7 @@ class Step:
         """The last inputs, in the shape of the result."""
         return [
             self.inputs[epilogue_op.operand]
-            for epilogue_op in self.chain
+            for epilogue_op in self.epilogue
             if epilogue_op.operand is not None
         ]
 

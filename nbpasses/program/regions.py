@@ -81,7 +81,7 @@ class _RegionBuilder:
             self._out.add(Copy._make((*places, target.size * target.dtype.itemsize)))
 
     def add_slices(self) -> None:
-        if self._step.lanes > 1:
+        if self._step.workers > 1:
             self._add_parallel_slices()
             return
         first = 0
@@ -92,7 +92,7 @@ class _RegionBuilder:
 
     def _add_parallel_slices(self) -> None:
         """In rounds: each worker takes a slice, with its own part of the arena."""
-        out, assembler, workers = self._out, self._out.assembler, self._step.lanes
+        out, assembler, workers = self._out, self._out.assembler, self._step.workers
         slices, counter = self._step.node.attrs["slices"], out.new_slots(2)
         args = out.add_workers(
             SlicesArgs(assembler.code((interpret,)), counter, slices, 0), workers

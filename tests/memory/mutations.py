@@ -108,13 +108,13 @@ def another_axis(steps, step, chooser):
         step.reaches = [Reach(step.axis) if len(t.shape) == rank else None for t in step.inputs]
 
 
-def another_chain(steps, step, chooser):
-    chain, index = list(step.chain), _some(chooser, step.chain)
-    changes = [{"swapped": not chain[index].swapped}, {"operand": _some(chooser, step.inputs)}]
-    chain[index : index + 1] = chooser.choice(
-        [[], *([replace(chain[index], **c)] for c in changes)]
+def another_epilogue(steps, step, chooser):
+    epilogue, index = list(step.epilogue), _some(chooser, step.epilogue)
+    changes = [{"swapped": not epilogue[index].swapped}, {"operand": _some(chooser, step.inputs)}]
+    epilogue[index : index + 1] = chooser.choice(
+        [[], *([replace(epilogue[index], **c)] for c in changes)]
     )
-    step.chain = tuple(chain)
+    step.epilogue = tuple(epilogue)
 
 
 def another_window(steps, step, chooser):
@@ -146,7 +146,7 @@ MUTATIONS = [
     a_step_moved,
     other_rows,
     another_axis,
-    another_chain,
+    another_epilogue,
     another_window,
     in_place,
 ]

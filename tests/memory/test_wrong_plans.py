@@ -369,7 +369,7 @@ def test_a_slice_that_computes_another_op_is_refused():
 def test_slices_abreast_need_plans_for_one_thread():
     plan, step = sliced_plan(1, threads=2, batch_parallel=True)
     check_plan(plan)
-    step.lanes = 1
+    step.workers = 1
     refuses(plan, "another number of threads")
 
 

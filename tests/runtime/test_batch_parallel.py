@@ -18,8 +18,8 @@ def network(batch, activation="tanh"):
     return b.build(y=x)
 
 
-def lanes(plan):
-    return max(step.lanes for step in plan.steps)
+def workers(plan):
+    return max(step.workers for step in plan.steps)
 
 
 @pytest.mark.parametrize(("batch", "threads"), [(8, 2), (11, 2), (23, 3), (24, 4)])
@@ -28,7 +28,7 @@ def test_short_steps_are_not_shared(batch, threads):
     feeds = nbp.zoo.sample_inputs(graph)
     model = assert_runs_right(graph, feeds, threads=threads)
     plan = model.plan
-    assert lanes(plan) == threads
+    assert workers(plan) == threads
     assert 0.9 * plan.arena_bytes < plan.bound_bytes <= plan.arena_bytes
     assert_close(model.stepper(feeds).finish(), nbp.interpret(graph, feeds))
 
@@ -36,12 +36,12 @@ def test_short_steps_are_not_shared(batch, threads):
 def test_a_tight_budget_keeps_to_one_slice_at_a_time():
     graph = network(8)
     least = least_arena(graph, nbp.zoo.sample_inputs(graph), threads=2)
-    assert lanes(nbp.compile(graph, budget=least, threads=2).plan) == 1
+    assert workers(nbp.compile(graph, budget=least, threads=2).plan) == 1
 
 
 def test_a_slice_with_a_step_in_python_is_shared():
     graph = network(8, "asinh")
-    assert lanes(assert_runs_right(graph, nbp.zoo.sample_inputs(graph), threads=2).plan) == 1
+    assert workers(assert_runs_right(graph, nbp.zoo.sample_inputs(graph), threads=2).plan) == 1
 
 
 def test_the_checker_wants_an_arena_for_each_lane():
@@ -62,13 +62,13 @@ def token_network(batch, tokens):
 
 
 def test_slices_shorter_than_their_call_do_not_run_in_parallel():
-    assert lanes(nbp.compile(token_network(256, 8), threads=2).plan) == 1
+    assert workers(nbp.compile(token_network(256, 8), threads=2).plan) == 1
 
 
 def test_a_bad_index_in_any_slice_is_refused():
     graph, ids = token_network(8, 1000), np.arange(8000).reshape(8, 1000) % 5
     model = nbp.compile(graph, threads=2)
-    assert lanes(model.plan) == 2
+    assert workers(model.plan) == 2
     with pytest.raises(nbp.InputError, match="the index 7"):
         model.run({"ids": np.where(np.arange(8)[:, None] == 3, 7, ids)})
     assert_close(model.run({"ids": ids}), nbp.interpret(graph, {"ids": ids}))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from nbpasses.kernels.common.chain import Chain
+from nbpasses.kernels.common.epilogue import Epilogue
 from nbpasses.kernels.emit.records import Operand, Slide, Word
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.launch import Call, Variant
@@ -40,6 +40,6 @@ def strip_call(
 class PointwiseArgs(NamedTuple):
     x: Operand
     y: Operand
-    chain: Chain
+    epilogue: Epilogue
     items: Word
     channels: Word

@@ -94,7 +94,7 @@ def image_step(
 def add_convolution(state: Lowering, step: Step) -> bool:
     biases = [state.tensor(value) for value in step.node.operands[2:]]
     epilogue_ops = [(EpilogueOp("add", {}), bias.reshaped((bias.size, 1, 1))) for bias in biases]
-    state.add_with_chain(step, CHANNELS, epilogue_ops)
+    state.add_with_epilogue(step, CHANNELS, epilogue_ops)
     return True
 
 

@@ -13,17 +13,17 @@ from nbpasses.kernels.emit.values import F64, Index, Int, Vector, select, vector
 from nbpasses.tuning.kernels import LONG_SUM
 
 Combine = Callable[[Vector, Vector], Vector]
-CHAINS = 4  # independent totals, to hide the latency of each addition
+ACCUMULATORS = 4  # independent totals, to hide the latency of each addition
 # A sum of over `LONG_SUM` terms goes by blocks of this many.
 _BLOCK = LONG_SUM // 4
 
 
 class Spot(NamedTuple):
-    """The place of one vector in a line, and the chain that takes it."""
+    """The place of one vector in a line, and the accumulator that takes it."""
 
     position: Int
     lanes: Lanes | None
-    chain: int
+    accumulator: int
 
 
 class Line(NamedTuple):
@@ -89,20 +89,20 @@ class Along(Across):
     """One line, whose elements lie side by side in the lanes."""
 
     def spots(self) -> Iterator[Spot]:
-        stride = CHAINS * TARGET.lanes
+        stride = ACCUMULATORS * TARGET.lanes
         bulk = self.count // stride * stride
         for start in loop(self.first, bulk, stride):
-            for chain in range(CHAINS):
-                yield Spot(start + chain * TARGET.lanes, None, chain)
+            for accumulator in range(ACCUMULATORS):
+                yield Spot(start + accumulator * TARGET.lanes, None, accumulator)
         for start in loop(bulk, self.count, TARGET.lanes):
             yield Spot(start, Lanes(self.count - start), 0)
 
     def reduce(self, combine: Combine, neutral: float, term: Callable[[Spot], Vector]) -> Vector:
-        totals = [Variable(vector(neutral)) for _ in range(CHAINS)]
+        totals = [Variable(vector(neutral)) for _ in range(ACCUMULATORS)]
         for spot in self.spots():
             value = term(spot)
             value = value if spot.lanes is None else select(spot.lanes.mask, value, neutral)
-            totals[spot.chain].value = combine(totals[spot.chain].value, value)
+            totals[spot.accumulator].value = combine(totals[spot.accumulator].value, value)
         a, b, c, d = (total.value for total in totals)
         return across_lanes(combine(combine(a, b), combine(c, d)), combine)
 

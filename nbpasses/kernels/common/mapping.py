@@ -1,4 +1,4 @@
-"""The ops that a chain calls, each a small kernel of its own.
+"""The ops that an epilogue calls, each a small kernel of its own.
 
 It is given a tile on the stack, which it overwrites. After the tile come its operand's values, or
 one vector of its parameter, and then room for values that a later epilogue op reads.

@@ -30,9 +30,9 @@ def panel_bytes(groups: int, depth: int, filters: int, biases: int = 1) -> int:
 
 def split_bias(step: Step, channel_axis: int) -> tuple[list[Tensor], Sequence[EpilogueOp]]:
     """A leading constant for each channel is packed with the weights, where it costs least."""
-    if step.chain and step.chain[0].op == "add" and step.chain[0].operand is not None:
-        bias = step.inputs[step.chain[0].operand]
+    if step.epilogue and step.epilogue[0].op == "add" and step.epilogue[0].operand is not None:
+        bias = step.inputs[step.epilogue[0].operand]
         vector = bias.view([bias.shape[channel_axis]], [bias.strides[channel_axis]])
         if bias.is_constant and bias.nbytes == vector.nbytes:
-            return [vector], step.chain[1:]
-    return [], step.chain
+            return [vector], step.epilogue[1:]
+    return [], step.epilogue

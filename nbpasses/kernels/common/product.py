@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from nbpasses.kernels.common.chain import Tile
+from nbpasses.kernels.common.epilogue import Tile
 from nbpasses.kernels.emit.access import Lanes, load, load_splat, prefetch
 from nbpasses.kernels.emit.control import Variable, loop
 from nbpasses.kernels.emit.target import CACHE_LINE, TARGET

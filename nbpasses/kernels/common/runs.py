@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from nbpasses.kernels.common.chain import (
+from nbpasses.kernels.common.epilogue import (
     MAX_EPILOGUE_OPS,
-    Chain,
+    Epilogue,
     EpilogueOpArgs,
     Locate,
-    apply_chain,
+    apply_epilogue,
     new_tile,
 )
 from nbpasses.kernels.emit.access import Lanes, load_int, prefetch, store
@@ -31,7 +31,7 @@ def widest_tile() -> int:
 class RunArgs(NamedTuple):
     x: Operand
     y: Operand
-    chain: Chain
+    epilogue: Epilogue
     items: Word
     channels: Word
     joined: Word  # whether each row's run goes on into the next, until a ring wraps
@@ -56,7 +56,7 @@ def each_run(args: RunArgs, box: Box) -> Iterator[Run]:
             count = Variable(select(args.joined > 0, box.bottom - row, 1))
             for operand in (args.x, args.y):
                 count.value = count.value.at_most(operand.ring - operand.slot(row))
-            for index, epilogue_op in args.chain.epilogue_ops():
+            for index, epilogue_op in args.epilogue.epilogue_ops():
                 with when(epilogue_op.has_operand > 0):
                     count.value = count.value.at_most(
                         epilogue_op.operand.ring - epilogue_op.operand.slot(row)
@@ -76,7 +76,7 @@ def _locate(lines: Int, column: Int, index: Int, epilogue_op: EpilogueOpArgs, ro
 
 
 def runs(args_address: Int, box_address: Int, *codes: int) -> None:
-    """`codes` are those of the `Element`s of the source, the chain's operands and the result."""
+    """`codes` are those of the `Element`s of the source, the epilogue's operands and the result."""
     args = read(RunArgs, args_address)
     for run in each_run(args, read(Box, box_address)):
         _apply_along(run, args, *map(Element, codes))
@@ -98,7 +98,7 @@ def _apply_along(
                     cell.value = source.splat(x) if same else source.load(x, first, lanes)
                     if not same:
                         prefetch(x + first * source.size + READ_AHEAD)
-            apply_chain(args.chain, tile, locate, channel, left, operands)
+            apply_epilogue(args.epilogue, tile, locate, channel, left, operands)
             for cell, first in places:
                 results.store(cell.value, y, first, lanes)
         start = stop

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from nbpasses.kernels.common.chain import (
+from nbpasses.kernels.common.epilogue import (
     MAX_EPILOGUE_OPS,
-    Chain,
+    Epilogue,
     EpilogueOpArgs,
-    apply_chain,
+    apply_epilogue,
     new_tile,
 )
 from nbpasses.kernels.emit.access import Lanes, load_int, store
@@ -43,7 +43,7 @@ class Strips:
 
     box: Box
     y: Operand
-    chain: Chain
+    epilogue: Epilogue
     channels: Int
     length: int = STRIP
     tall: bool = False
@@ -64,7 +64,7 @@ class Strips:
                 yield item, row
 
     def _list_operands(self, addresses: Callable[[Operand], list[Int]]) -> None:
-        for index, epilogue_op in self.chain.epilogue_ops():
+        for index, epilogue_op in self.epilogue.epilogue_ops():
             with when(epilogue_op.has_operand > 0):
                 operand_addresses = addresses(epilogue_op.operand)
                 for number, address in enumerate(operand_addresses):
@@ -93,7 +93,7 @@ class Strips:
             yield Strip(places, first + self.length <= stop)
 
     def slabs(self, strip: Strip) -> Iterator[Slab]:
-        """Once the caller has filled a slab, the chain is applied to it and it is stored."""
+        """Once the caller has filled a slab, the epilogue is applied to it and it is stored."""
         box, targets = self.box, self._targets(strip)
         if self.tall:
             self._list_operands(lambda operand: self.follow(operand)(strip))
@@ -108,7 +108,7 @@ class Strips:
             tile, left = new_tile(self.length), self.channels - channel
             slab = Slab(channel, Lanes(left), [line[0] for line in tile])
             yield slab
-            apply_chain(self.chain, tile, locate, channel, left, self.operands)
+            apply_epilogue(self.epilogue, tile, locate, channel, left, self.operands)
             for full in either(slab.lanes.full):
                 pairs, lanes = (
                     list(zip(slab.cells, targets, strict=True)),

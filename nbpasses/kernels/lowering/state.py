@@ -167,14 +167,14 @@ class Lowering:
             tensor = self.with_inner(node, tensor, [operand_axis])
         return tensor.broadcast(shape)
 
-    def add_with_chain(
+    def add_with_epilogue(
         self,
         step: Step,
         inner: int,
         before: Sequence[tuple[EpilogueOp, Tensor | None]] = (),
     ) -> None:
         """Add a step that applies `before`, then the node's fused ops, to its result."""
-        node, chain = step.node, []
+        node, epilogue = step.node, []
         fused = [
             (
                 EpilogueOp(epilogue_op.op, epilogue_op.attrs, swapped=epilogue_op.swapped),
@@ -190,8 +190,8 @@ class Lowering:
                 )
                 step.inputs.append(self.operand(node, tensor, step.output.shape, inner))
                 step.reaches.append(following(step.inputs[-1], step.axis))
-            chain.append(epilogue_op)
-        step.chain = tuple(chain)
+            epilogue.append(epilogue_op)
+        step.epilogue = tuple(epilogue)
         self.add(step)
 
 

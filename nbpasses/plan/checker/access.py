@@ -54,8 +54,8 @@ class Access:
         self._reads += 1
 
     def applies(self, op: str, operand: Tensor | None = None, swapped: bool = False) -> None:
-        """The next epilogue op of the step's chain must be this op."""
-        epilogue_ops = self.step.chain[self._epilogue_ops : self._epilogue_ops + 1]
+        """The next op of the step's epilogue must be this op."""
+        epilogue_ops = self.step.epilogue[self._epilogue_ops : self._epilogue_ops + 1]
         wanted = op, None if operand is None else self._reads, swapped
         if [
             (epilogue_op.op, epilogue_op.operand, epilogue_op.swapped)
@@ -100,6 +100,6 @@ class Access:
     def check_nothing_left(self) -> None:
         if self._earlier:
             raise self.refusal("is computed twice")
-        counts = map(len, (self.step.inputs, self.step.outputs, self.step.chain))
+        counts = map(len, (self.step.inputs, self.step.outputs, self.step.epilogue))
         if (*counts,) != (self._reads, self._writes, self._epilogue_ops):
             raise self.refusal("has operands, results or fused ops that its op does not")

@@ -23,7 +23,7 @@ def check_regions(plan: Plan) -> None:
             _check_ends(step)
             if step.node.op == FOR_EACH and step.node not in plan.graph:
                 _check_slices(nodes, step.node)
-        elif step.lanes != 1:
+        elif step.workers != 1:
             raise PlanError(f"`{step.node.name}` has no slices to run in parallel")
 
 
@@ -33,12 +33,12 @@ def _check_arenas(plan: Plan, step: Step) -> None:
         raise PlanError(f"the nested plans of `{name}` are not those of its regions")
     room = plan.placements[step.scratch].size if step.scratch else -1
     tops = (place.offset + place.size for child in children for place in child.placements.values())
-    if max(tops, default=0) * step.lanes > room or step.lanes < 1 or room % step.lanes:
+    if max(tops, default=0) * step.workers > room or step.workers < 1 or room % step.workers:
         raise PlanError(f"the regions of `{name}` overrun their arena")
     # Kernels take a share of their scratch by the number of their thread.
-    if any(child.threads != (plan.threads if step.lanes == 1 else 1) for child in children):
+    if any(child.threads != (plan.threads if step.workers == 1 else 1) for child in children):
         raise PlanError(f"the regions of `{name}` are planned for another number of threads")
-    if step.lanes > 1:
+    if step.workers > 1:
         in_python = any(nested.kernel in IN_PYTHON for nested in children[0].steps)
         if step.node.op != FOR_EACH or len(children) > 1 or in_python:
             raise PlanError(f"the regions of `{name}` cannot run in parallel")

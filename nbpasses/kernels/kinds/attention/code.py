@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nbpasses.kernels.common.chain import Tile, new_tile
+from nbpasses.kernels.common.epilogue import Tile, new_tile
 from nbpasses.kernels.common.product import multiply_into
 from nbpasses.kernels.emit.access import Lanes, any_lane, load, load_int, load_splat, move, store
 from nbpasses.kernels.emit.control import Variable, cases, either, loop, stack, when

@@ -9,7 +9,14 @@ from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
 
-from nbpasses.kernels.common.chain import Chain, EpilogueOpArgs, Tile, apply_chain, cells, new_tile
+from nbpasses.kernels.common.epilogue import (
+    Epilogue,
+    EpilogueOpArgs,
+    Tile,
+    apply_epilogue,
+    cells,
+    new_tile,
+)
 from nbpasses.kernels.common.product import Prefetcher, even_tiles, multiply_into
 from nbpasses.kernels.emit.access import (
     Lanes,
@@ -45,7 +52,7 @@ class ConvArgs(NamedTuple):
     weight: Operand
     rows: Slide
     columns: Slide
-    chain: Chain
+    epilogue: Epilogue
     items: Word
     depth: Word  # the input channels of one group
     filters: Word  # of one group
@@ -90,8 +97,7 @@ class Conv:
         self.height = TARGET.tile_rows[vectors]
         self.taps = args.layers.taps * args.rows.taps * args.columns.taps
         self.table, self.pitch = stack(8 * TABLE_WORDS), (args.block + BURST) * 8
-        # After a line for each tap come one for the result and one for each epilogue op of the
-        # chain.
+        # After a line for each tap come one for the result and one for each op of the epilogue.
         self.results = self.table + self.taps * self.pitch
 
     def run(self, first_item: Int, items: Int, top: Int, bottom: Int, weight: Int) -> None:
@@ -159,7 +165,7 @@ class Conv:
                 store(addresses, target, done * 8)
 
         list_pixels(args.y, line.value)
-        for index, epilogue_op in args.chain.epilogue_ops():
+        for index, epilogue_op in args.epilogue.epilogue_ops():
             with when(epilogue_op.has_operand > 0):
                 list_pixels(epilogue_op.operand, line.value + (index + 1) * self.pitch)
 
@@ -237,7 +243,7 @@ class Conv:
         def locate(index: Int, epilogue_op: EpilogueOpArgs, row: Index) -> Int:
             return listed(index + 1, row)
 
-        apply_chain(self.args.chain, tile, locate, channel, left)
+        apply_epilogue(self.args.epilogue, tile, locate, channel, left)
         for row in reversed(range(len(tile))):
             target = listed(0, row) + channel * 4
             for column, cell in enumerate(tile[row]):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from nbpasses.ir import Array
 from nbpasses.kernels.common.arguments import image, slide
-from nbpasses.kernels.common.chain_args import bind_chain
+from nbpasses.kernels.common.epilogue_args import bind_epilogue
 from nbpasses.kernels.common.packing import split_bias
 from nbpasses.kernels.emit.records import Operand
 from nbpasses.kernels.kinds.conv import Direct
@@ -56,7 +56,7 @@ def _arrange_conv(weight: Array, groups: int) -> Array:
 
 def launch(kind: Direct, binder: Binder, step: Step) -> Iterator[Call]:
     x, weight = step.inputs[:2]
-    bias, epilogue_ops = split_bias(step, 1) if kind.packed else ([], step.chain)
+    bias, epilogue_ops = split_bias(step, 1) if kind.packed else ([], step.epilogue)
     matrix: Matrix | Operand = Matrix([weight, *bias], _arrange_conv, (kind.groups,))
     if not kind.packed:  # It is dense as [tap, channel, filter].
         matrix = binder.operand(weight)._replace(item=0, row=0, column=4 * weight.shape[0])
@@ -69,7 +69,7 @@ def launch(kind: Direct, binder: Binder, step: Step) -> Iterator[Call]:
             locate(x),
             locate(step.output),
             matrix,
-            bind_chain(binder, epilogue_ops, step.inputs, locate),
+            bind_epilogue(binder, epilogue_ops, step.inputs, locate),
             seen(step.output).transposed(CHANNELS_LAST).shape,
             weight.shape[1],
             kind.groups,

@@ -11,7 +11,7 @@ import numpy as np
 from nbpasses.ir import Array
 from nbpasses.kernels.arrays import aligned_copy
 from nbpasses.kernels.common.arguments import strip_call, vector_count
-from nbpasses.kernels.common.chain import Chain
+from nbpasses.kernels.common.epilogue import Epilogue
 from nbpasses.kernels.common.strips import STRIP
 from nbpasses.kernels.emit.records import Operand, Slide, Word
 from nbpasses.kernels.emit.target import TARGET
@@ -64,7 +64,7 @@ class Sliding:
 
     x: Operand
     y: Operand
-    chain: Chain
+    epilogue: Epilogue
     shape: Sequence[int]
     rows: Slide
     columns: Slide
@@ -102,7 +102,7 @@ class Sliding:
         form = Form(mode, taps, stride, *walk, depth, filters, "given" in tables, *whole_row)
         padding = binder.filled(NEUTRAL[mode], TARGET.lanes)
         windows, sizes = (self.layers, rows, along), (self.shape[0], self.shape[3])
-        args = SlidingArgs(self.x, self.y, *windows, self.chain, *sizes, padding, **tables)
+        args = SlidingArgs(self.x, self.y, *windows, self.epilogue, *sizes, padding, **tables)
         call = strip_call(binder, step, (sliding, *form), args, self.shape)
         return (
             replace(call, split=Split.CHANNELS)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-from nbpasses.kernels.common.chain import Chain
+from nbpasses.kernels.common.epilogue import Epilogue
 from nbpasses.kernels.common.strips import Slab, Strips
 from nbpasses.kernels.emit.access import Lanes, load, load_splat
 from nbpasses.kernels.emit.control import Variable, either, loop
@@ -67,7 +67,7 @@ class SlidingArgs(NamedTuple):
     layers: Slide
     rows: Slide
     columns: Slide
-    chain: Chain
+    epilogue: Epilogue
     items: Word
     channels: Word
     padding: Word  # the address of one vector of what lies outside the image
@@ -91,7 +91,7 @@ class _Weights(NamedTuple):
 
 def sliding(args_address: Int, box_address: Int, *constants: int) -> None:
     args, box, form = read(SlidingArgs, args_address), read(Box, box_address), Form(*constants)
-    strips = Strips(box, args.y, args.chain, args.channels, form.length, bool(form.tall))
+    strips = Strips(box, args.y, args.epilogue, args.channels, form.length, bool(form.tall))
     columns, weighted = args.columns, form.mode == Mode.WEIGHTED
     line_count = args.rows.taps * (args.layers.taps if form.deep else 1)
     reach = columns.stride * (form.length - 1) + columns.dilation * (columns.taps - 1)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from nbpasses.kernels.common.chain import Chain
+from nbpasses.kernels.common.epilogue import Epilogue
 from nbpasses.kernels.common.images import MAX_TAPS
 from nbpasses.kernels.emit.records import Operand, Slide
 from nbpasses.kernels.emit.target import TARGET
@@ -50,7 +50,7 @@ class Product:
     x: Operand
     y: Operand
     weight: Matrix | Operand
-    chain: Chain
+    epilogue: Epilogue
     shape: Sequence[int]
     depth: int
     groups: int = 1
@@ -73,7 +73,7 @@ class Product:
         )
 
     def _cut(self, start: int, stop: int) -> Product:
-        """These columns of the result. Operands of the chain would need cutting too."""
+        """These columns of the result. Operands of the epilogue would need cutting too."""
         return replace(
             self,
             y=self.y._replace(offset=self.y.offset + start * self.y.column),
@@ -152,7 +152,7 @@ class Product:
             packed or self.depth == 1
         ):
             windows = self.rows, self.columns, self.layers
-            sliding = Sliding(self.x, self.y, self.chain, self.shape, *windows)
+            sliding = Sliding(self.x, self.y, self.epilogue, self.shape, *windows)
             yield sliding.convolve(binder, step, self.weight, self.depth, filters)
             return
         products, may_cut = [self], all(epilogue_op.operand is None for epilogue_op in epilogue_ops)
@@ -178,7 +178,7 @@ class Product:
         zeros = binder.filled(0, self.depth * self.groups if taps > 1 or self._pads() else 1)
         for panels in panels_for(filters):
             height, count = TARGET.tile_rows[panels.vectors], panels.count * self.groups
-            room = TABLE_WORDS // (taps + 1 + self.chain.length) - BURST
+            room = TABLE_WORDS // (taps + 1 + self.epilogue.length) - BURST
             least, most = BLOCK_PIXELS
             block = min(room, max(least, min(most, BLOCK_BYTES // (4 * self.depth))))
             args = ConvArgs(
@@ -187,7 +187,7 @@ class Product:
                 Operand(offset=weight) if isinstance(weight, int) else weight,
                 self.rows,
                 self.columns,
-                self.chain,
+                self.epilogue,
                 items,
                 self.depth // 2 if special == PAIRED else self.depth,
                 filters,

@@ -11,7 +11,7 @@ import numpy as np
 
 from nbpasses.ir import Array
 from nbpasses.kernels.common.arguments import image
-from nbpasses.kernels.common.chain_args import bind_chain
+from nbpasses.kernels.common.epilogue_args import bind_epilogue
 from nbpasses.kernels.common.packing import split_bias
 from nbpasses.kernels.emit.records import Operand, Slide
 from nbpasses.kernels.kinds.conv.launch import Seen, image_views, with_lines
@@ -96,7 +96,7 @@ def _phase_product(
         image(binder, seen(x)),
         locate(step.output),
         Matrix([weight, *bias], arrange, (groups, *(phase.taps for phase in phases))),
-        bind_chain(binder, epilogue_ops, step.inputs, locate),
+        bind_epilogue(binder, epilogue_ops, step.inputs, locate),
         (items, height, width, filters * columns.stride if wide else filters),
         weight.shape[0] // groups,
         groups,

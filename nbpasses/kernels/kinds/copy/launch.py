@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from nbpasses.kernels.common.arguments import PointwiseArgs
-from nbpasses.kernels.common.chain import Chain
+from nbpasses.kernels.common.epilogue import Epilogue
 from nbpasses.kernels.common.folding import folded
 from nbpasses.kernels.kinds.copy.code import copy, interleave, transpose, transpose_rows
 from nbpasses.kernels.kinds.copy.spacing import WIDEST_SPACING, respace
@@ -42,7 +42,7 @@ def copies(
         if top:
             slots = result.ring if binder.ring_of(y) else step.rows
             result = result._replace(first_row=top, ring=slots)
-        args = PointwiseArgs(binder.operand(x), result, Chain(), items, channels)
+        args = PointwiseArgs(binder.operand(x), result, Epilogue(), items, channels)
         split = binder.sharing.split(step, rows, columns, max(1, channels // 16))
         unit = 16 if split is Split.CHANNELS else 1
         yield Call(variant, args, rows, columns, channels, split, unit, first_row=top)

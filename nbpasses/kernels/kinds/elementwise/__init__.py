@@ -32,19 +32,19 @@ Links = list[tuple[str, Tensor | None]]
 
 
 class Elementwise(Aligned):
-    """Applies the step's chain to its first input, in float32."""
+    """Applies the step's epilogue to its first input, in float32."""
 
     name = "elementwise"
 
     def match(self, access: Access) -> None:
-        node, chain, (x, *others) = access.node, access.step.chain, access.operands
+        node, epilogue, (x, *others) = access.node, access.step.epilogue, access.operands
         swapped = False
         if node.op == "batch_norm":
             epilogue_ops = batch_norm_epilogue(node, others)
         elif node.op == "where":
             epilogue_ops = list(zip(("hold", "where"), others, strict=True))
         else:
-            if swapped := bool(others and chain and chain[0].swapped):
+            if swapped := bool(others and epilogue and epilogue[0].swapped):
                 x, others = others[0], [x]
             epilogue_ops = [(node.op, others[0] if others else None)]
         access.writes(stored_value(access))
@@ -57,7 +57,7 @@ class Elementwise(Aligned):
 
 
 class Lone(Aligned):
-    """Applies the node's op in its own dtype. The step's chain only brings the other operands."""
+    """Applies the node's op in its own dtype. The epilogue only brings the other operands."""
 
     name = "elementwise"
 
@@ -120,7 +120,7 @@ def lower_chain(
     known = len(state.steps)
     start = state.operand(node, start, shape, inner)
     step = Step(node, kind(), [start], [result], axis, [following(start, axis)])
-    state.add_with_chain(step, inner, epilogue_ops)
+    state.add_with_epilogue(step, inner, epilogue_ops)
     if planes:  # The step would turn to follow the small copies of its operands, plane by plane.
         for copy in state.steps[known:-1]:
             copy.axis, copy.reaches = None, [None]

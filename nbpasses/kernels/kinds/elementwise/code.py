@@ -14,7 +14,7 @@ def elementwise(args_address: Int, box_address: Int, tall: int, *codes: int) -> 
     """`runs`, for pixels of few channels."""
     args, box = read(PointwiseArgs, args_address), read(Box, box_address)
     source, operands, results = map(Element, codes)
-    strips = Strips(box, args.y, args.chain, args.channels, STRIP, bool(tall), operands, results)
+    strips = Strips(box, args.y, args.epilogue, args.channels, STRIP, bool(tall), operands, results)
     for _ in strips.rows(args.items):
         sources = strips.follow(args.x)
         for strip in strips.along_row():

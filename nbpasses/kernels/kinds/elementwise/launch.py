@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from nbpasses.kernels.common.arguments import PointwiseArgs, strip_call
-from nbpasses.kernels.common.chain_args import bind_chain, bind_operands
+from nbpasses.kernels.common.epilogue_args import bind_epilogue, bind_operands
 from nbpasses.kernels.common.folding import folded, with_long_pixels
 from nbpasses.kernels.common.runs import RunArgs, runs, widest_tile
 from nbpasses.kernels.emit.elements import element_code
@@ -51,12 +51,14 @@ def _launch(binder: Binder, step: Step, is_lone: bool) -> Iterator[Call]:
         y, *inputs = joined or views
         items, rows, columns, channels = y.shape
         if is_lone:
-            chain = bind_operands(binder, inputs[1:])
+            epilogue = bind_operands(binder, inputs[1:])
             variant = lone_for(step.node.op, *(view.dtype for view in views))
         else:
-            chain = bind_chain(binder, step.chain, inputs, binder.operand)
+            epilogue = bind_epilogue(binder, step.epilogue, inputs, binder.operand)
             variant = (runs, source, operands, results)
-        args = PointwiseArgs(binder.operand(inputs[0]), binder.operand(y), chain, items, channels)
+        args = PointwiseArgs(
+            binder.operand(inputs[0]), binder.operand(y), epilogue, items, channels
+        )
         if joined and binder.sharing.band(step) >= 4 * binder.sharing.parts(step):
             yield Call(variant, RunArgs(*args, joined=True), rows, 1, 1)
         elif is_lone or channels >= widest_tile() * TARGET.lanes or rows * columns == 1:

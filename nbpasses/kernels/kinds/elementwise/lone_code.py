@@ -117,10 +117,10 @@ def lone_for(name: str, result: DType, *operands: DType) -> Variant:
 
 
 def lone(args_address: Int, box_address: Int, number: int, *codes: int) -> None:
-    """The epilogue ops of the chain only hold the operands that follow the first."""
+    """The epilogue's ops only hold the operands that follow the first."""
     args, box = read(RunArgs, args_address), read(Box, box_address)
     result, *elements = map(Element, codes)
-    epilogue_ops = [args.chain.epilogue_op(index) for index in range(len(elements) - 1)]
+    epilogue_ops = [args.epilogue.epilogue_op(index) for index in range(len(elements) - 1)]
     strides = [args.x.channel, *(epilogue_op.operand.channel for epilogue_op in epilogue_ops)]
     for run in each_run(args, box):
         starts = [

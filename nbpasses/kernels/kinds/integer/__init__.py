@@ -140,7 +140,7 @@ def lower_conv(state: Lowering, node: Node) -> bool:
     kind = IntegerConv(rows, columns, attrs["groups"], joins_taps=joined > 1)
     step = Step(node, kind, inputs, [result], HEIGHT)
     step.reaches = list(reach(node, HEIGHT) or ())[:1]
-    state.add_with_chain(step, CHANNELS)
+    state.add_with_epilogue(step, CHANNELS)
     return True
 
 
@@ -153,7 +153,7 @@ def lower_matmul(state: Lowering, node: Node) -> bool:
     result = state.result(node, None, [last])
     axis = row_axis(result, last)
     inputs = [x, *_parameters(state, node)]
-    state.add_with_chain(
+    state.add_with_epilogue(
         Step(node, IntegerMatmul(), inputs, [result], axis, [following(x, axis)]), last
     )
     return True

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from nbpasses.kernels.common.chain import Tile, cells, new_tile
+from nbpasses.kernels.common.epilogue import Tile, cells, new_tile
 from nbpasses.kernels.common.product import Prefetcher, even_tiles
 from nbpasses.kernels.emit.access import Lanes, load, load_int, load_splat, pointer, store
 from nbpasses.kernels.emit.control import Variable, cases, either, loop, stack, when
@@ -181,7 +181,7 @@ class _IntegerConv(Conv):
                 weight.value += self.row_bytes
 
     def _as_tile(self, sums: _Sums, factors: Int, shifts: Int) -> Tile:
-        """An int32 result has no chain, so its bits can pass as floats."""
+        """An int32 result has no epilogue, so its bits can pass as floats."""
         tile = new_tile(self.height, self.vectors)
         for as_floats in either(self.integer_args.as_floats > 0):
             for row, column, cell in cells(tile):

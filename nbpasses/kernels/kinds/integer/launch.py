@@ -11,7 +11,7 @@ import numpy as np
 from nbpasses.ir import Array
 from nbpasses.kernels.arrays import aligned_copy
 from nbpasses.kernels.common.arguments import slide, vector_count
-from nbpasses.kernels.common.chain_args import bind_chain
+from nbpasses.kernels.common.epilogue_args import bind_epilogue
 from nbpasses.kernels.common.folding import folded
 from nbpasses.kernels.emit.records import Operand, Slide
 from nbpasses.kernels.emit.target import TARGET
@@ -108,8 +108,8 @@ def _calls(
     if joined:
         channels, slides = channels * slides[1].taps, (slides[0], slides[1]._replace(taps=1))
     depth, taps = channels // groups, slides[0].taps * slides[1].taps
-    factor, shift, epilogue_ops = _leading_affine(binder, step.chain, inputs, axes)
-    chain = bind_chain(binder, epilogue_ops, inputs, locate)
+    factor, shift, epilogue_ops = _leading_affine(binder, step.epilogue, inputs, axes)
+    epilogue = bind_epilogue(binder, epilogue_ops, inputs, locate)
     integer_args = IntegerArgs(
         scalar_operand(binder, x_zero),
         factor,
@@ -119,7 +119,7 @@ def _calls(
         as_floats=y.dtype.kind == "f",
     )
     address = binder.packed(_pack, [weight, weight_zero, *bias], groups, joined)
-    block = min(MAX_BLOCK, TABLE_WORDS // (taps + 1 + chain.length) - BURST)
+    block = min(MAX_BLOCK, TABLE_WORDS // (taps + 1 + epilogue.length) - BURST)
     for panels in panels_for(filters // groups):
         height, count = TARGET.tile_rows[panels.vectors], panels.count * groups
         args = ConvArgs(
@@ -127,7 +127,7 @@ def _calls(
             locate(y),
             Operand(offset=address),
             *slides,
-            chain,
+            epilogue,
             items,
             depth,
             filters // groups,

@@ -148,7 +148,7 @@ def lower_matmul(state: Lowering, node: Node) -> bool:
         step = _product(state, node, _matrix(y), _matrix(x), _matrix(result))
         result.writers = (state.add(step),)
     else:
-        state.add_with_chain(_product(state, node, x, y, state.result(node, None, [last])), last)
+        state.add_with_epilogue(_product(state, node, x, y, state.result(node, None, [last])), last)
     return True
 
 

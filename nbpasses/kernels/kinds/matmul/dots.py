@@ -6,7 +6,13 @@ total for each result, and a vector's worth of totals is then summed into one ve
 
 from typing import NamedTuple
 
-from nbpasses.kernels.common.chain import Chain, EpilogueOpArgs, apply_chain, cells, new_tile
+from nbpasses.kernels.common.epilogue import (
+    Epilogue,
+    EpilogueOpArgs,
+    apply_epilogue,
+    cells,
+    new_tile,
+)
 from nbpasses.kernels.emit.access import Lanes, load, store
 from nbpasses.kernels.emit.control import loop
 from nbpasses.kernels.emit.functions import pair_sums
@@ -23,7 +29,7 @@ class DotArgs(NamedTuple):
     x: Operand
     y: Operand
     keys: Operand
-    chain: Chain
+    epilogue: Epilogue
     items: Word
     channels: Word
     depth: Word
@@ -56,7 +62,7 @@ def _run_row(args: DotArgs, box: Box, item: Int, row: Int, queries: int) -> None
             tile = new_tile(queries)
             for (cell,), products in zip(tile, _products(asked, taken, args.depth), strict=True):
                 cell.value = products
-            apply_chain(args.chain, tile, locate, channel, left)
+            apply_epilogue(args.epilogue, tile, locate, channel, left)
             for (cell,), column in zip(tile, columns, strict=True):
                 store(cell.value, y + column * args.y.column, channel * 4, Lanes(left))
 

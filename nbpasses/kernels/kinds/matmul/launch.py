@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from nbpasses.ir import Array
 from nbpasses.kernels.common.arguments import strip_call
-from nbpasses.kernels.common.chain_args import bind_chain
+from nbpasses.kernels.common.epilogue_args import bind_epilogue
 from nbpasses.kernels.common.folding import folded
 from nbpasses.kernels.common.packing import split_bias
 from nbpasses.kernels.emit.records import Operand
@@ -31,9 +31,9 @@ def launch_dots(binder: Binder, step: Step) -> Iterator[Call]:
     keys = right.view(step.output.shape, (*right.strides[:-2], 0, right.strides[-1]))
     axis = binder.sharing.window_axis(step)
     for y, *inputs in folded([step.output, x, keys, *others], axis, True, last - 1):
-        chain = bind_chain(binder, step.chain, inputs, binder.operand)
+        epilogue = bind_epilogue(binder, step.epilogue, inputs, binder.operand)
         operands = map(binder.operand, (inputs[0], y, inputs[1]))
-        args = DotArgs._make((*operands, chain, y.shape[0], y.shape[3], x.shape[-1]))
+        args = DotArgs._make((*operands, epilogue, y.shape[0], y.shape[3], x.shape[-1]))
         queries = MOST_QUERIES if y.shape[2] > 1 and not inputs[1].strides[2] else 1
         yield strip_call(binder, step, (dots, queries), args, y.shape)
 
@@ -49,7 +49,7 @@ def launch_batched(binder: Binder, step: Step) -> Iterator[Call]:
 def _launch_tiles(binder: Binder, step: Step, packed: bool) -> Iterator[Call]:
     x, right, *others = step.inputs
     last = len(step.output.shape) - 1
-    bias, epilogue_ops = split_bias(step, last) if packed else ([], step.chain)
+    bias, epilogue_ops = split_bias(step, last) if packed else ([], step.epilogue)
     # Seen from the result, the right operand is the same matrix for each row.
     beside = x if packed else right.view(step.output.shape, (*right.strides[:-2], 0, 1))
     axis = binder.sharing.window_axis(step)
@@ -59,8 +59,8 @@ def _launch_tiles(binder: Binder, step: Step, packed: bool) -> Iterator[Call]:
             and is_thin(inputs[0], y)
             and all(epilogue_op.operand is None for epilogue_op in epilogue_ops)
         ):
-            chain = bind_chain(binder, epilogue_ops, inputs, binder.operand)
-            yield thin_call(binder, step, inputs[0], y, [right, *bias], chain)
+            epilogue = bind_epilogue(binder, epilogue_ops, inputs, binder.operand)
+            yield thin_call(binder, step, inputs[0], y, [right, *bias], epilogue)
             continue
         if packed:
             weight: Matrix | Operand = Matrix([right, *bias], _arrange_matrix)
@@ -72,12 +72,12 @@ def _launch_tiles(binder: Binder, step: Step, packed: bool) -> Iterator[Call]:
             result, *parts = (view.sliced(2, cut) for view in (y, *inputs))
             if not packed:
                 weight = binder.operand(parts[1])._replace(column=binder.stride(right, -2))
-            chain = bind_chain(binder, epilogue_ops, parts, binder.operand)
+            epilogue = bind_epilogue(binder, epilogue_ops, parts, binder.operand)
             product = Product(
                 binder.operand(parts[0]),
                 binder.operand(result),
                 weight,
-                chain,
+                epilogue,
                 result.shape,
                 x.shape[-1],
             )

@@ -10,7 +10,7 @@ import numpy as np
 from nbpasses.ir import Array
 from nbpasses.kernels.arrays import aligned_copy
 from nbpasses.kernels.common.arguments import strip_call
-from nbpasses.kernels.common.chain import Chain
+from nbpasses.kernels.common.epilogue import Epilogue
 from nbpasses.kernels.common.runs import RunArgs
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.kinds.matmul.thin_code import MOST_DEPTH, MOST_FILTERS, thin
@@ -38,10 +38,12 @@ def _pack(arrays: list[Array]) -> Array:
 
 
 def thin_call(
-    binder: Binder, step: Step, x: Tensor, y: Tensor, weights: Sequence[Tensor], chain: Chain
+    binder: Binder, step: Step, x: Tensor, y: Tensor, weights: Sequence[Tensor], epilogue: Epilogue
 ) -> Call:
     items, rows, columns, filters = y.shape
-    run = RunArgs(binder.operand(x), binder.operand(y), chain, items, columns, joined=columns == 1)
+    run = RunArgs(
+        binder.operand(x), binder.operand(y), epilogue, items, columns, joined=columns == 1
+    )
     variant, args = (thin, x.shape[3], filters), (*run, binder.packed(_pack, weights))
     if columns == 1:
         return Call(variant, args, rows, 1, 1)

@@ -4,7 +4,7 @@ A tile would spend longer on each row's addresses than on its product. Here a ve
 dense rows is read at once, and its numbers are shuffled to the lanes of the results that need them.
 """
 
-from nbpasses.kernels.common.chain import apply_chain, new_tile
+from nbpasses.kernels.common.epilogue import apply_epilogue, new_tile
 from nbpasses.kernels.common.runs import RunArgs, each_run
 from nbpasses.kernels.emit.access import Lanes, load, load_int, store
 from nbpasses.kernels.emit.control import loop
@@ -16,8 +16,8 @@ MOST_DEPTH, MOST_FILTERS = 4, 8
 
 
 def thin(args_address: Int, box_address: Int, depth: int, filters: int) -> None:
-    """The runs count rows, and the chain has no operands. After the `RunArgs` comes the address of
-    the bias and then each row of the matrix, each repeated to fill `filters` vectors.
+    """The runs count rows, and the epilogue has no operands. After the `RunArgs` comes the address
+    of the bias and then each row of the matrix, each repeated to fill `filters` vectors.
     """
     args, lanes, size = read(RunArgs, args_address), TARGET.lanes, TARGET.vector_bytes
     weights = load_int(args_address, 8 * word_count(RunArgs))
@@ -37,6 +37,6 @@ def thin(args_address: Int, box_address: Int, depth: int, filters: int) -> None:
                     factors = picked(rows, [start + term for start in starts])
                     cell.value = factors.fma(weight, cell.value)
                 cell.value += load(weights, index * size)
-            apply_chain(args.chain, tile, run.locate, integer(0), integer(filters * lanes))
+            apply_epilogue(args.epilogue, tile, run.locate, integer(0), integer(filters * lanes))
             for index, cell in enumerate(line):
                 store(cell.value, y, index * size, Lanes(left * filters - index * lanes))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nbpasses.kernels.common.arguments import image, slide
-from nbpasses.kernels.common.chain import Chain
+from nbpasses.kernels.common.epilogue import Epilogue
 from nbpasses.kernels.kinds.conv.sliding import Sliding
 from nbpasses.kernels.kinds.conv.sliding_code import Counts, Mode
 from nbpasses.kernels.kinds.pool import Pool
@@ -35,7 +35,7 @@ def _counts(binder: Binder, window: Window, count_padding: bool) -> Counts:
 def launch(kind: Pool, binder: Binder, step: Step) -> Iterator[Call]:
     y, windows = step.output.transposed(CHANNELS_LAST), (kind.rows, kind.columns)
     ends = image(binder, step.inputs[0]), binder.operand(y)
-    pool = Sliding(*ends, Chain(), y.shape, slide(windows[0]), slide(windows[1]))
+    pool = Sliding(*ends, Epilogue(), y.shape, slide(windows[0]), slide(windows[1]))
     if kind.mode == "max":
         yield pool.call(binder, step, Mode.MAX, 1, 1)
         return

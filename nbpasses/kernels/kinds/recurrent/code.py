@@ -5,7 +5,7 @@ from enum import IntEnum, auto
 from functools import partial
 from typing import NamedTuple
 
-from nbpasses.kernels.common.chain import cells, new_tile
+from nbpasses.kernels.common.epilogue import cells, new_tile
 from nbpasses.kernels.common.product import even_tiles, multiply_into
 from nbpasses.kernels.emit.access import Lanes, load, store
 from nbpasses.kernels.emit.control import Variable, cases, loop

@@ -4,7 +4,7 @@ import math
 from enum import IntEnum, auto
 from typing import NamedTuple
 
-from nbpasses.kernels.common.lines import CHAINS, Combine
+from nbpasses.kernels.common.lines import ACCUMULATORS, Combine
 from nbpasses.kernels.emit.access import Lanes, load, load_raw, store
 from nbpasses.kernels.emit.control import Variable, loop, when
 from nbpasses.kernels.emit.elements import as_floats
@@ -54,7 +54,7 @@ def accumulate(args_address: Int, box_address: Int, mode: int, is_long: int) -> 
     """Reduce over rows and columns."""
     args, box = read(AccumulateArgs, args_address), read(Box, box_address)
     combine, neutral = MONOIDS[mode]
-    bulk = args.columns // CHAINS * CHAINS
+    bulk = args.columns // ACCUMULATORS * ACCUMULATORS
     kind, size = (F64, 8) if is_long else (F32, 4)
     for item in loop(0, args.items):
         target, running = (operand.start(box.bases, item) for operand in (args.y, args.running))
@@ -62,11 +62,11 @@ def accumulate(args_address: Int, box_address: Int, mode: int, is_long: int) -> 
             source = args.x.at(box.bases, item, row)
             for channel in loop(box.front * TARGET.lanes, box.back * TARGET.lanes, TARGET.lanes):
                 lanes, start = Lanes(args.channels - channel), source + channel * 4
-                totals = [Variable(as_floats(vector(neutral), kind)) for _ in range(CHAINS)]
-                for stop, first, chains in ((bulk, 0, CHAINS), (args.columns, bulk, 1)):
-                    for column in loop(first, stop, chains):
-                        for chain, total in enumerate(totals[:chains]):
-                            value = load(start, (column + chain) * args.x.column, lanes)
+                totals = [Variable(as_floats(vector(neutral), kind)) for _ in range(ACCUMULATORS)]
+                for stop, first, accumulators in ((bulk, 0, ACCUMULATORS), (args.columns, bulk, 1)):
+                    for column in loop(first, stop, accumulators):
+                        for accumulator, total in enumerate(totals[:accumulators]):
+                            value = load(start, (column + accumulator) * args.x.column, lanes)
                             total.value = combine(total.value, as_floats(value, kind))
                 a, b, c, d = (total.value for total in totals)
                 result = Variable(combine(combine(a, b), combine(c, d)))

@@ -62,7 +62,7 @@ def lower_resize(state: Lowering, node: Node) -> bool:
             return filter_interpolation(state, node)
     tables = [sources(old, axis, **attrs) for axis in (2, 3)]
     step = image_step(state, node, Resize(tables, attrs["mode"] == "linear"))
-    state.add_with_chain(step, CHANNELS)
+    state.add_with_epilogue(step, CHANNELS)
     return True
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nbpasses.kernels.common.chain import Chain
+from nbpasses.kernels.common.epilogue import Epilogue
 from nbpasses.kernels.common.strips import Strips
 from nbpasses.kernels.emit.access import load, load_int, load_splat
 from nbpasses.kernels.emit.records import Box, Operand, Word, read
@@ -21,7 +21,7 @@ class Sources(NamedTuple):
 class ResizeArgs(NamedTuple):
     x: Operand
     y: Operand
-    chain: Chain
+    epilogue: Epilogue
     rows: Sources
     columns: Sources
     items: Word
@@ -30,7 +30,7 @@ class ResizeArgs(NamedTuple):
 
 def resize(args_address: Int, box_address: Int, linear: int) -> None:
     args, box = read(ResizeArgs, args_address), read(Box, box_address)
-    strips = Strips(box, args.y, args.chain, args.channels)
+    strips = Strips(box, args.y, args.epilogue, args.channels)
 
     def blend(ends: Sequence[Vector], sources: Sources, position: Int) -> Vector:
         if not linear:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nbpasses.kernels.common.arguments import image, strip_call
-from nbpasses.kernels.common.chain_args import bind_chain
+from nbpasses.kernels.common.epilogue_args import bind_epilogue
 from nbpasses.kernels.kinds.resize import Resize
 from nbpasses.kernels.kinds.resize.code import ResizeArgs, Sources, resize
 from nbpasses.kernels.launch import Call
@@ -25,8 +25,10 @@ def launch(kind: Resize, binder: Binder, step: Step) -> Iterator[Call]:
         Sources(binder.hold(low), binder.hold(high), binder.hold(share.astype(np.float32)))
         for low, high, share in kind.sources
     )
-    chain = bind_chain(binder, step.chain, step.inputs, lambda tensor: image(binder, tensor))
+    epilogue = bind_epilogue(
+        binder, step.epilogue, step.inputs, lambda tensor: image(binder, tensor)
+    )
     args = ResizeArgs(
-        image(binder, x), binder.operand(y), chain, rows, columns, y.shape[0], y.shape[3]
+        image(binder, x), binder.operand(y), epilogue, rows, columns, y.shape[0], y.shape[3]
     )
     yield strip_call(binder, step, (resize, kind.linear), args, y.shape)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from nbpasses.kernels.common.folding import folded
-from nbpasses.kernels.common.lines import CHAINS
+from nbpasses.kernels.common.lines import ACCUMULATORS
 from nbpasses.kernels.emit.records import Operand, float_word
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.kinds.reduce.code import Reduction
@@ -46,6 +46,6 @@ def launch(kind: Rowwise, binder: Binder, step: Step) -> Iterator[Call]:
             walk = Walk.DOWN
         unit = 1 if walk is Walk.ALONG else TARGET.lanes
         split = binder.sharing.split(step, rows, -(-columns // unit), 1)
-        terms = channels // (CHAINS * TARGET.lanes) if walk is Walk.ALONG else channels
+        terms = channels // (ACCUMULATORS * TARGET.lanes) if walk is Walk.ALONG else channels
         variant = (rowwise, Reduction[kind.mode.upper()], walk, terms > LONG_SUM)
         yield Call(variant, args, rows, columns, 1, split, unit if split is Split.COLUMNS else 1)

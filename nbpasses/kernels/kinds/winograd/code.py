@@ -15,12 +15,12 @@ from typing import NamedTuple
 import numpy as np
 
 from nbpasses.ir import Array
-from nbpasses.kernels.common.chain import (
+from nbpasses.kernels.common.epilogue import (
     MAX_EPILOGUE_OPS,
-    Chain,
+    Epilogue,
     EpilogueOpArgs,
     Tile,
-    apply_chain,
+    apply_epilogue,
     cells,
     new_tile,
 )
@@ -114,7 +114,7 @@ class WinogradArgs(NamedTuple):
     scratch: Operand  # an item for each thread; `channel` is the bytes of a row of input channels
     rows: Slide
     columns: Slide
-    chain: Chain
+    epilogue: Epilogue
     weight: Word
     items: Word
     depth: Word
@@ -278,7 +278,7 @@ class _Winograd:
             return load_int(table + (index + 1) * line_bytes, pixel * 8)
 
         list_pixels(args.y, table)
-        for index, epilogue_op in args.chain.epilogue_ops():
+        for index, epilogue_op in args.epilogue.epilogue_ops():
             with when(epilogue_op.has_operand > 0):
                 list_pixels(epilogue_op.operand, table + (index + 1) * line_bytes)
         for offset in loop(0, self.row_bytes, TARGET.vector_bytes):
@@ -292,15 +292,15 @@ class _Winograd:
             def product(
                 index: int, start: Int = products + offset, squares: list[Vector] = squares
             ) -> Vector:
-                value, chain = load(start, index * self.row_bytes), index // self.side % 4
-                squares[chain] = value.fma(value, squares[chain])
+                value, accumulator = load(start, index * self.row_bytes), index // self.side % 4
+                squares[accumulator] = value.fma(value, squares[accumulator])
                 return value
 
             for (cell,), value in zip(tile, _both_ways(_gather, product, self.side), strict=True):
                 cell.value = value + bias
             with when(self._is_doubtful(tile, squares, top, left), likely=False):
                 self._sum_plainly(tile, patch, biases + offset)
-            apply_chain(args.chain, tile, locate, channel, args.filters - channel)
+            apply_epilogue(args.epilogue, tile, locate, channel, args.filters - channel)
             lanes = Lanes(args.filters - channel)
             for pixel in reversed(range(size * size)):
                 store(tile[pixel][0].value, load_int(table, 8 * pixel), channel * 4, lanes)

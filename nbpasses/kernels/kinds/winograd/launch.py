@@ -9,7 +9,7 @@ import numpy as np
 
 from nbpasses.ir import Array
 from nbpasses.kernels.common.arguments import image, slide
-from nbpasses.kernels.common.chain_args import bind_chain
+from nbpasses.kernels.common.epilogue_args import bind_epilogue
 from nbpasses.kernels.common.packing import split_bias
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.kinds.conv.panels import pack_panels, panels_for
@@ -35,7 +35,9 @@ def launch(kind: Winograd, binder: Binder, step: Step) -> Iterator[Call]:
     items, filters, rows, columns = step.output.shape
     bias, epilogue_ops = split_bias(step, 1)
     depth, packed = x.shape[1], binder.packed(pack_panels, [weight, *bias], _arrange, size)
-    chain = bind_chain(binder, epilogue_ops, step.inputs, lambda tensor: image(binder, tensor))
+    epilogue = bind_epilogue(
+        binder, epilogue_ops, step.inputs, lambda tensor: image(binder, tensor)
+    )
     for panels in panels_for(filters):
         args = WinogradArgs(
             image(binder, x),
@@ -43,7 +45,7 @@ def launch(kind: Winograd, binder: Binder, step: Step) -> Iterator[Call]:
             binder.scratch(step)._replace(channel=4 * row_floats(depth)),
             slide(kind.rows),
             slide(kind.columns),
-            chain,
+            epilogue,
             packed,
             items,
             depth,

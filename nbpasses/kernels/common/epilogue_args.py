@@ -1,4 +1,4 @@
-"""Translate a step's chain of ops into the epilogue ops that kernels interpret."""
+"""Translate a step's epilogue into the records that kernels interpret."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from nbpasses.kernels.common.chain import Chain, Code, EpilogueOpArgs
+from nbpasses.kernels.common.epilogue import Code, Epilogue, EpilogueOpArgs
 from nbpasses.kernels.common.mapping import mapping_for
 from nbpasses.kernels.emit.records import Operand, float_word
 from nbpasses.kernels.launch import Variant
@@ -96,27 +96,27 @@ def _epilogue_op_args(
     return _with_operand(epilogue_op, locate(tensor))
 
 
-def _held(binder: Binder, epilogue_ops: Sequence[EpilogueOpArgs]) -> Chain:
+def _held(binder: Binder, epilogue_ops: Sequence[EpilogueOpArgs]) -> Epilogue:
     table = [
         epilogue_op._replace(kernel=epilogue_op.kernel and binder.code(epilogue_op.kernel))
         for epilogue_op in epilogue_ops
     ]
-    return Chain(binder.records(table), len(table)) if table else Chain()
+    return Epilogue(binder.records(table), len(table)) if table else Epilogue()
 
 
-def bind_operands(binder: Binder, tensors: Sequence[Tensor]) -> Chain:
-    """A chain that is not applied: its epilogue ops only say where operands are."""
+def bind_operands(binder: Binder, tensors: Sequence[Tensor]) -> Epilogue:
+    """An epilogue that is not applied: its ops only say where operands are."""
     return _held(
         binder, [_epilogue_op(Code.CALL, operand=binder.operand(tensor)) for tensor in tensors]
     )
 
 
-def bind_chain(
+def bind_epilogue(
     binder: Binder,
     epilogue_ops: Sequence[EpilogueOp],
     inputs: Sequence[Tensor],
     locate: Callable[[Tensor], Operand],
-) -> Chain:
+) -> Epilogue:
     """`inputs` are the step's inputs as this call sees them."""
     return _held(
         binder,

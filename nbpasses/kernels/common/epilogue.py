@@ -1,7 +1,7 @@
 """Fused element-wise ops, applied to a tile of results before it is stored.
 
-The chain is data, interpreted once for each tile, so one compiled kernel serves every fusion. The
-cheap, common ops work on the tile's registers. For any other, the tile goes to the stack and a
+The epilogue is data, interpreted once for each tile, so one compiled kernel serves every fusion.
+The cheap, common ops work on the tile's registers. For any other, the tile goes to the stack and a
 small kernel from `mapping` is called, so a rare op adds nothing to the kernels that host it.
 """
 
@@ -47,7 +47,7 @@ class EpilogueOpArgs(NamedTuple):
     operand: Operand
 
 
-class Chain(NamedTuple):
+class Epilogue(NamedTuple):
     address: Word = 0
     length: Word = 0
 
@@ -88,8 +88,13 @@ def cells(tile: Tile) -> Iterator[tuple[int, int, Variable[Vector]]]:
             yield row, column, cell
 
 
-def apply_chain(
-    chain: Chain, tile: Tile, locate: Locate, channel: Int, left: Int, element: Element = FLOAT
+def apply_epilogue(
+    epilogue: Epilogue,
+    tile: Tile,
+    locate: Locate,
+    channel: Int,
+    left: Int,
+    element: Element = FLOAT,
 ) -> None:
     """The tile starts at `channel`, and `left` channels exist from there on.
 
@@ -113,7 +118,7 @@ def apply_chain(
                     other = element.splat(pixel) if same else element.load(pixel, first, used_lanes)
                     yield row * (last + 1) + column, other
 
-    for index, epilogue_op in chain.epilogue_ops():
+    for index, epilogue_op in epilogue.epilogue_ops():
         for code in cases(epilogue_op.code, Code):
             a, b = word_vector(epilogue_op.a), word_vector(epilogue_op.b)
             if code in _WITH_NUMBERS:
