@@ -28,6 +28,8 @@ COLD_BYTE, HIDING_ROWS = 0.033e-9, 32
 
 # A kernel that streams through memory, and does little with each element.
 PLAIN_FLOPS = 80e9
+# The kernel that convolutions and matrix products share.
+PRODUCT_FLOPS = 220e9
 
 
 def step_flops(step: Step) -> int:

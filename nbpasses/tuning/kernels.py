@@ -4,12 +4,10 @@
 FEW_LANES = 8
 # From this many on, an axis fills vectors well enough to be worth keeping, or making, innermost.
 MANY_LANES = 32
-# An axis this short, such as of coordinates, is taken as separate planes and not as a line.
+# An axis this short, such as of coordinates or colours, is taken part by part and not as a line.
 FEW_PARTS = 4
-# A product with fewer pixels does not repay compiling a special form of its kernel.
+# A product or a copy of fewer pixels does not repay compiling a special form of its kernel.
 MANY_PIXELS = 512
-# The same for a copy between two spacings: so few elements are quick to move one by one.
-MANY_ELEMENTS = 2048
 # A chain's arithmetic does not overlap its loads and stores. From this many elements on that
 # shows, and a costly op gets a loop of its own.
 LARGE_TENSOR = 2**16
@@ -28,8 +26,6 @@ SEPARABLE_POOL_TAPS = 10
 BLOCK_BYTES = 192 * 1024
 # Fewer pixels in a block would not repay reading the weights; more gain nothing.
 BLOCK_PIXELS = (60, 240)
-# A product with no more columns reads its left operand just once, so a copy would gain nothing.
-NARROW_PRODUCT = 64
 # Up to this many rows, or one for each this many of its depth, a product does not repay a copy of
 # a transposed operand.
 FEW_DOT_ROWS = 12
@@ -39,11 +35,17 @@ WHOLE_ROWS_SHARE = 0.08
 SHORT_TOP_K_LINE = 128
 # Pixels of few channels are taken this many at a time, with their constants repeated to match.
 JOINED_PIXELS = 256
+# A long epilogue fills the core's window, so its loads are prefetched this many bytes ahead.
+PREFETCH_BYTES = 4096
+# From this many bytes on, the C library's copy is faster: it does not first read what it replaces.
+LIBRARY_COPY_BYTES = 16 * 1024
 
 # With fewer channels, Winograd's transforms cost more than they save.
 WINOGRAD_LEAST_CHANNELS = 16
 # With fewer patches in an image, its larger weights take longer to read than the products save.
 WINOGRAD_LEAST_PATCHES = 36
+# Patches that overhang a thin image may compute at most this many times its results.
+WINOGRAD_MOST_OVERHANG = 1.5
 # For each size of patch, best first: the most in a block. Their scratch then stays in the cache.
 WINOGRAD_BLOCKS = {4: 16, 2: 25}
 # With fewer patches in a block, the weights are read too often.

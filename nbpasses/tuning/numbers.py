@@ -8,6 +8,8 @@ LARGE_GAIN = 512.0
 NEAR_ZERO_DEVIATIONS = 16
 #: A float32 total of more terms than this may be off by over 3e-4.
 MAX_SUMMED_TERMS = 2**15
+#: Winograd's results down to this share of the norm of a patch's products keep four digits or more.
+WINOGRAD_LEAST_SHARE = 2.0**-10
 
 # Telling trained weights from those that count, select or take differences.
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from nbpasses.ir import Node
+from nbpasses.kernels.common.packing import MOST_LANES
 from nbpasses.kernels.lowering.state import Lowering
 from nbpasses.ops import reach
 from nbpasses.ops.registry import Reaches
@@ -101,5 +102,5 @@ def add_convolution(state: Lowering, step: Step) -> bool:
 def fills_lanes(state: Lowering, node: Node) -> bool:
     """Whether channels are the axis to vectorise: there are enough, and no copy is made for it."""
     x = state.tensor(node.inputs[0])
-    planar = not x.is_contiguous_along(CHANNELS) and x.shape[x.order[-1]] >= 2 * FEW_LANES
+    planar = not x.is_contiguous_along(CHANNELS) and x.shape[x.order[-1]] >= MOST_LANES
     return x.shape[CHANNELS] >= FEW_LANES and not (planar and not state.wanted_order(node.output))

@@ -9,6 +9,8 @@ from nbpasses.plan.tensors import Tensor
 
 # The floats of the widest vector on any processor.
 MOST_LANES = 16
+# The most filters in one panel: the widest tile has four vectors.
+WIDEST_PANEL = 4 * MOST_LANES
 
 
 def in_vectors(count: int) -> int:

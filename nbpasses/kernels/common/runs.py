@@ -18,9 +18,7 @@ from nbpasses.kernels.emit.elements import Element
 from nbpasses.kernels.emit.records import Box, Operand, Word, read
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.emit.values import Int, integer, select
-
-# A long chain fills the core's window, so it would not reach the next loads early by itself.
-READ_AHEAD = 4096
+from nbpasses.tuning.kernels import PREFETCH_BYTES
 
 
 def widest_tile() -> int:
@@ -97,7 +95,7 @@ def _apply_along(
                 for cell, first in places:
                     cell.value = source.splat(x) if same else source.load(x, first, lanes)
                     if not same:
-                        prefetch(x + first * source.size + READ_AHEAD)
+                        prefetch(x + first * source.size + PREFETCH_BYTES)
             apply_epilogue(args.epilogue, tile, locate, channel, left, operands)
             for cell, first in places:
                 results.store(cell.value, y, first, lanes)

@@ -17,6 +17,7 @@ from nbpasses.kernels.emit.records import Box, Operand
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.emit.values import Flag, Int, Vector, integer, select
 
+# The pixels whose results stay in registers together, on any processor.
 STRIP = 8
 
 

@@ -28,6 +28,7 @@ from numpy.typing import ArrayLike
 from nbpasses.analysis.precision import Precision
 from nbpasses.ir import Array, ArrayWeight, DerivedWeight, Graph, Node, Value
 from nbpasses.kernels.common.images import MAX_TAPS
+from nbpasses.kernels.common.packing import MOST_LANES
 from nbpasses.ops import OPS, attrs_of, emit
 from nbpasses.ops.linalg import ABSORBING
 from nbpasses.ops.registry import is_builtin
@@ -101,7 +102,7 @@ def _attention(
     op: _Writer, query: Value, key: Value, value: Value, *masks: Value, **attrs: Any
 ) -> Value | None:
     """The attention kernel has its queries along the lanes, and a decoder asks one at a time."""
-    if query.dims[2] > FEW_QUERIES or key.dims[2] < 2 * FEW_LANES or masks[1:]:
+    if query.dims[2] > FEW_QUERIES or key.dims[2] < MOST_LANES or masks[1:]:
         return None
     scores = op("scale", op("matmul", query, key, transpose_y=True), scale=attrs["scale"])
     for mask in masks:

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
 
 
-# Attention works on this many queries of one head at a time.
-QUERY_BLOCK = 32
+# Attention works on two vectors of one head's queries at a time.
+QUERY_BLOCK = 2 * MOST_LANES
 # The axis of the queries.
 QUERIES = 2
 

@@ -25,7 +25,7 @@ from nbpasses.ops.registry import Reaches
 from nbpasses.ops.volumes import volume_windows
 from nbpasses.ops.windows import windows
 from nbpasses.plan.checker.windows import windows_of
-from nbpasses.plan.cost import kernel_seconds
+from nbpasses.plan.cost import PRODUCT_FLOPS, kernel_seconds
 from nbpasses.plan.kind import Held, Layouts
 from nbpasses.plan.steps import Kernel, Step
 from nbpasses.plan.tensors import Tensor
@@ -66,7 +66,7 @@ class Conv(Direct):
     name = "conv"
 
     def seconds(self, step: Step) -> float:
-        return kernel_seconds(step, 220e9)
+        return kernel_seconds(step, PRODUCT_FLOPS)
 
     def reach(self, step: Step, axis: int) -> Reaches | None:
         # So tall a window is read as one run of memory, which cannot wrap round a ring.

@@ -33,13 +33,12 @@ from nbpasses.kernels.emit.functions import across_lanes, pair_sums
 from nbpasses.kernels.emit.records import Box, Operand, Slide, Word, read
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.emit.values import Flag, Index, Int, Vector, integer, select, vector
+from nbpasses.tuning.kernels import FEW_PARTS
 
 TABLE_WORDS = 4096
 # Addresses are written this many at a time, so each line of the table has that much slack.
 BURST = 8
 DOT, PAIRED, WIDENED = 0, -1, -2
-# Up to this many columns, the pixels are listed down each column: runs along a row would be short.
-_NARROW = 4
 
 
 class ConvArgs(NamedTuple):
@@ -107,7 +106,8 @@ class Conv:
         block = block.divided_up(self.height) * self.height
         item, row, column = Variable(first_item), Variable(top), Variable(box.left)
         width = box.right - box.left
-        goes_down = (width <= _NARROW) & (bottom - top >= width)
+        # Runs along the rows of a narrow box would be short, so its pixels are listed downwards.
+        goes_down = (width <= FEW_PARTS) & (bottom - top >= width)
         for done in loop(0, total, block):
             count, filled = (total - done).at_most(block), Variable(integer(0))
             with repeat(lambda: filled.value < count):  # noqa: B023

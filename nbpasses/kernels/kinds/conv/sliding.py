@@ -28,6 +28,7 @@ from nbpasses.kernels.kinds.conv.sliding_code import (
 from nbpasses.kernels.launch import Call, Split
 from nbpasses.plan.steps import Step
 from nbpasses.tuning.kernels import WHOLE_ROWS_SHARE
+from nbpasses.tuning.passes import MIN_TURNED_ASPECT
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
@@ -37,11 +38,11 @@ _WIDEST_ROW = 14 if TARGET.registers == 32 else STRIP
 
 
 def _repays_whole_rows(binder: Binder) -> bool:
-    """Each width is a variant to compile, which only a network of long, narrow images repays."""
+    """Each width is a variant to compile, which only a network of turned lines repays."""
     narrow = (
         seconds
         for (*_, rows, columns), seconds in binder.sharing.depthwise_seconds.items()
-        if 1 < columns <= _WIDEST_ROW and rows >= 3 * columns
+        if 1 < columns <= _WIDEST_ROW and rows >= MIN_TURNED_ASPECT * columns
     )
     return sum(narrow) > WHOLE_ROWS_SHARE * binder.sharing.total_seconds
 

@@ -16,13 +16,12 @@ from nbpasses.kernels.emit.control import Variable, either, loop, when
 from nbpasses.kernels.emit.records import Box, read
 from nbpasses.kernels.emit.target import CACHE_LINE, TARGET
 from nbpasses.kernels.emit.values import Emitted, Int, integer, interleaved, select, transposed
+from nbpasses.tuning.kernels import LIBRARY_COPY_BYTES
 
 # The address of each line, where those past the last repeat it, and the lanes of a line.
 Square = tuple[list[Int], Lanes | None]
 # A transpose follows more lines than the processor's own prefetcher can.
 _AHEAD = 2 * CACHE_LINE
-# From this many bytes on, the C library's copy is faster: it does not first read what it replaces.
-_LONG_RUN = 16 * 1024
 
 
 def copy(args_address: Int, box_address: Int, itemsize: int) -> None:
@@ -55,7 +54,7 @@ def copy_run(itemsize: int, source: Int, target: Int, box: Box, fills: bool = Fa
     bulk = box.front + count // TARGET.lanes * TARGET.lanes
     parts = (box.front, bulk, None), (bulk, box.back, Lanes(box.back - bulk))
     filler = repeated(kind, source) if fills else None
-    for is_long in [False] if fills else either(count * itemsize >= _LONG_RUN):
+    for is_long in [False] if fills else either(count * itemsize >= LIBRARY_COPY_BYTES):
         if is_long:
             first = box.front * itemsize
             move_bytes(count * itemsize, source + first, target + first)

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 from nbpasses.kernels.common.arguments import PointwiseArgs
 from nbpasses.kernels.common.epilogue import Epilogue
 from nbpasses.kernels.common.folding import folded
+from nbpasses.kernels.common.packing import MOST_LANES
 from nbpasses.kernels.kinds.copy.code import copy, interleave, transpose, transpose_rows
-from nbpasses.kernels.kinds.copy.spacing import WIDEST_SPACING, respace
+from nbpasses.kernels.kinds.copy.spacing import respace
 from nbpasses.kernels.launch import Call, Split, Variant
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import Tensor
-from nbpasses.tuning.kernels import FEW_LANES, MANY_ELEMENTS
+from nbpasses.tuning.kernels import FEW_LANES, FEW_PARTS, MANY_PIXELS
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
@@ -52,15 +53,16 @@ def _kernel(binder: Binder, x: Tensor, y: Tensor) -> tuple[Variant, Tensor, Tens
     """The kernel, and the two sides as it sees them."""
     (*_, columns, channels), itemsize = y.shape, y.dtype.itemsize
     if (x.strides[2], y.strides[3], itemsize) == (1, 1, 4) and x.strides[3] != 1:
-        if 2 <= channels <= 4 and y.strides[2] == channels:
+        if 1 < channels <= FEW_PARTS and y.strides[2] == channels:
             return (interleave, channels), x, y
         if min(columns, channels) >= FEW_LANES:
             return (transpose,), x, y
-    order = (0, 1, 3, 2) if channels <= WIDEST_SPACING else (0, 1, 2, 3)
+    order = (0, 1, 3, 2) if channels <= FEW_PARTS else (0, 1, 2, 3)
     source, target = x.transposed(order), y.transposed(order)
     reads, writes = (binder.stride(side, 3) // itemsize for side in (source, target))
-    close = (reads == -1 or 0 < reads <= WIDEST_SPACING) and 0 < writes <= WIDEST_SPACING
-    if close and (reads, writes) != (1, 1) and target.shape[3] > 16 and y.size >= MANY_ELEMENTS:
+    close = (reads == -1 or 0 < reads <= FEW_PARTS) and 0 < writes <= FEW_PARTS
+    repays = target.shape[3] > MOST_LANES and y.size >= MANY_PIXELS * FEW_PARTS
+    if close and (reads, writes) != (1, 1) and repays:
         return (respace, itemsize, reads, writes), source, target
     return (copy, itemsize), x, y
 

@@ -9,7 +9,6 @@ from nbpasses.kernels.emit.records import Box, read
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.emit.values import Emitted, Int, builder, integer, shuffle
 
-WIDEST_SPACING = 4
 # Lines that are woven together are all done for this many elements, while those are in the cache.
 _BLOCK = 1024
 

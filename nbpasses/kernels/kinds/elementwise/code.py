@@ -1,13 +1,13 @@
 """A chain of element-wise ops on strips of pixels."""
 
 from nbpasses.kernels.common.arguments import PointwiseArgs
-from nbpasses.kernels.common.runs import READ_AHEAD
 from nbpasses.kernels.common.strips import STRIP, Strips
 from nbpasses.kernels.emit.access import prefetch
 from nbpasses.kernels.emit.control import either
 from nbpasses.kernels.emit.elements import Element
 from nbpasses.kernels.emit.records import Box, read
 from nbpasses.kernels.emit.values import Int
+from nbpasses.tuning.kernels import PREFETCH_BYTES
 
 
 def elementwise(args_address: Int, box_address: Int, tall: int, *codes: int) -> None:
@@ -26,4 +26,4 @@ def elementwise(args_address: Int, box_address: Int, tall: int, *codes: int) -> 
                             cell.value = source.splat(pixel)
                         else:
                             cell.value = source.load(pixel, slab.channel, slab.lanes)
-                            prefetch(pixel + slab.channel * source.size + READ_AHEAD)
+                            prefetch(pixel + slab.channel * source.size + PREFETCH_BYTES)

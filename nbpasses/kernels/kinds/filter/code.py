@@ -6,14 +6,13 @@ Pools and resizes of any rank and layout are one such step for each axis.
 import math
 from typing import NamedTuple
 
+from nbpasses.kernels.common.lines import ACCUMULATORS
 from nbpasses.kernels.emit.access import Lanes, gather, load, load_int, load_splat, permuted, store
 from nbpasses.kernels.emit.control import Variable, loop
 from nbpasses.kernels.emit.functions import maximum
 from nbpasses.kernels.emit.records import Box, Operand, Word, read
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.emit.values import Int, Vector, integer, vector
-
-LINES = 4  # that share each look at the table
 
 
 class FilterArgs(NamedTuple):
@@ -81,12 +80,13 @@ def filter_lanes(args_address: Int, box_address: Int, weighted: int, span: int) 
         return permuted(near, positions)
 
     for item in loop(0, args.items):
-        for first in loop(0, count, LINES):
-            places = [(first + line).at_most(count - 1) for line in range(LINES)]
+        # Several lines share each look at the table.
+        for first in loop(0, count, ACCUMULATORS):
+            places = [(first + line).at_most(count - 1) for line in range(ACCUMULATORS)]
             pixels = [(box.top + place // width, box.left + place % width) for place in places]
             xs, ys = ([operand.at(box.bases, item, *at) for at in pixels] for operand in args[:2])
             for number in loop(box.front, box.back):
-                totals = _totals(LINES, weighted)
+                totals = _totals(ACCUMULATORS, weighted)
                 for tap in loop(number * args.taps, (number + 1) * args.taps):
                     entry = integer(args.table.offset) + tap * (2 * size)
                     offset, weight = load_int(args.starts, tap * 8), load(entry, size)

@@ -30,9 +30,9 @@ from nbpasses.kernels.emit.values import (
 from nbpasses.kernels.kinds.conv.code import Conv, ConvArgs
 from nbpasses.kernels.kinds.integer import HEADER_ROWS, MAX_CHANNELS
 from nbpasses.kernels.kinds.quantize.code import UINT8
+from nbpasses.tuning.kernels import BLOCK_PIXELS
 
 BYTE, WORDS = ir.IntType(8), ir.VectorType(I32, TARGET.lanes)
-MAX_BLOCK = 240
 _HAS_DOT = TARGET.x86 and ("+avx512vnni" if TARGET.lanes == 16 else "+avxvnni") in TARGET.features
 _Sums = list[list[Variable[Int]]]
 
@@ -104,7 +104,7 @@ class _IntegerConv(Conv):
         super().__init__(args, box, vectors, True)
         self.integer_args, self.zero = integer_args, zero
         self.row_bytes = vectors * TARGET.vector_bytes
-        self.pixel_sums = stack(4 * (MAX_BLOCK + self.height))
+        self.pixel_sums = stack(4 * (max(BLOCK_PIXELS) + self.height))
 
     def _run_panel(self, panel: Int, count: Int, weight: Int) -> None:
         args, integer_args, width = self.args, self.integer_args, self.vectors * TARGET.lanes

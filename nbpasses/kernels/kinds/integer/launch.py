@@ -19,13 +19,14 @@ from nbpasses.kernels.kinds.conv.code import BURST, TABLE_WORDS, ConvArgs
 from nbpasses.kernels.kinds.conv.panels import panels_for
 from nbpasses.kernels.kinds.conv.tiling import is_stem
 from nbpasses.kernels.kinds.integer import HEADER_ROWS, IntegerConv
-from nbpasses.kernels.kinds.integer.code import MAX_BLOCK, IntegerArgs, integer_conv
+from nbpasses.kernels.kinds.integer.code import IntegerArgs, integer_conv
 from nbpasses.kernels.kinds.quantize.launch import scalar_operand
 from nbpasses.kernels.launch import Call
 from nbpasses.ops import OPS
 from nbpasses.plan.constants import as_weight
 from nbpasses.plan.steps import EpilogueOp, Step
 from nbpasses.plan.tensors import CHANNELS_LAST, Tensor
+from nbpasses.tuning.kernels import BLOCK_PIXELS
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
@@ -119,7 +120,7 @@ def _calls(
         as_floats=y.dtype.kind == "f",
     )
     address = binder.packed(_pack, [weight, weight_zero, *bias], groups, joined)
-    block = min(MAX_BLOCK, TABLE_WORDS // (taps + 1 + epilogue.length) - BURST)
+    block = min(max(BLOCK_PIXELS), TABLE_WORDS // (taps + 1 + epilogue.length) - BURST)
     for panels in panels_for(filters // groups):
         height, count = TARGET.tile_rows[panels.vectors], panels.count * groups
         args = ConvArgs(

@@ -7,7 +7,13 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from nbpasses.ir import Node
-from nbpasses.kernels.common.packing import MOST_LANES, panel_bytes, split_bias, with_packed
+from nbpasses.kernels.common.packing import (
+    MOST_LANES,
+    WIDEST_PANEL,
+    panel_bytes,
+    split_bias,
+    with_packed,
+)
 from nbpasses.kernels.launch import Call
 from nbpasses.kernels.lowering.rules import lowers
 from nbpasses.kernels.lowering.state import Lowering, following, row_axis
@@ -16,11 +22,11 @@ from nbpasses.ops.linalg import matrix_transpose
 from nbpasses.ops.registry import Reaches
 from nbpasses.plan.checker.access import Access
 from nbpasses.plan.checker.layouts import same_elements
-from nbpasses.plan.cost import kernel_seconds
+from nbpasses.plan.cost import PRODUCT_FLOPS, kernel_seconds
 from nbpasses.plan.kind import Held, Kind, Layouts, contiguous, contiguous_or_constant
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import MemorySpace, Tensor, innermost
-from nbpasses.tuning.kernels import FEW_DOT_ROWS, FEW_LANES, NARROW_PRODUCT
+from nbpasses.tuning.kernels import FEW_DOT_ROWS, FEW_LANES
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
@@ -32,7 +38,7 @@ class Matmul(Kind, abstract=True):
     any_row_axis = works_on_lines = True
 
     def seconds(self, step: Step) -> float:
-        return kernel_seconds(step, 220e9)
+        return kernel_seconds(step, PRODUCT_FLOPS)
 
     def reread_bytes(self, step: Step) -> int:
         by_matrices = step.axis is not None and step.axis < len(step.output.shape) - 2
@@ -156,8 +162,8 @@ def _product(state: Lowering, node: Node, x: Tensor, y: Tensor, result: Tensor) 
     shape, last = result.shape, len(result.shape) - 1
     packed = y.is_constant and math.prod(y.shape[:-2]) == 1
     dots = _takes_dots(x, y)
-    # A narrow result reads `x` just once, so a copy would gain nothing.
-    if packed or dots or shape[-1] > NARROW_PRODUCT:
+    # A result of one panel reads `x` just once, so a copy would gain nothing.
+    if packed or dots or shape[-1] > WIDEST_PANEL:
         x = state.with_inner(node, x, [len(x.shape) - 1])
     x = x.broadcast((*shape[:-1], x.shape[-1]))
     if not packed:

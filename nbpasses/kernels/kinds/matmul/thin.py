@@ -13,11 +13,11 @@ from nbpasses.kernels.common.arguments import strip_call
 from nbpasses.kernels.common.epilogue import Epilogue
 from nbpasses.kernels.common.runs import RunArgs
 from nbpasses.kernels.emit.target import TARGET
-from nbpasses.kernels.kinds.matmul.thin_code import MOST_DEPTH, MOST_FILTERS, thin
+from nbpasses.kernels.kinds.matmul.thin_code import thin
 from nbpasses.kernels.launch import Call
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import Tensor
-from nbpasses.tuning.kernels import MANY_PIXELS
+from nbpasses.tuning.kernels import FEW_LANES, FEW_PARTS, MANY_PIXELS
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
@@ -27,7 +27,7 @@ def is_thin(x: Tensor, y: Tensor) -> bool:
     """Of folded views. The short rows follow each other along the columns, or else the rows."""
     axis = 2 if y.shape[2] > 1 else 1
     dense = all(side.strides[axis] == side.shape[3] for side in (x, y))
-    tiny = x.shape[3] <= MOST_DEPTH and y.shape[3] <= MOST_FILTERS
+    tiny = x.shape[3] <= FEW_PARTS and y.shape[3] <= FEW_LANES
     return dense and tiny and y.shape[axis] >= TARGET.lanes and y.size >= MANY_PIXELS * y.shape[3]
 
 

@@ -12,8 +12,6 @@ from nbpasses.kernels.emit.records import Box, read, word_count
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.emit.values import Int, integer, picked
 
-MOST_DEPTH, MOST_FILTERS = 4, 8
-
 
 def thin(args_address: Int, box_address: Int, depth: int, filters: int) -> None:
     """The runs count rows, and the epilogue has no operands. After the `RunArgs` comes the address

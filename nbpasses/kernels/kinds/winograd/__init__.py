@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING
 
 from nbpasses.ir import Node
 from nbpasses.kernels.common.images import CHANNELS, Convolution
-from nbpasses.kernels.common.packing import in_vectors, panel_bytes, split_bias, with_packed
+from nbpasses.kernels.common.packing import (
+    WIDEST_PANEL,
+    in_vectors,
+    panel_bytes,
+    split_bias,
+    with_packed,
+)
 from nbpasses.kernels.launch import Call
 from nbpasses.kernels.lowering.state import Lowering
 from nbpasses.ops import attrs_of
@@ -22,6 +28,7 @@ from nbpasses.tuning.kernels import (
     WINOGRAD_LEAST_BLOCK,
     WINOGRAD_LEAST_CHANNELS,
     WINOGRAD_LEAST_PATCHES,
+    WINOGRAD_MOST_OVERHANG,
 )
 
 if TYPE_CHECKING:
@@ -29,7 +36,6 @@ if TYPE_CHECKING:
 
 
 WINOGRAD = "winograd"  # the hint on a convolution
-_WIDEST_PANEL = 64
 
 
 class Winograd(Convolution):
@@ -85,7 +91,7 @@ def row_floats(depth: int) -> int:
 
 def _patch_bytes(size: int, depth: int, filters: int) -> int:
     """For each point of a patch: its channels, and its products with one panel of filters."""
-    return 4 * (size + 2) ** 2 * (row_floats(depth) + min(_WIDEST_PANEL, in_vectors(filters)))
+    return 4 * (size + 2) ** 2 * (row_floats(depth) + min(WIDEST_PANEL, in_vectors(filters)))
 
 
 def choose_winograd(state: Lowering, node: Node, down: Window, across: Window) -> Winograd | None:
@@ -99,7 +105,7 @@ def choose_winograd(state: Lowering, node: Node, down: Window, across: Window) -
         is_cached = 4 * filters * depth * (size + 2) ** 2 <= WINOGRAD_CACHED_BYTES
         most = usual * 3 // 4 if is_cached else usual
         block = min(most, state.scratch_limit // _patch_bytes(size, depth, filters))
-        wasteful = patches * size * size > 1.5 * rows * columns
+        wasteful = patches * size * size > WINOGRAD_MOST_OVERHANG * rows * columns
         if patches >= WINOGRAD_LEAST_PATCHES and block >= WINOGRAD_LEAST_BLOCK and not wasteful:
             # Threads share the patches, so each needs room for fewer.
             block = max(min(block, most // 2), block // state.threads)

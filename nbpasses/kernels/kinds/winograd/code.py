@@ -31,12 +31,11 @@ from nbpasses.kernels.emit.functions import across_lanes
 from nbpasses.kernels.emit.records import Box, Operand, Slide, Word, read
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.emit.values import Flag, Index, Int, Vector, select, vector
+from nbpasses.tuning.numbers import WINOGRAD_LEAST_SHARE
 
 # Polynomials are evaluated at 0, at plus and minus each of these, and at infinity. Points close to
 # 1 in ratio lose fewer digits than the customary 1 and 2.
 POINTS = {2: (1.0,), 4: (0.625, 1.5)}
-# Results down to this share of the norm of a patch's products keep four digits or more.
-_LEAST_SHARE = 2.0**-10
 
 
 def weight_transform(size: int) -> Array:
@@ -220,7 +219,7 @@ class _Winograd:
     def _is_doubtful(self, tile: Tile, squares: list[Vector], top: Int, left: Int) -> Flag:
         """Whether at some pixel no filter's result stands clear of the products' rounding."""
         total = across_lanes((squares[0] + squares[1]) + (squares[2] + squares[3]), Vector.__add__)
-        least = total.fma(_LEAST_SHARE**2, total - total)  # NaN if the total is infinite
+        least = total.fma(WINOGRAD_LEAST_SHARE**2, total - total)  # NaN if the total is infinite
         sizes = [abs(cell.value) for (cell,) in tile]
         while len(sizes) > 1:
             sizes = list(map(Vector.at_most, sizes[::2], sizes[1::2]))
