@@ -26,7 +26,7 @@ class Lab:
     def __init__(self, folder, server, page):
         self.folder, self.server, self.page = folder, server, page
         self.problems = []
-        page.on("pageerror", lambda error: self.problems.append(str(error)))
+        page.on("pageerror", lambda error: self.problems.append(error.stack or str(error)))
         page.on("console", self._on_console)
         page.context.route(lambda url: not url.startswith(server["url"]), self._refuse)
 
@@ -76,8 +76,14 @@ class Lab:
         expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
 
 
+def settle(page):
+    """Panes are redrawn one by one, and the answer to an action comes after the last of them."""
+    expect(page.locator('.nbp-pane[aria-busy="true"]')).to_have_count(0)
+
+
 def press(page, name):
     page.locator(".nbp-pane").get_by_role("button", name=name, exact=True).click()
+    settle(page)
 
 
 def field(page, label):

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 import nbpasses as nbp
 from nbpasses.passes import DEFAULT_PIPELINE
 from nbpasses.units import format_bytes
-from tests.browser.lab import enter, press
+from tests.browser.lab import enter, press, settle
 
 HOSTILE = "<img src=//example.invalid/x onerror=console.error(1)>$x$"
 
@@ -28,6 +28,7 @@ def test_toggle_select_step_and_run(lab):
     page.get_by_label("stream_pass").uncheck()
     assert arena_text("stream_pass") != arena_text()
     expect(arena).to_have_text(arena_text("stream_pass"))
+    settle(page)
     expect(page.locator('[data-name="memory_optimize_pass"]')).to_contain_text(
         re.compile("KiB|same")
     )
@@ -83,6 +84,7 @@ def test_a_large_graph_with_open_shapes_and_a_hostile_name(lab):
     expect(page.locator(".nbp-memory")).to_contain_text("open dimensions")
     enter(page, "x", "1x3x64x64")
     expect(page.locator(".nbp-map .buffer").first).to_be_visible()
+    settle(page)
 
     page.locator('.nbp-canvas .block[data-key$="stage2"]').click()
     expect(page.locator('.nbp-canvas .block[data-key$="stage2/block1"]')).to_be_visible()
@@ -115,5 +117,7 @@ def test_saved_outputs_read_in_an_untrusted_notebook(lab):
     expect(outputs.first).to_contain_text("Graph mobilenet_v2")
     expect(outputs.last).to_contain_text("arena")
     assert not lab.page.evaluate("jupyterapp.shell.currentWidget.model.cells.get(1).trusted")
-    widths = outputs.locator("img").evaluate_all("images => images.map(one => one.naturalWidth)")
+    widths = outputs.locator("img").evaluate_all(
+        "images => Promise.all(images.map(one => one.decode().then(() => one.naturalWidth)))"
+    )
     assert len(widths) >= 3 and min(widths) > 100

@@ -8,11 +8,22 @@ from playwright.sync_api import expect
 import nbpasses as nbp
 from nbpasses.passes import DEFAULT_PIPELINE
 from nbpasses.units import format_bytes
-from tests.browser.lab import enter, field, press
+from tests.browser.lab import enter, field, press, settle
 
 START = "import sys, time\nimport nbpasses as nbp\n"
 EXPLORE = "nbp.explore(nbp.zoo.teaching('side'), shapes={'side': 32}, threads=1)"
 UNSTREAMED = [name for name in DEFAULT_PIPELINE if name != "stream_pass"]
+# The pass list measures only while the pointer rests. Timers fire in order, so once REST has ended,
+# the list has tried to.
+FIDGET = "setInterval(() => document.dispatchEvent(new Event('pointermove')), 50)"
+REST = "timer => { clearInterval(timer); return new Promise(done => setTimeout(done, 700)) }"
+# The copy ends some time after the click.
+PASTE = """async () => {
+    for (const end = Date.now() + 60_000; Date.now() < end; ) {
+        const text = await navigator.clipboard.readText();
+        if (text) return text;
+    }
+}"""
 
 
 def arena_text(size=32, passes=None, budget=None):
@@ -24,11 +35,13 @@ def started(lab, name, *cells):
     lab.create(name, START + cells[0], *cells[1:])
     lab.run_cell(0)
     expect(lab.page.locator(".nbp-map svg")).to_be_visible()
+    settle(lab.page)
     return lab.page, lab.page.locator(".nbp-figure-arena b")
 
 
 def test_run_save_restart_and_reopen(lab):
     page, arena = started(lab, "kept.ipynb", EXPLORE)
+    fidget = page.evaluate(FIDGET)  # So that passes are still unmeasured at the restart.
     page.get_by_label("stream_pass").uncheck()
     enter(page, "x", "1x3x48x48")
     expect(arena).to_have_text(last := arena_text(48, UNSTREAMED))
@@ -38,6 +51,12 @@ def test_run_save_restart_and_reopen(lab):
     lab.command("docmanager:save")
     page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
     expect(page.locator(".nbp-explorer.jupyter-widgets-disconnected")).to_contain_text(last)
+    expect(page.locator(".nbp-passes")).to_contain_text("…")
+    page.evaluate(REST, fidget)
+    expect(page.locator(".nbp-error:visible")).to_have_count(0)
+    page.get_by_label("stream_pass").click()
+    expect(page.locator(".nbp-passes .nbp-error")).to_contain_text("Run the cell again")
+    expect(page.get_by_label("stream_pass")).not_to_be_checked()
     lab.command("docmanager:save")
 
     notebook = nbformat.read(lab.folder / "kept.ipynb", 4)
@@ -120,7 +139,7 @@ def test_a_faulty_pass(lab):
     for _ in range(2):
         page.evaluate("navigator.clipboard.writeText('')")
         press(page, "Copy code")
-        assert "nbp.compile(" in page.evaluate("navigator.clipboard.readText()")
+        assert "nbp.compile(" in page.evaluate(PASTE)
 
 
 def test_stepping_in_a_loop(lab):

@@ -1,9 +1,11 @@
 // The frame of a pane: its toolbar, its actions, its progress and its errors.
 import { button, h } from "./dom.js";
+import { kernelLink } from "./link.js";
 
 export const ACTED = "nbpasses-acted";
 const QUIET_MS = 150;
 const NOTICES = { error: "alert", printed: "log" };
+const GONE = "The kernel has stopped or restarted. Run the cell again.";
 
 // `build` fills the toolbar and the body, and returns a function that shows the state.
 export function pane(name, build) {
@@ -22,15 +24,13 @@ export function pane(name, build) {
     el.dataset.lmSuppressShortcuts = "true";
     el.append(hiding, bar, ...notices.map(({ element }) => element), body, progress);
 
-    const waiting = new Map();
     const cleanups = [];
-    // Resolves, once the kernel has done the action, to whether it went well. Every view of the
-    // pane hears the answer, so it bears a ticket.
-    function act(action, details = {}) {
-      const ticket = Math.random().toString(36);
+    const link = kernelLink(model, updateNotices);
+    async function act(action, details = {}) {
       if (action !== "measure") document.dispatchEvent(new Event(ACTED));
-      model.send({ action, ticket, ...details });
-      return new Promise((resolve) => waiting.set(ticket, resolve));
+      const succeeded = await link.send(action, details);
+      if (!succeeded) update(); // The controls go back to the state that still holds.
+      return succeeded;
     }
 
     function watchWidth(element) {
@@ -43,7 +43,7 @@ export function pane(name, build) {
         timer = setTimeout(() => act("resize", { width: (sent = width) }), sent ? QUIET_MS : 0);
       });
       observer.observe(element);
-      cleanups.push(() => observer.disconnect());
+      cleanups.push(() => (clearTimeout(timer), observer.disconnect()));
     }
 
     // A pane has no size until it is on the page.
@@ -60,11 +60,16 @@ export function pane(name, build) {
     const show = build({ bar, body, act, watchWidth, onceSized, cleanups });
     const update = () => show(model.get("state"), model.get("art"));
     function updateNotices() {
-      progress.textContent = model.get("progress");
-      progress.hidden = !model.get("progress");
+      const notice = (trait) => {
+        if (!link.gone) return model.get(trait);
+        return trait === "error" && link.refused ? GONE : "";
+      };
+      el.ariaBusy = String(link.busy);
+      progress.textContent = notice("progress");
+      progress.hidden = !notice("progress");
       for (const { trait, text, element } of notices) {
-        if (text.textContent !== model.get(trait)) text.textContent = model.get(trait);
-        element.hidden = !model.get(trait);
+        if (text.textContent !== notice(trait)) text.textContent = notice(trait);
+        element.hidden = !notice(trait);
       }
     }
     function hideStills() {
@@ -77,11 +82,6 @@ export function pane(name, build) {
     for (const trait of ["progress", ...Object.keys(NOTICES)]) {
       model.on(`change:${trait}`, updateNotices);
     }
-    model.on("msg:custom", ({ ticket, succeeded }) => {
-      if (!succeeded) update(); // The controls go back to the state that still holds.
-      waiting.get(ticket)?.(succeeded);
-      waiting.delete(ticket);
-    });
     update();
     updateNotices();
     hideStills();
