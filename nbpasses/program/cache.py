@@ -11,7 +11,7 @@ import llvmlite
 import numpy as np
 import platformdirs
 
-from nbpasses.kernels.emit.processor import CPU, FEATURES, TRIPLE
+from nbpasses.kernels.emit.target import TARGET
 
 _PACKAGE = Path(__file__).parents[1]
 _DIGEST_BYTES = hashlib.sha256().digest_size
@@ -48,7 +48,7 @@ class CacheFile:
     """One kernel, for one processor and one installation of the package."""
 
     def __init__(self, name: str) -> None:
-        folder = digest(str(_PACKAGE), llvmlite.__version__, TRIPLE, CPU, FEATURES).hex()[:16]
+        folder = digest(str(_PACKAGE), llvmlite.__version__, TARGET.processor).hex()[:16]
         self._path = Path(root(), "kernels", folder, f"{name}.bin")
 
     def read(self) -> Entry | None:

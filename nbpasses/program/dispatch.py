@@ -37,6 +37,7 @@ _TICKET, _CALLS, _CONTEXT, _TASKS, RUNNING = range(0, 40, 8)
 # The last ticket that a thread joined and left, and the last task claimed and done of its part.
 _JOINED, _LEFT, _CLAIMED, _DONE = range(LINE, 5 * LINE, LINE)
 _FLUSH_BITS = 0x8040  # of MXCSR: flush to zero, and denormals are zero
+_ARM_FLUSH_BIT = 1 << 24  # of FPCR, for both
 
 
 class CallArgs(NamedTuple):
@@ -92,7 +93,11 @@ def _wait_for(mark: Int, number: Int) -> None:
 def denormal_mode(keeps_denormals: Int) -> Iterator[None]:
     """Otherwise they count as zero: on some x86 cores each one costs a hundred cycles."""
     if not TARGET.x86:
+        control_word = Int(intrinsic("aarch64.get.fpcr", I64))
+        flags = control_word.apply("or_", _ARM_FLUSH_BIT) - keeps_denormals * _ARM_FLUSH_BIT
+        intrinsic("aarch64.set.fpcr", ir.VoidType(), flags.raw)
         yield
+        intrinsic("aarch64.set.fpcr", ir.VoidType(), control_word.raw)
         return
     saved, changed = stack(4), stack(4)
     intrinsic("x86.sse.stmxcsr", ir.VoidType(), pointer(ir.IntType(8), saved))

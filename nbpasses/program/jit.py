@@ -4,12 +4,15 @@ import ctypes
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 
 from nbpasses.forks import forks_deferred
+from nbpasses.kernels.emit.processor import host
+from nbpasses.kernels.emit.target import TARGET, targeting
 from nbpasses.kernels.emit.values import BUILDER, I64, Int
 from nbpasses.kernels.launch import Variant
 from nbpasses.program import cache, native
@@ -29,26 +32,43 @@ _lock = threading.Lock()
 _compiled: dict[Variant, Compiled] = {}
 
 
-def emit_function(module: Any, name: str, variant: Variant) -> Any:
-    emitter, *constants = variant
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64, I64]), name)
+class ObjectFile(NamedTuple):
+    #: The name of its function.
+    symbol: str
+    code: bytes
+
+
+@contextmanager
+def function_body(module: Any, name: str, result: Any, count: int) -> Iterator[list[Int]]:
+    """Emit a function of `count` words. Where the body ends, it returns zero or nothing."""
+    function = ir.Function(module, ir.FunctionType(result, [I64] * count), name)
     function.attributes.add("nounwind")
     entry, body = function.append_basic_block("entry"), function.append_basic_block("body")
     ir.IRBuilder(entry).branch(body)
-    token = BUILDER.set(ir.IRBuilder(body))
-    emitter(*map(Int, function.args), *constants)
-    BUILDER.get().ret_void()
-    BUILDER.reset(token)
-    return function
+    token = BUILDER.set(emit := ir.IRBuilder(body))
+    try:
+        yield list(map(Int, function.args))
+    finally:
+        BUILDER.reset(token)
+    if result == ir.VoidType():
+        emit.ret_void()
+    elif not emit.block.is_terminated:
+        emit.ret(result(0))
 
 
-def _object_code(variant: Variant, name: str) -> bytes:
+def emit_function(module: Any, name: str, variant: Variant) -> None:
+    emitter, *constants = variant
+    with function_body(module, name, ir.VoidType(), 2) as arguments:
+        emitter(*arguments, *constants)
+
+
+def cached_code(name: str, emit: Callable[[Any], None]) -> bytes:
+    """The object file, for the target, of a module that `emit` fills."""
     file = cache.CacheFile(name)
     entry = file.read()
     if entry is not None and entry.sources == cache.SOURCES:
         return entry.code
-    module = ir.Module()
-    emit_function(module, name, variant)
+    emit(module := ir.Module())
     text = str(module)
     digest = cache.digest(text, native.RECIPE)
     code = entry.code if entry and entry.llvm_ir == digest else native.object_code(text)
@@ -56,16 +76,34 @@ def _object_code(variant: Variant, name: str) -> bytes:
     return code
 
 
-def _compile(variant: Variant) -> Compiled:
+def _object_file(variant: Variant) -> ObjectFile:
     emitter, *constants = variant
     family = emitter.__module__.removeprefix("nbpasses.").replace(".", "_")
     name = "_".join([family, emitter.__name__, *map(str, map(int, constants))])
     if not emitter.__module__.startswith("nbpasses."):  # Its source is not among `cache.SOURCES`.
         emit_function(module := ir.Module(), name, variant)
         name += f"_{cache.digest(str(module)).hex()[:16]}"
-    code = _object_code(variant, name)
-    address = native.load(code, name)
-    return Compiled(address, _SIGNATURE(address), len(code))
+    return ObjectFile(name, cached_code(name, lambda module: emit_function(module, name, variant)))
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """LLVM serves one thread at a time."""
+    with forks_deferred(), _lock:
+        yield
+
+
+def object_files(variants: Sequence[Variant]) -> Iterator[ObjectFile]:
+    """For the target, inside `compiling`. Shows progress once it has taken a while."""
+    cpu = "this CPU" if TARGET.processor == host() else "the export"
+    start, shown = time.monotonic(), False
+    for done, variant in enumerate(variants):
+        if time.monotonic() - start > QUIET_COMPILING_SECONDS:
+            shown = True
+            _show(f"compiling kernels for {cpu}, once only: {done} of {len(variants)}")
+        yield _object_file(variant)
+    if shown:
+        _show(f"compiled {len(variants)} kernels for {cpu}; later runs load them from disk\n")
 
 
 def compiled(variant: Variant) -> Compiled:
@@ -75,17 +113,12 @@ def compiled(variant: Variant) -> Compiled:
 
 
 def compile_all(variants: Iterable[Variant]) -> None:
-    """Shows progress once it has taken a while."""
-    with forks_deferred(), _lock:
+    """Load them into this process."""
+    with compiling(), targeting(host()):
         missing = [variant for variant in dict.fromkeys(variants) if variant not in _compiled]
-        start, shown = time.monotonic(), False
-        for done, variant in enumerate(missing):
-            if time.monotonic() - start > QUIET_COMPILING_SECONDS:
-                shown = True
-                _show(f"compiling kernels for this CPU, once only: {done} of {len(missing)}")
-            _compiled[variant] = _compile(variant)
-        if shown:
-            _show(f"compiled {len(missing)} kernels for this CPU; later runs load them from disk\n")
+        for variant, (symbol, code) in zip(missing, object_files(missing), strict=True):
+            address = native.load(code, symbol)
+            _compiled[variant] = Compiled(address, _SIGNATURE(address), len(code))
 
 
 def _show(message: str) -> None:

@@ -1,25 +1,27 @@
 """From LLVM IR to machine code, and from machine code to an address in this process."""
 
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from llvmlite import binding
 
-from nbpasses.kernels.emit.processor import CPU, FEATURES, TRIPLE
+from nbpasses.kernels.emit.processor import Processor, host
+from nbpasses.kernels.emit.target import TARGET
 
 #: What decides the machine code, besides the IR and the processor: this file.
 RECIPE = Path(__file__).read_bytes()
 _OPTIMISATION = 3
 
 
-def _new_machine() -> Any:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    target = binding.Target.from_triple(TRIPLE)
-    relocation = "static" if TRIPLE.startswith("x86") else "default"  # As MCJIT needs.
-    features = ",".join(FEATURES)
-    return target.create_target_machine(CPU, features, _OPTIMISATION, relocation, jit=True)
+def _new_machine(processor: Processor) -> Any:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    target, features = binding.Target.from_triple(processor.triple), ",".join(processor.features)
+    machine = partial(target.create_target_machine, processor.cpu, features, _OPTIMISATION)
+    if processor.for_library:
+        return machine("pic", "small")
+    return machine("static" if processor.x86 else "default", jit=True)  # As MCJIT needs.
 
 
 _machine = cache(_new_machine)
@@ -28,11 +30,11 @@ _machine = cache(_new_machine)
 @cache
 def _engine() -> Any:
     """It holds all loaded code, and finds the C library's functions. It owns its machine."""
-    return binding.create_mcjit_compiler(binding.parse_assembly(""), _new_machine())
+    return binding.create_mcjit_compiler(binding.parse_assembly(""), _new_machine(host()))
 
 
 def object_code(llvm_ir: str) -> bytes:
-    machine = _machine()
+    machine = _machine(TARGET.processor)
     with binding.create_context() as context, binding.parse_assembly(llvm_ir, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()

@@ -4,15 +4,15 @@ Spinning is quickest while every thread has a core. With fewer cores, it would k
 is waited for from running.
 """
 
-import os
-from typing import Any
-
 from llvmlite import ir
 
 from nbpasses.kernels.emit.control import either
 from nbpasses.kernels.emit.target import TARGET
-from nbpasses.kernels.emit.values import I32, Int, builder, intrinsic
+from nbpasses.kernels.emit.values import I32, Int, intrinsic
+from nbpasses.program.libc import call_c
 from nbpasses.tuning.runtime import LONGEST_NAP_MICROSECONDS, SPINS, YIELDS
+
+_FULL_SYSTEM = 15
 
 
 def wait(tries: Int) -> None:
@@ -23,7 +23,7 @@ def wait(tries: Int) -> None:
             continue
         for yielding in either(tries < SPINS + YIELDS):
             if yielding:
-                _call_system("SwitchToThread" if os.name == "nt" else "sched_yield")
+                call_c("SwitchToThread" if _on_windows() else "sched_yield")
             else:
                 _nap((tries - SPINS - YIELDS + 1).at_most(LONGEST_NAP_MICROSECONDS))
 
@@ -31,18 +31,16 @@ def wait(tries: Int) -> None:
 def _pause() -> None:
     if TARGET.x86:
         intrinsic("x86.sse2.pause", ir.VoidType())
-    else:  # Keeps the spins from being over at once.
-        builder().fence("seq_cst")
+    else:  # `yield` takes no time on most Arm cores, so the spins would be over at once.
+        intrinsic("aarch64.isb", ir.VoidType(), I32(_FULL_SYSTEM))
+
+
+def _on_windows() -> bool:
+    return "windows" in TARGET.processor.triple
 
 
 def _nap(microseconds: Int) -> None:
-    if os.name == "nt":
-        _call_system("Sleep", I32(1))
+    if _on_windows():
+        call_c("Sleep", 1)
     else:
-        _call_system("usleep", builder().trunc(microseconds.raw, I32))
-
-
-def _call_system(name: str, *arguments: Any) -> None:
-    module = builder().module
-    signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-    builder().call(module.globals.get(name) or ir.Function(module, signature, name), arguments)
+        call_c("usleep", microseconds)

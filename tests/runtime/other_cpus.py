@@ -4,7 +4,10 @@ import sys
 
 from llvmlite import binding, ir
 
-TRIPLE = "aarch64-unknown-linux-gnu"
+from nbpasses.kernels.emit.processor import NAMED
+from nbpasses.kernels.emit.target import TARGET, targeting
+
+ARM = NAMED["armv8.0-linux"]
 
 
 def sample():
@@ -33,7 +36,6 @@ def sample():
 
 
 def run(everything):
-    from nbpasses.kernels.emit.target import TARGET
     from tests.runtime.kernel_cases import CASES, check_case
     from tests.runtime.test_dtypes import check_every_half
 
@@ -47,12 +49,8 @@ def run(everything):
 def neon(everything):
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    real, binding.get_process_triple = binding.get_process_triple, lambda: TRIPLE
-    from nbpasses.kernels.emit.target import TARGET
-
-    assert (TARGET.lanes, TARGET.x86) == (4, False)
-    binding.get_process_triple = real
-    lines = assembly(variants(everything))
+    with targeting(ARM):
+        lines = assembly(variants(everything))
     return " ".join({line.split()[0] for line in lines if ".4s" in line})
 
 
@@ -78,9 +76,9 @@ def assembly(wanted):
     for number, variant in enumerate(wanted):
         emit_function(module, f"kernel{number}", variant)
     parsed = binding.parse_assembly(str(module))
-    parsed.triple = TRIPLE
+    parsed.triple = ARM.triple
     parsed.verify()
-    machine = binding.Target.from_triple(TRIPLE).create_target_machine(features="+neon", opt=0)
+    machine = binding.Target.from_triple(ARM.triple).create_target_machine(features="+neon", opt=0)
     return machine.emit_assembly(parsed).splitlines()
 
 

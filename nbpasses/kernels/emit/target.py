@@ -1,32 +1,44 @@
-"""What kernels need to know of the processor. LLVM is loaded only once one of them asks."""
+"""What kernels need to know of the processor. LLVM is loaded only once one of them asks.
 
-from functools import cached_property
+An export changes the processor for a while, so nothing may keep what it has read from `TARGET`.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from nbpasses.kernels.emit.processor import Processor, host
 
 CACHE_LINE = 64
+_CHOSEN: ContextVar[Processor | None] = ContextVar("processor", default=None)
+
+
+@contextmanager
+def targeting(processor: Processor) -> Iterator[None]:
+    """Inside, on this thread, weights are packed and code is emitted for `processor`."""
+    token = _CHOSEN.set(processor)
+    try:
+        yield
+    finally:
+        _CHOSEN.reset(token)
 
 
 class Target:
-    @cached_property
+    @property
+    def processor(self) -> Processor:
+        return _CHOSEN.get() or host()
+
+    @property
     def x86(self) -> bool:
-        from nbpasses.kernels.emit.processor import TRIPLE
+        return self.processor.x86
 
-        return TRIPLE.startswith("x86")
+    @property
+    def features(self) -> tuple[str, ...]:
+        return self.processor.features
 
-    @cached_property
-    def features(self) -> frozenset[str]:
-        """A feature implies the older ones, which need not be listed."""
-        from nbpasses.kernels.emit.processor import FEATURES
-
-        return frozenset(FEATURES)
-
-    @cached_property
+    @property
     def lanes(self) -> int:
-        """The floats in a vector."""
-        if not self.x86:
-            return 4
-        if any(feature.startswith("+avx512") for feature in self.features):
-            return 16
-        return 8 if {"+avx", "+avx2"} & self.features else 4
+        return (_CHOSEN.get() or host()).lanes
 
     @property
     def registers(self) -> int:
