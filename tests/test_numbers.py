@@ -172,7 +172,7 @@ def test_masks_select(fill, tokens):
         powers = np.exp(scores - scores.max(3, keepdims=True))
         wanted = f32(powers / powers.sum(3, keepdims=True) @ value)
     feeds = {"query": query, "key": key, "value": value, "real": real}
-    got = run(write, "attention" if tokens > 8 else None, **feeds)
+    got = run(write, "attention", **feeds)
     assert_same_where_finite({"y": got}, {"y": wanted})
 
 

@@ -76,7 +76,10 @@ def _attention_shape(
     q, k, v = shape_of(query, 4), shape_of(key, 4), shape_of(value, 4)
     same(q[3], k[3], "the widths of queries and keys")
     keys = same(k[2], v[2], "the numbers of keys and values")
-    outer = broadcast([q[:2], k[:2], v[:2]])
+    batch, shared = broadcast([k[:2], v[:2]])
+    if isinstance(q[1], int) and isinstance(shared, int) and shared > 1 and not q[1] % shared:
+        shared = q[1]
+    outer = broadcast([q[:2], (batch, shared)])
     if mask is not None:
         outer = broadcast([outer, shape_of(mask)[-4:-2]])
         check_broadcasts_to(mask, (*outer, q[2], keys))
@@ -88,12 +91,22 @@ def _attention_shape(
     return (*outer, q[2], v[3])
 
 
+def heads_per_key(attention: Node) -> int:
+    """The size of each group of heads that shares keys and values; 1 if those just broadcast."""
+    shared = max(operand.dims[1] for operand in attention.operands[1:3])
+    return attention.output.dims[1] // shared if shared > 1 else 1
+
+
 def _attention_reach(node: Node, axis: int) -> Reaches | None:
     if axis == 3:
         return None
     reaches = broadcast_reach(node.operands[:4], node.output, axis)
     if axis == 2:
         reaches[1:3] = None, None
+    if axis == 1 and (group := heads_per_key(node)) > 1:
+        shared = np.arange(node.output.dims[1]) // group
+        rows = Reach(1, shared, shared + 1)
+        reaches[1:3] = (rows if operand.dims[1] > 1 else None for operand in node.operands[1:3])
     if node.operands[4:]:
         queries, keys = np.arange(node.output.dims[2]), node.inputs[1].dims[2]
         reaches.append([None, Reach(0), Reach(1, queries, queries + keys)][axis])
@@ -131,11 +144,16 @@ def attention(
 ) -> Array:
     """`softmax(query @ key.T * scale + mask) @ value`, on [batch, heads, tokens, width].
 
+    Keys and values may have fewer heads, each of which serves a group of neighbouring heads.
     `by_distance` is a bias: head h adds entry [h, q - k + keys - 1] for query q and key k.
     A query whose scores are all minus infinity gives NaN, or zeros with `zero_masked_rows`.
     With a `fill`, the mask also selects, whatever the key holds: an entry of -1e30 or less is
     the score itself, and one of plus infinity makes the score `fill`.
     """
+    heads = query.shape[1]
+    key, value = (
+        x.repeat(heads // x.shape[1], 1) if 1 < x.shape[1] < heads else x for x in (key, value)
+    )
     scores = query @ key.swapaxes(-1, -2) * scale
     if by_distance is not None:
         scores = scores + by_distance[:, distances(*scores.shape[-2:])]

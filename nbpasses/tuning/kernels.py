@@ -29,6 +29,8 @@ BLOCK_PIXELS = (60, 240)
 # Up to this many rows, or one for each this many of its depth, a product does not repay a copy of
 # a transposed operand.
 FEW_DOT_ROWS = 12
+# This few queries would leave most lanes empty, so attention puts the keys along them.
+FEW_QUERIES = 8
 # Code for whole rows is compiled for each width, which repays only this share of a network's time.
 WHOLE_ROWS_SHARE = 0.08
 # A line with up to this many elements for each one that is kept is searched beside its neighbours.

@@ -47,8 +47,6 @@ MAX_TURNED_BACK_SHARE = 1 / 4
 
 # Writing an op as others.
 
-#: The attention kernel has queries along its vector lanes. With this few, products are faster.
-FEW_QUERIES = 8
 #: A max pool's indices take a comparison for each tap, which beats NumPy for up to 3x3.
 MAX_ARGMAX_TAPS = 9
 #: Padding and resizing read a table of sources, which outweighs the arena along a longer axis.

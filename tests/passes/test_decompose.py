@@ -48,17 +48,6 @@ def test_one_hot_is_a_comparison():
     assert labels(run_checked(graph, "decompose_pass", feeds=feeds).graph)[-1] == "equal"
 
 
-@pytest.mark.parametrize("zero_masked_rows", [False, True])
-@pytest.mark.parametrize("masked", [False, True])
-def test_attention_for_a_few_queries_is_two_products(masked, zero_masked_rows):
-    mask = random_array(2, 1, 3, 20)
-    mask[0, 0, 1, : 20 if zero_masked_rows else 19] = -np.inf
-    operands = [random_array(1, 4, 20, 8), random_array(2, 1, 20, 5), *[mask] * masked]
-    options = {"scale": 0.3, "zero_masked_rows": zero_masked_rows}
-    ops = decomposed((1, 4, 3, 8), lambda b, x: b.attention(x, *operands, **options))
-    assert ops.count("matmul") == 2
-
-
 @pytest.mark.parametrize(("exclusive", "reverse"), [(True, False), (False, True), (True, True)])
 @pytest.mark.parametrize("axis", [0, -1])
 def test_every_running_sum_is_a_plain_one(axis, exclusive, reverse):

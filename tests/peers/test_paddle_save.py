@@ -17,7 +17,14 @@ def rewritten_ops():
     return b.build(y=b.matmul(b.tril(b.sin(normed)), weight))
 
 
+def shared_heads():
+    b = nbp.GraphBuilder()
+    key = b.input("key", (2, 2, 5, 4))
+    return b.build(y=b.attention(b.input("x", (2, 6, 3, 4)), key, b.tanh(key)))
+
+
 NETWORKS = {
+    "shared heads": shared_heads,
     "rewritten": rewritten_ops,
     "teaching": nbp.zoo.teaching,
     "unet": lambda: nbp.zoo.unet(32),

@@ -205,6 +205,12 @@ for mask in (None, (2, 1, 1, 45), (2, 1, 70, 45), (70, 45), (1, 3, 70, 45), (45,
     add("attention", attention, 3, 70, 45, 20, 28, mask or (1,), biased=True)
 add("attention", attention, 2, 33, 130, 64, 64, (2, 1, 1, 130))
 add("attention", attention, 7, 1, 9, 5, 3, (1, 9))
+add("attention", attention, 6, 33, 45, 20, 28, None, group=3)
+for mask in (None, (2, 1, 1, 150), (1, 14, 3, 150), (3, 1)):
+    add("attention", attention, 14, 3, 150, 20, 83, mask, group=7)
+add("attention", attention, 4, 2, 70, 64, 64, (2, 70), biased=True, group=2)
+add("attention", attention, 4, 1, 1, 33, 256, None, group=4)
+add("attention", attention, 4, 1, 20, 8, 257, None, group=2)
 
 # Planes, and pixels of few channels, are filtered one axis at a time.
 for count, layout in ((3, None), (3, "ring"), (37, None), (16, "last"), (37, "ring")):

@@ -192,9 +192,10 @@ def layer_norm(shape, axis, operands, *, b):
     return b.layer_norm(b.input("x", shape), *affine, axis=axis)
 
 
-def attention(heads, queries, keys, depth, width, mask, *, b, biased=False):
-    sizes = {"q": (queries, depth), "k": (keys, depth), "v": (keys, width)}
-    operands = [b.input(name, (2, heads, *size)) for name, size in sizes.items()]
+def attention(heads, queries, keys, depth, width, mask, *, b, biased=False, group=1):
+    shared = heads // group
+    sizes = {"q": (heads, queries, depth), "k": (shared, keys, depth), "v": (shared, keys, width)}
+    operands = [b.input(name, (2, *size)) for name, size in sizes.items()]
     if mask:
         operands.append(b.input("mask", mask))
     if biased:

@@ -274,6 +274,8 @@ def attention(g, x):
         bias = g.b.transpose(g.b.gather(g.array(8, heads), buckets), perm=(2, 0, 1))
         masks = [bias + masks[0] if masks else bias]
     if g.chance(0.5):
+        if heads % 2 == 0 and g.chance(0.4):  # Pairs of heads share their keys and values.
+            key, value = key[:, : heads // 2], value[:, : heads // 2]
         mixed = g.b.attention(query, key, value, *masks, scale=0.25)
     else:
         scores = g.b.matmul(query, g.b.transpose(key, perm=(0, 1, 3, 2))) / 4.0

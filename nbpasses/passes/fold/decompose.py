@@ -3,7 +3,6 @@
 lrn(x)                     =  x * exp(-beta * log(bias + alpha * average of x^2 along the channels))
 matmul(x, vector)          =  squeeze(matmul(x, column))           and likewise on the left
 matmul(x, y)               =  a sum of products of parts           for a very long inner axis
-attention(q, k, v)         =  softmax(q @ k.T) @ v                 for very few queries
 cumsum(x, reverse)         =  flip(cumsum(flip(x)))                and by a shift if exclusive
 pad(x, reflect)            =  concat(flip(start), x, flip(end))    for one long axis
 interpolate(x, nearest)    =  reshape(expand(x))                   one long axis, a whole factor
@@ -28,16 +27,14 @@ from numpy.typing import ArrayLike
 from nbpasses.analysis.precision import Precision
 from nbpasses.ir import Array, ArrayWeight, DerivedWeight, Graph, Node, Value
 from nbpasses.kernels.common.images import MAX_TAPS
-from nbpasses.kernels.common.packing import MOST_LANES
 from nbpasses.ops import OPS, attrs_of, emit
-from nbpasses.ops.linalg import ABSORBING
 from nbpasses.ops.registry import is_builtin
 from nbpasses.ops.windows import windows
 from nbpasses.passes.tiling.tiles import slice_attrs
 from nbpasses.rewrite import NodePass, Record, precision_of, register_pass, replace
 from nbpasses.tuning.kernels import FEW_LANES
 from nbpasses.tuning.numbers import MAX_SUMMED_TERMS
-from nbpasses.tuning.passes import FEW_QUERIES, LONG_SIGNAL, MAX_ARGMAX_TAPS, MAX_PARTIAL_SUMS
+from nbpasses.tuning.passes import LONG_SIGNAL, MAX_ARGMAX_TAPS, MAX_PARTIAL_SUMS
 
 _EXACT = 2**24  # float32 holds every integer up to this
 
@@ -96,25 +93,6 @@ def _matmul(
         total = product if total is None else op("add", total, product)
     assert total is not None
     return op("reshape", total, shape=op.node.output.dims) if has_vector else total
-
-
-def _attention(
-    op: _Writer, query: Value, key: Value, value: Value, *masks: Value, **attrs: Any
-) -> Value | None:
-    """The attention kernel has its queries along the lanes, and a decoder asks one at a time."""
-    if query.dims[2] > FEW_QUERIES or key.dims[2] < MOST_LANES or masks[1:]:
-        return None
-    scores = op("scale", op("matmul", query, key, transpose_y=True), scale=attrs["scale"])
-    for mask in masks:
-        scores = op("add", scores, mask)
-        if attrs["fill"] is not None:
-            is_filled = op("equal", mask, op.constant(np.inf))
-            scores = op("where", is_filled, op.constant(attrs["fill"]), scores)
-            scores = op("where", op("less_equal", mask, op.constant(ABSORBING)), mask, scores)
-    shares = op("softmax", scores, axis=-1)
-    if attrs["zero_masked_rows"]:
-        shares = op("where", op("isnan", shares), op.constant(0), shares)
-    return op("matmul", shares, value)
 
 
 def _cumsum(op: _Writer, x: Value, *, axis: int, exclusive: bool, reverse: bool) -> Value | None:
@@ -282,7 +260,6 @@ _RULES: dict[str, Callable[..., Value | None]] = {
     "triu": _triangle,
     "one_hot": _one_hot,
     "matmul": _matmul,
-    "attention": _attention,
     "cumsum": _cumsum,
     "pad": _pad,
     "interpolate": _interpolate,

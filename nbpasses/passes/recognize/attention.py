@@ -20,6 +20,7 @@ import numpy as np
 from nbpasses.ir import Graph, Value
 from nbpasses.ops import attrs_of
 from nbpasses.ops.linalg import ABSORBING
+from nbpasses.passes.recognize.attention_groups import REPEATED_HEADS, share_heads
 from nbpasses.passes.recognize.attention_scores import Mask, Scores, is_regrouping, read_scores
 from nbpasses.passes.recognize.polynomials import linear_step, plain_producer
 from nbpasses.rewrite import GraphPatternDetector, Match, Pass, Record, other_use, register_pass
@@ -52,6 +53,7 @@ class RecognizeAttentionPass(Pass):
     def run(self, graph: Graph, record: Record) -> None:
         for detector in _DETECTORS:
             detector.apply(graph, partial(_rewrite, made={}), record)
+        REPEATED_HEADS.apply(graph, share_heads, record)
 
 
 def _rewrite(match: Match, made: _Made) -> Value | str:

@@ -112,9 +112,11 @@ def operand_tiles(tile: Tile) -> list[Tile | None] | None:
         if read is None:
             tiles.append(None)
             continue
-        if read.first is not None and not op.reshapes:
+        # Only these change the number of rows, and they keep the proportion.
+        is_shared_head = node.op == "attention" and axis == read.axis == 1
+        if read.first is not None and not (op.reshapes or is_shared_head):
             return None
-        rows = operand.dims[read.axis]  # Only a reshape changes their number.
+        rows = operand.dims[read.axis]
         low, high = (divmod(at * rows, value.dims[axis]) for at in (start, stop))
         if low[1] or high[1]:
             return None

@@ -75,6 +75,13 @@ def softmax(out: Lowering, x: Value, *, axis: int) -> Value:
     return out.put(out.node.op, {"axis": axis}, X=x)
 
 
+def _for_each_head(out: Lowering, shared: Value, query: Value) -> Value:
+    own, heads = ((x.shape or ())[1] for x in (shared, query))
+    if isinstance(own, str) or isinstance(heads, str) or not 1 < own < heads:
+        return shared
+    return out("gather", shared, out.constant(np.arange(heads) // (heads // own)), axis=1)
+
+
 @writes("attention", dynamic_attrs="scale")
 def attention(
     out: Lowering,
@@ -88,6 +95,7 @@ def attention(
     zero_masked_rows: bool,
     fill: float | None,
 ) -> Value:
+    key, value = (_for_each_head(out, shared, query) for shared in (key, value))
     scores = out("scale", out("matmul", query, key, transpose_y=True), scale=scale)
     if by_distance is not None:
         entries = out.constant(distances(size_of(query, 2), size_of(key, 2)))

@@ -1,4 +1,4 @@
-"""Attention, a block of queries at a time, so that the scores are never all stored."""
+"""Attention, by blocks of queries or chunks of keys, so that the scores are never all stored."""
 
 from __future__ import annotations
 
@@ -11,11 +11,14 @@ from nbpasses.kernels.launch import Call
 from nbpasses.kernels.lowering.rules import lowers
 from nbpasses.kernels.lowering.state import Lowering, following
 from nbpasses.ops import Reach
+from nbpasses.ops.linalg import heads_per_key
 from nbpasses.ops.registry import Reaches
 from nbpasses.plan.checker.access import Access
 from nbpasses.plan.cost import kernel_seconds
 from nbpasses.plan.kind import Kind, Layouts, contiguous, contiguous_or_constant
 from nbpasses.plan.steps import Step
+from nbpasses.plan.tensors import Tensor
+from nbpasses.tuning.kernels import FEW_QUERIES
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
@@ -25,52 +28,36 @@ if TYPE_CHECKING:
 QUERY_BLOCK = 2 * MOST_LANES
 # The axis of the queries.
 QUERIES = 2
+# The kernel for a few queries keeps their results on its stack, up to this wide.
+WIDEST_VALUE = 256
 
 
-class Attention(Kind):
+class Attention(Kind, abstract=True):
     """Its inputs are the queries, keys and values, then perhaps a mask and a bias by distance."""
 
     name = "attention"
     overreads = False
     any_row_axis = works_on_lines = True
-    scratch_name = "scores"
 
     scale: float
     fill: float | None
     zero_masked_rows: bool
-    #: The mask has keys innermost, so each block of it is transposed in the scratch.
-    transposes_mask: bool
-
-    def seconds(self, step: Step) -> float:
-        return kernel_seconds(step, 170e9)
+    #: The mask is read one query at a time, so it may be a ring.
+    reads_mask_by_rows: bool
 
     def reread_bytes(self, step: Step) -> int:
         by_heads = step.axis is not None and step.axis < QUERIES
         return 0 if by_heads else step.inputs[1].nbytes + step.inputs[2].nbytes
 
-    def scratch_bytes(self, step: Step, threads: int) -> int:
-        # For each query of a block: its scores, itself or its result, and its row of the mask.
-        (keys, depth), width = step.inputs[1].shape[2:], step.output.shape[3]
-        floats = keys + max(depth, width) + keys * self.transposes_mask
-        return 4 * QUERY_BLOCK * floats * threads
-
     def reach(self, step: Step, axis: int) -> Reaches | None:
-        if axis == QUERIES:  # Vectors of a mask's queries could not wrap round a ring.
-            return [Reach(axis), None, None, Reach(axis) if self.transposes_mask else None]
-        return [Reach(axis)] * 4 if axis < QUERIES else None
-
-    def layouts(self, step: Step) -> Layouts:
-        if not self.transposes_mask:
-            yield from contiguous_or_constant(QUERIES, *step.inputs[3:4])
-        yield from contiguous(-1, *step.inputs[4:])
+        if axis == QUERIES:
+            return [Reach(axis), None, None, Reach(axis) if self.reads_mask_by_rows else None]
+        has_all_keys = axis < QUERIES and step.inputs[1].shape[axis] == step.output.shape[axis]
+        return [Reach(axis)] * 4 if has_all_keys else None
 
     def match(self, access: Access) -> None:
-        operands, dims = access.operands, access.node.output.dims
-        scores = (*dims[:3], operands[1].shape[2])
-        access.reads(
-            *(operand.broadcast((*dims[:2], *operand.shape[2:])) for operand in operands[:3])
-        )
-        access.reads(*(mask.broadcast(scores) for mask in operands[3:4]), *operands[4:])
+        operands = access.operands
+        access.reads(*map(Tensor.broadcast, operands[:4], _shapes(access.node)), *operands[4:])
         access.writes_results()
 
     def follows_op(self, step: Step) -> bool:
@@ -82,29 +69,66 @@ class Attention(Kind):
         return launch(self, binder, step)
 
 
+class QueryBlocks(Attention):
+    """Queries lie along the lanes. A mask that is read by rows is transposed in the scratch."""
+
+    scratch_name = "scores"
+
+    def seconds(self, step: Step) -> float:
+        return kernel_seconds(step, 170e9)
+
+    def scratch_bytes(self, step: Step, threads: int) -> int:
+        # For each query of a block: its scores, itself or its result, and its row of the mask.
+        (keys, depth), width = step.inputs[1].shape[2:], step.output.shape[3]
+        floats = keys + max(depth, width) + keys * self.reads_mask_by_rows
+        return 4 * QUERY_BLOCK * floats * threads
+
+    def layouts(self, step: Step) -> Layouts:
+        if not self.reads_mask_by_rows:
+            yield from contiguous_or_constant(QUERIES, *step.inputs[3:4])
+        yield from contiguous(-1, *step.inputs[4:])
+
+
+class FewQueries(Attention):
+    """Keys lie along the lanes, and heads that share them read them together."""
+
+    def seconds(self, step: Step) -> float:
+        return kernel_seconds(step)
+
+    def layouts(self, step: Step) -> Layouts:
+        yield from contiguous(-1, *step.inputs[:3], *step.inputs[4:], step.output)
+        yield step.output, step.output.shape[3] <= WIDEST_VALUE
+
+
+def _shapes(node: Node) -> list[tuple[int, ...]]:
+    """Those to which the queries, keys, values and mask are broadcast."""
+    batch, heads, queries, width = node.output.dims
+    keys, depth = node.inputs[1].dims[2:]
+    shared = batch, heads // heads_per_key(node), keys
+    asked = batch, heads, queries
+    return [(*asked, depth), (*shared, depth), (*shared, width), (*asked, keys)]
+
+
 @lowers("attention")
 def lower_attention(state: Lowering, node: Node) -> bool:
-    outer = node.output.dims[:2]
-    query, key, value = (
-        state.tensor(operand).broadcast((*outer, *operand.dims[2:]))
-        for operand in node.operands[:3]
-    )
-    inputs, reaches = [query, key, value], [following(query, QUERIES), None, None]
-    transposes_mask = False
-    for mask in node.operands[3:4]:
-        scores = (*query.shape[:3], key.shape[2])
-        given = state.tensor(mask).broadcast(scores)
-        # The kernel wants queries innermost. A copy that several steps share is the faster way.
+    tensors, shapes = [state.tensor(operand) for operand in node.operands], _shapes(node)
+    queries, width = node.output.dims[2:]
+    is_few = queries <= FEW_QUERIES and width <= WIDEST_VALUE
+    if is_few:
+        tensors[:3] = (state.with_inner(node, tensor, [3]) for tensor in tensors[:3])
+    inputs = list(map(Tensor.broadcast, tensors[:4], shapes))
+    reaches = [following(inputs[0], QUERIES), None, None]
+    by_rows = False
+    for mask, given in zip(node.operands[3:], inputs[3:], strict=False):
+        # Blocks want queries innermost. A copy that several steps share is the faster way.
         worth_a_copy = given.is_constant or (len(mask.readers) > 1 and bool(given.writers))
-        transposes_mask = given.strides[3] == 1 < given.strides[QUERIES] and not worth_a_copy
-        inputs.append(
-            given if transposes_mask else state.operand(node, state.tensor(mask), scores, QUERIES)
-        )
-        reaches.append(Reach(QUERIES) if transposes_mask else None)
-    for bias in node.operands[4:]:
-        inputs.append(state.with_inner(node, state.tensor(bias), [1]))
+        by_rows = is_few or (given.strides[3] == 1 < given.strides[QUERIES] and not worth_a_copy)
+        if not by_rows:
+            inputs[3] = state.operand(node, tensors[3], given.shape, QUERIES)
+        reaches.append(following(given, QUERIES) if by_rows else None)
+    inputs += (state.with_inner(node, bias, [1]) for bias in tensors[4:])
     # Tokens outermost, so that merging the heads afterwards is a view.
-    result = state.result(node, (0, 2, 1, 3))
-    kind = Attention.from_op(node, transposes_mask=transposes_mask)
+    result = state.result(node, (0, 2, 1, 3), [3] if is_few else [])
+    kind = (FewQueries if is_few else QueryBlocks).from_op(node, reads_mask_by_rows=by_rows)
     state.add(Step(node, kind, inputs, [result], QUERIES, reaches, granule=MOST_LANES))
     return True

@@ -1,75 +1,55 @@
 """Attention for one head and one block of queries at a time: the full scores never exist.
 
 Queries lie along the lanes. Keys and values are then read where they are, with any strides, and
-the softmax needs no reduction across lanes.
+the softmax needs no reduction across lanes. Keys at either end that the mask hides from the whole
+block are skipped, as are the values that get no share.
 """
 
-import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 
 from nbpasses.kernels.common.epilogue import Tile, new_tile
 from nbpasses.kernels.common.product import multiply_into
 from nbpasses.kernels.emit.access import Lanes, any_lane, load, load_int, load_splat, move, store
-from nbpasses.kernels.emit.control import Variable, cases, either, loop, stack, when
+from nbpasses.kernels.emit.control import Variable, cases, either, loop, repeat, stack, when
 from nbpasses.kernels.emit.functions import exp
-from nbpasses.kernels.emit.records import ENDLESS, Box, Operand, Word, read, word_vector
+from nbpasses.kernels.emit.records import Box, Operand, read
 from nbpasses.kernels.emit.target import TARGET
-from nbpasses.kernels.emit.values import Index, Int, Vector, integer, select, vector
+from nbpasses.kernels.emit.values import Flag, Index, Int, Vector, integer, select, vector
+from nbpasses.kernels.kinds.attention.scores import (
+    LOWEST,
+    AttentionArgs,
+    Masking,
+    each_item,
+    has_no_share,
+)
 from nbpasses.kernels.kinds.copy.code import Square, transpose_square
-from nbpasses.ops.linalg import ABSORBING
 
-_LOWEST = -3.4028234663852886e38
-_HEIGHT = 8 if TARGET.registers == 32 else 6
-
-
-class AttentionArgs(NamedTuple):
-    """Operands are [item, token, head, feature]; the mask and bias are [item, query, head, key].
-
-    Unless bands go `by_queries`, the first two axes change places.
-    """
-
-    query: Operand
-    key: Operand
-    value: Operand
-    mask: Operand
-    bias: Operand  # contiguous along the queries
-    y: Operand
-    scratch: Operand  # an item for each thread
-    items: Word
-    keys: Word
-    depth: Word
-    width: Word
-    scale: Word
-    zero_masked_rows: Word
-    fill: Word
+_Keys = tuple[Int, Int]  # the first, and the one after the last
 
 
 def attention(
     args_address: Int, box_address: Int, by_queries: int, turns_mask: int, biased: int, selects: int
 ) -> None:
-    args, box = read(AttentionArgs, args_address), read(Box, box_address)
-    ranges = (integer(0), args.items), (box.top, box.bottom)
-    items, (top, bottom) = ranges if by_queries else ranges[::-1]
-    for item in loop(*items):
+    box = read(Box, box_address)
+    for args, item, top, bottom in each_item(read(AttentionArgs, args_address), box, by_queries):
         for head in loop(box.left, box.right):
-            # From here on, the rows of every operand are its tokens.
-            item_args = args if by_queries else _of_one_item(args, box, item)
             for first in loop(top, bottom, 2 * TARGET.lanes):
                 count = (bottom - first).at_most(2 * TARGET.lanes)
                 for vectors in cases(count.divided_up(TARGET.lanes), (1, 2)):
-                    block = _Block(item_args, box, (item, head, first), count, vectors)
-                    block.run(bool(turns_mask), bool(biased), bool(selects))
+                    block = _Block(args, box, (item, head, first), count, vectors)
+                    block.run(bool(turns_mask), bool(biased), Masking(args, bool(selects)))
 
 
-def _of_one_item(args: AttentionArgs, box: Box, item: Int) -> AttentionArgs:
-    def turned(operand: Operand) -> Operand:
-        offset = operand.at(box.bases, 0, item) - operand.start(box.bases, 0) + operand.offset
-        return Operand(
-            operand.base, offset, 0, operand.item, operand.column, operand.channel, ENDLESS
-        )
-
-    return AttentionArgs._make((*map(turned, args[:6]), *args[6:]))
+def _trimmed(keys: _Keys, can_skip: Callable[[Int], Flag]) -> _Keys:
+    first, stop = map(Variable, keys)
+    for end, step in ((stop, -1), (first, 1)):
+        goes_on = Variable(first.value < stop.value)
+        with repeat(lambda: goes_on.value):  # noqa: B023
+            skipped = can_skip(end.value + min(step, 0))
+            end.value += select(skipped, integer(step), 0)
+            goes_on.value = skipped & (first.value < stop.value)
+    return first.value, stop.value
 
 
 class _Block:
@@ -80,6 +60,7 @@ class _Block:
         self.item, self.head, self.first = start
         self.pitch = vectors * TARGET.vector_bytes
         self.offsets = range(0, self.pitch, TARGET.vector_bytes)
+        self.lanes = [Lanes(count - offset // 4) for offset in self.offsets]
         self.scores = args.scratch.start(box.bases, box.thread)
         # Holds the queries as [feature, query], and later the results in the same way.
         self.turned = self.scores + args.keys * self.pitch
@@ -87,7 +68,16 @@ class _Block:
     def _token(self, operand: Operand, token: Index) -> Int:
         return operand.at(self.bases, self.item, token, self.head)
 
-    def run(self, turns_mask: bool, biased: bool, selects: bool) -> None:
+    def _shared(self, operand: Operand) -> Int:
+        """The first of this head's keys or values."""
+        return operand.at(self.bases, self.item, 0, self.head // self.args.group)
+
+    def _for_all(self, flags: Sequence[Flag]) -> Flag:
+        """Whether the flag of each query is set."""
+        unset = (~flag & lanes.mask for flag, lanes in zip(flags, self.lanes, strict=True))
+        return ~any_lane(reduce(Flag.__or__, unset))
+
+    def run(self, turns_mask: bool, biased: bool, masking: Masking) -> None:
         args = self.args
         self._turn(args.query, args.depth, self.turned, inward=True)
         mask, key_stride = self._token(args.mask, self.first), args.mask.channel
@@ -97,7 +87,23 @@ class _Block:
                 integer(self.pitch),
             )
             self._turn(args.mask, args.keys, mask, inward=True)
-        self._mix(self._exponentiate(self._score(mask, key_stride, turns_mask, biased, selects)))
+        largest = [Variable(vector(LOWEST)) for _ in self.offsets]
+        first, stop = Variable(integer(0)), Variable(integer(0))
+        for shared in [False] if turns_mask else either(args.mask.row.equals(0)):
+
+            def entries(key: Int, shared: bool = shared) -> list[Vector]:
+                start, pairs = mask + key * key_stride, zip(self.offsets, self.lanes, strict=True)
+                return [load_splat(start) if shared else load(start, *pair) for pair in pairs]
+
+            first.value, stop.value = self._score_visible(entries, masking, biased, largest)
+        tops = [top.value for top in largest]
+
+        def is_unused(key: Int) -> Flag:
+            scores = (load(self.scores + key * self.pitch, offset) for offset in self.offsets)
+            return self._for_all(list(map(has_no_share, scores, tops)))
+
+        keys = _trimmed((first.value, stop.value), is_unused)
+        self._mix(keys, self._exponentiate(keys, tops))
         self._turn(args.y, args.width, self.turned, inward=False)
 
     def _list_tokens(self, operand: Operand) -> Int:
@@ -130,12 +136,19 @@ class _Block:
                     transpose_square(*sides[:: 1 if inward else -1])
 
     def _products(
-        self, start: Int, rows: Int, row_stride: Int, depth: Int, depth_stride: Int, right: Int
+        self,
+        start: Int,
+        rows: tuple[Index, Int],
+        row_stride: Int,
+        depth: Int,
+        depth_stride: Int,
+        right: Int,
     ) -> Iterator[tuple[Int, Tile]]:
         """Each row of a product; past the end, the last row comes again."""
-        for first in loop(0, rows, _HEIGHT):
-            tile = new_tile(_HEIGHT, self.vectors)
-            numbers = [(first + row).at_most(rows - 1) for row in range(_HEIGHT)]
+        height = 8 if TARGET.registers == 32 else 6
+        for first in loop(*rows, height):
+            tile = new_tile(height, self.vectors)
+            numbers = [(first + row).at_most(rows[1] - 1) for row in range(height)]
             lines = [start + number * row_stride for number in numbers]
             # Counted in elements, as the stride of a view may be zero or negative.
             multiply_into(
@@ -144,38 +157,46 @@ class _Block:
             for number, line in zip(numbers, tile, strict=True):
                 yield number, [line]
 
-    def _score(
-        self, mask: Int, key_stride: Int, turned: bool, biased: bool, selects: bool
-    ) -> list[Vector]:
-        """Store the masked scores, and give each query's largest."""
-        args, scale = self.args, word_vector(self.args.scale)
-        largest = [Variable(vector(-math.inf)) for _ in self.offsets]
-        keys = self._token(args.key, 0)
-        bias = self._token(args.bias, self.first) if biased else None
-        lanes = [Lanes(self.count - offset // 4) for offset in self.offsets]
-        for shared in [False] if turned else either(args.mask.row.equals(0)):
-            products = self._products(
-                keys, args.keys, args.key.row, args.depth, args.key.channel, self.turned
-            )
-            for key, (line,) in products:
-                entry = mask + key * key_stride
-                for cell, offset, top, mask_lanes in zip(
-                    line, self.offsets, largest, lanes, strict=True
+    def _score_visible(
+        self,
+        entries: Callable[[Int], list[Vector]],
+        masking: Masking,
+        biased: bool,
+        largest: list[Variable[Vector]],
+    ) -> _Keys:
+        """Store the masked scores of the keys that can have a share, and give their range."""
+        args, pending = self.args, Variable(integer(1) > 0)
+        queries = self._token(args.bias, self.first)
+
+        def is_hidden(key: Int) -> Flag:
+            return self._for_all(list(map(masking.hides, entries(key))))
+
+        first, stop = map(Variable, _trimmed((integer(0), args.keys), is_hidden))
+        with repeat(lambda: pending.value):
+            keys, left = (first.value, stop.value), self._shared(args.key)
+            for key, (line,) in self._products(
+                left, keys, args.key.row, args.depth, args.key.channel, self.turned
+            ):
+                for cell, entry, offset, top, lanes in zip(
+                    line, entries(key), self.offsets, largest, self.lanes, strict=True
                 ):
-                    added = given = load_splat(entry) if shared else load(entry, offset, mask_lanes)
-                    if bias is not None:
-                        added += load(bias + key * args.bias.channel, offset, mask_lanes)
-                    score = cell.value.fma(scale, added)
-                    if selects:
-                        score = select(given.equals(math.inf), word_vector(args.fill), score)
-                        score = select(given <= ABSORBING, given, score)
+                    bias = (
+                        load(queries + key * args.bias.channel, offset, lanes) if biased else None
+                    )
+                    score = masking.score(cell.value, entry, bias)
                     store(score, self.scores, key * self.pitch + offset)
                     top.value = top.value.at_least(score)
-        return [top.value.at_least(_LOWEST) for top in largest]
+            # A query that sees nothing shares itself out among the hidden keys, so all are scored.
+            suffices = self._for_all([masking.outweighs_hidden(top.value) for top in largest])
+            pending.value = ~suffices & (stop.value - first.value < args.keys)
+            with when(pending.value, likely=False):
+                first.value, stop.value = integer(0), args.keys
+        return first.value, stop.value
 
-    def _exponentiate(self, largest: list[Vector]) -> list[Vector]:
+    def _exponentiate(self, keys: _Keys, largest: list[Vector]) -> list[Vector]:
         totals = [Variable(vector(0)) for _ in self.offsets]
-        for line in loop(self.scores, self.turned, self.pitch):
+        start, stop = (self.scores + key * self.pitch for key in keys)
+        for line in loop(start, stop, self.pitch):
             for offset, top, total in zip(self.offsets, largest, totals, strict=True):
                 power = exp(load(line, offset) - top)
                 store(power, line, offset)
@@ -184,15 +205,16 @@ class _Block:
             # With every key masked out the total is 0, and with a NaN score it is NaN.
             valid = total.value > 0
             with when((self.args.zero_masked_rows > 0) & any_lane(~valid), likely=False):
-                for line in loop(self.scores, self.turned, self.pitch):
+                for line in loop(start, stop, self.pitch):
                     store(select(valid, load(line, offset), 0), line, offset)
                 total.value = select(valid, total.value, 1)
         return [1 / total.value for total in totals]
 
-    def _mix(self, factors: list[Vector]) -> None:
-        args, values = self.args, self._token(self.args.value, 0)
+    def _mix(self, keys: _Keys, factors: list[Vector]) -> None:
+        value, (first, stop) = self.args.value, keys
+        values, shares = self._shared(value) + first * value.row, self.scores + first * self.pitch
         products = self._products(
-            values, args.width, args.value.channel, args.keys, args.value.row, self.scores
+            values, (0, self.args.width), value.channel, stop - first, value.row, shares
         )
         for feature, (line,) in products:
             for cell, offset, factor in zip(line, self.offsets, factors, strict=True):

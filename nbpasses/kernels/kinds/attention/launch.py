@@ -2,18 +2,33 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from nbpasses.kernels.emit.records import Operand, float_word
 from nbpasses.kernels.emit.target import TARGET
-from nbpasses.kernels.kinds.attention import QUERIES, Attention
-from nbpasses.kernels.kinds.attention.code import AttentionArgs, attention
-from nbpasses.kernels.launch import Call, Split
+from nbpasses.kernels.kinds.attention import QUERIES, Attention, FewQueries
+from nbpasses.kernels.kinds.attention.code import attention
+from nbpasses.kernels.kinds.attention.few_queries import few_queries
+from nbpasses.kernels.kinds.attention.scores import AttentionArgs
+from nbpasses.kernels.kinds.matmul.dots import most_queries
+from nbpasses.kernels.launch import Call, Split, Variant
 from nbpasses.plan.steps import Step
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
+
+
+def _group(step: Step) -> int:
+    """How many neighbouring heads have the same keys and values."""
+    heads, (key, value) = step.output.shape[1], step.inputs[1:3]
+    return heads // key.shape[1] if key.strides[1] or value.strides[1] else heads
+
+
+def _tile_height(rows: int) -> int:
+    """The least height that takes no more tiles than the greatest."""
+    return -(-rows // -(-rows // most_queries()))
 
 
 def launch(kind: Attention, binder: Binder, step: Step) -> Iterator[Call]:
@@ -28,6 +43,7 @@ def launch(kind: Attention, binder: Binder, step: Step) -> Iterator[Call]:
         bias.view((*step.output.shape[:3], keys), (0, bias.strides[0], 1, -1), keys - 1)
         for bias in step.inputs[4:]
     ]
+    group = 1 if window == 1 else _group(step)  # Bands of heads make the items the columns.
     args = AttentionArgs(
         query,
         key,
@@ -35,20 +51,25 @@ def launch(kind: Attention, binder: Binder, step: Step) -> Iterator[Call]:
         mask[0] if mask else Operand(offset=binder.filled(0, 1)),
         binder.operand(biases[0], axes) if biases else Operand(),
         binder.operand(step.output, axes),
-        binder.scratch(step),
+        binder.scratch(step) if step.scratch else Operand(),
         items,
         keys,
         depth,
         width,
+        group,
         float_word(kind.scale),
         kind.zero_masked_rows,
-        float_word(fill or 0),
+        float_word(-math.inf if fill is None else fill),
     )
     if not by_queries:
         split, unit = binder.sharing.split(step, rows, columns, 1), 1
-    elif columns % binder.sharing.parts(step) == 0:
+    elif isinstance(kind, FewQueries) or columns % binder.sharing.parts(step) == 0:
         split, unit = Split.COLUMNS, 1
     else:
         split, unit = Split.ROWS, TARGET.lanes
-    variant = (attention, by_queries, kind.transposes_mask, len(biases), fill is not None)
+    masks = len(biases), fill is not None
+    variant: Variant = (attention, by_queries, kind.reads_mask_by_rows, *masks)
+    if isinstance(kind, FewQueries):
+        height = _tile_height(group * step.output.shape[QUERIES])
+        variant = (few_queries, by_queries, height, *masks)
     yield Call(variant, args, rows, columns, 1, split, unit)

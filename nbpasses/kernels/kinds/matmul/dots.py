@@ -20,7 +20,9 @@ from nbpasses.kernels.emit.records import Box, Operand, Word, read
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.emit.values import Int, Vector
 
-MOST_QUERIES = TARGET.registers // 8
+
+def most_queries() -> int:
+    return TARGET.registers // 8
 
 
 class DotArgs(NamedTuple):
@@ -60,16 +62,16 @@ def _run_row(args: DotArgs, box: Box, item: Int, row: Int, queries: int) -> None
             taken = [start + (left - 1).at_most(i) * args.keys.channel for i in range(TARGET.lanes)]
             asked = [x + column * args.x.column for column in columns]
             tile = new_tile(queries)
-            for (cell,), products in zip(tile, _products(asked, taken, args.depth), strict=True):
+            for (cell,), products in zip(tile, dot_products(asked, taken, args.depth), strict=True):
                 cell.value = products
             apply_epilogue(args.epilogue, tile, locate, channel, left)
             for (cell,), column in zip(tile, columns, strict=True):
                 store(cell.value, y + column * args.y.column, channel * 4, Lanes(left))
 
 
-def _products(queries: list[Int], keys: list[Int], depth: Int) -> list[Vector]:
+def dot_products(queries: list[Int], keys: list[Int], depth: Int) -> list[Vector]:
     """For each query, its product with each key. Half of the registers hold totals."""
-    group = min(len(keys), TARGET.registers // 2 // len(queries))
+    group = min(len(keys), TARGET.registers // 2 >> (len(queries) - 1).bit_length())
     bulk = depth // TARGET.lanes * TARGET.lanes
     parts = []
     for first in range(0, len(keys), group):

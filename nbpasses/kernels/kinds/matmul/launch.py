@@ -13,7 +13,7 @@ from nbpasses.kernels.common.packing import split_bias
 from nbpasses.kernels.emit.records import Operand
 from nbpasses.kernels.kinds.conv.panels import Matrix
 from nbpasses.kernels.kinds.conv.tiling import Product
-from nbpasses.kernels.kinds.matmul.dots import MOST_QUERIES, DotArgs, dots
+from nbpasses.kernels.kinds.matmul.dots import DotArgs, dots, most_queries
 from nbpasses.kernels.kinds.matmul.thin import is_thin, thin_call
 from nbpasses.kernels.launch import Call
 from nbpasses.plan.steps import Step
@@ -34,7 +34,7 @@ def launch_dots(binder: Binder, step: Step) -> Iterator[Call]:
         epilogue = bind_epilogue(binder, step.epilogue, inputs, binder.operand)
         operands = map(binder.operand, (inputs[0], y, inputs[1]))
         args = DotArgs._make((*operands, epilogue, y.shape[0], y.shape[3], x.shape[-1]))
-        queries = MOST_QUERIES if y.shape[2] > 1 and not inputs[1].strides[2] else 1
+        queries = most_queries() if y.shape[2] > 1 and not inputs[1].strides[2] else 1
         yield strip_call(binder, step, (dots, queries), args, y.shape)
 
 

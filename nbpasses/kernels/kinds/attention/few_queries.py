@@ -1,0 +1,198 @@
+"""Attention for a few queries over many keys, as when a decoder asks for one token.
+
+Keys lie along the lanes. They go by in chunks, and each chunk serves every query of every head that
+shares it, so the cache is read from memory once. Each query keeps its largest score so far, and
+rescales its sums when that grows.
+"""
+
+import math
+from functools import reduce
+from typing import NamedTuple
+
+from nbpasses.kernels.common.epilogue import cells, new_tile
+from nbpasses.kernels.common.product import multiply_into
+from nbpasses.kernels.emit.access import (
+    Lanes,
+    any_lane,
+    load,
+    load_int,
+    load_spaced,
+    load_splat,
+    store,
+)
+from nbpasses.kernels.emit.control import Variable, cases, loop, stack, when
+from nbpasses.kernels.emit.functions import across_lanes, exp
+from nbpasses.kernels.emit.records import Box, Operand, read
+from nbpasses.kernels.emit.target import CACHE_LINE, TARGET
+from nbpasses.kernels.emit.values import Flag, Int, Vector, select, vector
+from nbpasses.kernels.kinds.attention import WIDEST_VALUE
+from nbpasses.kernels.kinds.attention.scores import LOWEST, AttentionArgs, Masking, each_item
+from nbpasses.kernels.kinds.matmul.dots import dot_products
+
+# The keys of a chunk, and the queries that it serves at a time: together they stay in the L1 cache.
+_CHUNK, _MOST_ROWS = 64, 16
+# The vectors of a value that a tile holds for each query.
+_TILE_VECTORS = 4
+_ROW_BYTES = 3 * CACHE_LINE + 4 * WIDEST_VALUE
+
+
+class _Row(NamedTuple):
+    """One query of one head, on the stack: its addresses, and its softmax so far."""
+
+    start: Int
+
+    def address(self, name: str) -> Int:
+        return load_int(self.start, 8 * _LISTED.index(name))
+
+    @property
+    def largest(self) -> Int:
+        return self.start + CACHE_LINE
+
+    @property
+    def total(self) -> Int:
+        """Of the exponentials, lane by lane."""
+        return self.start + 2 * CACHE_LINE
+
+    @property
+    def sums(self) -> Int:
+        """Of the values, each times its exponential."""
+        return self.start + 3 * CACHE_LINE
+
+
+_LISTED = ("query", "mask", "bias", "y")
+
+
+def few_queries(
+    args_address: Int, box_address: Int, by_queries: int, height: int, biased: int, selects: int
+) -> None:
+    """A tile has `height` rows, each one query of one head."""
+    box, table = read(Box, box_address), stack(_MOST_ROWS * _ROW_BYTES)
+    for args, item, top, bottom in each_item(read(AttentionArgs, args_address), box, by_queries):
+        for shared in loop(box.left // args.group, box.right.divided_up(args.group)):
+            head = (shared * args.group).at_least(box.left)
+            heads = ((shared + 1) * args.group).at_most(box.right) - head
+            keys, values = (each.at(box.bases, item, 0, shared) for each in (args.key, args.value))
+            for first in loop(0, heads * (bottom - top), _MOST_ROWS):
+                count = (heads * (bottom - top) - first).at_most(_MOST_ROWS)
+                for index in loop(0, count):
+                    place = item, top + (first + index) // heads, head + (first + index) % heads
+                    _begin(args, box, _Row(table + index * _ROW_BYTES), place)
+                for key in loop(0, args.keys, _CHUNK):
+                    for index in loop(0, count, height):
+                        # Past the end, the last row comes again.
+                        numbers = ((index + row).at_most(count - 1) for row in range(height))
+                        rows = [_Row(table + number * _ROW_BYTES) for number in numbers]
+                        _Chunk(args, rows, key, bool(selects)).run(keys, values, bool(biased))
+                for index in loop(0, count):
+                    _finish(args, _Row(table + index * _ROW_BYTES))
+
+
+def _begin(args: AttentionArgs, box: Box, row: _Row, place: tuple[Int, Int, Int]) -> None:
+    for index, name in enumerate(_LISTED):
+        store(getattr(args, name).at(box.bases, *place), row.start, 8 * index)
+    store(vector(LOWEST), row.largest)
+    store(vector(0), row.total)
+    for offset in loop(0, args.width * 4, TARGET.vector_bytes):
+        store(vector(0), row.sums, offset)
+
+
+def _finish(args: AttentionArgs, row: _Row) -> None:
+    # With every key masked out the total is 0, and with a NaN score it is NaN.
+    total = across_lanes(load(row.total), Vector.__add__)
+    is_zeroed = (args.zero_masked_rows > 0) & any_lane(~(total > 0))
+    factor, y = 1 / total, row.address("y")
+    for feature in loop(0, args.width, TARGET.lanes):
+        result = select(is_zeroed, vector(0), load(row.sums, feature * 4) * factor)
+        store(result, y, feature * 4, Lanes(args.width - feature))
+
+
+class _Chunk:
+    """A tile of rows against one chunk of keys.
+
+    A row may come twice, so each stage reads the state of all rows before it writes any.
+    """
+
+    def __init__(self, args: AttentionArgs, rows: list[_Row], first: Int, selects: bool) -> None:
+        self.args, self.rows, self.first = args, rows, first
+        self.count = (args.keys - first).at_most(_CHUNK)
+        self.masking = Masking(args, selects)
+        #: For each row: its entries of the mask, then its scores, then their exponentials.
+        self.lines = [stack(4 * _CHUNK) for _ in rows]
+
+    def run(self, keys: Int, values: Int, biased: bool) -> None:
+        before = [load(row.largest) for row in self.rows]
+        is_visible = self._read_mask()
+        outweighs = reduce(Flag.__and__, map(self.masking.outweighs_hidden, before))
+        with when(is_visible | any_lane(~outweighs), likely=True):
+            largest = self._score(keys, before, biased)
+            factors = [exp(old - new) for old, new in zip(before, largest, strict=True)]
+            self._exponentiate(largest, factors)
+            self._mix(values, factors)
+
+    def _entries(self, operand: Operand, start: Int, key: Int) -> Vector:
+        """A vector of a row of the mask or the bias, from this key of the chunk on."""
+        address, left = start + (self.first + key) * operand.channel, self.count - key
+        entries = Variable(vector(0))
+        for stride in cases(operand.channel, (0, 4, 8)):
+            if stride == 8:  # And any other.
+                entries.value = load_spaced(address, operand.channel, left)
+            else:
+                entries.value = load(address, 0, Lanes(left)) if stride else load_splat(address)
+        return entries.value
+
+    def _read_mask(self) -> Flag:
+        """Whether it shows any key to any row."""
+        shown = Variable(vector(0) > 0)
+        for key in loop(0, self.count, TARGET.lanes):
+            for row, line in zip(self.rows, self.lines, strict=True):
+                entries = self._entries(self.args.mask, row.address("mask"), key)
+                shown.value |= ~self.masking.hides(entries) & Lanes(self.count - key).mask
+                store(entries, line, key * 4)
+        return any_lane(shown.value)
+
+    def _score(self, keys: Int, before: list[Vector], biased: bool) -> list[Vector]:
+        """Store the masked scores, and give each row's largest so far."""
+        args, largest = self.args, [Variable(old) for old in before]
+        queries = [row.address("query") for row in self.rows]
+        for key in loop(0, self.count, TARGET.lanes):
+            start, left = keys + (self.first + key) * args.key.row, self.count - key
+            taken = [start + (left - 1).at_most(i) * args.key.row for i in range(TARGET.lanes)]
+            products = dot_products(queries, taken, args.depth)
+            for row, line, product, top in zip(
+                self.rows, self.lines, products, largest, strict=True
+            ):
+                bias = self._entries(args.bias, row.address("bias"), key) if biased else None
+                score = self.masking.score(product, load(line, key * 4), bias)
+                score = select(Lanes(left).mask, score, -math.inf)
+                store(score, line, key * 4)
+                top.value = top.value.at_least(score)
+        return [across_lanes(top.value, Vector.at_least) for top in largest]
+
+    def _exponentiate(self, largest: list[Vector], factors: list[Vector]) -> None:
+        rescaled = zip(self.rows, factors, strict=True)
+        totals = [Variable(load(row.total) * factor) for row, factor in rescaled]
+        for offset in loop(0, self.count * 4, TARGET.vector_bytes):
+            for line, top, total in zip(self.lines, largest, totals, strict=True):
+                power = exp(load(line, offset) - top)
+                store(power, line, offset)
+                total.value += power
+        for row, top, total in zip(self.rows, largest, totals, strict=True):
+            store(top, row.largest)
+            store(total.value, row.total)
+
+    def _mix(self, values: Int, factors: list[Vector]) -> None:
+        args = self.args
+        for feature in loop(0, args.width, _TILE_VECTORS * TARGET.lanes):
+            left, start = args.width - feature, values + self.first * args.value.row + feature * 4
+            for vectors in cases(left.divided_up(TARGET.lanes), range(1, _TILE_VECTORS + 1)):
+                tile = new_tile(len(self.rows), vectors)
+                lanes = Lanes(left - (vectors - 1) * TARGET.lanes)
+                keys = 0, self.count * 4, 4
+                multiply_into(tile, self.lines, keys, Variable(start), args.value.row, lanes)
+                sums = [row.sums + feature * 4 for row in self.rows]
+                for row, column, cell in cells(tile):
+                    old = load(sums[row], column * TARGET.vector_bytes)
+                    # Hidden values may have summed to an infinity before a visible key came.
+                    cell.value += select(factors[row].equals(0), vector(0), old * factors[row])
+                for row, column, cell in cells(tile):
+                    store(cell.value, sums[row], column * TARGET.vector_bytes)

@@ -1,0 +1,73 @@
+"""Attention skips what its mask hides, and still gives what the plain ops give."""
+
+import numpy as np
+import pytest
+
+import nbpasses as nbp
+from tests.support.checks import assert_same_where_finite, random_array
+
+KEYS, LOWEST = 200, np.finfo(np.float32).min
+PLACES = np.arange(KEYS)
+#: Each tells, from the places of the queries, the keys that they see.
+VISIBLE = {
+    "causal": lambda at: at >= PLACES,
+    "a window": lambda at: (at >= PLACES) & (at - 20 < PLACES),
+    "padded on the left": lambda at: (at >= PLACES) & (PLACES >= 150),
+    "a hole": lambda at: (at >= 0) & ((PLACES < 5) | (PLACES >= 195)),
+    "one sees nothing": lambda at: (at != at[-1]) & (PLACES < 60),
+    "nothing": lambda at: at + PLACES < 0,
+}
+
+
+def attention_of(queries, **attrs):
+    shapes = {"q": (1, 4, queries, 24), "k": (1, 2, KEYS, 24), "v": (1, 2, KEYS, 20)}
+    feeds = {name: random_array(*shape) for name, shape in shapes.items()}
+    b = nbp.GraphBuilder()
+    operands = [b.input(name, shape) for name, shape in shapes.items()]
+    graph = b.build(y=b.attention(*operands, b.input("mask", (queries, KEYS)), **attrs))
+    return graph, nbp.compile(graph, threads=1), feeds
+
+
+@pytest.mark.parametrize("queries", [3, 70])
+@pytest.mark.parametrize(
+    ("attrs", "entries"),
+    [
+        ({}, [-np.inf, LOWEST, -1e30, -1e3]),
+        ({"zero_masked_rows": True}, [-np.inf, LOWEST]),
+        ({"fill": -1e4}, [np.inf, LOWEST]),
+        ({"fill": -2.0}, [np.inf]),
+    ],
+)
+def test_every_mask_gives_the_plain_answer(queries, attrs, entries):
+    graph, model, feeds = attention_of(queries, scale=0.5, **attrs)
+    at = np.linspace(40, KEYS - 1, queries, dtype=int)[:, None]
+    for sees in VISIBLE.values():
+        for entry in entries:
+            feeds["mask"] = np.where(sees(at), 0, entry).astype(np.float32)
+            expected = nbp.interpret(graph, feeds)
+            assert_same_where_finite(model.run(feeds, poison=True), expected, 1e-3)
+
+
+@pytest.mark.parametrize("queries", [1, 70])
+@pytest.mark.parametrize("entry", [-np.inf, LOWEST])
+def test_the_hidden_end_of_a_cache_is_not_read(queries, entry):
+    graph, model, feeds = attention_of(queries)
+    feeds["mask"] = np.where(PLACES < 100, 0, np.full((queries, 1), entry)).astype(np.float32)
+    expected = nbp.interpret(graph, feeds)
+    feeds["k"][:, :, 128:] = feeds["v"][:, :, 128:] = np.nan
+    assert_same_where_finite(model.run(feeds), expected)
+
+
+def test_huge_hidden_values_before_the_first_visible_key_count_for_nothing():
+    graph, model, feeds = attention_of(1)
+    feeds["mask"] = np.where(PLACES < 100, LOWEST, np.float32(0))[None]
+    expected = nbp.interpret(graph, feeds)
+    feeds["v"][:, :, :100] = LOWEST
+    assert_same_where_finite(model.run(feeds), expected)
+
+
+def test_heads_that_do_not_fall_into_equal_groups_are_refused():
+    b = nbp.GraphBuilder()
+    query, key = b.input("q", (1, 6, 2, 4)), b.input("k", (1, 4, 2, 4))
+    with pytest.raises(nbp.ShapeError, match="do not broadcast"):
+        b.attention(query, key, key)
