@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from nbpasses.formats.emitter import may_be_stretched
 from nbpasses.formats.paddle.blocks import Block, Operation
-from nbpasses.formats.paddle.emitter import may_be_stretched
 from nbpasses.formats.paddle.naming import Naming
 
 # These are fused even if something else reads what lies between them, which is then missing.

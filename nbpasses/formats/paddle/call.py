@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from nbpasses.formats.emitter import Emitter, Ints, Number, Untranslatable, require
 from nbpasses.formats.limits import check_tensor
 from nbpasses.formats.paddle.blocks import Dialect, Operation, Variable, dtype_of
-from nbpasses.formats.paddle.emitter import Emitter, Ints, Number, Untranslatable, require
 from nbpasses.ir import DType, Graph, Node, Source, Value
 from nbpasses.ops import emit, scalar
 

@@ -3,8 +3,8 @@
 from collections.abc import Hashable
 from dataclasses import replace
 
+from nbpasses.formats.emitter import require
 from nbpasses.formats.paddle.blocks import DTYPE_CODES, TENSOR, Block, Variable
-from nbpasses.formats.paddle.emitter import require
 from nbpasses.ir import UNKNOWN, Value, Weight
 
 

@@ -15,10 +15,11 @@ from nbpasses.formats.paddle.blocks import Block, Variable
 from nbpasses.formats.paddle.desc import decode, dialect_of, encode
 from nbpasses.formats.paddle.params import Record, combined_file, read_weights
 from nbpasses.formats.paddle.reader import Reader
-from nbpasses.formats.paddle.store import program_path, write_together
+from nbpasses.formats.paddle.store import program_path
 from nbpasses.formats.paddle.structure import network_of
 from nbpasses.formats.paddle.versions import restore_variables
 from nbpasses.formats.paddle.writer import Writer
+from nbpasses.formats.replacing import write_together
 from nbpasses.ir import Graph, Weight
 from nbpasses.units import format_bytes
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from nbpasses.errors import FormatError, GraphError, ShapeError
+from nbpasses.formats.emitter import Untranslatable, fixed, require
 from nbpasses.formats.paddle import read_ops  # noqa: F401
 from nbpasses.formats.paddle.blocks import (
     BFLOAT16_BITS,
@@ -28,7 +29,6 @@ from nbpasses.formats.paddle.call import (
     Call,
     Rule,
 )
-from nbpasses.formats.paddle.emitter import Untranslatable, fixed, require
 from nbpasses.formats.paddle.scope import Scope
 from nbpasses.ir import UNKNOWN, Graph, Node, Shape, Source, Value, Weight
 from nbpasses.ops import emit, infer_node

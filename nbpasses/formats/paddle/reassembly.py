@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nbpasses.errors import GraphError
-from nbpasses.formats.paddle.emitter import Emitter, Untranslatable, fixed, require
+from nbpasses.formats.emitter import Emitter, Untranslatable, fixed, require
 from nbpasses.ir import DType, Graph, Node, Value
 from nbpasses.ops import OPS, attrs_of, emit, op_of
 from nbpasses.ops.quantization import BYTES

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nbpasses.errors import UnsupportedError
+from nbpasses.formats.emitter import Untranslatable, require
+from nbpasses.formats.lowering import refusal
 from nbpasses.formats.paddle import write_ops  # noqa: F401
 from nbpasses.formats.paddle.barriers import add_barriers, drop_unread
 from nbpasses.formats.paddle.blocks import (
@@ -19,7 +20,6 @@ from nbpasses.formats.paddle.blocks import (
     Typed,
     Variable,
 )
-from nbpasses.formats.paddle.emitter import Untranslatable, require
 from nbpasses.formats.paddle.lowering import Lowering, Step
 from nbpasses.formats.paddle.naming import Naming
 from nbpasses.formats.paddle.read_ops.arithmetic import BINARY, UNARY
@@ -54,12 +54,7 @@ class Writer:
         except Untranslatable as error:
             self._refusals[str(error)] = "an input or an output"
         if self._refusals:
-            causes = "; ".join(f"{node}: {why}" for why, node in self._refusals.items())
-            if "unknown" in causes:
-                causes += " (more can be written once `nbp.with_shapes` has fixed the shapes)"
-            raise UnsupportedError(
-                f"`{graph.name}` cannot be written as a Paddle program: {causes}"
-            )
+            raise refusal(graph, "a Paddle program", self._refusals)
         if not shared:
             drop_unread(self.blocks)
             add_barriers(self.blocks, self.naming)

@@ -2,14 +2,14 @@
 
 import math
 
-from nbpasses.formats.paddle.blocks import Dialect
-from nbpasses.formats.paddle.call import Call, reads
-from nbpasses.formats.paddle.emitter import (
+from nbpasses.formats.emitter import (
     Number,
     rank_of,
     require,
     size_of,
 )
+from nbpasses.formats.paddle.blocks import Dialect
+from nbpasses.formats.paddle.call import Call, reads
 from nbpasses.ir import DType, Value
 
 UNARY = """

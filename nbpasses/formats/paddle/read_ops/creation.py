@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from nbpasses.formats.paddle.blocks import Dialect
-from nbpasses.formats.paddle.call import Call, reads
-from nbpasses.formats.paddle.emitter import (
+from nbpasses.formats.emitter import (
     Ints,
     Number,
     require,
 )
+from nbpasses.formats.paddle.blocks import Dialect
+from nbpasses.formats.paddle.call import Call, reads
 from nbpasses.ir import DType, Value
 from nbpasses.ops.facts import KNOWN_LIMIT
 

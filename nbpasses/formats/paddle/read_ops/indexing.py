@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from nbpasses.formats.paddle.blocks import Dialect
-from nbpasses.formats.paddle.call import Call, reads
-from nbpasses.formats.paddle.emitter import (
+from nbpasses.formats.emitter import (
     TO_THE_END,
     Ints,
     rank_of,
     require,
 )
+from nbpasses.formats.paddle.blocks import Dialect
+from nbpasses.formats.paddle.call import Call, reads
 from nbpasses.formats.paddle.read_ops.creation import TYPED_VALUES
 from nbpasses.ir import Array, Value
 

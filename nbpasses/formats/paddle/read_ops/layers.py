@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from nbpasses.formats.paddle.call import Call, reads
-from nbpasses.formats.paddle.emitter import (
+from nbpasses.formats.emitter import (
     rank_of,
     require,
     size_of,
 )
+from nbpasses.formats.paddle.call import Call, reads
 from nbpasses.ir import Value
 
 _TRAINING = "it was exported in training mode: call `eval()` before exporting"

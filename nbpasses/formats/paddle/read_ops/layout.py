@@ -1,13 +1,13 @@
 """Ops that move elements without computing."""
 
-from nbpasses.formats.paddle.call import Call, reads
-from nbpasses.formats.paddle.emitter import (
+from nbpasses.formats.emitter import (
     TO_THE_END,
     Ints,
     length_of,
     rank_of,
     require,
 )
+from nbpasses.formats.paddle.call import Call, reads
 from nbpasses.ir import Value
 
 PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}

@@ -2,12 +2,12 @@
 
 import math
 
-from nbpasses.formats.paddle.call import Call, reads
-from nbpasses.formats.paddle.emitter import (
+from nbpasses.formats.emitter import (
     Number,
     rank_of,
     require,
 )
+from nbpasses.formats.paddle.call import Call, reads
 from nbpasses.ir import Value
 
 REDUCTIONS = ("sum", "mean", "prod", "max", "min")

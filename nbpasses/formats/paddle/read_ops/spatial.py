@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from nbpasses.formats.paddle.blocks import Dialect
-from nbpasses.formats.paddle.call import Call, reads
-from nbpasses.formats.paddle.emitter import (
+from nbpasses.formats.emitter import (
     Ints,
     Untranslatable,
     rank_of,
     require,
     size_of,
 )
+from nbpasses.formats.paddle.blocks import Dialect
+from nbpasses.formats.paddle.call import Call, reads
 from nbpasses.formats.paddle.read_ops.layers import channels_first, in_format
 from nbpasses.ir import Value
 

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from nbpasses.formats.emitter import Number, may_be_stretched, rank_of, require
 from nbpasses.formats.paddle.blocks import DTYPE_CODES, Typed
-from nbpasses.formats.paddle.emitter import Number, may_be_stretched, rank_of, require
 from nbpasses.formats.paddle.lowering import Lowering, writes
 from nbpasses.formats.paddle.read_ops.arithmetic import BINARY, BINARY_AS_NAMED, UNARY
 from nbpasses.formats.paddle.write_ops.layout import broadcast_together
+from nbpasses.formats.spelled_out import swapped
 from nbpasses.ir import Value
 from nbpasses.ops import scalar
 from nbpasses.ops.einsum import spelled_out
-from nbpasses.ops.linalg import matrix_transpose
 
 # Ops whose attributes keep their names: Paddle's name for each, and the attributes that it adds.
 _RENAMED: dict[str, tuple[str, dict[str, Any]]] = {
@@ -73,13 +73,6 @@ def binary(out: Lowering, x: Value, y: Value) -> Value:
         x, _ = broadcast_together(out, x, y)
     attrs = {} if op.startswith(("logical", "bitwise")) else {"axis": -1}
     return out.put(BINARY.get(op, op), attrs, X=x, Y=y)
-
-
-@writes("floor_divide")
-def floor_divide(out: Lowering, x: Value, y: Value) -> Value:
-    """Paddle 2's own op rounds towards zero."""
-    quotient = out("divide", out("subtract", x, out("remainder", x, y)), y)
-    return out("round", quotient) if x.dtype.kind == "f" else quotient
 
 
 @writes("fmod")
@@ -159,18 +152,8 @@ def prelu(out: Lowering, x: Value, alpha: Value) -> Value:
 @writes("matmul")
 def matmul(out: Lowering, x: Value, y: Value, *, transpose_x: bool, transpose_y: bool) -> Value:
     # Under oneDNN, Paddle's own transposing flags go wrong on some layouts.
-    x, y = (_swapped(out, v) if flag else v for v, flag in ((x, transpose_x), (y, transpose_y)))
+    x, y = (swapped(out, v) if flag else v for v, flag in ((x, transpose_x), (y, transpose_y)))
     return out.put("matmul_v2", {"trans_x": False, "trans_y": False}, X=x, Y=y)
-
-
-def _swapped(out: Lowering, x: Value) -> Value:
-    rank = rank_of(x)
-    if rank < 2:
-        return x
-    perm = matrix_transpose(rank)
-    if x.weight is None:
-        return out("transpose", x, perm=perm)
-    return out.derived(x, [x.dims[axis] for axis in perm], np.transpose, axes=perm)
 
 
 @writes("einsum")

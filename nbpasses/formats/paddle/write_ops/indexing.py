@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from nbpasses.formats.emitter import TO_THE_END, Ints, length_of, rank_of, require, size_of
 from nbpasses.formats.paddle.blocks import DTYPE_CODES, Typed
-from nbpasses.formats.paddle.emitter import TO_THE_END, Ints, length_of, rank_of, require, size_of
 from nbpasses.formats.paddle.lowering import Lowering, writes
 from nbpasses.ir import UNKNOWN, Value
 from nbpasses.ops.dims import axes_in

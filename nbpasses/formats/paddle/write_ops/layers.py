@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from nbpasses.formats.paddle.emitter import Number, rank_of, require, size_of
+from nbpasses.formats.emitter import rank_of, require, size_of
 from nbpasses.formats.paddle.lowering import Lowering, writes
 from nbpasses.formats.paddle.read_ops.layers import CELLS, GATE_ORDER
 from nbpasses.ir import Value
 from nbpasses.ops import OPS, constant
-from nbpasses.ops.linalg import ABSORBING, distances
 
 _LARGEST_EPSILON = float(np.float32(0.001))
 
@@ -54,14 +53,6 @@ def layer_norm(out: Lowering, x: Value, *affine: Value, axis: int, epsilon: floa
     return result
 
 
-@writes("rms_norm")
-def rms_norm(out: Lowering, x: Value, *scale: Value, axis: int, epsilon: float) -> Value:
-    axes = tuple(range(axis % rank_of(x), rank_of(x)))
-    mean_square = out("mean", out("square", x), axes=axes, keepdim=True)
-    result = out("divide", x, out("sqrt", out("scale", mean_square, bias=epsilon)))
-    return out("multiply", result, *scale) if scale else result
-
-
 @writes("log_softmax")
 def log_softmax(out: Lowering, x: Value, *, axis: int) -> Value:
     """Paddle's own op raises whatever lies more than 64 below the largest."""
@@ -73,48 +64,6 @@ def log_softmax(out: Lowering, x: Value, *, axis: int) -> Value:
 @writes("softmax")
 def softmax(out: Lowering, x: Value, *, axis: int) -> Value:
     return out.put(out.node.op, {"axis": axis}, X=x)
-
-
-def _for_each_head(out: Lowering, shared: Value, query: Value) -> Value:
-    own, heads = ((x.shape or ())[1] for x in (shared, query))
-    if isinstance(own, str) or isinstance(heads, str) or not 1 < own < heads:
-        return shared
-    return out("gather", shared, out.constant(np.arange(heads) // (heads // own)), axis=1)
-
-
-@writes("attention", dynamic_attrs="scale")
-def attention(
-    out: Lowering,
-    query: Value,
-    key: Value,
-    value: Value,
-    mask: Value | None = None,
-    by_distance: Value | None = None,
-    *,
-    scale: Number,
-    zero_masked_rows: bool,
-    fill: float | None,
-) -> Value:
-    key, value = (_for_each_head(out, shared, query) for shared in (key, value))
-    scores = out("scale", out("matmul", query, key, transpose_y=True), scale=scale)
-    if by_distance is not None:
-        entries = out.constant(distances(size_of(query, 2), size_of(key, 2)))
-        scores = out("add", scores, out("gather", by_distance, entries, axis=1))
-    scores = scores if mask is None else out("add", scores, mask)
-    if mask is not None and fill is not None:
-        is_filled = out("equal", mask, out.constant(np.inf, mask.dtype))
-        scores = out("where", is_filled, out.constant(fill, scores.dtype), scores)
-        absorbs = out("less_equal", mask, out.constant(ABSORBING, mask.dtype))
-        scores = out("where", absorbs, mask, scores)
-    shares = out("softmax", scores)
-    if zero_masked_rows:
-        row = {"axes": (-1,), "keepdim": True}
-        # oneDNN's maximum of minus infinities is finite, so they are counted as booleans.
-        is_hidden = out("min", out("equal", scores, out.constant(-np.inf, scores.dtype)), **row)
-        is_sound = out("min", out("less_than", scores, out.constant(np.inf, scores.dtype)), **row)
-        is_lost = out("logical_or", is_hidden, out("logical_not", is_sound))
-        shares = out("where", is_lost, out.constant(0, shares.dtype), shares)
-    return out("matmul", shares, value)
 
 
 @writes("lstm gru simple_rnn")

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from nbpasses.formats.emitter import Ints, Number, length_of, rank_of, require
 from nbpasses.formats.paddle.blocks import DTYPE_CODES, Typed
-from nbpasses.formats.paddle.emitter import Ints, Number, length_of, rank_of, require
 from nbpasses.formats.paddle.lowering import Lowering, writes
 from nbpasses.formats.paddle.read_ops.layout import PAD_MODES
+from nbpasses.formats.spelled_out import counted_range, is_integer
 from nbpasses.ir import UNKNOWN, Value, is_static
 from nbpasses.ops.dims import axes_in
 from nbpasses.ops.facts import contents
@@ -27,11 +28,6 @@ def _reshaping(out: Lowering, kind: str, attrs: dict[str, Any], **inputs: Any) -
         "XShape": out.fresh(x.dtype, (0, *(x.shape or ()))),
     }
     return out.put(kind, attrs, outputs, **inputs)
-
-
-@writes("assign")
-def assign(out: Lowering, x: Value) -> Value:
-    return x
 
 
 @writes("reshape", dynamic_attrs="shape")
@@ -203,19 +199,12 @@ def full(out: Lowering, *, shape: Ints, value: Number, dtype: str) -> Value:
 def arange(out: Lowering, *, start: Number, end: Number, step: Number, dtype: str) -> Value:
     """Paddle counts the elements in `dtype`, adds the step up, and refuses an empty range."""
     numbers = (start, end, step)
-    is_whole = np.dtype(dtype).kind == "i" and all(map(_is_integer, numbers))
+    is_whole = np.dtype(dtype).kind == "i" and all(map(is_integer, numbers))
     if is_whole and not isinstance(step, Value):
         first, last, gap = (out.reshape(out.tensor(each, dtype), 1) for each in numbers)
         last = out("maximum" if step > 0 else "minimum", last, first)
         return out.put("range", Start=first, End=last, Step=gap)
-    first, last, gap = (out.tensor(each, np.float64) for each in numbers)
-    count = out.cast(out("ceil", out("divide", out("subtract", last, first), gap)), np.int64)
-    steps = out.cast(out("arange", end=count), np.float64)
-    return out.cast(out("add", out("multiply", steps, gap), first), dtype)
-
-
-def _is_integer(number: Number) -> bool:
-    return number.dtype.kind == "i" if isinstance(number, Value) else float(number).is_integer()
+    return counted_range(out, numbers, dtype)
 
 
 @writes("tril triu")

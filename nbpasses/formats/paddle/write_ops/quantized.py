@@ -3,26 +3,10 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from nbpasses.formats.paddle.lowering import Lowering, writes
+from nbpasses.formats.spelled_out import centred
 from nbpasses.ir import Value
-
-
-def _centred(out: Lowering, x: Value, zero: Value, dtype: DTypeLike) -> Value:
-    return out("subtract", out.cast(x, dtype), out.cast(zero, dtype))
-
-
-@writes("quantize")
-def quantize(out: Lowering, x: Value, scale: Value, zero: Value) -> Value:
-    limits = np.iinfo(zero.dtype)
-    steps = out("add", out("round", out("divide", x, scale)), out.cast(zero, x.dtype))
-    return out.cast(out("clip", steps, min=limits.min, max=limits.max), zero.dtype)
-
-
-@writes("dequantize")
-def dequantize(out: Lowering, x: Value, scale: Value, zero: Value) -> Value:
-    return out("multiply", _centred(out, x, zero, scale.dtype), scale)
 
 
 @writes("choose_quantization")
@@ -49,6 +33,6 @@ def product(
     if op == "conv2d":
         weight_zero = out.reshape(weight_zero, weight_zero.size, 1, 1, 1)
         bias = bias and out.reshape(bias, bias.size, 1, 1)
-    factors = _centred(out, x, x_zero, np.float64), _centred(out, weight, weight_zero, np.float64)
+    factors = centred(out, x, x_zero, np.float64), centred(out, weight, weight_zero, np.float64)
     total = out(op, *factors, **attrs)
     return out.cast(out("add", total, bias) if bias else total, dtype)

@@ -4,16 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from nbpasses.formats.paddle.blocks import Typed
-from nbpasses.formats.paddle.emitter import (
+from nbpasses.formats.emitter import (
     Ints,
     Untranslatable,
     length_of,
     rank_of,
     require,
 )
+from nbpasses.formats.paddle.blocks import Typed
 from nbpasses.formats.paddle.lowering import Lowering, writes
 from nbpasses.formats.paddle.read_ops.spatial import is_whole, repeats_evenly
+from nbpasses.formats.spelled_out import on_centres
 from nbpasses.ir import Value, is_static
 from nbpasses.ops.resize import sources
 
@@ -181,30 +182,9 @@ def grid_sample(
 ) -> Value:
     require(mode != "cubic", "Paddle's is not cubic")
     if mode == "nearest":
-        grid = _on_centres(out, x, grid, padding, align_corners, ties)
+        grid = on_centres(out, x, grid, padding, align_corners, ties)
         padding, align_corners = "zeros" if padding == "zeros" else "border", False
     attrs = {"mode": "bilinear" if mode == "linear" else mode, "padding_mode": padding}
     return out.put(
         "grid_sampler", attrs | {"align_corners": bool(align_corners)}, "Output", X=x, Grid=grid
     )
-
-
-def _on_centres(
-    out: Lowering, x: Value, grid: Value, padding: str, align_corners: bool, ties: str
-) -> Value:
-    """Paddle's releases disagree on ties, so the grid is moved onto the nearest pixels first."""
-    sizes = out.vector(out.pick(out.dims(x), range(rank_of(x) - 1, 1, -1)), grid.dtype)
-    span = out("scale", sizes, bias=-1) if align_corners else sizes
-    edge = 0.0 if align_corners else 0.5  # How far the image reaches past its first centre.
-    position = out(
-        "scale", out("multiply", out("scale", grid, bias=1), span), scale=0.5, bias=-edge
-    )
-    if ties == "even_unreflected":
-        position = out("round", position)
-    if padding == "reflection":
-        period = out("clip", out("scale", span, scale=2), min=1)
-        phase = out("remainder", out("scale", position, bias=edge), period)
-        folded = out("subtract", out("abs", out("subtract", phase, span)), span)
-        position = out("scale", folded, scale=-1, bias=-edge)
-    nearest = out.round_away(position) if ties == "away" else out("round", position)
-    return out("scale", out("divide", out("scale", nearest, scale=2, bias=1), sizes), bias=-1)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nbpasses.formats.paddle.emitter import (
+from nbpasses.formats.emitter import (
     require,
     size_of,
 )

@@ -1,4 +1,4 @@
-"""Shorthand for adding our ops to a graph, shared by the translations in both directions."""
+"""Shorthand for adding our ops to a graph, shared by Paddle's reader and by both writers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
