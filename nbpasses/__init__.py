@@ -32,6 +32,7 @@ from nbpasses.rewrite import (
     make_pass,
     register_pass,
 )
+from nbpasses.rewrite.cutting import cut_before
 from nbpasses.runtime.model import Model, compile
 from nbpasses.runtime.sizing import frontier, largest_fit
 
@@ -65,6 +66,7 @@ __all__ = [
     "Value",
     "check_passes",
     "compile",
+    "cut_before",
     "draw",
     "explore",
     "frontier",

@@ -10,6 +10,7 @@ from pathlib import Path
 import nbpasses as nbp
 from nbpasses.analysis.gaps import gaps_of
 from nbpasses.formats.files import blaming
+from nbpasses.kernels.emit.processor import NAMED
 from nbpasses.ops import Shapes
 from nbpasses.units import parse_shape
 from nbpasses.zoo import sample_shapes
@@ -21,6 +22,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if options.command == "lab":
             _lab(Path(options.folder).expanduser(), rest)
+        elif options.command == "export":
+            _export(options)
         else:
             _report(options)
     except nbp.Error as error:
@@ -53,22 +56,41 @@ def _parser() -> argparse.ArgumentParser:
         help="write a model's memory report as one HTML file",
         description="Write a model's graph, passes and memory plan as one HTML file.",
     )
-    report.add_argument("model", help="a Paddle or ONNX model: its folder or its file")
+    _add_model_options(report)
     report.add_argument(
+        "-o", "--output", metavar="FILE", help="default: MODEL-report.html, or -2, -3..."
+    )
+    report.add_argument("--overwrite", action="store_true", help="replace the file if it is there")
+    export = commands.add_parser(
+        "export",
+        help="write a model as a shared library that needs no Python",
+        description="Write a shared library, a C header and example, weights, and a Python package.",
+    )
+    _add_model_options(export)
+    export.add_argument("folder", help="its name becomes the library's")
+    export.add_argument("--target", choices=NAMED, help="default: this CPU")
+    export.add_argument(
+        "--cut-before",
+        action="append",
+        default=[],
+        metavar="OP",
+        help="leave out the op of this name, and all that follows from it; may be repeated",
+    )
+    return parser
+
+
+def _add_model_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument("model", help="a Paddle or ONNX model: its folder or its file")
+    command.add_argument(
         "--shape",
         action="append",
         default=[],
         metavar="NAME=SHAPE",
         help="an input's shape, x=1x3x960x960, or a dimension's size, batch=8; may be repeated",
     )
-    report.add_argument("--budget", help="the largest arena, such as 16MiB")
-    report.add_argument("--total-budget", help="the largest footprint, weights included")
-    report.add_argument("--threads", type=int, help="default: the cores that may be used")
-    report.add_argument(
-        "-o", "--output", metavar="FILE", help="default: MODEL-report.html, or -2, -3..."
-    )
-    report.add_argument("--overwrite", action="store_true", help="replace the file if it is there")
-    return parser
+    command.add_argument("--budget", help="the largest arena, such as 16MiB")
+    command.add_argument("--total-budget", help="the largest footprint, weights included")
+    command.add_argument("--threads", type=int, help="default: the cores that may be used")
 
 
 def tutorials() -> list[Path]:
@@ -118,10 +140,25 @@ def _shapes(graph: nbp.Graph, entries: Sequence[str]) -> Shapes:
     return shapes
 
 
-def _report(options: argparse.Namespace) -> None:
+def _load(options: argparse.Namespace) -> nbp.Graph:
     graph = nbp.load(options.model)
-    if options.shape:
-        graph = nbp.with_shapes(graph, _shapes(graph, options.shape))
+    return nbp.with_shapes(graph, _shapes(graph, options.shape)) if options.shape else graph
+
+
+def _export(options: argparse.Namespace) -> None:
+    graph = _load(options)
+    if options.cut_before:
+        graph = nbp.cut_before(graph, *options.cut_before)
+    if gaps_of(graph).is_open:
+        raise nbp.InputError(f"an export needs your sizes, as in: {_shape_options(graph)}")
+    model = nbp.compile(
+        graph, budget=options.budget, threads=options.threads, total_budget=options.total_budget
+    )
+    print(model.export(options.folder, options.target))
+
+
+def _report(options: argparse.Namespace) -> None:
+    graph = _load(options)
     names = ("budget", "total_budget", "threads", "overwrite")
     settings = {name: getattr(options, name) for name in names}
     print(nbp.report(graph, options.output, **settings))

@@ -65,15 +65,19 @@ class CallRange(NamedTuple):
     stop_iteration: Word
 
 
+def board_bytes(threads: int) -> int:
+    return (LINES_A_THREAD * threads + 1) * LINE
+
+
 def _mark(board: Int, thread: Index, which: int) -> Int:
     return board + thread * (LINES_A_THREAD * LINE) + which
 
 
-def _acquire(address: Int) -> Int:
+def acquire(address: Int) -> Int:
     return Int(builder().load_atomic(pointer(I64, address), "acquire", 8))
 
 
-def _release(value: Int, address: Int) -> None:
+def release(value: Int, address: Int) -> None:
     builder().store_atomic(value.raw, pointer(I64, address), "release", 8)
 
 
@@ -84,7 +88,7 @@ def _wins(mark: Int, number: Int) -> Flag:
 
 def _wait_for(mark: Int, number: Int) -> None:
     tries = Variable(integer(0))
-    with repeat(lambda: _acquire(mark) < number):
+    with repeat(lambda: acquire(mark) < number):
         wait(tries.value)
         tries.value += 1
 
@@ -142,13 +146,13 @@ class _Task(NamedTuple):
             claimed, done = (_mark(board, part, which) for which in (_CLAIMED, _DONE))
             claim_at = select(part.equals(self.thread), integer(0), patience.value)
             tries = Variable(integer(0))
-            with repeat(lambda: _acquire(done) < number):  # noqa: B023
+            with repeat(lambda: acquire(done) < number):  # noqa: B023
                 # Looking at another's claim takes its cache line away, so that is the last resort.
                 with when(tries.value.equals(claim_at)):
                     won = _wins(claimed, number)
                     with when(won):
                         self.run(part, parts)
-                        _release(number, done)
+                        release(number, done)
                     with when(~part.equals(self.thread)):
                         patience.value = select(won, integer(0), SPINS)
                 with when(~tries.value.equals(claim_at)):
@@ -191,7 +195,7 @@ def lead(calls: Int, context: Int) -> None:
         ticket = load_int(board, _TICKET) + 1
         store(calls, board, _CALLS)
         store(context, board, _CONTEXT)
-        _release(ticket, board + _TICKET)
+        release(ticket, board + _TICKET)
         tasks = _share_all(calls, context, integer(0), load_int(board, _TASKS))
         # The post must stay as it is for each helper that has joined; the others no longer can.
         for helper in loop(1, threads):
@@ -203,13 +207,13 @@ def lead(calls: Int, context: Int) -> None:
 def serve(board: Int, thread: Int) -> None:
     """Join each launch that is posted. Returns when the run ends."""
     seen, idle = Variable(integer(0)), Variable(integer(0))
-    with repeat(lambda: _acquire(board + RUNNING) > 0):
-        ticket = _acquire(board + _TICKET)
+    with repeat(lambda: acquire(board + RUNNING) > 0):
+        ticket = acquire(board + _TICKET)
         fresh = ticket > seen.value
         seen.value, idle.value = ticket, select(fresh, integer(0), idle.value + 1)
         with when(fresh), when(_wins(_mark(board, thread, _JOINED), ticket)):
             calls, context, tasks = (load_int(board, at) for at in (_CALLS, _CONTEXT, _TASKS))
             with denormal_mode(read(Context, context).keeps_denormals):
                 _share_all(calls, context, thread, tasks)
-            _release(ticket, _mark(board, thread, _LEFT))
+            release(ticket, _mark(board, thread, _LEFT))
         wait(idle.value)

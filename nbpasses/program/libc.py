@@ -5,7 +5,7 @@ from llvmlite import ir
 from nbpasses.kernels.emit.values import I32, I64, Index, Int, builder, integer
 
 #: The functions that give a pointer or a `long`. The others are taken to give an `int`.
-_WIDE = {"__errno_location", "calloc", "lseek", "mmap", "strerror", "strrchr"}
+_WIDE = {"__errno_location", "getauxval", "lseek", "mmap", "strerror", "strrchr"}
 #: For those that take any number of arguments: how many are fixed.
 _VARIADIC = {"open": 2, "snprintf": 3}
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from nbpasses.ir import Array
 from nbpasses.kernels.arrays import address_of, aligned_copy
-from nbpasses.program.dispatch import LINE, LINES_A_THREAD, RUNNING, serve
+from nbpasses.program.dispatch import RUNNING, board_bytes, serve
 from nbpasses.program.jit import compiled
 
 
@@ -19,7 +19,7 @@ class ThreadPool:
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self._board = aligned_copy(np.zeros((LINES_A_THREAD * threads + 1) * LINE // 8, np.int64))
+        self._board = aligned_copy(np.zeros(board_bytes(threads) // 8, np.int64))
         self.board_address = address_of(self._board)
         self._process = os.getpid()
         #: For each helper: True wakes it for a run, and False ends it.
