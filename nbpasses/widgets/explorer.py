@@ -12,6 +12,7 @@ from nbpasses.reference.feeds import Feeds
 from nbpasses.render.page import Findings
 from nbpasses.rewrite import DfgPassManager, PassLike
 from nbpasses.runtime.model import Model
+from nbpasses.widgets.collector import collecting_seldom
 from nbpasses.widgets.panes.details import DetailsPane
 from nbpasses.widgets.panes.graph import GraphPane
 from nbpasses.widgets.panes.memory import MemoryPane
@@ -83,6 +84,7 @@ def explore(
     The other arguments are the first settings, as for `load` and `compile`.
     """
     budgets: dict[str, Any] = {"budget": budget, "total_budget": total_budget}
-    return Explorer(
-        Session(graph, inputs, shapes=shapes, passes=passes, threads=threads, **budgets)
-    )
+    with collecting_seldom():
+        return Explorer(
+            Session(graph, inputs, shapes=shapes, passes=passes, threads=threads, **budgets)
+        )

@@ -24,6 +24,7 @@ from nbpasses.render.pool_map import writer_of
 from nbpasses.rewrite import DfgPassManager, PassLike, PassResult
 from nbpasses.runtime.compiler import thread_count
 from nbpasses.runtime.model import Model
+from nbpasses.widgets.collector import collecting_seldom
 from nbpasses.widgets.execution import PREPARING, Sample, Verdict, judge
 from nbpasses.widgets.outcome import Outcome, work_out
 from nbpasses.widgets.pipeline import Pipeline
@@ -40,7 +41,7 @@ def _locked(
 ) -> Callable[Concatenate["Session", P], T]:
     @wraps(method)
     def in_turn(session: "Session", /, *arguments: P.args, **options: P.kwargs) -> T:
-        with session.lock:
+        with session.lock, collecting_seldom():
             return method(session, *arguments, **options)
 
     return in_turn

@@ -68,7 +68,9 @@ class Still:
             "div", tag("style", _STYLE), still_html(title, state), class_=f"nbp-still {self.name}"
         )
         text = state.outcome.gaps.noted(f"<{title}: {state.outcome.facts}>")
-        return {"text/html": str(html), "text/plain": text}
+        # The browser then draws the images only if the picture is ever shown.
+        lazy = str(html).replace("<img ", '<img loading="lazy" ')
+        return {"text/html": lazy, "text/plain": text}
 
 
 def _subject(state: State) -> object:

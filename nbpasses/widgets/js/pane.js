@@ -3,7 +3,12 @@ import { button, h } from "./dom.js";
 import { kernelLink } from "./link.js";
 
 export const ACTED = "nbpasses-acted";
+const ANSWERED = "nbpasses-answered";
 const QUIET_MS = 150;
+// One change comes as a message for each pane, and then the answer. A change from Python has none.
+const BURST_MS = 100;
+// Quick work shows no progress, which would only flicker and take frames to draw.
+const PROGRESS_MS = 300;
 const NOTICES = { error: "alert", printed: "log" };
 const GONE = "The kernel has stopped or restarted. Run the cell again.";
 
@@ -29,6 +34,7 @@ export function pane(name, build) {
     async function act(action, details = {}) {
       if (action !== "measure") document.dispatchEvent(new Event(ACTED));
       const succeeded = await link.send(action, details);
+      document.dispatchEvent(new Event(ANSWERED));
       if (!succeeded) update(); // The controls go back to the state that still holds.
       return succeeded;
     }
@@ -58,15 +64,32 @@ export function pane(name, build) {
     }
 
     const show = build({ bar, body, act, watchWidth, onceSized, cleanups });
-    const update = () => show(model.get("state"), model.get("art"));
+    let due = null;
+    function update() {
+      clearTimeout(due);
+      due = null;
+      show(model.get("state"), model.get("art"));
+    }
+    // All panes are redrawn together, so that the page is laid out and painted once.
+    const updateSoon = () => (due ??= setTimeout(update, BURST_MS));
+    const catchUp = () => due === null || update();
+    document.addEventListener(ANSWERED, catchUp);
+    cleanups.push(() => (clearTimeout(due), document.removeEventListener(ANSWERED, catchUp)));
+
+    let reveal = null;
+    function showProgress(words) {
+      progress.textContent = words;
+      if (words) return (reveal ??= setTimeout(() => (progress.hidden = false), PROGRESS_MS));
+      clearTimeout(reveal);
+      [reveal, progress.hidden] = [null, true];
+    }
     function updateNotices() {
       const notice = (trait) => {
         if (!link.gone) return model.get(trait);
         return trait === "error" && link.refused ? GONE : "";
       };
       el.ariaBusy = String(link.busy);
-      progress.textContent = notice("progress");
-      progress.hidden = !notice("progress");
+      showProgress(notice("progress"));
       for (const { trait, text, element } of notices) {
         if (text.textContent !== notice(trait)) text.textContent = notice(trait);
         element.hidden = !notice(trait);
@@ -76,8 +99,8 @@ export function pane(name, build) {
       const rules = model.get("stills").map((still) => `.${still} { display: none; }`);
       hiding.textContent = rules.join("");
     }
-    model.on("change:state", update);
-    model.on("change:art", update);
+    model.on("change:state", updateSoon);
+    model.on("change:art", updateSoon);
     model.on("change:stills", hideStills);
     for (const trait of ["progress", ...Object.keys(NOTICES)]) {
       model.on(`change:${trait}`, updateNotices);

@@ -19,8 +19,8 @@ export function timeline(box, { onclick, onbrush }) {
 
   // Lays `column` over the steps from `first` to `last`, or hides it if they are not in view.
   function cover(column, first, last = first) {
-    const found = axis();
-    column.hidden = !found || first === null || last < found.start || first >= found.stop;
+    const found = first !== null && axis(); // Measuring the axis forces a layout.
+    column.hidden = !found || last < found.start || first >= found.stop;
     if (column.hidden) return;
     const { start, stop, place } = found;
     const [origin, each] = [box.getBoundingClientRect(), place.width / (stop - start)];

@@ -70,7 +70,8 @@ class Pane(anywidget.AnyWidget):  # type: ignore[misc]
         self.session = source if isinstance(source, Session) else Session(source, **settings)
         self._esm, self._css = bundle(self.script), stylesheet() + _read("style.css")
         self._memos: dict[Callable[..., Any], tuple[tuple[Any, ...], Any]] = {}
-        super().__init__()
+        # The page keeps one stylesheet for each id, and matches every element against them all.
+        super().__init__(_anywidget_id="nbpasses")
         self._still = Still(self.session, self.model_id, type(self).__name__)
         self.adjust()
         self.session.watchers.append(self._watch)
