@@ -64,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     export = commands.add_parser(
         "export",
         help="write a model as a shared library that needs no Python",
-        description="Write a shared library, a C header and example, weights, and a Python package.",
+        description="Write a shared library, a C header and example, weights and a Python package.",
     )
     _add_model_options(export)
     export.add_argument("folder", help="its name becomes the library's")

@@ -9,15 +9,19 @@ from pathlib import Path
 
 from nbpasses.errors import FormatError, UnsupportedError
 from nbpasses.program import native
+from nbpasses.program.jit import compiling
 
-#: All that a library may call. It is linked against a stand-in that has only these names.
-_C_FUNCTIONS = """
-    __errno_location bcmp close dladdr getauxval getpid lseek madvise memcmp memcpy memmove memset
-    mmap munmap open pread pthread_attr_destroy pthread_attr_init pthread_attr_setstacksize
-    pthread_create pthread_join pthread_sigmask sched_getaffinity sched_yield sem_init sem_post
-    sem_trywait sem_wait sigfillset snprintf strerror strrchr usleep
-"""
-_C_LIBRARY = "libc.so.6"
+#: All that a library may call. It is linked against stand-ins that have only these names.
+_C_LIBRARY = {
+    "libc.so.6": """
+        __errno_location bcmp close dladdr getauxval getpid lseek madvise memcmp memcpy memmove
+        memset mmap munmap open pread pthread_attr_destroy pthread_attr_init
+        pthread_attr_setstacksize pthread_create pthread_join pthread_sigmask sched_getaffinity
+        sched_yield sem_init sem_post sem_trywait sem_wait sigfillset snprintf strerror strrchr
+        usleep
+    """,
+    "libm.so.6": "ceil ceilf floor floorf fmod fmodf pow powf rint rintf trunc truncf",
+}
 
 
 def check_linker() -> None:
@@ -28,22 +32,25 @@ def check_linker() -> None:
         )
 
 
-def c_library_stand_in() -> bytes:
-    lines = (f"define void @{name}() {{ ret void }}" for name in _C_FUNCTIONS.split())
-    return native.object_code("\n".join(lines))
+def _stand_in(functions: str) -> bytes:
+    lines = (f"define void @{name}() {{ ret void }}" for name in functions.split())
+    with compiling():
+        return native.object_code("\n".join(lines))
 
 
-def link(path: Path, objects: Sequence[bytes], stand_in: bytes, public: Mapping[str, str]) -> None:
+def link(path: Path, objects: Sequence[bytes], public: Mapping[str, str]) -> None:
     """`public` gives the symbol for each public name. The others are hidden from other exports."""
     with tempfile.TemporaryDirectory() as temporary:
         folder, names = Path(temporary), [f"{number}.o" for number in range(len(objects))]
-        for name, code in zip([*names, "c.o"], [*objects, stand_in], strict=True):
+        for name, code in zip(names, objects, strict=True):
             (folder / name).write_bytes(code)
+        for library, functions in _C_LIBRARY.items():
+            (folder / "c.o").write_bytes(_stand_in(functions))
+            _lld(folder, Path(library), "c.o")
         (folder / "public").write_text(f"{{ global: {'; '.join(public)}; local: *; }};")
-        _lld(folder, Path(_C_LIBRARY), "c.o")
         aliases = [f'--defsym={name}="{symbol}"' for name, symbol in public.items()]
-        options = ["--version-script=public", "--no-undefined", "--eh-frame-hdr", "-znow"]
-        _lld(folder, path.absolute(), *options, *aliases, *names, _C_LIBRARY)
+        options = ["--version-script=public", "--no-undefined", "--as-needed", "-znow"]
+        _lld(folder, path.absolute(), *options, *aliases, *names, *_C_LIBRARY)
 
 
 def _lld(folder: Path, output: Path, *arguments: str) -> None:

@@ -47,7 +47,6 @@ def _write_binaries(drafts: Path, interface: Interface, programs: Sequence[Progr
     stamp = weights.write(drafts / interface.weights, cache.digest(*objects))
     with jit.compiling():
         objects.append(native.object_code(stamp_module(stamp)))
-        stand_in = linker.c_library_stand_in()
     public = {f"{interface.name}_{f.__name__}": runtime.symbol_of(f) for f in runtime.PUBLIC}
-    linker.link(drafts / interface.library, objects, stand_in, public)
+    linker.link(drafts / interface.library, objects, public)
     return stamp

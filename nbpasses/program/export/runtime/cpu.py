@@ -50,7 +50,7 @@ def _cpuid(leaf: Index, subleaf: Index, register: Index) -> Int:
 
 def _reports(need: Need) -> Flag:
     last_leaf = _cpuid(integer(need.leaf).apply("and_", _RANGE_BIT), 0, 0)
-    return (last_leaf >= need.leaf) & _is_set(
+    return (last_leaf >= integer(need.leaf)) & _is_set(
         _cpuid(need.leaf, need.subleaf, need.register), need.bit
     )
 

@@ -79,10 +79,10 @@ def unload(model: Int) -> None:
 
 def input_info(index: Int) -> Int:
     about = description()
-    return select(index.within(about.input_count), index * INFO_BYTES + about.infos, 0)
+    return select(index.within(about.input_count), index * INFO_BYTES + integer(about.infos), 0)
 
 
 def output_info(index: Int) -> Int:
     about = description()
-    info = (index + about.input_count) * INFO_BYTES + about.infos
+    info: Int = (index + about.input_count) * INFO_BYTES + about.infos
     return select(index.within(about.output_count), info, 0)

@@ -21,11 +21,11 @@ _SET_MASK = 2
 
 
 def _board(context: Int) -> Int:
-    return context + description().board_offset
+    return context + integer(description().board_offset)
 
 
 def _helper_at(context: Int, index: Int) -> Int:
-    return context + description().helpers_offset + index * HELPER_BYTES
+    return context + integer(description().helpers_offset) + index * HELPER_BYTES
 
 
 def _semaphore(record: Int) -> Int:
