@@ -22,8 +22,8 @@ from onnx import (
 from nbpasses.errors import FormatError, GraphError, ShapeError
 from nbpasses.formats.limits import check_nesting, check_op_count
 from nbpasses.formats.onnx import structure
-from nbpasses.formats.onnx.coverage import BY_DEFINITION
-from nbpasses.formats.onnx.emitter import TRANSLATORS, Emitter, Untranslatable
+from nbpasses.formats.onnx.coverage import BY_DEFINITION, NOT_STANDARD
+from nbpasses.formats.onnx.emitter import TRANSLATORS, Emitter, Translator, Untranslatable
 from nbpasses.formats.onnx.opaque import add_opaque
 from nbpasses.formats.onnx.recipe import Recipe, initializers
 from nbpasses.formats.onnx.schemas import LAST_OPSET, Schema, schema_of
@@ -299,20 +299,20 @@ class GraphScope:
     ) -> Sequence[Item | None]:
         opset = self.opsets[""]
         if domain := structure.domain_of(node.domain):
-            return self._of_other_domain(node, domain, inputs, values, attrs, scope)
+            return self._without_schema(node, f"{domain}.", inputs, values, attrs, scope)
         schema = schema_of(node.op_type, opset)
+        if schema is None and node.op_type in NOT_STANDARD:
+            return self._without_schema(node, "", inputs, values, attrs, scope)
         if schema is None:
             raise Untranslatable
         schema.check(inputs, len(node.output), attrs)
         if schema.version > LAST_OPSET:
             raise Untranslatable(f"it changed in opset {schema.version}")
-        for value in values:
-            if value in self.model.foreign:
-                raise Untranslatable(f"it reads {self.model.foreign[value]} values")
+        self._refuse_foreign(values, TRANSLATORS.get(node.op_type))
         source = self.expanding or Source("onnx", node.op_type, structure.node_name(node))
         last = self.graph.last
         try:
-            emitter = Emitter(self, source, scope, schema.version, node.output)
+            emitter = Emitter(self, source, scope, schema.version, node)
             emitter.op_type = node.op_type
             return self._translated(emitter, schema, inputs, attrs)
         except Untranslatable:
@@ -327,27 +327,37 @@ class GraphScope:
         self._undo(last)
         return self._call(body, inputs, {**schema.defaults, **attrs}, scope, source)
 
-    def _of_other_domain(
+    def _refuse_foreign(self, values: list[Value], translator: Translator | None) -> None:
+        for value in filter(self.model.foreign.__contains__, values):
+            is_nibbles = isinstance(value.weight, ForeignWeight) and value.weight.nibbles
+            if not (is_nibbles and translator and translator.takes_nibbles):
+                raise Untranslatable(f"it reads {self.model.foreign[value]} values")
+
+    def _without_schema(
         self,
         node: NodeProto,
-        domain: str,
+        prefix: str,
         inputs: list[Any],
         values: list[Value],
         attrs: Attributes,
         scope: str,
     ) -> Sequence[Item | None]:
-        """There is no schema, so the translator's own signature stands for one."""
+        """The translator's own signature stands for a schema."""
         source = Source("onnx", text(node.op_type), structure.node_name(node))
-        translator = TRANSLATORS.get(f"{domain}.{source.type}")
-        if translator is None or list in map(type, inputs) or len(node.output) != 1:
+        translator = TRANSLATORS.get(prefix + source.type)
+        if translator is None or list in map(type, inputs):
             raise Untranslatable
-        for value in self.model.foreign.keys() & values:
-            raise Untranslatable(f"it reads {self.model.foreign[value]} values")
+        count = len(inputs)
+        while count > translator.most_inputs:
+            count -= 1
+            if inputs[count] is not None:
+                raise Untranslatable(f"it has `{inputs[count].name}` as its input {count}")
+        self._refuse_foreign(values, translator)
         options = {_snake_case(name): self.decoded(own, source.name) for name, own in attrs.items()}
         for name in options.keys() - translator.parameters:
             raise Untranslatable(f"it has the attribute `{name}`")
-        emitter = Emitter(self, source, scope, 1, node.output)
-        return [translator.function(emitter, *inputs, **options)]
+        emitter = Emitter(self, source, scope, 1, node)
+        return _wanted(emitter, translator.function(emitter, *inputs[:count], **options))
 
     def _translated(
         self, emitter: Emitter, schema: Schema, inputs: list[Any], attrs: Attributes
@@ -363,11 +373,7 @@ class GraphScope:
                 options[_snake_case(name)] = self.decoded(attribute, emitter.source.name)
             elif name in attrs and attribute != schema.defaults.get(name):
                 raise Untranslatable(f"it has the attribute `{text(name)}`")
-        results = translator.function(emitter, *inputs, **options)
-        results = results if isinstance(results, tuple) else (results,)
-        if any(map(emitter.wants, range(len(results), len(emitter.outputs)))):
-            raise Untranslatable(f"it has {len(emitter.outputs)} outputs")
-        return results
+        return _wanted(emitter, translator.function(emitter, *inputs, **options))
 
     def decoded(self, attribute: AttributeProto, owner: str) -> Any:
         """Text as `str`, a list as a tuple, a tensor as a `Weight`."""
@@ -397,6 +403,15 @@ class GraphScope:
             block.names[name] = inputs[index] if index < len(inputs) else None
         block._run_nodes(function.node, function.output)
         return [block.names.get(name) for name in function.output]
+
+
+def _wanted(emitter: Emitter, results: Any) -> Sequence[Item | None]:
+    """A translator's results, provided that it gave all that something reads."""
+    given = results if isinstance(results, tuple) else (results,)
+    for index in filter(emitter.wants, range(len(emitter.outputs))):
+        if index >= len(given) or given[index] is None:
+            raise Untranslatable(f"it has {len(emitter.outputs)} outputs")
+    return given
 
 
 # What a translator raises on attributes that contradict each other or the inputs.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto
+from onnx import GraphProto, NodeProto
 
 from nbpasses.errors import FormatError, ShapeError
 from nbpasses.formats.onnx.block import GraphScope, Item, MisfitError, UntypedResults
@@ -97,7 +97,7 @@ def _loop(
     shapes: list[Shape | None] = [v.shape and (UNKNOWN,) * len(v.shape) for v in initial]
     while True:
         block = b.block.nested(Graph(name))
-        body, inner = block.graph, Emitter(block, b.source, b.scope, b.version, ())
+        body, inner = block.graph, Emitter(block, b.source, b.scope, b.version, NodeProto())
         count = body.add_input("step", np.int64, ())
         carried = [body.add_input(v.name, v.dtype, s) for v, s in zip(initial, shapes, strict=True)]
         following, results = step(inner, count, carried)

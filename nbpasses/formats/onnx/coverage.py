@@ -12,6 +12,8 @@ BY_DEFINITION = (
     *("MeanVarianceNormalization", "NegativeLogLikelihoodLoss", "Pack", "RotaryEmbedding"),
     *("Shrink", "SoftmaxCrossEntropyLoss", "SwiGLU", "Unpack"),
 )
+# ONNX Runtime writes these in the standard's domain, which does not have them.
+NOT_STANDARD = ("SimplifiedLayerNormalization",)
 
 
 def sequence_ops() -> list[str]:
@@ -22,4 +24,4 @@ def sequence_ops() -> list[str]:
 @cache
 def listed_ops() -> tuple[str, ...]:
     standard = {op for op in TRANSLATORS if "." not in op}
-    return tuple(sorted({*standard, *BY_DEFINITION} - {*sequence_ops()}))
+    return tuple(sorted({*standard, *BY_DEFINITION} - {*sequence_ops(), *NOT_STANDARD}))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -17,6 +18,8 @@ from nbpasses.ir import Array, DerivedWeight, Graph, Node, Source, Value
 from nbpasses.ops import OPS, constant, emit
 
 if TYPE_CHECKING:
+    from onnx import NodeProto
+
     from nbpasses.formats.onnx.block import GraphScope
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -34,21 +37,29 @@ class Translator:
 
     Attributes are named in snake case and come with the standard's defaults for the file's opset.
     A node with an attribute that the function does not take stays opaque. An absent input is None;
-    a sequence is a list.
+    a sequence is a list. A result of None is one that the function cannot give.
     """
 
     function: Callable[..., Any]
     parameters: frozenset[str]
     takes_sequences: bool
+    #: Whether it reads constants of 4-bit integers, which are otherwise foreign.
+    takes_nibbles: bool
+    most_inputs: float
 
 
 TRANSLATORS: dict[str, Translator] = {}
 
 
-def translates(*op_types: str, sequences: bool = False) -> Callable[[Function], Function]:
+def translates(
+    *op_types: str, sequences: bool = False, nibbles: bool = False
+) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
+        code = function.__code__
+        inputs = math.inf if code.co_flags & inspect.CO_VARARGS else code.co_argcount - 1
         parameters = frozenset(inspect.signature(function).parameters)
-        TRANSLATORS.update(dict.fromkeys(op_types, Translator(function, parameters, sequences)))
+        translator = Translator(function, parameters, sequences, nibbles, inputs)
+        TRANSLATORS.update(dict.fromkeys(op_types, translator))
         return function
 
     return register
@@ -78,7 +89,7 @@ class Emitter:
     """Adds the nodes that stand for one ONNX node."""
 
     def __init__(
-        self, block: GraphScope, source: Source, scope: str, version: int, outputs: Sequence[str]
+        self, block: GraphScope, source: Source, scope: str, version: int, proto: NodeProto
     ) -> None:
         self.block, self.graph = block, block.graph
         self.source, self.scope = source, scope
@@ -86,7 +97,8 @@ class Emitter:
         #: The opset in which the op last changed, as of the file's.
         self.version = version
         #: The names of the node's results.
-        self.outputs = outputs
+        self.outputs = proto.output
+        self.metadata = {entry.key: entry.value for entry in proto.metadata_props}
 
     def __call__(self, op: str, /, *operands: Value | ArrayLike | None, **attrs: Any) -> Value:
         return self.node(op, operands, attrs).output
@@ -159,8 +171,16 @@ class Emitter:
         """An attribute such as a shape, from sizes and from vectors of them."""
         if not any(isinstance(size, Value) for size in sizes):
             return sizes
-        parts = [s if isinstance(s, Value) else self.array([s], np.int64) for s in sizes]
-        return self("concat", *parts)
+        return self("concat", *map(self.sizes, sizes))
+
+    def sizes(self, size: Size) -> Value:
+        """A size as a tensor of one element."""
+        return size if isinstance(size, Value) else self.array([size], np.int64)
+
+    def total(self, first: Size, second: Size) -> Size:
+        if isinstance(first, int) and isinstance(second, int):
+            return first + second
+        return self("add", first, second)
 
     def if_empty(self, entries: Value, default: Value) -> Value:
         """For a vector whose length is only known at run time."""

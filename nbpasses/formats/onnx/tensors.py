@@ -1,13 +1,15 @@
 """ONNX's types and tensors as dtypes, shapes and lazy weights."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, TypeProto, numpy_helper
 
-from nbpasses.errors import FormatError
+from nbpasses.errors import FormatError, ShapeError
 from nbpasses.formats.file_weight import FileWeight, OpenFile
 from nbpasses.formats.files import beside, diagnose
 from nbpasses.formats.limits import check_tensor
@@ -24,10 +26,13 @@ from nbpasses.ir import (
     Weight,
     format_shape,
 )
+from nbpasses.ir.narrow import NarrowWeight, reshaped
 
 # By the names that ONNX's schemas use.
 DTYPES: dict[str, DType] = {
     "float": np.dtype(np.float32),
+    # bfloat16 weights stay narrow, and all other bfloat16 values are held in float32.
+    "bfloat16": np.dtype(np.float32),
     "double": np.dtype(np.float64),
     **{name: np.dtype(name) for name in ("float16", "bool")},
     **{
@@ -36,11 +41,12 @@ DTYPES: dict[str, DType] = {
         for bits in (8, 16, 32, 64)
     },
 }
+_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _NAMES = {number: name.lower() for name, number in TensorProto.DataType.items()}
 
 
 class Declared(NamedTuple):
-    """A value's type. A `foreign` one, such as "bfloat16" or "sequence", has a stand-in dtype."""
+    """A value's type. A `foreign` one, such as "string" or "sequence", has a stand-in dtype."""
 
     dtype: DType
     shape: Shape | None = None
@@ -48,12 +54,14 @@ class Declared(NamedTuple):
 
 
 class ForeignWeight(MissingWeight):
-    """A weight of a type that no op computes with."""
+    """A weight of a type that no op computes with. `nibbles` holds one of 4-bit integers."""
 
-    def __init__(self, kind: Declared, shape: tuple[int, ...]) -> None:
+    def __init__(
+        self, kind: Declared, shape: tuple[int, ...], nibbles: Weight | None = None
+    ) -> None:
         reason = f"it has {kind.foreign} weights, a type that is not supported"
         super().__init__(kind.dtype, shape, reason)
-        self.foreign = kind.foreign
+        self.foreign, self.nibbles = kind.foreign, nibbles
 
 
 def text(field: str | bytes) -> str:
@@ -64,7 +72,7 @@ def text(field: str | bytes) -> str:
 def named_type(name: str) -> Declared:
     if name in DTYPES:
         return Declared(DTYPES[name])
-    return Declared(np.dtype(np.uint16 if name == "bfloat16" else np.uint8), None, name)
+    return Declared(np.dtype(np.uint8), None, name)
 
 
 def element_type(number: int) -> Declared:
@@ -96,6 +104,24 @@ def _densified(values: Array, indices: Array, *, dims: tuple[int, ...]) -> Array
     return dense
 
 
+def _as_bfloat16(halves: Array) -> Array:
+    return halves.view(_BFLOAT16)
+
+
+def unpacked(packed: Weight, bits: int, dtype: DType, shape: Sequence[int]) -> Weight:
+    """Codes from bytes that each hold several, the first lowest. Each row may end in padding."""
+    rows, length = math.prod(shape[:-1]), shape[-1]
+    if packed.dtype != np.uint8 or packed.nbytes % rows or packed.nbytes * 8 < rows * length * bits:
+        raise ShapeError(f"{packed.nbytes:,} bytes cannot hold {shape} codes of {bits} bits")
+    options = {"bits": bits, "rows": rows, "length": length, "codes": dtype}
+    return DerivedWeight(dtype, shape, _split_bytes, packed, **options)
+
+
+def _split_bytes(packed: Array, *, bits: int, rows: int, length: int, codes: DType) -> Array:
+    fields = [(packed >> shift) & (2**bits - 1) for shift in range(0, 8, bits)]
+    return np.asarray(np.stack(fields, axis=-1).reshape(rows, -1)[:, :length].view(codes))
+
+
 class TensorStore:
     """The model file, and the external data files beside it. A model in memory has neither."""
 
@@ -106,25 +132,41 @@ class TensorStore:
     def weight(self, tensor: TensorProto, name: str) -> Weight:
         kind, shape = element_type(tensor.data_type), tuple(tensor.dims)
         check_tensor(name, kind.dtype, shape)
+        if tensor.data_type == TensorProto.BFLOAT16:
+            halves = self._stored(tensor, name, np.dtype(np.uint16), shape)
+            return NarrowWeight(DerivedWeight(_BFLOAT16, shape, _as_bfloat16, halves))
+        if kind.foreign in ("int4", "uint4"):
+            pairs = self._stored(tensor, name, np.dtype(np.uint8), ((math.prod(shape) + 1) // 2,))
+            flat = unpacked(pairs, 4, np.dtype(kind.foreign), [math.prod(shape)])
+            return ForeignWeight(kind, shape, reshaped(flat, shape))
         if kind.foreign:
             return ForeignWeight(kind, shape)
+        return self._stored(tensor, name, kind.dtype, shape)
+
+    def _stored(
+        self, tensor: TensorProto, name: str, dtype: DType, shape: tuple[int, ...]
+    ) -> Weight:
+        """The tensor's bytes, taken as `dtype` and `shape`."""
         notes = {entry.key: entry.value for entry in tensor.external_data}
         try:
             if tensor.data_location == TensorProto.EXTERNAL:
-                return self._external_weight(notes, kind.dtype, shape)
+                return self._external_weight(notes, dtype, shape)
             if EMBEDDED not in notes or self._model is None:
                 array = numpy_helper.to_array(tensor)
+                if array.dtype != dtype:
+                    raw = numpy_helper.from_array(array).raw_data
+                    array = np.frombuffer(raw, dtype).reshape(shape)
                 return ArrayWeight(
                     array.view(np.uint8).astype(bool) if array.dtype == bool else array
                 )
             field, offset, length = map(int, notes[EMBEDDED].split())
-            if field == FLOAT_DATA and kind.dtype != np.float32:
+            if field == FLOAT_DATA and dtype != np.float32:
                 raise ValueError("it holds floats")
-            _check_length(length, kind.dtype, shape)
-            return FileWeight(self._model, offset, kind.dtype, shape)
+            _check_length(length, dtype, shape)
+            return FileWeight(self._model, offset, dtype, shape)
         except (TypeError, ValueError) as error:
             raise FormatError(
-                f"the data of `{name}` does not fit its type, {kind.dtype}{format_shape(shape)} "
+                f"the data of `{name}` does not fit its type, {dtype}{format_shape(shape)} "
                 f"({error}): export the model again"
             ) from None
 

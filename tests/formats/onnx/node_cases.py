@@ -6,6 +6,7 @@ from collections import Counter
 from functools import cache
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 from onnx import numpy_helper
@@ -15,6 +16,8 @@ import nbpasses as nbp
 from nbpasses.formats.onnx import structure
 from nbpasses.formats.onnx.coverage import listed_ops
 from nbpasses.formats.onnx.tensors import declared_type, element_type
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
 
 @cache
@@ -68,7 +71,8 @@ def _array(item):
 def data(case):
     inputs, outputs = case.data_sets[0]
     names = [value.name for value in case.model.graph.input]
-    return dict(zip(names, map(_array, inputs), strict=False)), list(map(_array, outputs))
+    feeds = [x.astype(np.float32) if x.dtype == BFLOAT16 else x for x in map(_array, inputs)]
+    return dict(zip(names, feeds, strict=False)), list(map(_array, outputs))
 
 
 def load(case, folder, weights=()):
@@ -102,6 +106,9 @@ def outcome(case, folder, run, weights=()):
     for value, actual, wanted in zip(
         graph.outputs.values(), results.values(), expected, strict=True
     ):
+        rtol = case.rtol
+        if wanted.dtype == BFLOAT16:  # It is held in float32, without its roundings.
+            wanted, rtol = wanted.astype(np.float32), max(rtol, 2**-6)
         assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape)
         if value.shape is not None:
             pairs = zip(value.shape, wanted.shape, strict=True)
@@ -114,7 +121,7 @@ def outcome(case, folder, run, weights=()):
         # A result near zero may be off by a few roundings of the largest.
         largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
         slack = max(case.atol, 4 * float(np.finfo(wanted.dtype).eps) * min(1, float(largest)))
-        np.testing.assert_allclose(actual, wanted, rtol=case.rtol, atol=slack)
+        np.testing.assert_allclose(actual, wanted, rtol=rtol, atol=slack)
     return "passed"
 
 

@@ -159,7 +159,7 @@ def test_an_unknown_op_with_no_declared_type_does_not_stop_the_rest(write):
     ("line", "reason"),
     [
         ("y = Relu<surprise = 1>(x)", "attribute `surprise`"),
-        ("a = Cast<to = 16>(x) y = Cast<to = 1>(a)", "bfloat16"),
+        ("a = Cast<to = 17>(x) y = Cast<to = 1>(a)", "float8"),
     ],
 )
 def test_what_a_translator_does_not_know_is_refused_not_ignored(write, line, reason):

@@ -2,8 +2,11 @@
 
 from nbpasses.formats.onnx.translators import (  # noqa: F401
     arithmetic,
+    fused,
+    fused_attention,
     indexing,
     microsoft,
+    narrow,
     norms,
     products,
     quantized,

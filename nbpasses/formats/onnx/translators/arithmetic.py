@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from nbpasses.formats.onnx.emitter import Emitter, dtype_named, given, translates
+from nbpasses.formats.onnx.translators.narrow import noted_options
 from nbpasses.ir import Value
+from nbpasses.ir.narrow import NarrowWeight
 from nbpasses.ops import scalar
 
 _SAME_NAME = (
@@ -87,6 +89,8 @@ def is_infinite(b: Emitter, x: Value, *, detect_negative: int, detect_positive: 
 @translates("Cast")
 def cast(b: Emitter, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     """`saturate` and `round_mode` only concern 8-bit floats."""
+    if isinstance(x.weight, NarrowWeight) and dtype_named(to) == x.dtype:
+        return b.graph.add_weight(x.name, x.weight.replace(**noted_options(b)))
     return b("cast", x, dtype=dtype_named(to))
 
 

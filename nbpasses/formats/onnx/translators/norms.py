@@ -42,7 +42,7 @@ def batch_norm(
     return b("batch_norm", x, scale, bias, *current, epsilon=epsilon), *updated
 
 
-def _widened(b: Emitter, x: Value) -> Value:
+def widened(b: Emitter, x: Value) -> Value:
     """Squares overflow float16."""
     return b.cast(x, np.result_type(x.dtype, np.float32))
 
@@ -58,7 +58,7 @@ def layer_norm(
     epsilon: float,
     stash_type: int,
 ) -> tuple[Value, ...]:
-    operands = [_widened(b, value) for value in (x, scale, bias) if value]
+    operands = [widened(b, value) for value in (x, scale, bias) if value]
     result = b.cast(b("layer_norm", *operands, axis=axis, epsilon=epsilon), x.dtype)
     if not (b.wants(1) or b.wants(2)):
         return (result,)
@@ -72,7 +72,7 @@ def rms_norm(
     b: Emitter, x: Value, scale: Value, *, axis: int, epsilon: float, stash_type: int
 ) -> Value:
     axes = [-1] if axis == -1 else list(range(b.axis(x, axis), b.rank(x)))
-    wide = _widened(b, x)
+    wide = widened(b, x)
     mean_square = b("mean", b("square", wide), axes=axes, keepdim=True)
     normed = b("divide", wide, b("sqrt", b("add", mean_square, epsilon)))
     return b("multiply", b.cast(normed, scale.dtype), scale)
@@ -93,7 +93,7 @@ def group_norm(
         return b("add", b("multiply", y, b.along(scale, 1, y)), b.along(bias, 1, y))
 
     # A 0 keeps the channels, each a group of its own.
-    grouped = b("reshape", _widened(b, x), shape=(0, num_groups, -1))
+    grouped = b("reshape", widened(b, x), shape=(0, num_groups, -1))
     normed = b.cast(b("layer_norm", grouped, epsilon=epsilon), x.dtype)
     if not num_groups or b.version < 21:  # The scale and the bias have one entry for each group.
         return b.shaped_as(affine(normed), x)

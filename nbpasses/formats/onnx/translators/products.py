@@ -105,17 +105,28 @@ def _as_matmul(b: Emitter, operands: tuple[Value, ...], terms: list[str], result
     return b.transpose(product, [(batch + rows + columns).index(letter) for letter in result])
 
 
-def _static(size: Size, what: str) -> int:
+def static(size: Size, what: str) -> int:
     if isinstance(size, Value):
         raise Untranslatable(f"its {what} is unknown")
     return size
 
 
-def _heads_first(b: Emitter, x: Value, heads: int) -> Value:
+def heads_first(b: Emitter, x: Value, heads: int) -> Value:
     if b.rank(x) == 4:
         return x
-    width = _static(b.dim(x, 2), "width") // heads
+    width = static(b.dim(x, 2), "width") // heads
     return b.transpose(b("reshape", x, shape=(0, 0, heads, width)), (0, 2, 1, 3))
+
+
+def heads_last(b: Emitter, x: Value) -> Value:
+    return b("flatten", b.transpose(x, (0, 2, 1, 3)), start=2)
+
+
+def future_mask(b: Emitter, query: Value, key: Value, past: Size) -> Value:
+    """Minus infinity for the keys after each query, which follows `past` earlier tokens."""
+    shape = b.vector(b.dim(query, 2), b.dim(key, 2))
+    barred = b("full", shape=shape, value=-np.inf, dtype=query.dtype.name)
+    return b("triu", barred, diagonal=b.total(past, 1))
 
 
 def _shared(b: Emitter, x: Value, heads: Size) -> Value:
@@ -148,8 +159,8 @@ def attention(
     """The rarer options are left to the standard's own definition."""
     if lengths or b.wants(3) or query.dtype != np.float32:
         raise Untranslatable
-    q = _heads_first(b, query, q_num_heads)
-    k, v = _heads_first(b, key, kv_num_heads), _heads_first(b, value, kv_num_heads)
+    q = heads_first(b, query, q_num_heads)
+    k, v = heads_first(b, key, kv_num_heads), heads_first(b, value, kv_num_heads)
     if past_key and past_value:
         k, v = b("concat", past_key, k, axis=2), b("concat", past_value, v, axis=2)
     if mask and mask.dtype == bool:
@@ -159,16 +170,10 @@ def attention(
         if Value not in map(type, sizes) and sizes[0] != sizes[1]:
             raise Untranslatable
     if is_causal:
-        barred = b("full", shape=b.vector(b.dim(q, 2), b.dim(k, 2)), value=-np.inf)
-        past = b.dim(past_key, 2) if past_key else 0
-        future = b(
-            "triu", barred, diagonal=past + 1 if isinstance(past, int) else b("add", past, 1)
-        )
+        future = future_mask(b, q, k, b.dim(past_key, 2) if past_key else 0)
         mask = b("add", mask, future) if mask else future
     heads = b.dim(q, 1)
-    scale = _static(b.dim(q, 3), "width") ** -0.5 if scale is None else scale
+    scale = static(b.dim(q, 3), "width") ** -0.5 if scale is None else scale
     operands = q, _shared(b, k, heads), _shared(b, v, heads), mask
     result = b("attention", *operands, scale=scale, zero_masked_rows=True)
-    if b.rank(query) == 3:
-        result = b("flatten", b.transpose(result, (0, 2, 1, 3)), start=2)
-    return result, k, v
+    return heads_last(b, result) if b.rank(query) == 3 else result, k, v

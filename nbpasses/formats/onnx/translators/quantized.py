@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nbpasses.formats.onnx.emitter import Emitter, dtype_named, translates
+from nbpasses.formats.onnx.translators.narrow import dequantized_weight, noted_options
 from nbpasses.formats.onnx.translators.windows import Numbers, conv, geometry_of, planar
 from nbpasses.ir import DerivedWeight, Value
+from nbpasses.ops.facts import is_view
 from nbpasses.ops.quantization import BYTES
 
 # The sum of this many products of bytes is still exact in float32.
@@ -64,7 +66,7 @@ def quantize(
     return b("quantize", x, scale, zero)
 
 
-@translates("DequantizeLinear")
+@translates("DequantizeLinear", nibbles=True)
 def dequantize(
     b: Emitter,
     x: Value,
@@ -75,8 +77,15 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Value:
-    zero = spread(b, zero, x, axis, block_size) if zero else b.array(0, x.dtype)
-    result = b("dequantize", x, spread(b, b.cast(scale, np.float32), x, axis, block_size), zero)
+    operands = [value for value in (x, scale, zero) if value]
+    constant = x.dtype in BYTES and all(value.weight for value in operands)
+    # Bytes with a scale for each filter are left for `quantization_pass` to multiply as integers.
+    if x in b.block.model.foreign or (constant and (block_size or noted_options(b))):
+        result = dequantized_weight(b, x, scale, zero, axis, block_size)
+    else:
+        zero = spread(b, zero, x, axis, block_size) if zero else b.array(0, x.dtype)
+        wide_scale = spread(b, b.cast(scale, np.float32), x, axis, block_size)
+        result = b("dequantize", x, wide_scale, zero)
     return b.cast(result, dtype_named(output_dtype) if output_dtype else scale.dtype)
 
 
@@ -105,9 +114,10 @@ def product(
     bias: Value | None = None,
 ) -> Value:
     zeros = _zero_of(b, x, x_zero), _zero_of(b, y, y_zero)
-    maker = y.producer if y.producer and y.producer.op == "transpose" else None
-    fixed = (maker.inputs[0] if maker else y).weight is not None
-    if fixed and _suits_integer_op(x, y, *zeros) and len(y.dims) == 2:
+    whole = y
+    while whole.producer and is_view(whole.producer) and not whole.producer.dynamic_attrs:
+        whole = whole.producer.inputs[0]
+    if whole.weight is not None and _suits_integer_op(x, y, *zeros) and len(y.dims) == 2:
         if bias is None or bias.shape == y.dims[1:]:
             return b("integer_matmul", x, y, *zeros, bias, dtype=dtype)
         return b("add", b("integer_matmul", x, y, *zeros, dtype=dtype), b.cast(bias, dtype))

@@ -1,12 +1,13 @@
 """RNN, GRU and LSTM: a matmul over all steps, then a recurrence, for each direction."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from nbpasses.errors import ShapeError
 from nbpasses.formats.onnx.emitter import Emitter, Untranslatable, translates
+from nbpasses.formats.onnx.translators.microsoft import dynamic_matmul
 from nbpasses.ir import Value
 from nbpasses.ops import OPS
 
@@ -54,7 +55,9 @@ def recurrent(
     clip: float | None = None,
     linear_before_reset: int = 0,
     input_forget: int = 0,
+    _project: Callable[[int], Value] | None = None,
 ) -> tuple[Value, ...]:
+    """`_project(direction)` stands in for the product of `x` and the input weights."""
     op, directions = _OPS[b.op_type], _REVERSED[direction]
     if b.dim(own_weights, 0) != len(directions) and own_weights.is_static:
         raise ShapeError(f"its weights are not those of a {direction} layer")
@@ -70,7 +73,10 @@ def recurrent(
     for index, reverse in enumerate(directions):
         attrs: dict[str, Any] = {"reverse": reverse, "clip": clip}
         attrs["activations"] = functions[index * each : (index + 1) * each] or None
-        gates = b("matmul", x, part(input_weights, index), transpose_y=True)
+        if _project:
+            gates = _project(index)
+        else:
+            gates = b("matmul", x, part(input_weights, index), transpose_y=True)
         if biases:
             outer, inner = b.node("split", [part(biases, index)], {"parts": 2}, 2).outputs
             gates = b("add", gates, outer if op == "gru" else b("add", outer, inner))
@@ -93,3 +99,43 @@ def recurrent(
         stacked = [b.unsqueeze(value, axis) for value in parts]
         results.append(b("concat", *stacked, axis=axis) if len(stacked) > 1 else stacked[0])
     return tuple(results)
+
+
+@translates("com.microsoft.DynamicQuantizeLSTM")
+def quantized_lstm(
+    b: Emitter,
+    x: Value,
+    input_weights: Value,
+    own_weights: Value,
+    *operands: Any,
+    direction: str = "forward",
+    hidden_size: int = 0,
+    activations: tuple[str, ...] = (),
+    activation_alpha: tuple[float, ...] = (),
+    activation_beta: tuple[float, ...] = (),
+    clip: float | None = None,
+    input_forget: int = 0,
+) -> tuple[Value, ...]:
+    """The input is rounded to bytes, as in ONNX Runtime. The hidden state is not."""
+    *optional, input_scale, input_zero, own_scale, own_zero = operands
+
+    def project(index: int) -> Value:
+        factors = (b.pick(value, index) for value in (input_weights, input_scale, input_zero))
+        return dynamic_matmul(b, x, *factors)
+
+    scale, zero = (b.reshape(v, b.dim(own_weights, 0), 1, -1) for v in (own_scale, own_zero))
+    b.op_type = "LSTM"
+    return recurrent(
+        b,
+        x,
+        input_weights,
+        b.transpose(b("dequantize", own_weights, scale, zero), (0, 2, 1)),
+        *optional,
+        direction=direction,
+        activations=activations,
+        activation_alpha=activation_alpha,
+        activation_beta=activation_beta,
+        clip=clip,
+        input_forget=input_forget,
+        _project=project,
+    )
