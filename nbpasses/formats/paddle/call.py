@@ -5,6 +5,7 @@ are attributes. Each parameter's annotation says what it is turned into.
 """
 
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -30,6 +31,8 @@ HARMLESS = frozenset(
     fuse_brelu_threshold x_data_format y_data_format is_test stop_gradient persistable
     """.split()  # noqa: SIM905
 )
+# What PaddleSlim notes on an op about the ranges of its operands.
+_CALIBRATION = re.compile(r"\w+\d_threshold|quantization_type|(activation|weight)_bits|bit_length")
 
 
 class Call(Emitter):
@@ -128,7 +131,8 @@ class Rule:
     def apply(self, call: Call, op: Operation, read: Callable[[str], Value]) -> Any:
         for name, content in [*op.inputs.items(), *op.attrs.items()]:
             # What is switched off changes nothing; what is on and unknown to us might.
-            require(not content or name in self.known, f"it has the option `{name}`")
+            known = name in self.known or _CALIBRATION.fullmatch(name)
+            require(not content or known, f"it has the option `{name}`")
         arguments = {}
         for parameter in self.parameters:
             given = _find(parameter, op, read)

@@ -94,8 +94,12 @@ def _read_record(file: OpenFile, start: int, variable: Variable) -> tuple[FileWe
 def _agree(declared: Variable, found: Variable) -> bool:
     # Before Paddle 2.5, one number was stored with the shape [1].
     own, other = declared.shape or (1,), found.shape or (1,)
+    # PaddleSlim stores a vector of scales as a row, and codes in a weight declared as floats.
+    if declared.name.endswith(("@scale", "@zero_point")) and other == (1, *own):
+        other = own
+    is_quantized = declared.dtype == np.float32 and found.dtype == np.int8
     return (
-        declared.dtype == found.dtype
+        (declared.dtype == found.dtype or is_quantized)
         and len(own) == len(other)
         and all(isinstance(a, str) or a == b for a, b in zip(own, other, strict=True))
     )

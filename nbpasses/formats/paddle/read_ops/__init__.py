@@ -6,6 +6,7 @@ from nbpasses.formats.paddle.read_ops import (  # noqa: F401
     indexing,
     layers,
     layout,
+    quantized,
     reductions,
     spatial,
 )

@@ -10,7 +10,7 @@ from nbpasses.formats.emitter import (
 from nbpasses.formats.paddle.call import Call, reads
 from nbpasses.ir import Value
 
-_TRAINING = "it was exported in training mode: call `eval()` before exporting"
+TRAINING = "it was exported in training mode: call `eval()` before exporting"
 
 # Where each of our gates is among Paddle's.
 GATE_ORDER = {"lstm": (0, 3, 1, 2), "gru": (1, 0, 2), "simple_rnn": (0,)}
@@ -50,7 +50,7 @@ def batch_norm(
     use_global_stats: bool = False,
     trainable_statistics: bool = False,
 ) -> Value:
-    require(use_global_stats or (is_test and not trainable_statistics), _TRAINING)
+    require(use_global_stats or (is_test and not trainable_statistics), TRAINING)
     scale = scale or call("full", shape=mean.dims, value=1.0, dtype=mean.dtype.name)
     bias = bias or call("full", shape=mean.dims, dtype=mean.dtype.name)
     x = channels_first(call, x, data_format)
@@ -127,7 +127,7 @@ def dropout(
     is_test: bool = False,
     mode: str = "downgrade_in_infer",
 ) -> Value:
-    require(is_test or not p, _TRAINING)
+    require(is_test or not p, TRAINING)
     return call("assign", x) if mode == "upscale_in_train" else call("scale", x, scale=1 - p)
 
 
@@ -154,7 +154,7 @@ def rnn(
     is_test: bool = False,
 ) -> tuple[Value, None, list[Value]]:
     """`weights` holds each direction's two matrices, then each direction's two biases."""
-    require(is_test or not dropout_prob, _TRAINING)
+    require(is_test or not dropout_prob, TRAINING)
     directions, half = 1 + is_bidirec, len(weights) // 2
     require(half == 2 * directions * num_layers, "it lacks biases")
     last_states = []
