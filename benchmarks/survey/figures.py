@@ -24,7 +24,6 @@ _BELOW_THE_BOUND = {
     "forward_recurrence_pass",
     "split_projections_pass",
     "slice_heads_pass",
-    "slice_hidden_pass",
     "slice_first_pass",
     "turn_images_pass",
     "reorder_pass",

@@ -34,7 +34,6 @@ DEFAULT_PIPELINE = (
     "forward_recurrence_pass",
     "split_projections_pass",
     "slice_heads_pass",
-    "slice_hidden_pass",
     "slice_first_pass",
     "turn_images_pass",
     "reorder_pass",

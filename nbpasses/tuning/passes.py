@@ -30,9 +30,6 @@ NEGLIGIBLE_SIZE_RATIO = 16
 MAX_HEAD_GROUPS = 4
 #: A group keeps a multiple of this many columns, the first if it can, to fill the kernels' tiles.
 GROUP_COLUMN_MULTIPLES = 64, 32
-#: A layer has few tokens if it is this many times wider than it is long. Bands of those would each
-#: read all the weights for little work.
-FEW_TOKENS_RATIO = 8
 
 # Turning an image, so that bands go along its longer side.
 

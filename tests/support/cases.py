@@ -30,7 +30,6 @@ OPTIONS = {
     "graph_to_program_pass": [{"sort": "TDFS"}],
     "recompute_pass": [{"extra_work": 10.0}] * 3,
     "concat_last_pass": [{"least_bytes": 0}] * 3,
-    "slice_hidden_pass": [{"least_bytes": 0, "cached_bytes": 0}] * 3,
     "turn_images_pass": [{"aspect": 0}] * 3,
     "slice_heads_pass": [{"least_bytes": 0}] * 3,
 }
