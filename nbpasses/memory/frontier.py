@@ -79,13 +79,10 @@ class ArenaFrontier:
         found, items = self._search(self._cheap_approaches), self._cheap_approaches[0].items
         plain = self._plan(self._smallest_in_time(found))
         share = items / independence(self._graph).items if items else 1
-        extra_seconds = plain.seconds * tuning.TIME_PER_EXTRA_WORK
         promising = [
             self._rematerialising(tradeoff)
             for tradeoff in self._tradeoffs(tuning.MOST_DEFAULT_EXTRA_WORK)
-            if _repays(
-                plain, share * tradeoff.held_bytes, plain.seconds + extra_seconds * tradeoff.work
-            )
+            if _repays(plain, share * tradeoff.held_bytes, plain.seconds)
         ]
         if not promising:
             return found
@@ -139,7 +136,7 @@ def _repays(plain: Plan, arena_bytes: float, seconds: float) -> bool:
     added = seconds / max(plain.seconds, 1e-12) - 1
     if added <= tuning.NOTICED_TIME:
         return saved > tuning.LEAST_SAVING
-    return saved > max(tuning.LEAST_PAID_SAVING, added)
+    return saved > max(tuning.TIME_ALLOWANCE, added)
 
 
 def _pareto(candidates: Iterable[Candidate]) -> list[Candidate]:

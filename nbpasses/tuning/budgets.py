@@ -1,21 +1,18 @@
 """How the planner trades memory for time, and how much effort it spends on the choice."""
 
 # With no budget, the plan has the smallest arena whose estimated time is within this share of the
-# fastest plan's.
+# fastest plan's. Rematerialisation that costs a noticed time must save as large a share of the
+# unstreamed peak.
 TIME_ALLOWANCE = 0.08
 # The same for a plan that rematerialises, whose estimated time runs a few points high.
 REMATERIALISING_ALLOWANCE = 0.135
 # With no budget, no more than this share of extra arithmetic is searched for. It is above the
 # allowance because recomputed tensors stay in the cache.
 MOST_DEFAULT_EXTRA_WORK = 0.17
-# Before any search, this much of a share of extra arithmetic is expected to show as time.
-TIME_PER_EXTRA_WORK = 0.5
 # A saving under this share of memory is not worth a more complex or a slower plan.
 LEAST_SAVING = 0.03
 # The cost model cannot tell times apart that differ by less than this share.
 NOTICED_TIME = 0.015
-# Rematerialisation that costs a noticed time must save at least this share of the unstreamed peak.
-LEAST_PAID_SAVING = 0.07
 # About what Python, NumPy and this package hold before any model. Larger weights are judged as a
 # share of the whole process, so a small network never gives up time for a few kilobytes.
 PROCESS_BYTES = 100 * 2**20

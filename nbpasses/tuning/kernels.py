@@ -13,12 +13,8 @@ MANY_PIXELS = 512
 LARGE_TENSOR = 2**16
 # A float32 total of more terms than this may be off by over 1e-4, so it is summed more carefully.
 LONG_SUM = 4096
-# What is small beside the activations: a table that lies outside the arena, or a step that moves.
-SMALL_SHARE = 1 / 16
 # A table of taps may have this many entries whatever the size of its tensors.
 SMALL_TABLE_ENTRIES = 2**15
-# A small step is moved back over at most this many others, which is more than a block has.
-FURTHEST_HOIST = 48
 # A pool is split by axes if that saves more taps than this, which storing the middle costs.
 SEPARABLE_POOL_TAPS = 10
 

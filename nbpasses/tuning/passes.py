@@ -18,35 +18,27 @@ MAX_COMPARED_ELEMENTS = 8
 
 # When moving an op, or tiling a value, is worth its extra steps.
 
-#: An op is moved to where its tensor is at least this many times smaller.
-MIN_SHRINK_RATIO = 2
 #: A smaller value is not tiled: the extra steps cost more than its bytes are worth.
 MIN_TILED_BYTES = 64 * 1024
 #: A tensor this many times smaller than another does not set the peak beside it.
 OFF_PEAK_RATIO = 8
-#: A source this many times smaller than a tiled value is kept whole, and not made tile by tile.
-NEGLIGIBLE_SIZE_RATIO = 16
 #: Attention runs in up to this many groups of heads. Each group reads the layer's input again.
 MAX_HEAD_GROUPS = 4
-#: A group keeps a multiple of this many columns, the first if it can, to fill the kernels' tiles.
-GROUP_COLUMN_MULTIPLES = 64, 32
 
 # Turning an image, so that bands go along its longer side.
 
 #: The least ratio of width to height. Nearer to square, a band saves little by turning.
 MIN_TURNED_ASPECT = 3.0
-#: Kernels are slow on images of 2 or 3 columns. (One column is a signal, which has its own path.)
-SLOW_IMAGE_WIDTHS = 2, 3
-#: At most this share of the turned elements may lie in such images.
-MAX_SLOW_SHARE = 1 / 3
-#: A value that must be whole to be turned back may be at most this share of the largest.
-MAX_TURNED_BACK_SHARE = 1 / 4
+#: The most that may suffer by it: of all elements, in images too narrow for the kernels; or of the
+#: largest value, in one that must be whole to be turned back. Without it, ocr_cls is 7% slower.
+MAX_TURNING_DRAWBACK = 1 / 3
 
 # Writing an op as others.
 
 #: A max pool's indices take a comparison for each tap, which beats NumPy for up to 3x3.
 MAX_ARGMAX_TAPS = 9
 #: Padding and resizing read a table of sources, which outweighs the arena along a longer axis.
+#: At twice this, tasnet holds 1.5 MB more.
 LONG_SIGNAL = 2**14
 #: A very long inner axis is summed in at most this many parts, each of which is a step.
 MAX_PARTIAL_SUMS = 256

@@ -13,6 +13,9 @@ LEAST_POOLED_ROWS = 8
 # One tensor is narrower than another if it is smaller by this factor. Only then is it worth moving,
 # not fusing or repeating an op in order to hold the one in place of the other.
 NARROWING_FACTOR = 2
+# Beside the large tensors, this share is not worth tiling or rematerialising, and may be held whole
+# or early. Were such small tensors rematerialised, gpt_neox_batch2 would need 22% more.
+NEGLIGIBLE_SHARE = 1 / 16
 # Attention's queries are made in bands only if they are this share of the large tensors, because
 # each band reads the projection's weights again. Banding them all slows gpt2 by 9%.
 LEAST_BANDED_QUERIES = 1 / 4
@@ -43,9 +46,6 @@ LARGE_SAVING = 0.5
 # Streaming seldom needs less than this share of the largest tensor, so the pass stops there. Going
 # on slows deeplab_v3 by 7% and saves nothing.
 STREAMED_SHARE = 1 / 3
-# One rematerialisation must free this share of the held bytes. Small ones crowd out the useful
-# ones: without it, gpt_neox_batch2 needs 22% more.
-LEAST_FREED_SHARE = 1 / 16
 # Storing an element and loading it again takes about as long as this many operations. Ignoring it
 # slows efficientnet by 4%.
 FLOPS_PER_STORED_ELEMENT = 20
@@ -59,7 +59,8 @@ MOST_RECOMPUTED_OPS = 12
 
 # --- The search for loops ---
 
-# The most steps in a loop. Pricing takes time in proportion, and longer loops save nothing more.
+# The most steps in a loop, and so the furthest that a step is moved to be out of its way. Pricing
+# takes time in proportion, and longer loops save nothing more.
 LONGEST_LOOP = 64
 # A loop stores each step's row for each iteration, so a longer signal gets taller bands.
 MOST_ITERATIONS = 2**15
@@ -80,8 +81,6 @@ TIGHT_LOOP_PENALTY = 0.05
 # The shifts of successive takeovers add up along a network, so the search counts each this many
 # times. Counted once, shufflenet_v2 needs 15% more.
 TAKEOVER_DRIFT = 4
-# A short last band finds the weights in the shared cache, and waits this share of the first's time.
-CACHED_WEIGHTS_LATENCY = 0.5
 # Batch-parallel plans are priced only if a thread's part of the mean step is shorter than this.
 # Longer steps hide the cost of synchronising; without it, squeezenet_batch4 needs 60% more.
 SHORT_STEP_SECONDS = 40e-6

@@ -20,6 +20,7 @@ from nbpasses.plan.flow import STREAM
 from nbpasses.plan.kind import Kind, Layouts
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import MemorySpace, Tensor
+from nbpasses.tuning.planner import NARROWING_FACTOR
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
@@ -92,7 +93,8 @@ def _joins_in_bands(state: Lowering, node: Node, largest: Tensor) -> bool:
         or largest.nbytes < largest.buffer.nbytes
     ):
         return True
-    return 2 * largest.size > node.output.size and largest.writers == (state.steps[-1],)
+    is_most = NARROWING_FACTOR * largest.size > node.output.size
+    return is_most and largest.writers == (state.steps[-1],)
 
 
 def _add_join(state: Lowering, node: Node, parts: list[Tensor], result: Tensor) -> None:

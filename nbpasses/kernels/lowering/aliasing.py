@@ -5,7 +5,7 @@ from collections import defaultdict
 from nbpasses.kernels.lowering.state import Lowering
 from nbpasses.plan.steps import Kernel, Step
 from nbpasses.plan.tensors import Buffer, MemorySpace, Tensor
-from nbpasses.tuning.planner import LONG_WAIT_OPS
+from nbpasses.tuning.planner import LONG_WAIT_OPS, NARROWING_FACTOR
 
 NO_COPY = "no_copy"  # the hint on a concat
 _Layout = tuple[int, tuple[int, ...]]
@@ -74,22 +74,24 @@ def _is_wanted(
         return once and (target in state.outputs or bool(copy.node.hints.get(NO_COPY)))
     if not copy.node.hints.get(NO_COPY):
         return False
-    if 2 * target.nbytes > target.buffer.nbytes:
+    if NARROWING_FACTOR * target.nbytes > target.buffer.nbytes:
         return True
     # A concat's buffer lives from its first part on. So a small part is copied if it would bring
     # that buffer to life far earlier: across many steps or a skip, or while a larger image lives.
     born = min(position[step] for step in users[source.buffer])
     maker = state.steps[born]
     shrinks = any(
-        rows and tensor.shape[rows.axis] > 1.5 * maker.rows
+        rows and tensor.shape[rows.axis] > maker.rows
         for tensor, rows in zip(maker.inputs, maker.reaches, strict=True)
     )
     if shrinks and len(users[source.buffer]) > 2:
         return False
     between = state.steps[born : position[copy]]
-    if len(between) > LONG_WAIT_OPS and 3 * target.nbytes <= target.buffer.nbytes:
+    if len(between) > LONG_WAIT_OPS:
         return False
-    return not any(step.accumulates or 1 < step.rows <= maker.rows / 2 for step in between)
+    return not any(
+        step.accumulates or 1 < step.rows <= maker.rows / NARROWING_FACTOR for step in between
+    )
 
 
 def _is_safe(copy: Step, position: dict[Step, int], users: dict[Buffer, dict[Step, None]]) -> bool:

@@ -14,14 +14,14 @@ from nbpasses.ir import Array
 from nbpasses.plan.flow import STREAM
 from nbpasses.plan.steps import Kernel, Step
 from nbpasses.plan.tensors import Buffer, MemorySpace
-from nbpasses.tuning.kernels import FURTHEST_HOIST, SMALL_SHARE
+from nbpasses.tuning.planner import LONGEST_LOOP, NEGLIGIBLE_SHARE
 
 
 def hoist_small_steps(steps: list[Step]) -> list[Step]:
     if not any(step.node.hints.get(STREAM) for step in steps):
         return steps
     crossing = _crossing(steps)
-    movable = _movable(steps, SMALL_SHARE * crossing.max())
+    movable = _movable(steps, NEGLIGIBLE_SHARE * crossing.max())
     # The first gap between steps that comes after each buffer's latest write, and its latest use.
     written: dict[Buffer, int] = {}
     used: dict[Buffer, int] = {}
@@ -35,7 +35,7 @@ def hoist_small_steps(steps: list[Step]) -> list[Step]:
             after = [written.get(tensor.buffer, 0) for tensor in step.inputs]
             # The parts of a returned array are each written once, and so wait for nothing else.
             after += [0 if returns else used.get(result.buffer, 0) for result in step.outputs]
-            nearby = crossing[min(index, max(index - FURTHEST_HOIST, *after)) : index + 1]
+            nearby = crossing[min(index, max(index - LONGEST_LOOP, *after)) : index + 1]
             gap = places[step] = max(after) if returns else index - int(nearby[::-1].argmin())
         for buffer in step.buffers:
             used[buffer] = max(gap, used.get(buffer, 0))

@@ -45,7 +45,7 @@ class HeldPeak:
 
     def rematerialisations(self, value: Value) -> Iterator[Rematerialisation]:
         """Ever longer chains: each also recomputes the largest tensor that the last would hold."""
-        least, uses = max(1, tuning.LEAST_FREED_SHARE * self.nbytes), self._lifetimes.uses
+        least, uses = max(1, tuning.NEGLIGIBLE_SHARE * self.nbytes), self._lifetimes.uses
         if value.nbytes < least or not (readers := self._later_readers(value)):
             return
         recomputed, held = set[Value](), [value]

@@ -71,10 +71,6 @@ class Prices:
         computed = np.ceil(band / granules) * (rows // band) + np.ceil(rows % band / granules)
         lost = seconds * (computed / np.ceil(rows / granules) - 1)
         lost += wait * (np.minimum(1, cover) - np.minimum(1, cover * band / rows))
-        rest = rows % band
-        lost += (
-            wait * np.maximum(0, tuning.CACHED_WEIGHTS_LATENCY - cover * rest / rows) * (rest > 0)
-        )
         return np.asarray(np.cumsum(lost, axis=0))
 
 

@@ -11,7 +11,8 @@ from nbpasses.ops import attrs_of, is_view, reach
 from nbpasses.passes.tiling.tiles import as_tile, tiles_of_lengths
 from nbpasses.passes.tiling.transform import Trace, trace_tiles
 from nbpasses.rewrite import Pass, Record, opaque_use, register_pass, remove_unused
-from nbpasses.tuning.passes import MAX_CHAIN_OPS, MIN_SHRINK_RATIO, MIN_TILED_BYTES
+from nbpasses.tuning.passes import MAX_CHAIN_OPS, MIN_TILED_BYTES
+from nbpasses.tuning.planner import NARROWING_FACTOR
 
 
 @register_pass
@@ -94,7 +95,7 @@ def _delay(graph: Graph, concat: Node, record: Record) -> None:
     axis = attrs_of(concat)["axis"] % len(concat.output.dims)
     lengths = [part.dims[axis] for part in concat.inputs]
     for goal, goal_axis in reversed(_followers(graph, concat.output, axis)):
-        is_narrow = MIN_SHRINK_RATIO * goal.nbytes <= concat.output.nbytes
+        is_narrow = NARROWING_FACTOR * goal.nbytes <= concat.output.nbytes
         last = goal.producer
         if not (is_narrow or _is_returned(graph, goal)) or last is None or opaque_use(goal):
             continue

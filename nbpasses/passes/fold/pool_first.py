@@ -10,7 +10,7 @@ from nbpasses.analysis.phases import pools_globally
 from nbpasses.ir import Graph, Node
 from nbpasses.ops import attrs_of, emit, is_view
 from nbpasses.rewrite import NodePass, Record, other_use, precision_of, register_pass, replace
-from nbpasses.tuning.passes import MIN_SHRINK_RATIO
+from nbpasses.tuning.planner import NARROWING_FACTOR
 
 
 @register_pass
@@ -33,7 +33,7 @@ class PoolFirstPass(NodePass):
             _pool_before_gates(graph, node, record)
             return
         x, weight, *bias = conv.operands
-        widens = weight.dims[0] >= MIN_SHRINK_RATIO * weight.dims[1] * attrs_of(conv)["groups"]
+        widens = weight.dims[0] >= NARROWING_FACTOR * weight.dims[1] * attrs_of(conv)["groups"]
         shared = None if widens and pools_globally(node) else other_use(graph, conv.output, node)
         if attrs.get("auto_pad") or any(attrs.get("padding", ())):
             record.refused(node, "padding would be averaged with the bias")
@@ -59,7 +59,7 @@ def _pool_before_gates(graph: Graph, pool: Node, record: Record) -> None:
         x, reader = node.inputs[0], node
     if x.producer is None or not any(node.op == "multiply" for node in chain):
         return
-    if len(x.dims) != 4 or MIN_SHRINK_RATIO * pool.output.size > pool.inputs[0].size:
+    if len(x.dims) != 4 or NARROWING_FACTOR * pool.output.size > pool.inputs[0].size:
         return
     if not precision_of(graph, record).is_approximate(x):
         record.refused(pool, f"`{x.name}` may hold exact or huge numbers, which its gates hide")

@@ -11,7 +11,7 @@ from nbpasses.ops import attrs_of, emit
 from nbpasses.ops.linalg import matrix_transpose, swaps_matrix
 from nbpasses.passes.recognize.polynomials import plain_producer
 from nbpasses.rewrite import NodePass, Record, other_use, precision_of, register_pass, replace
-from nbpasses.tuning.passes import MIN_SHRINK_RATIO
+from nbpasses.tuning.planner import NARROWING_FACTOR
 
 
 @register_pass
@@ -31,7 +31,7 @@ class ScaleLastPass(NodePass):
             if swap and swaps_matrix(swap) and not other_use(graph, value, node):
                 value, reader = swap.inputs[0], swap
             scaling = plain_producer(value, "multiply", "divide")
-            if scaling is None or value.size < MIN_SHRINK_RATIO * node.output.size:
+            if scaling is None or value.size < NARROWING_FACTOR * node.output.size:
                 continue
             transposed = attrs[flag] != (reader is swap)
             (whole, factor), summed = scaling.inputs, -1 if transposed == side else -2

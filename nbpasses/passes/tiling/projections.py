@@ -4,11 +4,12 @@ import itertools
 from collections.abc import Sequence
 
 from nbpasses.ir import Graph, Node, Value
+from nbpasses.kernels.common.packing import WIDEST_PANEL
 from nbpasses.ops import attrs_of, is_view
 from nbpasses.ops.linalg import is_constant_matrix
 from nbpasses.passes.tiling.tiles import Tile, as_tile, equal_tiles
 from nbpasses.passes.tiling.transform import trace_tiles
-from nbpasses.tuning.passes import GROUP_COLUMN_MULTIPLES
+from nbpasses.tuning.kernels import MANY_LANES
 
 
 def is_projection(node: Node) -> bool:
@@ -49,7 +50,8 @@ def tile_operand(graph: Graph, projection: Node, counts: Sequence[int]) -> int |
     Gives the number of groups: the first of `counts` with which no work is done twice, if any.
     """
     x = projection.inputs[0]
-    for multiple, count in itertools.product(GROUP_COLUMN_MULTIPLES, counts):
+    # A group fills whole panels of the product's kernel if it can, and else at least its vectors.
+    for multiple, count in itertools.product((WIDEST_PANEL, MANY_LANES), counts):
         if x.dims[-1] % (count * multiple) == 0:
             tiling = trace_tiles(graph, equal_tiles(x, len(x.dims) - 1, count))
             if tiling and tiling.can_join_by_sum(projection):

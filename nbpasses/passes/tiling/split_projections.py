@@ -11,7 +11,7 @@ from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import is_view
 from nbpasses.passes.tiling.projections import first_slices, is_projection, tile_result
 from nbpasses.rewrite import Pass, Record, register_pass
-from nbpasses.tuning.passes import MIN_SHRINK_RATIO
+from nbpasses.tuning.planner import NARROWING_FACTOR
 
 
 @register_pass
@@ -23,7 +23,7 @@ class SplitProjectionsPass(Pass):
         nodes = graph.nodes
         largest = max((value.nbytes for node in nodes for value in node.outputs), default=0)
         # A much smaller product does not set the peak.
-        least = largest / MIN_SHRINK_RATIO
+        least = largest / NARROWING_FACTOR
         large = (node for node in nodes if is_projection(node) and node.output.nbytes >= least)
         fused = {node: slices for node in large if len(slices := first_slices(node.output)) > 1}
         if not fused:

@@ -19,7 +19,8 @@ from nbpasses.ir import Fused, Graph, Node, Value
 from nbpasses.ops import OPS, emit
 from nbpasses.passes.tiling.tiles import Tile, compute_tile, emit_like, operand_tiles, slice_tile
 from nbpasses.rewrite import remove_unused, replace
-from nbpasses.tuning.passes import MAX_TRACED_OPS, NEGLIGIBLE_SIZE_RATIO
+from nbpasses.tuning.passes import MAX_TRACED_OPS
+from nbpasses.tuning.planner import NEGLIGIBLE_SHARE
 
 #: The tiles that one tile is made from, sources first and itself last, each with its
 #: `operand_tiles`. A tile that has none is sliced from the whole value.
@@ -153,7 +154,7 @@ def _trace(goal: Tile, one_op: bool) -> Trace | None:
 
 def _stays_whole(value: Value, tiled: Value) -> bool:
     """Weights, and what costs little to keep whole, such as a bias that all layers share."""
-    return base_of(value).weight is not None or value.nbytes * NEGLIGIBLE_SIZE_RATIO <= tiled.nbytes
+    return base_of(value).weight is not None or value.nbytes <= NEGLIGIBLE_SHARE * tiled.nbytes
 
 
 def _with_arithmetic(trace: Trace) -> Trace:

@@ -13,11 +13,10 @@ from nbpasses.ir import Array, DerivedWeight, Graph, Node, Value
 from nbpasses.ops import attrs_of, emit, is_elementwise, op_of
 from nbpasses.ops.registry import is_builtin
 from nbpasses.rewrite import Pass, Record, opaque_use, register_pass, remove_unused
+from nbpasses.tuning.kernels import FEW_PARTS
 from nbpasses.tuning.passes import (
-    MAX_SLOW_SHARE,
-    MAX_TURNED_BACK_SHARE,
+    MAX_TURNING_DRAWBACK,
     MIN_TURNED_ASPECT,
-    SLOW_IMAGE_WIDTHS,
 )
 
 _CONVOLUTIONS = ("conv2d", "conv2d_transpose", "conv_nd", "conv_nd_transpose")
@@ -76,12 +75,13 @@ def _images_of(node: Node) -> Sequence[Value]:
 def _drawback(nodes: list[Node]) -> str | None:
     values, inside = [value for node in nodes for value in node.outputs], set(nodes)
     images = (value for value in values if len(value.dims) == 4)
-    slowed = sum(image.size for image in images if image.dims[2] in SLOW_IMAGE_WIDTHS)
-    if slowed > MAX_SLOW_SHARE * sum(value.size for value in values):
+    # One column is a signal, which has a fast path of its own.
+    slowed = sum(image.size for image in images if 1 < image.dims[2] < FEW_PARTS)
+    if slowed > MAX_TURNING_DRAWBACK * sum(value.size for value in values):
         return "turned, its images would have 2 or 3 columns, which is slow"
     largest = max(value.size for value in values)
     for value in values:
-        if value.size > MAX_TURNED_BACK_SHARE * largest and not inside.issuperset(value.readers):
+        if value.size > MAX_TURNING_DRAWBACK * largest and not inside.issuperset(value.readers):
             return f"`{value.name}` is large, and would have to be whole to be turned back"
     return None
 

@@ -30,7 +30,8 @@ from nbpasses.plan.cost import kernel_seconds
 from nbpasses.plan.kind import Held, Kind, Layouts
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import Buffer, MemorySpace, Tensor, dense_inside, dense_strides
-from nbpasses.tuning.kernels import FEW_LANES, SMALL_SHARE, SMALL_TABLE_ENTRIES
+from nbpasses.tuning.kernels import FEW_LANES, SMALL_TABLE_ENTRIES
+from nbpasses.tuning.planner import NEGLIGIBLE_SHARE
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
@@ -157,7 +158,7 @@ def _taps(indices: Array, weights: Array, largest: bool = False) -> Taps:
 def _is_worth(node: Node, entries: int) -> bool:
     """Tables lie outside the arena. For one long signal, they would outweigh the signal."""
     return entries <= max(
-        SMALL_TABLE_ENTRIES, SMALL_SHARE * (node.inputs[0].size + node.output.size)
+        SMALL_TABLE_ENTRIES, NEGLIGIBLE_SHARE * (node.inputs[0].size + node.output.size)
     )
 
 
