@@ -13,6 +13,7 @@ from tests.memory.plans import kernels_of
 BATCH, TOKENS, PAST = 2, 5, 3
 HEADS, WIDTH = 4, 16
 HIDDEN = HEADS * WIDTH
+IN_STANDARD_DOMAIN = ("LayerNormalization", "SimplifiedLayerNormalization", "DequantizeLinear")
 
 
 class Fed:
@@ -29,14 +30,12 @@ class Fed:
 
 
 class Case:
-    def __init__(self, op, *inputs, outputs="y", tolerance=2e-5, **attrs):
+    def __init__(self, op, *inputs, outputs="y", tolerance=2e-5, opset=21, **attrs):
         self.tolerance = tolerance
         named = {f"in{index}": x for index, x in enumerate(inputs) if x is not None}
         self.feeds = {name: x.array for name, x in named.items() if isinstance(x, Fed)}
         names = ["" if x is None else f"in{index}" for index, x in enumerate(inputs)]
-        domain = (
-            "" if op in ("SimplifiedLayerNormalization", "DequantizeLinear") else "com.microsoft"
-        )
+        domain = "" if op in IN_STANDARD_DOMAIN else "com.microsoft"
         graph = helper.make_graph(
             [helper.make_node(op, names, outputs.split(","), domain=domain, **attrs)],
             op,
@@ -44,7 +43,7 @@ class Case:
             [helper.make_empty_tensor_value_info(name) for name in outputs.split(",") if name],
             [numpy_helper.from_array(x, n) for n, x in named.items() if n not in self.feeds],
         )
-        opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+        opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
         self.model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def check(self, run):
@@ -185,6 +184,7 @@ CASES = {
     "Simplified in float16": Case(
         "SimplifiedLayerNormalization", HALVES, vector().astype(np.float16), tolerance=2e-3
     ),
+    "LayerNormalization early": Case("LayerNormalization", tokens(), vector(), opset=11),
     "Skip": Case("SkipLayerNormalization", tokens(), tokens(seed=1), vector()),
     "Skip with everything": Case(
         "SkipLayerNormalization",

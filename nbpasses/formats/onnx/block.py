@@ -22,7 +22,7 @@ from onnx import (
 from nbpasses.errors import FormatError, GraphError, ShapeError
 from nbpasses.formats.limits import check_nesting, check_op_count
 from nbpasses.formats.onnx import structure
-from nbpasses.formats.onnx.coverage import BY_DEFINITION, NOT_STANDARD
+from nbpasses.formats.onnx.coverage import AHEAD_OF_STANDARD, BY_DEFINITION, NOT_STANDARD
 from nbpasses.formats.onnx.emitter import TRANSLATORS, Emitter, Translator, Untranslatable
 from nbpasses.formats.onnx.opaque import add_opaque
 from nbpasses.formats.onnx.recipe import Recipe, initializers
@@ -300,6 +300,7 @@ class GraphScope:
         opset = self.opsets[""]
         if domain := structure.domain_of(node.domain):
             return self._without_schema(node, f"{domain}.", inputs, values, attrs, scope)
+        opset = max(opset, AHEAD_OF_STANDARD.get(node.op_type, 0))
         schema = schema_of(node.op_type, opset)
         if schema is None and node.op_type in NOT_STANDARD:
             return self._without_schema(node, "", inputs, values, attrs, scope)

@@ -14,6 +14,8 @@ BY_DEFINITION = (
 )
 # ONNX Runtime writes these in the standard's domain, which does not have them.
 NOT_STANDARD = ("SimplifiedLayerNormalization",)
+# It writes these in any opset, with the meaning that they got in this one.
+AHEAD_OF_STANDARD = {"LayerNormalization": 17}
 
 
 def sequence_ops() -> list[str]:
