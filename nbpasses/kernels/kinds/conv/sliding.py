@@ -34,7 +34,8 @@ if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
 
 
-_WIDEST_ROW = 14 if TARGET.registers == 32 else STRIP
+def _widest_row() -> int:
+    return 14 if TARGET.registers == 32 else STRIP
 
 
 def _repays_whole_rows(binder: Binder) -> bool:
@@ -42,7 +43,7 @@ def _repays_whole_rows(binder: Binder) -> bool:
     narrow = (
         seconds
         for (*_, rows, columns), seconds in binder.sharing.depthwise_seconds.items()
-        if 1 < columns <= _WIDEST_ROW and rows >= MIN_TURNED_ASPECT * columns
+        if 1 < columns <= _widest_row() and rows >= MIN_TURNED_ASPECT * columns
     )
     return sum(narrow) > WHOLE_ROWS_SHARE * binder.sharing.total_seconds
 
@@ -95,7 +96,7 @@ class Sliding:
                 taps, stride, count = along.taps, along.stride, self.shape[1 if self.tall else 2]
                 # A strip of 7 wastes less on narrow images whose width it divides.
                 length = min(STRIP, 7, key=lambda width: -(-count // width) * (width + 1))
-                if not self.tall and count <= _WIDEST_ROW and _repays_whole_rows(binder):
+                if not self.tall and count <= _widest_row() and _repays_whole_rows(binder):
                     length, whole_row = count, (along.size, along.before)
             elif along.taps >= 8 and depth == 1:
                 taps, stride = MANY, along.stride

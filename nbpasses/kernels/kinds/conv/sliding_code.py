@@ -14,9 +14,8 @@ from nbpasses.kernels.emit.records import Box, Operand, Slide, Word, read
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.emit.values import Index, Int, Vector, integer, select, vector
 
-# `taps` of the variants that take any number: one by one, or `_CHUNK` that lie side by side.
+# `taps` of the variants that take any number: one by one, or a chunk that lie side by side.
 ANY, MANY = 0, 99
-_CHUNK = 8 if TARGET.registers == 32 else 4
 
 
 class Mode(IntEnum):
@@ -205,9 +204,10 @@ def _add_line(line: _Line, weights: _Weights) -> None:
         if form.taps not in (ANY, MANY):
             _add_neighbours(line, spread, channel_weights, 0, form.taps)
             continue
-        bulk = taps // _CHUNK * _CHUNK if form.taps == MANY else integer(0)
-        for tap in loop(0, bulk, _CHUNK) if form.taps == MANY else ():
-            _add_neighbours(line, spread, channel_weights.after(tap), tap, _CHUNK)
+        chunk = TARGET.registers // 4
+        bulk = taps // chunk * chunk if form.taps == MANY else integer(0)
+        for tap in loop(0, bulk, chunk) if form.taps == MANY else ():
+            _add_neighbours(line, spread, channel_weights.after(tap), tap, chunk)
         for tap in loop(bulk, taps):
             _add_tap(line, spread, channel_weights, tap)
 

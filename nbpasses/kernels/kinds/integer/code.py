@@ -5,26 +5,25 @@ zero points a and b, `sum((x - a)(w - b)) = sum(x w) - a sum(w - b) - b sum(x)`.
 Where the channels are no multiple of four, the bytes after a pixel are read too, and weigh 0.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from llvmlite import ir
 
 from nbpasses.kernels.common.epilogue import Tile, cells, new_tile
 from nbpasses.kernels.common.product import Prefetcher, even_tiles
-from nbpasses.kernels.emit.access import Lanes, load, load_int, load_splat, pointer, store
+from nbpasses.kernels.emit.access import Lanes, load, load_int, load_splat, store
 from nbpasses.kernels.emit.control import Variable, cases, either, loop, stack, when
+from nbpasses.kernels.emit.dots import byte_bias, dot_bytes, load_word, load_words, words
 from nbpasses.kernels.emit.records import Box, Operand, Word, read, word_count
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.emit.values import (
     F32,
     I32,
-    Index,
     Int,
     Vector,
     builder,
     integer,
     intrinsic,
-    spread,
     vector_of,
 )
 from nbpasses.kernels.kinds.conv.code import Conv, ConvArgs
@@ -32,8 +31,7 @@ from nbpasses.kernels.kinds.integer import HEADER_ROWS, MAX_CHANNELS
 from nbpasses.kernels.kinds.quantize.code import UINT8
 from nbpasses.tuning.kernels import BLOCK_PIXELS
 
-BYTE, WORDS = ir.IntType(8), ir.VectorType(I32, TARGET.lanes)
-_HAS_DOT = TARGET.x86 and ("+avx512vnni" if TARGET.lanes == 16 else "+avxvnni") in TARGET.features
+BYTE = ir.IntType(8)
 _Sums = list[list[Variable[Int]]]
 
 
@@ -48,52 +46,18 @@ class IntegerArgs(NamedTuple):
     as_floats: Word
 
 
-def _load_words(address: Int, offset: Index = 0) -> Int:
-    return Int(builder().load(pointer(WORDS, address, offset), align=1))
-
-
-def _load_word(address: Int, offset: Index = 0) -> Int:
-    """In every lane."""
-    return Int(spread(builder().load(pointer(I32, address, offset), align=1), TARGET.lanes))
-
-
-def _dot(total: Int, unsigned: Int, signed: Int) -> Int:
-    """Add, in each lane, the four products of its bytes."""
-    emit, lanes = builder(), TARGET.lanes
-    if _HAS_DOT:
-        name = f"x86.avx512.vpdpbusd.{32 * lanes}"
-        return Int(intrinsic(name, WORDS, total.raw, unsigned.raw, signed.raw))
-    # As even and odd bytes in 16 bits. The instruction that pairs bytes directly would saturate.
-    halves = ir.VectorType(ir.IntType(16), 2 * lanes)
-    x, w = (emit.bitcast(operand.raw, halves) for operand in (unsigned, signed))
-    eight = halves([8] * 2 * lanes)
-    even = emit.and_(x, halves([255] * 2 * lanes)), emit.ashr(emit.shl(w, eight), eight)
-    return total + _pair_sums(*even) + _pair_sums(emit.lshr(x, eight), emit.ashr(w, eight))
-
-
-def _pair_sums(first: Any, second: Any) -> Int:
-    emit, lanes = builder(), TARGET.lanes
-    if TARGET.x86 and (lanes == 4 or "+avx2" in TARGET.features):
-        name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[lanes]
-        if lanes < 16 or "+avx512bw" in TARGET.features:
-            return Int(intrinsic(f"x86.{name}", WORDS, first, second))
-    wide = ir.VectorType(I32, 2 * lanes)
-    products = emit.mul(emit.sext(first, wide), emit.sext(second, wide))
-    left, right = (
-        Int(emit.shuffle_vector(products, products, WORDS(list(range(side, 2 * lanes, 2)))))
-        for side in (0, 1)
-    )
-    return left + right
-
-
 def integer_conv(args_address: Int, box_address: Int, vectors: int) -> None:
     args, box = read(ConvArgs, args_address), read(Box, box_address)
     integer_args = read(IntegerArgs, args_address + 8 * word_count(ConvArgs))
-    zero = Int(builder().fptosi(UINT8.splat(integer_args.zero.start(box.bases, 0)).raw, WORDS))
+    zero = Int(
+        builder().fptosi(UINT8.splat(integer_args.zero.start(box.bases, 0)).raw, vector_of(I32))
+    )
     padding = stack(MAX_CHANNELS + TARGET.vector_bytes)
     for offset in loop(0, integer_args.padding, TARGET.vector_bytes):
         store(zero * 0x01010101, padding, offset)
-    kernel = _IntegerConv(args._replace(zeros=padding), box, vectors, integer_args, zero)
+    kernel = _IntegerConv(
+        args._replace(zeros=padding), box, vectors, integer_args, zero - byte_bias()
+    )
     kernel.run(integer(0), args.items, box.top, box.bottom, args.weight.start(box.bases, 0))
 
 
@@ -120,7 +84,7 @@ class _IntegerConv(Conv):
         bases, factors, shifts = (stack(self.row_bytes) for _ in range(3))
         for offset in range(0, self.row_bytes, TARGET.vector_bytes):
             base = (
-                _load_words(start, offset) + _load_words(start, self.row_bytes + offset) * self.zero
+                load_words(start, offset) + load_words(start, self.row_bytes + offset) * self.zero
             )
             store(base, bases, offset)
             for operand, target in ((integer_args.factor, factors), (integer_args.shift, shifts)):
@@ -143,26 +107,26 @@ class _IntegerConv(Conv):
         whole = (depth - 1) // size * size
         places = Int(ir.VectorType(BYTE, size)(list(range(size))))
         present = places < Int(emit.trunc((depth - whole).raw, BYTE))
-        last_ones = Int(emit.bitcast(emit.zext(present.raw, places.raw.type), WORDS))
-        ones = Int(WORDS([0x01010101] * TARGET.lanes))
+        last_ones = Int(emit.bitcast(emit.zext(present.raw, places.raw.type), vector_of(I32)))
+        ones = words(0x01010101)
         for pixel in loop(0, count):
-            total = Variable(Int(WORDS(None)))
+            total = Variable(words(0))
             for line in loop(self.table + pixel * 8, self.results, self.pitch):
-                source, tap = load_int(line) + group * depth, Variable(Int(WORDS(None)))
+                source, tap = load_int(line) + group * depth, Variable(words(0))
                 for offset in loop(0, whole, size):
-                    tap.value = _dot(tap.value, _load_words(source, offset), ones)
-                total.value += _dot(tap.value, _load_words(source, whole), last_ones)
+                    tap.value = dot_bytes(tap.value, load_words(source, offset), ones)
+                total.value += dot_bytes(tap.value, load_words(source, whole), last_ones)
             summed = intrinsic(f"vector.reduce.add.v{TARGET.lanes}i32", I32, total.value.raw)
             store(Int(summed), self.pixel_sums, pixel * 4)
 
     def _begin(self, bases: Int, zeros: Int, first: Int) -> _Sums:
         offsets = range(0, self.row_bytes, TARGET.vector_bytes)
-        sums = [[Variable(_load_words(bases, at)) for at in offsets] for _ in range(self.height)]
+        sums = [[Variable(load_words(bases, at)) for at in offsets] for _ in range(self.height)]
         with when(self.integer_args.lopsided > 0):
             for row, line in enumerate(sums):
-                pixel = _load_word(self.pixel_sums, (first + row) * 4)
+                pixel = load_word(self.pixel_sums, (first + row) * 4)
                 for cell, offset in zip(line, offsets, strict=True):
-                    cell.value += _load_words(zeros, offset) * pixel
+                    cell.value += load_words(zeros, offset) * pixel
         return sums
 
     def _multiply(self, sums: _Sums, entry: Int, panel: Int, group: Int, ahead: Prefetcher) -> None:
@@ -171,13 +135,13 @@ class _IntegerConv(Conv):
             pixels = [load_int(taps, 8 * row) for row in range(len(sums))]
             for offset in loop(group * depth, (group + 1) * depth, 4):
                 offsets = range(0, self.row_bytes, TARGET.vector_bytes)
-                filters = [_load_words(weight.value, at) for at in offsets]
+                filters = [load_words(weight.value, at) for at in offsets]
                 if self.vectors > 1:
                     ahead.advance()
                 for pixel, line in zip(pixels, sums, strict=True):
-                    four = _load_word(pixel, offset)
+                    four = load_word(pixel, offset)
                     for cell, other in zip(line, filters, strict=True):
-                        cell.value = _dot(cell.value, four, other)
+                        cell.value = dot_bytes(cell.value, four, other)
                 weight.value += self.row_bytes
 
     def _as_tile(self, sums: _Sums, factors: Int, shifts: Int) -> Tile:

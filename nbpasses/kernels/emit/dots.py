@@ -1,0 +1,112 @@
+"""Dot products of the narrow numbers that share each 32-bit lane, for any processor."""
+
+from typing import Any
+
+from llvmlite import ir
+
+from nbpasses.kernels.emit.access import pointer
+from nbpasses.kernels.emit.target import TARGET
+from nbpasses.kernels.emit.values import (
+    F32,
+    I32,
+    Index,
+    Int,
+    Vector,
+    builder,
+    intrinsic,
+    shuffle,
+    spread,
+    vector_of,
+)
+
+
+class _Bfloat(ir.Type):  # type: ignore[misc]
+    """LLVM has the type, but llvmlite has no class for it."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+_BFLOAT = _Bfloat()
+
+
+def words(number: int) -> Int:
+    """In every lane."""
+    return Int(vector_of(I32)([number] * TARGET.lanes))
+
+
+def load_words(address: Int, offset: Index = 0) -> Int:
+    return Int(builder().load(pointer(vector_of(I32), address, offset), align=1))
+
+
+def load_word(address: Int, offset: Index = 0) -> Int:
+    """In every lane."""
+    return Int(spread(builder().load(pointer(I32, address, offset), align=1), TARGET.lanes))
+
+
+def bits_as_floats(bits: Int) -> Vector:
+    return Vector(builder().bitcast(bits.raw, vector_of(F32)))
+
+
+def bits_of(numbers: Vector) -> Int:
+    return Int(builder().bitcast(numbers.raw, vector_of(I32)))
+
+
+def _split(lanes: Int, element: Any, count: int) -> Any:
+    return builder().bitcast(lanes.raw, ir.VectorType(element, count * TARGET.lanes))
+
+
+def _has_vnni() -> bool:
+    return ("+avx512vnni" if TARGET.lanes == 16 else "+avxvnni") in TARGET.features
+
+
+def byte_bias() -> int:
+    """What `dot_bytes` takes from each unsigned byte: Arm's instruction needs both signed."""
+    return 128 if "+dotprod" in TARGET.features else 0
+
+
+def dot_bytes(total: Int, unsigned: Int, signed: Int) -> Int:
+    """Add, in each lane, the four products `(unsigned - byte_bias()) * signed`."""
+    emit, kind = builder(), vector_of(I32)
+    if _has_vnni():
+        name = f"x86.avx512.vpdpbusd.{32 * TARGET.lanes}"
+        return Int(intrinsic(name, kind, total.raw, unsigned.raw, signed.raw))
+    if byte_bias():
+        lowered = unsigned.apply("xor", 0x80808080 - 2**32)
+        factors = (_split(each, ir.IntType(8), 4) for each in (lowered, signed))
+        return Int(intrinsic("aarch64.neon.sdot.v4i32.v16i8", kind, total.raw, *factors))
+    # As even and odd bytes in 16 bits. The instruction that pairs bytes directly would saturate.
+    x, w = (Int(_split(each, ir.IntType(16), 2)) for each in (unsigned, signed))
+    even = x.apply("and_", 255), w.apply("shl", 8).apply("ashr", 8)
+    odd = x.apply("lshr", 8), w.apply("ashr", 8)
+    for pair in (even, odd):
+        total = dot_shorts(total, *(Int(emit.bitcast(each.raw, kind)) for each in pair))
+    return total
+
+
+def dot_shorts(total: Int, first: Int, second: Int) -> Int:
+    """Add, in each lane, the two products of signed 16-bit integers."""
+    emit, lanes, kind = builder(), TARGET.lanes, vector_of(I32)
+    if _has_vnni():
+        name = f"x86.avx512.vpdpwssd.{32 * lanes}"
+        return Int(intrinsic(name, kind, total.raw, first.raw, second.raw))
+    left, right = (_split(each, ir.IntType(16), 2) for each in (first, second))
+    if TARGET.x86 and (lanes == 4 or "+avx2" in TARGET.features):
+        name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[lanes]
+        if lanes < 16 or "+avx512bw" in TARGET.features:
+            return total + Int(intrinsic(f"x86.{name}", kind, left, right))
+    wide = ir.VectorType(I32, 2 * lanes)
+    products = emit.mul(emit.sext(left, wide), emit.sext(right, wide))
+    even, odd = (Int(shuffle(products, products, range(side, 2 * lanes, 2))) for side in (0, 1))
+    return total + (even + odd)
+
+
+def dot_bfloats(total: Vector, first: Int, second: Int) -> Vector:
+    """Add, in each lane, the two products of bfloat16 numbers."""
+    if "+avx512bf16" in TARGET.features:
+        factors = (_split(each, _BFLOAT, 2) for each in (first, second))
+        return Vector(intrinsic("x86.avx512bf16.dpbf16ps.512", total.raw.type, total.raw, *factors))
+    for instruction, operand in (("and_", -(2**16)), ("shl", 16)):
+        left, right = (bits_as_floats(each.apply(instruction, operand)) for each in (first, second))
+        total = left.fma(right, total)
+    return total
