@@ -27,6 +27,8 @@ BLOCK_PIXELS = (60, 240)
 FEW_DOT_ROWS = 12
 # This few queries would leave most lanes empty, so attention puts the keys along them.
 FEW_QUERIES = 8
+# It prefetches this many keys ahead. Without that, it reads a cold cache at half the speed.
+PREFETCHED_KEYS = 24
 # Code for whole rows is compiled for each width, which repays only this share of a network's time.
 WHOLE_ROWS_SHARE = 0.08
 # A line with up to this many elements for each one that is kept is searched beside its neighbours.

@@ -170,6 +170,6 @@ def move_bytes(nbytes: Int, source: Int, target: Int) -> None:
     intrinsic("memmove.p0.p0.i64", ir.VoidType(), *ends, nbytes.raw, ir.IntType(1)(0))
 
 
-def prefetch(address: Int) -> None:
-    """Fetch a line into the second-level cache. Any address is allowed."""
-    intrinsic("prefetch.p0", ir.VoidType(), pointer(_BYTE, address), I32(0), I32(2), I32(1))
+def prefetch(address: Int, soon: bool = False) -> None:
+    """Fetch a line into the second-level cache, or `soon` the first. Any address is allowed."""
+    intrinsic("prefetch.p0", ir.VoidType(), pointer(_BYTE, address), I32(0), I32(2 + soon), I32(1))

@@ -10,7 +10,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from nbpasses.kernels.common.epilogue import cells, new_tile
-from nbpasses.kernels.common.product import multiply_into
+from nbpasses.kernels.common.product import Prefetcher, multiply_into
 from nbpasses.kernels.emit.access import (
     Lanes,
     any_lane,
@@ -18,6 +18,7 @@ from nbpasses.kernels.emit.access import (
     load_int,
     load_spaced,
     load_splat,
+    prefetch,
     store,
 )
 from nbpasses.kernels.emit.control import Variable, cases, loop, stack, when
@@ -28,9 +29,10 @@ from nbpasses.kernels.emit.values import Flag, Int, Vector, select, vector
 from nbpasses.kernels.kinds.attention import WIDEST_VALUE
 from nbpasses.kernels.kinds.attention.scores import LOWEST, AttentionArgs, Masking, each_item
 from nbpasses.kernels.kinds.matmul.dots import dot_products
+from nbpasses.tuning.kernels import PREFETCHED_KEYS
 
-# The keys of a chunk, and the queries that it serves at a time: together they stay in the L1 cache.
-_CHUNK, _MOST_ROWS = 64, 16
+# The keys of a chunk, and the queries that it serves at a time: they stay in the core's cache.
+_CHUNK, _MOST_ROWS = 128, 16
 # The vectors of a value that a tile holds for each query.
 _TILE_VECTORS = 4
 _ROW_BYTES = 3 * CACHE_LINE + 4 * WIDEST_VALUE
@@ -106,6 +108,18 @@ def _finish(args: AttentionArgs, row: _Row) -> None:
         store(result, y, feature * 4, Lanes(args.width - feature))
 
 
+class _LaterValues(Prefetcher):
+    """As part of a value is read, fetches the same part of a later one."""
+
+    def __init__(self, value: Variable[Int], stride: Int, vectors: int) -> None:
+        self._value, self._distance = value, PREFETCHED_KEYS * stride
+        self._offsets = range(0, vectors * TARGET.vector_bytes, CACHE_LINE)
+
+    def advance(self) -> None:
+        for offset in self._offsets:
+            prefetch(self._value.value + self._distance + offset, soon=True)
+
+
 class _Chunk:
     """A tile of rows against one chunk of keys.
 
@@ -157,7 +171,7 @@ class _Chunk:
         for key in loop(0, self.count, TARGET.lanes):
             start, left = keys + (self.first + key) * args.key.row, self.count - key
             taken = [start + (left - 1).at_most(i) * args.key.row for i in range(TARGET.lanes)]
-            products = dot_products(queries, taken, args.depth)
+            products = dot_products(queries, taken, args.depth, PREFETCHED_KEYS * args.key.row)
             for row, line, product, top in zip(
                 self.rows, self.lines, products, largest, strict=True
             ):
@@ -188,7 +202,9 @@ class _Chunk:
                 tile = new_tile(len(self.rows), vectors)
                 lanes = Lanes(left - (vectors - 1) * TARGET.lanes)
                 keys = 0, self.count * 4, 4
-                multiply_into(tile, self.lines, keys, Variable(start), args.value.row, lanes)
+                value = Variable(start)
+                ahead = _LaterValues(value, args.value.row, vectors)
+                multiply_into(tile, self.lines, keys, value, args.value.row, lanes, ahead)
                 sums = [row.sums + feature * 4 for row in self.rows]
                 for row, column, cell in cells(tile):
                     old = load(sums[row], column * TARGET.vector_bytes)

@@ -13,7 +13,7 @@ from nbpasses.kernels.common.epilogue import (
     cells,
     new_tile,
 )
-from nbpasses.kernels.emit.access import Lanes, load, store
+from nbpasses.kernels.emit.access import Lanes, load, prefetch, store
 from nbpasses.kernels.emit.control import loop
 from nbpasses.kernels.emit.functions import pair_sums
 from nbpasses.kernels.emit.records import Box, Operand, Word, read
@@ -69,8 +69,13 @@ def _run_row(args: DotArgs, box: Box, item: Int, row: Int, queries: int) -> None
                 store(cell.value, y + column * args.y.column, channel * 4, Lanes(left))
 
 
-def dot_products(queries: list[Int], keys: list[Int], depth: Int) -> list[Vector]:
-    """For each query, its product with each key. Half of the registers hold totals."""
+def dot_products(
+    queries: list[Int], keys: list[Int], depth: Int, ahead: Int | None = None
+) -> list[Vector]:
+    """For each query, its product with each key. Half of the registers hold totals.
+
+    What lies `ahead` bytes after each key is prefetched.
+    """
     group = min(len(keys), TARGET.registers // 2 >> (len(queries) - 1).bit_length())
     bulk = depth // TARGET.lanes * TARGET.lanes
     parts = []
@@ -80,6 +85,9 @@ def dot_products(queries: list[Int], keys: list[Int], depth: Int) -> list[Vector
             for offset in loop(start * 4, stop * 4, TARGET.vector_bytes):
                 left = [load(query, offset, lanes) for query in queries]
                 right = [load(key, offset, lanes) for key in keys[first : first + group]]
+                if ahead is not None:
+                    for address in keys[first : first + group]:
+                        prefetch(address + offset + ahead, soon=True)
                 for query, key, total in cells(totals):
                     total.value = left[query].fma(right[key], total.value)
         parts.append([_packed_sums([total.value for total in line]) for line in totals])
