@@ -10,11 +10,14 @@ from nbpasses.kernels.emit.values import Index, Int, Vector, integer, select
 
 
 class Prefetcher:
-    """Fetches the next panel of weights bit by bit, while `tiles` tiles work on this one."""
+    """Fetches the next panel of weights bit by bit, while `tiles` tiles work on this one.
+
+    A lone tile waits for its own weights already, and a second stream would only slow that.
+    """
 
     def __init__(self, start: Int, row_bytes: int, tiles: Int) -> None:
         self._address = Variable(start)
-        self._pace = integer(row_bytes).divided_up(tiles).at_most(CACHE_LINE)
+        self._pace = select(tiles > 1, integer(row_bytes).divided_up(tiles).at_most(CACHE_LINE), 0)
 
     def advance(self) -> None:
         prefetch(self._address.value)
