@@ -45,7 +45,7 @@ DECODERS = {
     ),
 }
 # These are ONNX files, and take minutes and gigabytes to make.
-ON_DEMAND = (*DECODERS, "smollm2-int8", "piper", "silero-vad")
+ON_DEMAND = (*DECODERS, "smollm2-int8", "piper", "silero-vad", "resnet50-trained")
 
 _PIPER_VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 _OCR_FILES = {
@@ -88,10 +88,21 @@ def path(name: str, format: str | None = None) -> Path:
     if name in VISION:
         folder = cache.folder(f"vision-{format}", partial(_make_vision, format))
         return folder / name / _VISION_FILES[format]
-    if name in PYTORCH:
+    if name in (*PYTORCH, "resnet50-trained"):
         return cache.folder(f"{name}-{format}", partial(_export, name, format)) / "model.onnx"
     file = "onnx/model.onnx"
     return cache.folder(name, partial(_fetch, "Xenova/all-MiniLM-L6-v2", file)) / file
+
+
+def minilm_tokenizer() -> Path:
+    fetch = partial(_fetch, "Xenova/all-MiniLM-L6-v2", "tokenizer.json")
+    return cache.folder("minilm-tokenizer", fetch) / "tokenizer.json"
+
+
+def photographs() -> Path:
+    """The folder of scikit-image's sample pictures."""
+    unpack = partial(_unpack, ["scikit-image==0.26.0"])
+    return cache.folder("photographs", unpack) / "skimage" / "data"
 
 
 def _unpack(wheels: list[str], folder: Path) -> None:

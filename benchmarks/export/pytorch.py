@@ -27,6 +27,9 @@ def export(name: str, format: str, target: str) -> None:
             "google/vit-base-patch16-224"
         )
         feed, axes = inputs.make(name, (2, 3, 224, 224)), {0: "batch"}
+    elif name == "resnet50-trained":
+        model = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
+        feed, axes = inputs.make("vit", (2, 3, 224, 224)), {0: "batch"}
     elif name in ("swin", "segformer"):  # With random weights, at one size.
         torch.manual_seed(0)
         if name == "swin":
