@@ -36,8 +36,8 @@ class Graph(Displayed):
         self._next: dict[Node | None, Node | None] = {None: None}
         self._previous: dict[Node | None, Node | None] = {None: None}
         self._unsettled: dict[Node, dict[Value, Value]] = {}
-        self._value_names = _Names()
-        self._node_names = _Names()
+        self._value_names = Names()
+        self._node_names = Names()
 
     @property
     def nodes(self) -> list[Node]:
@@ -307,7 +307,7 @@ class _Twins(dict[Value, Value]):
         return twin
 
 
-class _Names:
+class Names:
     """Hands out each name once."""
 
     def __init__(self) -> None:
@@ -321,7 +321,7 @@ class _Names:
         self._last_suffix[name] = 0
         return name
 
-    def copy(self) -> _Names:
-        names = _Names()
+    def copy(self) -> Names:
+        names = Names()
         names._last_suffix = self._last_suffix.copy()
         return names

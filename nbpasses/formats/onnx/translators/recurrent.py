@@ -14,7 +14,7 @@ from nbpasses.ops import OPS
 _OPS = {"RNN": "simple_rnn", "GRU": "gru", "LSTM": "lstm"}
 _REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 # Each activation's op, with the attributes that take an alpha and a beta, and their defaults.
-_ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
+ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
     **{name: (name, {}) for name in ("relu", "tanh", "sigmoid", "softplus")},
     "affine": ("scale", {"scale": 1.0, "bias": 0.0}),
     "elu": ("elu", {"alpha": 1.0}),
@@ -26,9 +26,9 @@ _ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
 def _activations(names: tuple[str, ...], *parameters: tuple[float, ...]) -> Iterator[Any]:
     supplies = [iter(numbers) for numbers in parameters]
     for name in names:
-        if name.lower() not in _ACTIVATIONS:
+        if name.lower() not in ACTIVATIONS:
             raise Untranslatable(f"it has the activation {name}")
-        op, defaults = _ACTIVATIONS[name.lower()]
+        op, defaults = ACTIVATIONS[name.lower()]
         pairs = zip(defaults.items(), supplies, strict=False)
         attrs = [(key, next(supply, default)) for (key, default), supply in pairs]
         yield (op, *attrs) if attrs else op
