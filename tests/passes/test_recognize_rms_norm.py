@@ -18,6 +18,7 @@ def normed(b, x, axes=(-1,), square=lambda x: x**2, finish=None):
         (lambda b, x: normed(b, x, square=lambda x: x * x), ["rms_norm"]),
         (lambda b, x: normed(b, x) * random_array(5, 1), ["rms_norm", "multiply"]),
         (lambda b, x: normed(b, x, axes=(1,)), None),
+        (lambda b, x: normed(b, x, axes=(1, 2)) * random_array(5, 6), ["rms_norm"]),
         (lambda b, x: normed(b, x, square=lambda x: x**4), None),
         (lambda b, x: normed(b, x, finish=lambda x, v: b.tanh(x) / b.sqrt(v)), None),
     ],
