@@ -51,7 +51,7 @@ class Sharing:
         parts, band = self.parts(step), self.band(step)
         data = (step.inputs[0].nbytes + step.output.nbytes) * band / step.rows
         heavy = weight_bytes(step) > tuning.HEAVY_WEIGHTS_RATIO * data
-        wide = columns >= tuning.WIDE_COLUMNS * parts
+        wide = columns >= tuning.LINES_PER_THREAD * parts
         by_columns = tuning.WIDE_COLUMNS_SPEED if wide else tuning.NARROW_COLUMNS_SPEED
         by_channels = tuning.HEAVY_CHANNELS_SPEED if heavy else tuning.LIGHT_CHANNELS_SPEED
 

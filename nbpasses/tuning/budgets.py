@@ -11,7 +11,8 @@ REMATERIALISING_ALLOWANCE = 0.135
 MOST_DEFAULT_EXTRA_WORK = 0.17
 # A saving under this share of memory is not worth a more complex or a slower plan.
 LEAST_SAVING = 0.03
-# The cost model cannot tell times apart that differ by less than this share.
+# The cost model cannot tell times apart that differ by less than this share. Were every such
+# difference charged, gpt_neox_batch2 would need 22% more.
 NOTICED_TIME = 0.015
 # About what Python, NumPy and this package hold before any model. Larger weights are judged as a
 # share of the whole process, so a small network never gives up time for a few kilobytes.
@@ -21,7 +22,8 @@ PROCESS_BYTES = 100 * 2**20
 RIVALS_TRIED = 4
 # Where each try takes a lowering of the whole graph on every compile, only this many are made.
 LOWERINGS_TRIED = 2
-# If built plans exceed their estimates by more than this factor, the search is run again.
+# If built plans exceed their estimates by more than this factor, the search is run again. At 1.03,
+# levit needs 2.5% more.
 ACCEPTED_UNDERESTIMATE = 1.02
 # An estimate can be this many times too high, so such a plan is still built to see if it fits.
 WORST_OVERESTIMATE = 1.4

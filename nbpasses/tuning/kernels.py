@@ -33,8 +33,13 @@ PREFETCHED_KEYS = 24
 WHOLE_ROWS_SHARE = 0.08
 # A line with up to this many elements for each one that is kept is searched beside its neighbours.
 SHORT_TOP_K_LINE = 128
-# Pixels of few channels are taken this many at a time, with their constants repeated to match.
-JOINED_PIXELS = 256
+# What repeats along a line, such as a signal's taps or the constants of a few channels, is written
+# out for this many pixels: enough to fill a call's vectors, and few enough to stay in the cache.
+TABLE_PIXELS = 256
+# Lines that are woven together are all copied for this many elements, while those are in the cache.
+WOVEN_ELEMENTS = 1024
+# A line of up to this many vectors is transposed, as a reduction across its lanes would cost more.
+TURNED_VECTORS = 4
 # A long epilogue fills the core's window, so its loads are prefetched this many bytes ahead.
 PREFETCH_BYTES = 4096
 # From this many bytes on, the C library's copy is faster: it does not first read what it replaces.
@@ -50,5 +55,6 @@ WINOGRAD_MOST_OVERHANG = 1.5
 WINOGRAD_BLOCKS = {4: 16, 2: 25}
 # With fewer patches in a block, the weights are read too often.
 WINOGRAD_LEAST_BLOCK = 6
-# Transformed weights of up to this size stay in the cache, so smaller blocks cost nothing.
+# Transformed weights of up to this size stay in the cache, so smaller blocks cost nothing. With
+# large blocks for all, densenet needs 3% more; with small ones, unet needs 18% more.
 WINOGRAD_CACHED_BYTES = 2**20

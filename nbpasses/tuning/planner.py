@@ -23,7 +23,7 @@ LEAST_BANDED_QUERIES = 1 / 4
 # --- Ordering ---
 
 # The beam search's order must lower the peak by this share, since it may split chains that the
-# plain order keeps together for streaming.
+# plain order keeps together for streaming. At 0.03, yolo needs 14% more.
 LEAST_PEAK_GAIN = 0.1
 # The beam search keeps this many orders, and extends each by as many ready ops. Its time goes with
 # the square of this.
@@ -104,6 +104,8 @@ PACKING_STEPS_PER_BUFFER = 60
 # The cap on backtracking steps times sections, which is a few seconds.
 MOST_PACKING_WORK = 50_000_000
 # The share of a section's blame for dead ends that the next attempt keeps, so that old ones fade.
+# With no fading, two more of MiniMalloc's hard instances miss their bound.
 BLAME_DECAY = 0.7
-# Every other attempt aims for a modest gain, leaving at least this share of the waste.
+# Every other attempt aims for a modest gain, leaving at least this share of the waste. With 0,
+# MiniMalloc's instance D needs 2.5% more.
 LEAST_WASTE_LEFT = 0.3

@@ -12,8 +12,8 @@ HEAVY_WEIGHTS_RATIO = 6
 WIDE_COLUMNS_SPEED, NARROW_COLUMNS_SPEED = 0.83, 0.67
 #: The same for a split by channels, with heavy weights and with light ones.
 HEAVY_CHANNELS_SPEED, LIGHT_CHANNELS_SPEED = 1.05, 0.55
-#: A split by columns is wide if each thread gets this many.
-WIDE_COLUMNS = 3
+#: With this many columns or rows for each thread, a split is even and its seams matter little.
+LINES_PER_THREAD = 3
 
 #: A waiting thread spins for about 10 microseconds, and then yields for up to a millisecond.
 SPINS, YIELDS = 400, 4000

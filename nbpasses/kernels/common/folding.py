@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from nbpasses.kernels.common.packing import MOST_LANES
 from nbpasses.plan.constants import as_weight, constant_tensor
 from nbpasses.plan.tensors import Tensor
-from nbpasses.tuning.kernels import JOINED_PIXELS
+from nbpasses.tuning.kernels import TABLE_PIXELS
 
 _Axis = tuple[int, tuple[int, ...]]  # a size, and each tensor's stride
 
@@ -67,7 +67,7 @@ def with_long_pixels(views: list[Tensor]) -> Iterator[list[Tensor]]:
     if not 1 < channels < MOST_LANES <= columns or not all(map(operator.or_, repeats, runs_on)):
         yield views
         return
-    count = min(columns, JOINED_PIXELS)
+    count = min(columns, TABLE_PIXELS)
     whole, rest = divmod(columns, count)
     for start, pixels, length in ((0, whole, count), (whole * count, 1, rest))[: 1 + bool(rest)]:
         shape = (items, rows, pixels, length * channels)

@@ -8,11 +8,12 @@ from nbpasses.analysis.live_bytes import Lifetimes
 from nbpasses.errors import PassError
 from nbpasses.ir import Fused, Graph, Node, Value
 from nbpasses.ops import OPS, op_of, overwritable
+from nbpasses.plan.steps import MAX_FUSED
 from nbpasses.rewrite import Pass, Record, other_use, register_pass, take_over
 from nbpasses.tuning import planner as tuning
 
-#: The most fused steps that a kernel can apply.
-MAX_STEPS = 8
+#: Later passes may add to an epilogue, which kernels must still have room for.
+MAX_STEPS = MAX_FUSED - 2
 
 
 @register_pass

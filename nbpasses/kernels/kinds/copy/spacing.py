@@ -8,9 +8,7 @@ from nbpasses.kernels.emit.control import loop
 from nbpasses.kernels.emit.records import Box, read
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.emit.values import Emitted, Int, builder, integer, shuffle
-
-# Lines that are woven together are all done for this many elements, while those are in the cache.
-_BLOCK = 1024
+from nbpasses.tuning.kernels import WOVEN_ELEMENTS
 
 
 def respace(args_address: Int, box_address: Int, itemsize: int, reads: int, writes: int) -> None:
@@ -20,8 +18,8 @@ def respace(args_address: Int, box_address: Int, itemsize: int, reads: int, writ
     for item in loop(0, args.items):
         for row in loop(box.top, box.bottom):
             lines = x.at(box.bases, item, row), y.at(box.bases, item, row)
-            for start in loop(box.front, box.back, _BLOCK):
-                stop = (start + _BLOCK).at_most(box.back)
+            for start in loop(box.front, box.back, WOVEN_ELEMENTS):
+                stop = (start + WOVEN_ELEMENTS).at_most(box.back)
                 # The gap after the last element may lie outside the buffer.
                 safe = stop.at_most(box.back - int(reads > 1))
                 bulk = start + (safe - start) // count * count

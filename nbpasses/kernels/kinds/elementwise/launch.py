@@ -17,6 +17,7 @@ from nbpasses.kernels.kinds.elementwise.lone_code import lone_for
 from nbpasses.kernels.launch import Call
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import Tensor
+from nbpasses.tuning.runtime import LINES_PER_THREAD
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
@@ -59,7 +60,7 @@ def _launch(binder: Binder, step: Step, is_lone: bool) -> Iterator[Call]:
         args = PointwiseArgs(
             binder.operand(inputs[0]), binder.operand(y), epilogue, items, channels
         )
-        if joined and binder.sharing.band(step) >= 4 * binder.sharing.parts(step):
+        if joined and binder.sharing.band(step) > LINES_PER_THREAD * binder.sharing.parts(step):
             yield Call(variant, RunArgs(*args, joined=True), rows, 1, 1)
         elif is_lone or channels >= widest_tile() * TARGET.lanes or rows * columns == 1:
             yield strip_call(binder, step, variant, RunArgs(*args, joined=False), y.shape)

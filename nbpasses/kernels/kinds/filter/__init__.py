@@ -30,14 +30,11 @@ from nbpasses.plan.cost import kernel_seconds
 from nbpasses.plan.kind import Held, Kind, Layouts
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import Buffer, MemorySpace, Tensor, dense_inside, dense_strides
-from nbpasses.tuning.kernels import FEW_LANES, SMALL_TABLE_ENTRIES
+from nbpasses.tuning.kernels import FEW_LANES, SMALL_TABLE_ENTRIES, TABLE_PIXELS
 from nbpasses.tuning.planner import NEGLIGIBLE_SHARE
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
-
-
-BLOCK = 256
 
 
 class Taps(NamedTuple):
@@ -45,7 +42,7 @@ class Taps(NamedTuple):
 
     indices: Array
     weights: Array | None
-    #: For a long signal: its second `BLOCK` of positions comes this many more times,
+    #: For a long signal: its second block of positions comes this many more times,
     repeats: int = 0
     period: int = 0  # each time this much further along the input.
 
@@ -101,10 +98,12 @@ class Filter(Kind):
         if self.axis not in changed_axes(node):
             return False
         rows, ends = np.arange(len(indices)), np.array([indices.min(1), indices.max(1)])
-        fits = len(rows) + repeats * BLOCK == node.output.dims[self.axis]
+        fits = len(rows) + repeats * TABLE_PIXELS == node.output.dims[self.axis]
         if repeats:  # The second block of the table comes first and last, then its tail.
-            rows = np.append(rows[: 2 * BLOCK], rows[BLOCK:] + repeats * BLOCK)
-            ends = np.hstack([ends[:, : 2 * BLOCK], ends[:, BLOCK:] + repeats * period])
+            rows = np.append(rows[: 2 * TABLE_PIXELS], rows[TABLE_PIXELS:] + repeats * TABLE_PIXELS)
+            ends = np.hstack(
+                [ends[:, : 2 * TABLE_PIXELS], ends[:, TABLE_PIXELS:] + repeats * period]
+            )
         return fits and np.array_equal(ends, taken_rows(node, self.axis, rows))
 
     def launches(self, binder: Binder, step: Step) -> Iterable[Call]:
@@ -175,7 +174,7 @@ def _add_step(state: Lowering, node: Node, x: Tensor, axis: int, taps: Taps, las
     order, inside = x.order, _inside(x, axis)
     merged = [axis, *inside] if math.prod(x.shape[inner] for inner in inside) < FEW_LANES else []
     x = state.with_inner(node, x, merged or inside[-1:])
-    shape = (*x.shape[:axis], len(taps.indices) + taps.repeats * BLOCK, *x.shape[axis + 1 :])
+    shape = (*x.shape[:axis], len(taps.indices) + taps.repeats * TABLE_PIXELS, *x.shape[axis + 1 :])
     if last:
         y = state.allocate(node.output, order)
     else:
@@ -212,8 +211,8 @@ def _repeats(x: Tensor, window: Window) -> int:
         and math.prod(x.shape[inner] for inner in _inside(x, 2)) < FEW_LANES
     )
     forward = all(stride > 0 for _, stride in x.extents)
-    alike = max(window.before, window.after) < BLOCK * window.stride // 2
-    return max(0, window.count // BLOCK - 3) if thin and forward and alike else 0
+    alike = max(window.before, window.after) < TABLE_PIXELS * window.stride // 2
+    return max(0, window.count // TABLE_PIXELS - 3) if thin and forward and alike else 0
 
 
 def filter_windows(
@@ -225,7 +224,10 @@ def filter_windows(
     if not _is_worth(node, sum(window.count * window.taps for window in windows)):
         repeats = _repeats(state.tensor(node.inputs[0]), windows[0])
         size, count = windows[0].size, windows[0].count
-        size, count = size - repeats * BLOCK * windows[0].stride, count - repeats * BLOCK
+        size, count = (
+            size - repeats * TABLE_PIXELS * windows[0].stride,
+            count - repeats * TABLE_PIXELS,
+        )
         windows = [replace(windows[0], size=size, count=count), *windows[1:]]
         if not _is_worth(node, sum(window.count * window.taps for window in windows)):
             return False
@@ -239,7 +241,7 @@ def filter_windows(
             tap_counts(window, attrs["count_padding"])[:, None] if attrs["mode"] == "avg" else 1
         )
         tables[axis] = _taps(met, real / counts, attrs["mode"] == "max")
-    tables[2] = tables[2]._replace(repeats=repeats, period=BLOCK * windows[0].stride)
+    tables[2] = tables[2]._replace(repeats=repeats, period=TABLE_PIXELS * windows[0].stride)
     return _lower_taps(state, node, tables)
 
 

@@ -14,12 +14,13 @@ from nbpasses.kernels.common.arguments import strip_call, vector_count
 from nbpasses.kernels.common.folding import folded
 from nbpasses.kernels.emit.records import Operand
 from nbpasses.kernels.emit.target import TARGET
-from nbpasses.kernels.kinds.filter import BLOCK, Filter
+from nbpasses.kernels.kinds.filter import Filter
 from nbpasses.kernels.kinds.filter.code import FilterArgs, filter_lanes, filter_pixels
 from nbpasses.kernels.launch import Call
 from nbpasses.plan.constants import constant_tensor
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import Tensor
+from nbpasses.tuning.kernels import TABLE_PIXELS
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
@@ -66,11 +67,13 @@ def _launch_lanes(kind: Filter, binder: Binder, step: Step) -> Iterator[Call]:
     # Some positions of the table, the blocks that come before them, and how often they come.
     parts = [(slice(0, None), 0, 1)]
     if repeats:
-        middle, end = slice(BLOCK, 2 * BLOCK), slice(2 * BLOCK, None)
-        parts = [(slice(0, BLOCK), 0, 1), (middle, 0, 1 + repeats), (end, repeats, 1)]
+        middle, end = slice(TABLE_PIXELS, 2 * TABLE_PIXELS), slice(2 * TABLE_PIXELS, None)
+        parts = [(slice(0, TABLE_PIXELS), 0, 1), (middle, 0, 1 + repeats), (end, repeats, 1)]
     for cut, skipped, times in parts:
         source = as_lines(x, skipped * period, length, times, period)
-        result = as_lines(y, skipped * BLOCK + cut.start, len(index[cut]), times, BLOCK)
+        result = as_lines(
+            y, skipped * TABLE_PIXELS + cut.start, len(index[cut]), times, TABLE_PIXELS
+        )
         weights = None if weight is None else weight[cut]
         yield from _line_calls(binder, step, source, result, index[cut], weights)
 

@@ -16,8 +16,8 @@ from nbpasses.kernels.emit.records import Box, Operand, Word, read, word_vector
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.emit.values import Int, Vector, integer, select, transposed, vector
 from nbpasses.kernels.kinds.reduce.code import MONOIDS, Reduction
+from nbpasses.tuning.kernels import TURNED_VECTORS
 
-MOST_TURNED = 96
 _INDEX = Element(element_code(np.dtype(np.int64)))
 _KEEP_LENGTH = (
     *(Reduction.SOFTMAX, Reduction.LOG_SOFTMAX),
@@ -91,7 +91,7 @@ def _add_down(x: Int, y: Int, args: RowwiseArgs, box: Box) -> None:
 
 def _compute_turned(mode: int, pixels: Int, lines: _Lines, args: RowwiseArgs) -> None:
     size = TARGET.vector_bytes
-    turned = Line(stack(MOST_TURNED * size), integer(size))
+    turned = Line(stack(TURNED_VECTORS * TARGET.lanes * size), integer(size))
 
     def squares(line: Line, operand: Operand) -> Iterator[tuple[list[Int], Lanes, Int]]:
         """Pixels past the end stand for the last one."""

@@ -11,11 +11,11 @@ from nbpasses.kernels.emit.records import Operand, float_word
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.kinds.reduce.code import Reduction
 from nbpasses.kernels.kinds.rowwise import Rowwise
-from nbpasses.kernels.kinds.rowwise.code import MOST_TURNED, RowwiseArgs, Walk, rowwise
+from nbpasses.kernels.kinds.rowwise.code import RowwiseArgs, Walk, rowwise
 from nbpasses.kernels.launch import Call, Split
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import Tensor
-from nbpasses.tuning.kernels import LONG_SUM
+from nbpasses.tuning.kernels import LONG_SUM, TURNED_VECTORS
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
@@ -26,8 +26,8 @@ def _walk(x: Tensor, y: Tensor, parameters: Sequence[Tensor]) -> Walk:
         return Walk.ACROSS
     columns, channels = x.shape[2:]
     # What passes over a line several times pays each time for its part of a vector.
-    vectors = 4 if y.shape[3] > 1 and channels % TARGET.lanes else 3
-    short = channels <= min(MOST_TURNED, vectors * TARGET.lanes) and 2 * columns >= TARGET.lanes
+    vectors = TURNED_VECTORS if y.shape[3] > 1 and channels % TARGET.lanes else TURNED_VECTORS - 1
+    short = channels <= vectors * TARGET.lanes and 2 * columns >= TARGET.lanes
     shared = not any(parameter.strides[2] for parameter in parameters)
     return Walk.TURNED if short and shared and (y.shape[3] > 1 or y.strides[2] == 1) else Walk.ALONG
 
