@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from nbpasses.ir import Array, Weight
+from nbpasses.ir.narrow import NarrowWeight, sliced
 from nbpasses.tuning.numbers import EXACT_GRID, MIN_TRAINED_BIAS, MIN_TRAINED_DENSITY, SAMPLED_TAPS
 
 
@@ -55,6 +56,11 @@ def has_trained_filters(weight: Weight, axis: int) -> bool:
     """
     if not weight.available or not weight.nbytes:
         return True
+    if isinstance(weight, NarrowWeight):  # All of it, widened, could set the process's peak.
+        axis %= len(weight.shape)
+        count = min(weight.shape[axis], SAMPLED_TAPS)
+        if count < weight.shape[axis]:
+            return has_trained_filters(sliced(weight, axis, 0, count), axis)
     known = _trained.setdefault(weight, {})
     if axis not in known:
         filters = np.moveaxis(weight.array(), axis, 0).reshape(weight.shape[axis], -1)

@@ -14,10 +14,11 @@ import numpy as np
 from nbpasses.analysis.constants import Numbers, has_trained_filters, numbers_of
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import OPS, attrs_of, op_of, scalar
+from nbpasses.ops.narrow import PLAIN_LAYERS
 from nbpasses.ops.registry import is_builtin
 from nbpasses.tuning.numbers import LARGE_GAIN, NEAR_ZERO_DEVIATIONS
 
-_LAYERS = ("conv2d", "conv2d_transpose", "conv_nd", "conv_nd_transpose", "matmul")
+_LAYERS = ("conv2d", "conv2d_transpose", "conv_nd", "conv_nd_transpose", "matmul", *PLAIN_LAYERS)
 # A small change to an operand of these ops is a small change to the result. So it is for views.
 # Any other op, also a new or an unknown one, is taken to depend on the last digit.
 _SMOOTH = frozenset(
@@ -156,7 +157,7 @@ def _affected(value: Value) -> Iterator[Node]:
     """The readers to which the value's last digit could make more than a chance difference."""
     for reader in value.readers:
         absorbs = _adds_trained_bias(reader) and reader.inputs.count(value) == 1
-        if reader.op != "shape" and not (absorbs and reader.inputs[0] is value):
+        if reader.op not in ("shape", "round_rows") and not (absorbs and reader.inputs[0] is value):
             yield reader
 
 
@@ -180,9 +181,9 @@ def _is_layer(node: Node) -> bool:
 def _is_trained(node: Node) -> bool:
     if not _is_layer(node) or (weight := node.inputs[1].weight) is None:
         return False
-    if node.op != "matmul":
+    if not node.op.endswith("matmul"):
         return has_trained_filters(weight, int(node.op.endswith("transpose")))
-    flipped = attrs_of(node)["transpose_y"]
+    flipped = attrs_of(node).get("transpose_y")
     return len(weight.shape) > 1 and has_trained_filters(weight, -2 if flipped else -1)
 
 

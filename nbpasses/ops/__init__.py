@@ -11,6 +11,7 @@ from nbpasses.ops import (  # noqa: F401
     generation,
     indexing,
     linalg,
+    narrow,
     normalization,
     ordering,
     pooling,

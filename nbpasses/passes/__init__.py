@@ -36,6 +36,7 @@ DEFAULT_PIPELINE = (
     "slice_heads_pass",
     "slice_first_pass",
     "turn_images_pass",
+    "narrow_pass",
     "reorder_pass",
     "recompute_pass",
     "view_pass",

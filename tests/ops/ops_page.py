@@ -7,10 +7,11 @@ from nbpasses.formats.onnx.coverage import BY_DEFINITION, listed_ops, sequence_o
 from nbpasses.ops import OPS
 from nbpasses.ops.control import FOR_EACH
 from nbpasses.ops.misfit import MISFIT
+from nbpasses.ops.narrow import PLAIN_LAYERS
 from nbpasses.ops.registry import is_builtin
 
 PAGE = Path(__file__).parents[2] / "docs" / "ops.md"
-INTERNAL = (FOR_EACH, MISFIT)
+INTERNAL = (FOR_EACH, MISFIT, *PLAIN_LAYERS, "round_rows", "widen_rows")
 TEMPLATE = """\
 # Ops
 

@@ -53,6 +53,10 @@ def chosen():
     zeros = [np.array(7, np.uint8), np.array([1, 2, 3], np.uint8)]
     yield single("integer_conv2d", [image, filters, *zeros], stride=(2, 1), padding=(1, 0, 2, 1))
     yield single("integer_matmul", [image, image[0, 0, :8, :3], *zeros])
+    yield single("round_rows", [(3, 20, 4)], axis=1, arithmetic="int8")
+    yield single("widen_rows", [rng.integers(0, 64, (2, 3, 24), np.uint8)], format="int8", width=9)
+    yield single("narrow_conv2d", [(2, 2, 9, 8), (3, 2, 3, 2)], stride=(2, 1))
+    yield single("narrow_matmul", [(2, 3, 4), (4, 5)])
     yield single("attention", [(2, 3, 4, 5), (2, 1, 4, 5), (2, 1, 4, 6), (2, 1, 4, 4)])
     yield single("attention", [(2, 3, 4, 5), (2, 1, 6, 5), (2, 1, 6, 6), (6,), (3, 9)])
     yield single("attention", [(2, 6, 4, 5), (2, 2, 3, 5), (1, 2, 3, 6)])

@@ -22,12 +22,14 @@ def test_shape_arithmetic_becomes_an_attribute_once_shapes_are_known():
 
 def test_large_results_are_recipes_that_pickle_and_compare_equal():
     b = nbp.GraphBuilder()
-    half = random_array(200, 30).astype(np.float16)
-    left, _ = b.split(b.transpose(b.cast(half, dtype="float32"), perm=(1, 0)), parts=2, axis=1)
+    double = random_array(200, 30).astype(np.float64)
+    left, _ = b.split(b.transpose(b.cast(double, dtype="float32"), perm=(1, 0)), parts=2, axis=1)
     graph = b.build(y=b.matmul(b.input("x", (2, 30)), left))
     (first,), (second,) = (run_checked(g, FOLD).graph.weights for g in (graph, graph.copy()))
     assert isinstance(first.weight, DerivedWeight) and first.weight.key == second.weight.key
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(first.weight)).array(), half.T[:, :100])
+    np.testing.assert_array_equal(
+        pickle.loads(pickle.dumps(first.weight)).array(), double.T[:, :100]
+    )
 
 
 def test_missing_weights_fold_too():

@@ -146,10 +146,16 @@ def across_lanes(x: Vector, combine: Callable[[Vector, Vector], Vector]) -> Vect
 
 
 def pair_sums(first: Vector, second: Vector) -> Vector:
-    """The sum of each two neighbouring lanes: those of `first`, then those of `second`."""
+    return combined_pairs(first, second, Vector.__add__)
+
+
+def combined_pairs(
+    first: Vector, second: Vector, combine: Callable[[Vector, Vector], Vector]
+) -> Vector:
+    """One lane for each two neighbouring lanes: those of `first`, then those of `second`."""
     places = (range(side, 2 * TARGET.lanes, 2) for side in (0, 1))
     even, odd = (Vector(shuffle(first.raw, second.raw, order)) for order in places)
-    return even + odd
+    return combine(even, odd)
 
 
 def maximum(first: Vector, second: Vector) -> Vector:

@@ -11,6 +11,7 @@ from nbpasses.ops import OPS, constant, infer_node, is_view, op_of
 from nbpasses.ops.evaluate import widened
 from nbpasses.ops.facts import KNOWN_LIMIT
 from nbpasses.passes.cleanup.constant_regions import inline_constant_condition, push_constants_in
+from nbpasses.passes.cleanup.narrow_constants import narrow_constant
 from nbpasses.rewrite import Pass, Record, erase, opaque_use, register_pass, remove_unused
 from nbpasses.tuning.passes import MAX_FOLDED_GROWTH
 
@@ -125,7 +126,7 @@ def _is_parameter(value: Value) -> bool:
 
 def _derived_weight(node: Node, index: int, sources: list[Weight]) -> Weight:
     value, attrs = node.outputs[index], tuple(node.attrs.items())
-    return DerivedWeight(
+    return narrow_constant(value, sources) or DerivedWeight(
         value.dtype, value.dims, _result, *sources, op=node.op, attrs=attrs, index=index
     )
 

@@ -1,13 +1,15 @@
 """Half-precision networks on the float32 kernels: `f(x) = float16(f(float32(x)))`.
 
-Between two widened ops the casts cancel, so only the network's inputs and outputs stay narrow.
+Between two widened ops the casts cancel, so only the network's inputs and outputs stay narrow,
+and its weights, which kernels widen in registers.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from nbpasses.ir import Array, DerivedWeight, Graph, Node, Value
+from nbpasses.ir import Graph, Node, Value
+from nbpasses.ir.narrow import NarrowWeight
 from nbpasses.ops import OPS, attrs_of, emit, op_of
 from nbpasses.ops.registry import is_builtin
 from nbpasses.rewrite import Pass, Record, opaque_use, precision_of, register_pass, remove_unused
@@ -64,17 +66,12 @@ def _can_widen(node: Node) -> bool:
     return any(map(_is_half, node.inputs + node.outputs))
 
 
-def _as_float32(array: Array) -> Array:
-    return array.astype(np.float32)
-
-
 def _widen(graph: Graph, node: Node, wide: dict[Value, Value]) -> Node:
     def widened(value: Value) -> Value:
         if not _is_half(value):
             return value
         if value not in wide and value.weight is not None:
-            weight = DerivedWeight(np.dtype(np.float32), value.dims, _as_float32, value.weight)
-            wide[value] = graph.add_weight(f"{value.name}.wide", weight)
+            wide[value] = graph.add_weight(f"{value.name}.wide", NarrowWeight(value.weight))
         elif value not in wide:
             wide[value] = emit(graph, "cast", [value], {"dtype": "float32"}, before=node).output
         return wide[value]

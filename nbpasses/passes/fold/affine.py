@@ -6,6 +6,7 @@ import numpy as np
 
 from nbpasses.analysis.constants import numbers_of
 from nbpasses.ir import Array, DerivedWeight, DType, Node, Value, Weight
+from nbpasses.ir.narrow import NarrowWeight, rescaled
 from nbpasses.ops import attrs_of
 from nbpasses.ops.normalization import batch_norm_factor, batch_norm_shift
 from nbpasses.tuning.numbers import MAX_FOLDED_FACTOR, MAX_FOLDED_SHIFT
@@ -130,6 +131,9 @@ def scaled(weight: Weight, factor: Weight | None, axis: int, groups: int = 1) ->
     """`weight` times `factor` along axis 0 or 1. Along 1, each group of rows has its own part."""
     if factor is None:
         return weight
+    is_plain = groups == 1 or axis == 0
+    if isinstance(weight, NarrowWeight) and is_plain and (narrow := rescaled(weight, factor, axis)):
+        return narrow
     return DerivedWeight(
         weight.dtype, weight.shape, _scaled, weight, factor, axis=axis, groups=groups
     )

@@ -12,6 +12,7 @@ import numpy as np
 
 from nbpasses.analysis.precision import Precision
 from nbpasses.ir import Graph, Node, Weight
+from nbpasses.kernels.kinds.narrow.form import stays_narrow
 from nbpasses.ops import attrs_of
 from nbpasses.passes.fold.affine import AFFINE_OPS, Affine, affine_of, combine, response, scaled
 from nbpasses.passes.fold.fold_affine import (
@@ -96,6 +97,8 @@ def _obstacle(graph: Graph, step: Affine, layer: Node, linear: Linear) -> str | 
         return "has numbers that do not lie along the channels"
     if step.is_extreme:
         return "has numbers that are too large or too small to be folded"
+    if stays_narrow(layer) and (step.shift or (step.factor and step.axis is not None)):
+        return "would widen a narrow weight, or change what is rounded for it"
     if step.shift is None:
         return None
     if layer.op == "matmul":

@@ -8,9 +8,8 @@ reshapes and transposes in a row  =  one transpose, where the axes come out whol
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from nbpasses.ir import DerivedWeight, Graph, Node, Value
+from nbpasses.ir import Graph, Node, Value
+from nbpasses.ir.narrow import reshaped
 from nbpasses.ops import OPS, emit, is_elementwise, op_of
 from nbpasses.ops.linalg import is_constant_matrix
 from nbpasses.passes.fold.affine import affine_of
@@ -119,7 +118,7 @@ def _image(graph: Graph, value: Value, axis: int, before: Node) -> Value:
     if value.weight is None:
         return emit(graph, "unsqueeze", [value], {"axes": (axis,)}, before=before).output
     shape = OPS["unsqueeze"].shape(value, axes=(axis,))
-    return graph.add_weight(value.name, DerivedWeight(value.dtype, shape, np.asarray, value.weight))
+    return graph.add_weight(value.name, reshaped(value.weight, shape))
 
 
 def _sink_squeeze(graph: Graph, node: Node, record: Record) -> None:

@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from nbpasses.ir import Array, DerivedWeight, Fused, Graph, Node, Value
+from nbpasses.ir import Fused, Graph, Node, Value
+from nbpasses.ir.narrow import sliced
 from nbpasses.ops import OPS, attrs_of, emit, reach
 from nbpasses.ops.views import slice_index
 
@@ -124,19 +125,13 @@ def operand_tiles(tile: Tile) -> list[Tile | None] | None:
     return tiles
 
 
-def _sliced(array: Array, axis: int, start: int, stop: int) -> Array:
-    return array[(slice(None),) * axis + (slice(start, stop),)]
-
-
 def slice_tile(graph: Graph, tile: Tile, before: Node) -> Value:
     """Take the tile from the whole value. A tile of a weight is a weight."""
     value, axis, start, stop = tile
     if value.weight is None:
         attrs = slice_attrs(value, axis, slice(start, stop))
         return emit(graph, "slice", [value], attrs, before=before).output
-    weight = DerivedWeight(
-        value.dtype, tile.shape, _sliced, value.weight, axis=axis, start=start, stop=stop
-    )
+    weight = sliced(value.weight, axis, start, stop)
     return graph.add_weight(value.name + tile.suffix, weight)
 
 

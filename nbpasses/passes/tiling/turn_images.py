@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from nbpasses.ir import Array, DerivedWeight, Graph, Node, Value
+from nbpasses.ir import Graph, Node, Value
+from nbpasses.ir.narrow import reshaped, transposed
 from nbpasses.ops import attrs_of, emit, is_elementwise, op_of
 from nbpasses.ops.registry import is_builtin
 from nbpasses.rewrite import Pass, Record, opaque_use, register_pass, remove_unused
@@ -138,8 +139,7 @@ def _twin(graph: Graph, value: Value, reader: Node, twins: _Twins) -> Value:
     if (value, rank) not in twins:
         name = f"{value.name}.turned"
         if value.weight is not None:
-            shape = _swapped(upright, 2)
-            weight = DerivedWeight(value.dtype, shape, _transposed, value.weight, upright=upright)
+            weight = transposed(reshaped(value.weight, upright), _swapped(range(rank), 2))
             twins[value, rank] = graph.add_weight(name, weight)
         else:
             image, attrs = value, {"perm": _swapped(range(rank), 2)}
@@ -148,7 +148,3 @@ def _twin(graph: Graph, value: Value, reader: Node, twins: _Twins) -> Value:
             turned = emit(graph, "transpose", [image], attrs, name=name, before=reader)
             twins[value, rank] = turned.output
     return twins[value, rank]
-
-
-def _transposed(array: Array, upright: tuple[int, ...]) -> Array:
-    return array.reshape(upright).swapaxes(2, 3)

@@ -33,7 +33,7 @@ from nbpasses.kernels.emit.functions import across_lanes, pair_sums
 from nbpasses.kernels.emit.records import Box, Operand, Slide, Word, read
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.emit.values import Flag, Index, Int, Vector, integer, select, vector
-from nbpasses.tuning.kernels import FEW_PARTS
+from nbpasses.tuning.kernels import BLOCK_BYTES, BLOCK_PIXELS, FEW_PARTS
 
 TABLE_WORDS = 4096
 # Addresses are written this many at a time, so each line of the table has that much slack.
@@ -60,6 +60,13 @@ class ConvArgs(NamedTuple):
     block: Word  # the most pixels in the table
     zeros: Word
     layers: Slide = Slide()  # A window over the items, for a volume.
+
+
+def block_pixels(taps: int, epilogue: Epilogue, pixel_bytes: int, vectors: int) -> int:
+    """The most pixels to list at a time: whole tiles, that fit in the table and in the cache."""
+    room = TABLE_WORDS // (taps + 1 + epilogue.length) - BURST
+    (least, most), height = BLOCK_PIXELS, TARGET.tile_rows[vectors]
+    return int(min(room, max(least, min(most, BLOCK_BYTES // pixel_bytes)))) // height * height
 
 
 def conv(args_address: Int, box_address: Int, vectors: int, packed: int) -> None:

@@ -13,12 +13,11 @@ from nbpasses.kernels.emit.records import Operand, Slide
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.kinds.conv import shares_vectors
 from nbpasses.kernels.kinds.conv.code import (
-    BURST,
     DOT,
     PAIRED,
-    TABLE_WORDS,
     WIDENED,
     ConvArgs,
+    block_pixels,
     conv,
 )
 from nbpasses.kernels.kinds.conv.panels import Matrix, panels_for
@@ -26,8 +25,6 @@ from nbpasses.kernels.kinds.conv.sliding import Sliding
 from nbpasses.kernels.launch import Call
 from nbpasses.plan.steps import EpilogueOp, Step
 from nbpasses.tuning.kernels import (
-    BLOCK_BYTES,
-    BLOCK_PIXELS,
     FEW_LANES,
     FEW_PARTS,
     MANY_LANES,
@@ -177,10 +174,7 @@ class Product:
         weight = given.address(binder, special) if isinstance(given, Matrix) else given
         zeros = binder.filled(0, self.depth * self.groups if taps > 1 or self._pads() else 1)
         for panels in panels_for(filters):
-            height, count = TARGET.tile_rows[panels.vectors], panels.count * self.groups
-            room = TABLE_WORDS // (taps + 1 + self.epilogue.length) - BURST
-            least, most = BLOCK_PIXELS
-            block = min(room, max(least, min(most, BLOCK_BYTES // (4 * self.depth))))
+            count = panels.count * self.groups
             args = ConvArgs(
                 self.x,
                 self.y,
@@ -193,7 +187,7 @@ class Product:
                 filters,
                 panels.first,
                 panels.count,
-                block // height * height,
+                block_pixels(taps, self.epilogue, 4 * self.depth, panels.vectors),
                 zeros,
                 self.layers,
             )

@@ -1,0 +1,137 @@
+"""Convolutions and matrix products by narrow weights, and the conversions of rows for them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from nbpasses.ir import Node
+from nbpasses.kernels.common.images import CHANNELS, Convolution, add_convolution, image_step
+from nbpasses.kernels.common.packing import split_bias, with_packed
+from nbpasses.kernels.kinds.narrow.form import layer_of, stays_narrow
+from nbpasses.kernels.launch import Call
+from nbpasses.kernels.lowering.rules import lowers
+from nbpasses.kernels.lowering.state import Lowering, following, row_axis
+from nbpasses.ops import attrs_of, reach
+from nbpasses.ops.registry import Reaches
+from nbpasses.ops.windows import windows
+from nbpasses.plan.cost import CALL, NEAR_BYTE, PRODUCT_FLOPS, kernel_seconds
+from nbpasses.plan.kind import Held, Kind, Layouts, contiguous, contiguous_or_constant
+from nbpasses.plan.steps import Step
+from nbpasses.plan.tensors import innermost
+
+if TYPE_CHECKING:
+    from nbpasses.program.binder import Binder
+
+# Each arithmetic's speed over that of float32.
+_SPEEDS = {"float32": 1.0, "bfloat16": 1.9, "int16": 1.9, "int8": 3.8}
+# Scaling a segment's sums takes as long as this many rows of its codes.
+_ROWS_PER_SEGMENT = 3
+# Finding a block's range, its scale and its sum, beside the passes over its numbers.
+_BLOCK_SECONDS = 3e-9
+
+
+class NarrowProduct(Kind, abstract=True):
+    """Its inputs are the rows or pixels, and the weight."""
+
+    def seconds(self, step: Step) -> float:
+        layer = layer_of(step.node)
+        rows = layer.length / layer.form.channels_in_lane
+        share = rows / (rows + _ROWS_PER_SEGMENT)
+        return kernel_seconds(step, PRODUCT_FLOPS * _SPEEDS[layer.arithmetic] * share)
+
+    def reread_bytes(self, step: Step) -> int:
+        return layer_of(step.node).nbytes
+
+    def packed_weights(self, step: Step) -> Held:
+        layer, bias = layer_of(step.node), split_bias(step, channel_axis(step.node))[0]
+        return with_packed(step, [step.inputs[1], *bias], layer.nbytes, self.name, *layer[1:])
+
+
+class NarrowConv(NarrowProduct, Convolution):
+    name = "narrow_conv"
+
+    def launches(self, binder: Binder, step: Step) -> Iterable[Call]:
+        from nbpasses.kernels.kinds.narrow.launch import launch_conv
+
+        return launch_conv(self, binder, step)
+
+
+class Lines(Kind, abstract=True):
+    """Each line of the result, along its channels, is made from one line of the first input."""
+
+    overreads = False
+    any_row_axis = works_on_lines = True
+
+    def reach(self, step: Step, axis: int) -> Reaches | None:
+        reaches = reach(step.node, axis)
+        return reaches and reaches[:1]
+
+    def layouts(self, step: Step) -> Layouts:
+        yield from contiguous(channel_axis(step.node), step.inputs[0], step.output)
+        yield from contiguous_or_constant(-1, *step.fused_operands)
+
+
+class NarrowMatmul(NarrowProduct, Lines):
+    name = "narrow_matmul"
+
+    def rows_per_weight(self, step: Step) -> float | None:
+        return step.output.size / step.output.shape[-1]
+
+    def launches(self, binder: Binder, step: Step) -> Iterable[Call]:
+        from nbpasses.kernels.kinds.narrow.launch import launch_matmul
+
+        return launch_matmul(binder, step)
+
+
+class Recode(Lines):
+    """Rounds rows of floats to narrow numbers, or widens rows of a narrow table."""
+
+    name = "recode"
+
+    def seconds(self, step: Step) -> float:
+        x, y = step.inputs[0], step.output
+        blocks = x.size // (attrs_of(step.node)["block"] or x.shape[channel_axis(step.node)])
+        return CALL + (x.nbytes + y.nbytes) * NEAR_BYTE + blocks * _BLOCK_SECONDS
+
+    def launches(self, binder: Binder, step: Step) -> Iterable[Call]:
+        from nbpasses.kernels.kinds.narrow.launch import launch_recode
+
+        return launch_recode(binder, step)
+
+
+def channel_axis(node: Node) -> int:
+    axis: int = CHANNELS if node.op == "narrow_conv2d" else attrs_of(node).get("axis", -1)
+    return axis % len(node.output.dims)
+
+
+@lowers("narrow_conv2d", any_dtype=True, channels_last=True)
+def lower_conv(state: Lowering, node: Node) -> bool:
+    if not stays_narrow(node):
+        return False
+    x, weight = node.inputs[:2]
+    kind = NarrowConv(*windows(x.dims, weight.dims[2:], **attrs_of(node)), groups=1)
+    return add_convolution(state, image_step(state, node, kind, [state.tensor(weight)]))
+
+
+def _lines_step(state: Lowering, node: Node, kind: Lines) -> Step:
+    inner = channel_axis(node)
+    x = state.with_inner(node, state.tensor(node.inputs[0]), [inner])
+    result = state.result(node, innermost(range(len(x.shape)), [inner]), [inner])
+    axis = row_axis(result, inner)
+    inputs = [x, *map(state.tensor, node.operands[1:])]
+    return Step(node, kind, inputs, [result], axis, [following(x, axis)])
+
+
+@lowers("narrow_matmul", any_dtype=True)
+def lower_matmul(state: Lowering, node: Node) -> bool:
+    if not stays_narrow(node):
+        return False
+    state.add_with_epilogue(_lines_step(state, node, NarrowMatmul()), channel_axis(node))
+    return True
+
+
+@lowers("round_rows", "widen_rows", any_dtype=True)
+def lower_recode(state: Lowering, node: Node) -> bool:
+    state.add(_lines_step(state, node, Recode()))
+    return True

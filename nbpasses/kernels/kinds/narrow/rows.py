@@ -1,0 +1,199 @@
+"""Round rows of floats to narrow numbers, and widen rows of a narrow table."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from nbpasses.kernels.emit.access import Lanes, load, load_int, load_splat, move, pointer, store
+from nbpasses.kernels.emit.control import Variable, loop, stack, when
+from nbpasses.kernels.emit.dots import bits_of
+from nbpasses.kernels.emit.elements import as_floats
+from nbpasses.kernels.emit.functions import combined_pairs
+from nbpasses.kernels.emit.records import Box, Operand, Word, read
+from nbpasses.kernels.emit.target import TARGET
+from nbpasses.kernels.emit.values import (
+    I32,
+    Int,
+    Vector,
+    builder,
+    integer,
+    interleaved,
+    select,
+    shuffle,
+    vector,
+    vector_of,
+)
+from nbpasses.kernels.kinds.narrow.code import load_bytes, load_halves
+from nbpasses.kernels.kinds.narrow.form import STORAGES
+from nbpasses.ops.narrow import LEAST_RADIUS
+
+# A float of about this size has no fraction, and its last bits are those of an integer.
+_WHOLE = 1.5 * 2**23
+_TRAILER_BYTES = 16
+
+
+class RowsArgs(NamedTuple):
+    """After `items` come the sizes of a `Blocks`."""
+
+    x: Operand
+    y: Operand
+    items: Word
+    depth: Word
+    length: Word
+    padded: Word
+    code_bytes: Word
+    stride: Word
+    levels: Word
+
+
+class _Block(NamedTuple):
+    floats: Int
+    codes: Int
+    count: Int
+
+
+def _blocks(args: RowsArgs, box: Box, floats: Operand, codes: Operand) -> Iterator[_Block]:
+    for item in loop(0, args.items):
+        for row in loop(box.top, box.bottom):
+            wide, narrow = (operand.at(box.bases, item, row) for operand in (floats, codes))
+            for column in loop(box.left, box.right):
+                pixel, place = (
+                    wide + column * floats.column,
+                    Variable(narrow + column * codes.column),
+                )
+                for done in loop(0, args.depth, args.length):
+                    count = (args.depth - done).at_most(args.length)
+                    yield _Block(pixel + done * 4, place.value, count)
+                    place.value += args.stride
+
+
+def _vectors(count: Int, stop: Int) -> Iterator[tuple[Int, Lanes | None]]:
+    """The position of each vector before `stop`. Only the first `count` lanes in all are used."""
+    bulk = count // TARGET.lanes * TARGET.lanes
+    for position in loop(0, bulk, TARGET.lanes):
+        yield position, None
+    for position in loop(bulk, stop, TARGET.lanes):
+        yield position, Lanes(count - position)
+
+
+def _store_low_bits(lanes: Int, bits: int, address: Int, position: Int) -> None:
+    narrow = Int(builder().trunc(lanes.raw, vector_of(ir.IntType(bits))))
+    store(narrow, address, position * (bits // 8))
+
+
+def round_to_bfloat16(args_address: Int, box_address: Int) -> None:
+    args, box = read(RowsArgs, args_address), read(Box, box_address)
+    for block in _blocks(args, box, args.x, args.y):
+        for position, lanes in _vectors(block.count, args.padded):
+            x = load(block.floats, position * 4, lanes)
+            bits = bits_of(x)
+            nearest_even = (bits + 0x7FFF + bits // 2**16 % 2) // 2**16
+            _store_low_bits(select(x.equals(x), nearest_even, 0x7FC0), 16, block.codes, position)
+
+
+def round_to_integers(args_address: Int, box_address: Int, bits: int, centred: int) -> None:
+    """As many blocks as there are lanes go together, so that each has a lane for its scale."""
+    args, box = read(RowsArgs, args_address), read(Box, box_address)
+    batch = _Batch(args, bits, bool(centred))
+    for block in _blocks(args, box, args.x, args.y):
+        batch.add(block)
+        with when(batch.count.value.equals(TARGET.lanes)):
+            batch.round()
+    with when(batch.count.value > 0):
+        batch.round()
+
+
+def _reduced(area: Int, combine: Callable[[Vector, Vector], Vector]) -> Vector:
+    """Lane i is the reduction of vector i."""
+    level = [load(area, lane * TARGET.vector_bytes) for lane in range(TARGET.lanes)]
+    while len(level) > 1:
+        level = [combined_pairs(*level[i : i + 2], combine) for i in range(0, len(level), 2)]
+    return level[0]
+
+
+class _Batch:
+    def __init__(self, args: RowsArgs, bits: int, centred: bool) -> None:
+        self.args, self.bits, self.centred = args, bits, centred
+        self.count = Variable(integer(0))
+        # A vector for each block.
+        self.lows, self.highs, self.sums = (
+            stack(TARGET.lanes * TARGET.vector_bytes) for _ in "lhs"
+        )
+        self.listed = [stack(8 * TARGET.lanes) for _ in _Block._fields]
+
+    def add(self, block: _Block) -> None:
+        index, low, high = self.count.value, Variable(vector(0)), Variable(vector(0))
+        for position, lanes in _vectors(block.count, block.count):
+            x = load(block.floats, position * 4, lanes)
+            high.value = high.value.at_least(x if self.centred else abs(x))
+            low.value = low.value.at_most(x)
+        store(high.value, self.highs, index * TARGET.vector_bytes)
+        if self.centred:
+            store(low.value, self.lows, index * TARGET.vector_bytes)
+        for field, area in zip(block, self.listed, strict=True):
+            store(field, area, index * 8)
+        self.count.value = index + 1
+
+    def _listed(self) -> Iterator[tuple[Int, _Block]]:
+        for index in loop(0, self.count.value):
+            yield index, _Block(*(load_int(area, index * 8) for area in self.listed))
+
+    def round(self) -> None:
+        levels, centre = self.args.levels.to_vector(), vector(0)
+        radius = high = _reduced(self.highs, Vector.at_least)
+        if self.centred:
+            low = _reduced(self.lows, Vector.at_most)
+            centre = low * 0.5 + high * 0.5
+            radius = (high - centre).at_least(centre - low)
+        radius = radius.at_least(LEAST_RADIUS)
+        centres, factors = stack(TARGET.vector_bytes), stack(TARGET.vector_bytes)
+        store(centre, centres)
+        store(levels / radius, factors)
+        for index, block in self._listed():
+            numbers = load_splat(centres, index * 4), load_splat(factors, index * 4)
+            store(self._write_codes(block, *numbers), self.sums, index * TARGET.vector_bytes)
+        total = _reduced(self.sums, Vector.__add__)
+        # A NaN or an infinity has made the sum NaN, which the scale takes from it.
+        scale = radius / levels + total * 0
+        minus_sum = builder().fptosi(select(total.is_nan(), vector(0), -total).raw, vector_of(I32))
+        fields = [scale, Vector(builder().bitcast(minus_sum, scale.raw.type)), centre, vector(0)]
+        trailers = stack(_TRAILER_BYTES * TARGET.lanes)
+        for number, part in enumerate(interleaved(fields)):
+            store(part, trailers, number * TARGET.vector_bytes)
+        for index, block in self._listed():
+            source = trailers + index * _TRAILER_BYTES
+            move(_TRAILER_BYTES, source, block.codes + self.args.code_bytes)
+        self.count.value = integer(0)
+
+    def _write_codes(self, block: _Block, centre: Vector, factor: Vector) -> Vector:
+        """Gives the sum of those in each lane."""
+        total = Variable(vector(0))
+        for position, lanes in _vectors(block.count, self.args.padded):
+            x = load(block.floats, position * 4, lanes)
+            steps = (x - centre if self.centred else x) * factor
+            shifted = (select(lanes.mask, steps, 0) if lanes else steps) + _WHOLE
+            _store_low_bits(bits_of(shifted), self.bits, block.codes, position)
+            total.value += shifted - _WHOLE
+        return total.value
+
+
+def _load_nibbles(address: Int, position: Int) -> Int:
+    emit, lanes = builder(), range(TARGET.lanes)
+    kind = ir.VectorType(ir.IntType(8), TARGET.lanes // 2)
+    pairs = emit.load(pointer(kind, address, position // 2), align=1)
+    twice = emit.zext(shuffle(pairs, pairs, (lane // 2 for lane in lanes)), vector_of(I32))
+    return Int(emit.lshr(twice, vector_of(I32)([lane % 2 * 4 for lane in lanes]))) % 16
+
+
+def widen(args_address: Int, box_address: Int, storage: int) -> None:
+    args, box, name = read(RowsArgs, args_address), read(Box, box_address), STORAGES[storage]
+    for block in _blocks(args, box, args.y, args.x):
+        scale, zero = (load_splat(block.codes + args.code_bytes, at) for at in (0, 4))
+        for position, lanes in _vectors(block.count, block.count):
+            if name.startswith("uint"):
+                load_codes = load_bytes if name == "uint8" else _load_nibbles
+                codes = as_floats(load_codes(block.codes, position))
+            else:
+                codes = load_halves(name, block.codes, position * 2)
+            store((codes - zero) * scale, block.floats, position * 4, lanes)

@@ -1,0 +1,1 @@
+"""Layers on narrow numbers."""

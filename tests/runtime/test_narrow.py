@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+
+import nbpasses as nbp
+from nbpasses.ir import ArrayWeight
+from nbpasses.ir.narrow import NarrowWeight, transposed
+from nbpasses.ops.narrow import rounded, undo
+from tests.runtime.narrow_cases import CASES, check_layer, layer
+from tests.support.narrow import narrow_weight
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_layer_multiplies_the_numbers_that_its_operands_stand_for(name):
+    model = check_layer(name, threads=2)
+    _, x, expected = layer(name)
+    reference = nbp.interpret(model.plan.graph, {"x": x})["y"]
+    np.testing.assert_allclose(reference, expected, atol=2e-5 * expected.max())
+
+
+@pytest.mark.parametrize(
+    ("arithmetic", "block", "error"),
+    [
+        ("int8", None, 1 / 500),
+        ("int8", 32, 1 / 250),
+        ("int16", None, 2e-5),
+        ("bfloat16", None, 2e-3),
+    ],
+)
+def test_rounding_is_within_half_a_step_and_keeps_zeros(arithmetic, block, error):
+    x = np.random.default_rng(0).uniform(-1, 1, (5, 70)).clip(0).astype(np.float32)
+    change = np.abs(rounded(x, 1, arithmetic, block) - x)
+    assert error / 4 < change.max() < error
+    assert change[x == 0].max() < 1e-7
+
+
+def test_each_row_keeps_its_own_size_and_a_nan_stays_in_its_row():
+    weight = narrow_weight((75, 61), "int8", 0, arithmetic="int8")
+    x = np.random.default_rng(0).normal(size=(6, 75)).astype(np.float32)
+    x *= np.float32([1e-20, 1e30, 0, 1, 1, 1])[:, None]
+    x[3, 70], x[4, 2] = np.nan, -np.inf
+    b = nbp.GraphBuilder()
+    y = nbp.compile(b.build(y=b.input("x", x.shape) @ b.weight(weight))).run({"x": x})["y"]
+    assert np.isnan(y[3:5]).all()
+    for row in (0, 1, 2, 5):
+        exact = x[row].astype(float) @ weight.array()
+        assert np.linalg.norm(y[row] - exact) <= 0.015 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize(
+    ("format", "block"), [("float16", None), ("bfloat16", None), ("int8", None), ("uint4", 32)]
+)
+def test_an_embedding_is_gathered_narrow(format, block):
+    table, ids = transposed(narrow_weight((90, 500), format, 0, block), (1, 0)), [[3, -1, 0, 3]]
+    b = nbp.GraphBuilder()
+    graph = b.build(y=b.op("gather", b.weight(table), b.input("ids", (1, 4), "int64")))
+    model, feeds = nbp.compile(graph), {"ids": np.array(ids)}
+    assert np.array_equal(model.run(feeds)["y"], table.array()[ids])
+    assert np.array_equal(nbp.interpret(model.plan.graph, feeds)["y"], table.array()[ids])
+    assert model.footprint.weights_bytes < (table.bits + 4) / 32 * table.nbytes
+
+
+def test_the_pass_can_be_undone():
+    b, weight = nbp.GraphBuilder(), narrow_weight((32, 16), "int4", 0, 16, arithmetic="int8")
+    rows = b.op("gather", b.weight(transposed(weight, (1, 0))), b.input("ids", (1, 4), "int64"))
+    graph, feeds = b.build(y=rows @ b.weight(weight)), {"ids": np.array([[3, 9, 0, 3]])}
+    passed = nbp.PassManager(["narrow_pass"]).run(graph).graph
+    assert len(passed.nodes) == 4
+    undo(passed)
+    assert [node.op for node in passed.nodes] == ["gather", "matmul"]
+    assert np.array_equal(nbp.interpret(passed, feeds)["y"], nbp.interpret(graph, feeds)["y"])
+
+
+def test_a_float16_network_keeps_half_of_the_weights_through_its_folds():
+    rng, b = np.random.default_rng(0), nbp.GraphBuilder()
+    weight = (rng.normal(size=(32, 64, 3, 3)) / 24).astype(np.float16)
+    factor = rng.uniform(1, 2, (64, 1, 1)).astype(np.float16)
+    x = b.op("cast", b.input("x", (1, 64, 6, 40)), dtype="float16")
+    y = b.conv2d(b.op("tanh", x) * factor, weight) * factor[:32]
+    graph = b.build(y=b.op("cast", y, dtype="float32"))
+    model, feeds = nbp.compile(graph), nbp.zoo.sample_inputs(graph)
+    np.testing.assert_allclose(model.run(feeds)["y"], nbp.interpret(graph, feeds)["y"], atol=1e-2)
+    assert model.footprint.weights_bytes < 1.05 * weight.nbytes
+
+
+def test_a_dequantised_matrix_is_never_widened_whole(monkeypatch):
+    rng, b = np.random.default_rng(0), nbp.GraphBuilder()
+    codes = rng.integers(0, 256, (2048, 75)).astype(np.uint8)
+    scale = rng.uniform(1e-3, 2e-3, (2048, 1)).astype(np.float32)
+    weight = b.op("transpose", b.op("dequantize", codes, scale, np.uint8(120)), perm=(1, 0))
+    graph = b.build(y=b.input("x", (3, 75)) @ weight * 0.3)
+    feeds, widened, array = nbp.zoo.sample_inputs(graph), [0], NarrowWeight.array
+    monkeypatch.setattr(NarrowWeight, "array", lambda w: widened.append(w.nbytes) or array(w))
+    model = nbp.compile(graph)
+    expected = feeds["x"] @ ((codes - 120.0) * scale).T * 0.3
+    np.testing.assert_allclose(model.run(feeds)["y"], expected, atol=1e-5)
+    assert max(widened) < codes.nbytes
+    assert model.footprint.weights_bytes < 1.15 * codes.nbytes
+
+
+def test_a_weight_that_no_kernel_reads_narrow_gives_the_right_numbers():
+    codes = np.random.default_rng(0).integers(-128, 128, (16, 16)).astype(np.int8)
+    by_channel = ArrayWeight(np.linspace(0.01, 0.02, 16, dtype=np.float32)[:, None])
+    weight, b = NarrowWeight(ArrayWeight(codes), by_channel, arithmetic="int8"), nbp.GraphBuilder()
+    graph = b.build(y=b.input("x", (3, 16)) @ b.weight(weight))
+    feeds = nbp.zoo.sample_inputs(graph)
+    expected = feeds["x"] @ (codes * by_channel.array())
+    np.testing.assert_allclose(nbp.compile(graph).run(feeds)["y"], expected, atol=1e-5)
