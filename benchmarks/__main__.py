@@ -2,7 +2,7 @@
 
 Needs Linux, an idle machine, the `peers` extra and `pip install --no-deps openvino`.
 The exit status is 1 if any engine fails or gives a wrong answer. A model that ncnn cannot convert
-or run is left blank.
+or run is left blank. `--suite streams` changes the input's size at every call.
 """
 
 import argparse
@@ -11,8 +11,9 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import accuracy, chart, inputs, models, tables
+from benchmarks import accuracy, chart, inputs, models, stream_timing, tables
 from benchmarks.measure import ENGINES, Measurement, Settings, WorkerError, measure
+from benchmarks.streams import STREAMS
 from benchmarks.suites import SUITES, Case
 
 
@@ -29,10 +30,12 @@ def positive(text: str) -> int:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("--suite", choices=SUITES, default="main", help="`cold` empties the kernel cache")
-    add("--models", nargs="+", choices=models.FORMATS, metavar="NAME", help="only these models")
+    suites, names = [*SUITES, "streams"], {**models.FORMATS, **STREAMS}
+    add("--suite", choices=suites, default="main", help="`cold` empties the kernel cache")
+    add("--models", nargs="+", choices=names, metavar="NAME", help="only these models")
     add("--shapes", nargs="+", type=shape, metavar="1x3x640x640", help="for each of --models")
-    add("--engines", nargs="+", choices=ENGINES, default=ENGINES)
+    add("--engines", nargs="+", choices=ENGINES)
+    add("--calls", type=positive, help="only the first calls of each stream")
     add("--threads", type=positive, default=Settings.threads)
     add("--rounds", type=positive, default=Settings.rounds, help="turns that each engine takes")
     add("--seconds", type=float, default=Settings.round_seconds, help="the length of one turn")
@@ -44,6 +47,21 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--shapes needs --models")
     if arguments.threads > (cores := len(os.sched_getaffinity(0))):
         parser.error(f"--threads is {arguments.threads}, but this process may use {cores} cores")
+    known, engines = (
+        (list(STREAMS), stream_timing.ENGINES)
+        if arguments.suite == "streams"
+        else (list(models.FORMATS), ENGINES)
+    )
+    arguments.engines = arguments.engines or engines
+    for chosen, choices in (arguments.models or (), known), (arguments.engines, engines):
+        if not set(chosen) <= set(choices):
+            parser.error(f"--suite {arguments.suite} has only {', '.join(choices)}")
+    if arguments.suite == "streams" and (arguments.shapes or arguments.chart):
+        parser.error("--suite streams takes no --shapes or --chart")
+    if arguments.calls and not (
+        arguments.suite == "streams" and arguments.calls > stream_timing.WARM_UP
+    ):
+        parser.error(f"--calls needs --suite streams, and must be over {stream_timing.WARM_UP}")
     for model in arguments.models or ():
         usual = inputs.usual_shape(model)
         if any(len(each) != len(usual) for each in arguments.shapes or ()):
@@ -77,14 +95,30 @@ def conditions(settings: Settings) -> str:
     return "; ".join(facts) + "."
 
 
-def main() -> int:
-    arguments = parse_arguments()
-    cold = arguments.suite == "cold"
-    settings = Settings(
-        arguments.engines, arguments.threads, arguments.rounds, arguments.seconds, cold
-    )
-    # The workers inherit these cores, so that no engine can use more than the others.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-settings.threads :])
+def run_streams(arguments: argparse.Namespace, settings: Settings) -> list[str]:
+    """Print the tables, and give the failures."""
+    results, failures, calls = {}, [], arguments.calls or sys.maxsize
+    for name in arguments.models or STREAMS:
+        print(STREAMS[name].title, file=sys.stderr)
+        try:
+            results[name] = stream_timing.measure(name, settings.engines, settings.threads, calls)
+        except WorkerError as error:
+            print(error, file=sys.stderr)
+            failures.append(f"{name}: not measured, as an engine failed")
+            continue
+        failures += [
+            f"{name}: {engine} is off by {each.error:.1e}"
+            for engine, each in results[name].items()
+            if not each.is_right
+        ]
+    if results:
+        sections = stream_timing.means_table(results), stream_timing.calls_table(results)
+        print(conditions(settings), *sections, sep="\n\n")
+    return failures
+
+
+def run_cases(arguments: argparse.Namespace, settings: Settings) -> list[str]:
+    """Print the tables, and give the failures."""
     cases = chosen_cases(arguments)
     results = {}
     failures = []
@@ -113,6 +147,18 @@ def main() -> int:
         if arguments.chart:
             arguments.chart.parent.mkdir(parents=True, exist_ok=True)
             arguments.chart.write_text(chart.chart(results), encoding="utf-8")
+    return failures
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    cold = arguments.suite == "cold"
+    settings = Settings(
+        arguments.engines, arguments.threads, arguments.rounds, arguments.seconds, cold
+    )
+    # The workers inherit these cores, so that no engine can use more than the others.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-settings.threads :])
+    failures = (run_streams if arguments.suite == "streams" else run_cases)(arguments, settings)
     for failure in failures:
         print(f"\n**Failed:** {failure}")
     return 1 if failures else 0

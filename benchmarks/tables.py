@@ -75,7 +75,7 @@ def process_table(results: Results) -> str:
             for peer in peers
         ]
         rows.append([str(case), *("" if size is None else rounded(size / MIB) for size in sizes)])
-    return _markdown([*header, *(NAMES[peer] for peer in peers)], rows, text_columns=1)
+    return markdown([*header, *(NAMES[peer] for peer in peers)], rows, text_columns=1)
 
 
 def figures_table(results: Results) -> str:
@@ -95,7 +95,7 @@ def figures_table(results: Results) -> str:
         for case, outcomes in results.items()
         for position, (engine, each) in enumerate(outcomes.items())
     ]
-    return _markdown(header, rows, text_columns=2)
+    return markdown(header, rows, text_columns=2)
 
 
 def blanks_list(results: Results) -> str:
@@ -123,7 +123,7 @@ def ratios_table(results: Results) -> str:
     usual = [case for case in cases if case.shape == inputs.usual_shape(case.model)]
     if len(cases) / 2 < len(usual) < len(cases):
         rows.append(means("the same, each model at its usual input", usual))
-    return _markdown(["nbpasses / best peer", *_COMPARED.values()], rows, text_columns=1)
+    return markdown(["nbpasses / best peer", *_COMPARED.values()], rows, text_columns=1)
 
 
 def rounded(number: float) -> str:
@@ -132,6 +132,6 @@ def rounded(number: float) -> str:
     return f"{number:,.{decimals}f}"
 
 
-def _markdown(header: list[str], rows: Iterable[list[str]], text_columns: int) -> str:
+def markdown(header: list[str], rows: Iterable[list[str]], text_columns: int) -> str:
     rule = ["---"] * text_columns + ["--:"] * (len(header) - text_columns)
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, rule, *rows])
