@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,9 @@ FLOAT_CODES = ("float16", "bfloat16")
 INTEGER_CODES = ("int8", "uint8", "int4", "uint4")
 #: For each arithmetic, the codes that it multiplies.
 ARITHMETICS = {
-    "float32": FLOAT_CODES + INTEGER_CODES,
+    "float32": (*FLOAT_CODES, *INTEGER_CODES, "int16"),
     "bfloat16": ("bfloat16",),
-    "int16": INTEGER_CODES,
+    "int16": (*INTEGER_CODES, "int16"),
     "int8": INTEGER_CODES,
 }
 _FLOAT32 = np.dtype(np.float32)
@@ -57,8 +58,8 @@ class NarrowWeight(Weight):
     def _check(self) -> None:
         if self.format not in ARITHMETICS.get(self.arithmetic, ()):
             raise ShapeError(f"{self.format} weights cannot take {self.arithmetic} arithmetic")
-        if self.zero and (self.zero.dtype != self.codes.dtype or self.format in FLOAT_CODES):
-            raise ShapeError("zero points must be integers of the same type as the codes")
+        if self.zero and (self.zero.dtype != self.codes.dtype or self.bits > 8):
+            raise ShapeError("zero points must have the type of the codes, and at most 8 bits")
         if self.scale and self.scale.dtype.name not in ("float32", "float16"):
             raise ShapeError(f"scales must be float32 or float16, not {self.scale.dtype}")
         if self.block is not None and (self.axis is None or self.block < 1):
@@ -86,6 +87,14 @@ class NarrowWeight(Weight):
     def stored_bytes(self) -> int:
         bits = (math.prod(part.shape) * code_bits(part.dtype.name) for part in self.parts)
         return sum(-(-count // 8) for count in bits)
+
+    @cached_property
+    def largest_step(self) -> int:
+        """A bound on `abs(codes - zero)`, for integers. int16 codes need not use all their bits."""
+        if self.bits <= 8:
+            return 255
+        codes = self.codes.array() if self.available else np.zeros(0)
+        return max(255, int(codes.max(initial=0)), -int(codes.min(initial=0)))
 
     def block_along(self, axis: int) -> int:
         return self.block if self.block and axis == self.axis else 1

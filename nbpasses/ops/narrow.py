@@ -11,9 +11,10 @@ import numpy as np
 
 from nbpasses.errors import ShapeError
 from nbpasses.ir import Array, ArrayWeight, DerivedWeight, Graph, Node, Shape, Value
-from nbpasses.ir.narrow import FLOAT_CODES, NarrowWeight, code_bits
+from nbpasses.ir.narrow import NarrowWeight, code_bits
 from nbpasses.ops.convolution import conv2d
 from nbpasses.ops.dims import same, shape_of
+from nbpasses.ops.emit import emit
 from nbpasses.ops.facts import attrs_of, first_operand_reach
 from nbpasses.ops.linalg import matmul
 from nbpasses.ops.registry import OPS, Reach, Reaches, register_op
@@ -56,11 +57,6 @@ class Blocks(NamedTuple):
     def nbytes(self) -> int:
         return self.number * self.stride
 
-    @property
-    def levels(self) -> int:
-        """The largest code. A block's products with bytes must sum within 32 bits."""
-        return int(min(2 ** (self.bits - 1) - 1, (2**31 - 1) // (255 * self.length)))
-
     def split(self, rows: Array) -> Array:
         """As [..., block, padded], with zeros for padding."""
         blocks = np.zeros((*rows.shape[:-1], self.number, self.padded), rows.dtype)
@@ -96,6 +92,11 @@ def table_blocks(width: int, format: str, block: int | None) -> Blocks:
     return Blocks(width, block or width, code_bits(format), _TABLE_TRAILER.itemsize)
 
 
+def levels_for(arithmetic: str, length: int, largest_step: int) -> int:
+    """The largest code for a block of this length, whose products must sum within 32 bits."""
+    return int(min(2 ** (code_bits(arithmetic) - 1) - 1, (2**31 - 1) // (largest_step * length)))
+
+
 def is_centred(arithmetic: str, block: int | None) -> bool:
     """Codes then span a row from its least to its largest. Others are symmetric about zero."""
     return arithmetic == "int8" and block is None
@@ -111,10 +112,14 @@ def _to_bfloat16(x: Array) -> Array:
     return np.where(np.isnan(x), 0x7FC0, nearest_even).astype(np.uint16)
 
 
-def _rounded_shape(x: Value, *, axis: int, arithmetic: str, block: int | None) -> Shape:
+def _rounded_shape(
+    x: Value, *factors: Value, axis: int, arithmetic: str, block: int | None, levels: int
+) -> Shape:
     shape = list(shape_of(x, least=1))
     if x.dtype != np.float32 or not isinstance(depth := shape[axis], int) or not depth:
         raise ShapeError("it takes rows of float32 whose length is known")
+    for factor in factors:
+        same(shape_of(factor, 1)[0], depth, "the lengths of the rows and of their factors")
     shape[axis] = rounded_blocks(depth, arithmetic, block).nbytes
     return tuple(shape)
 
@@ -124,24 +129,34 @@ def _row_reach(node: Node, axis: int) -> Reaches | None:
     return None if axis == along else first_operand_reach(node, Reach(axis))
 
 
-@register_op(shape=_rounded_shape, dtype=lambda x, **attrs: np.uint8, reach=_row_reach)
-def round_rows(x: Array, *, axis: int = -1, arithmetic: str, block: int | None = None) -> Array:
+@register_op(shape=_rounded_shape, dtype=lambda *operands, **attrs: np.uint8, reach=_row_reach)
+def round_rows(
+    x: Array,
+    factors: Array | None = None,
+    *,
+    axis: int = -1,
+    arithmetic: str,
+    block: int | None = None,
+    levels: int = 127,
+) -> Array:
     """Each row along `axis` as bytes: in bfloat16, or as integers with a scale for each `block`.
 
-    A block of integers that holds a NaN or an infinity stands for NaNs.
+    A row is first multiplied by any `factors`. No integer is further from 0 than `levels`, and a
+    block of them that had a NaN or an infinity stands for NaNs.
     """
     layout = rounded_blocks(x.shape[axis], arithmetic, block)
-    blocks = layout.split(np.moveaxis(x, axis, -1))
+    rows = np.moveaxis(x, axis, -1)
+    blocks = layout.split(rows if factors is None else rows * factors)
     trailers = np.zeros(blocks.shape[:-1], _TRAILER)
     if arithmetic == "bfloat16":
         return np.moveaxis(layout.written(_to_bfloat16(blocks), trailers), -1, axis)
     low, high = blocks.min(-1, initial=0), blocks.max(-1, initial=0)
     centre = low / 2 + high / 2 if is_centred(arithmetic, block) else np.zeros_like(low)
     radius = np.maximum(np.maximum(high - centre, centre - low), LEAST_RADIUS)
-    steps = np.rint((blocks - centre[..., None]) * (layout.levels / radius)[..., None])
+    steps = np.rint((blocks - centre[..., None]) * (levels / radius)[..., None])
     steps[..., layout.length :] = 0
     total = steps.sum(-1)
-    trailers["scale"], trailers["centre"] = radius / layout.levels + total * 0, centre
+    trailers["scale"], trailers["centre"] = radius / levels + total * 0, centre
     trailers["minus_sum"] = -total
     return np.moveaxis(layout.written(steps.astype(arithmetic), trailers), -1, axis)
 
@@ -159,12 +174,15 @@ def _unrounded(x: Array, axis: int, depth: int, arithmetic: str, block: int | No
     return np.moveaxis(layout.joined(blocks), -1, axis)
 
 
-def rounded(x: Array, axis: int, arithmetic: str, block: int | None = None) -> Array:
+def rounded(
+    x: Array, axis: int, arithmetic: str, block: int | None = None, largest_step: int = 255
+) -> Array:
     """The float32 numbers that a layer multiplies, in this arithmetic, in place of `x`."""
     if arithmetic == "float32":
         return x
+    levels = levels_for(arithmetic, block or x.shape[axis], largest_step)
     with np.errstate(all="ignore"):
-        rows = round_rows(x, axis=axis, arithmetic=arithmetic, block=block)
+        rows = round_rows(x, axis=axis, arithmetic=arithmetic, block=block, levels=levels)
         return _unrounded(rows, axis, x.shape[axis], arithmetic, block)
 
 
@@ -228,17 +246,18 @@ def narrow_matmul(
 
 
 def unsigned(codes: Array) -> Array:
-    """Integer codes counted from the least of their type, and float codes as their bits."""
-    if codes.dtype.name in FLOAT_CODES:
+    """Integer codes counted from the least of their type, but 16-bit codes as their bits."""
+    if codes.itemsize == 2:
         return codes.view(np.uint16)
     bits = code_bits(codes.dtype.name)
     counted = codes.view(np.uint8) ^ np.uint8(unsigned_zero(codes.dtype.name))
-    return np.bitwise_and(counted, 2**bits - 1, out=counted)
+    counted &= 2**bits - 1
+    return np.asarray(counted)
 
 
 def unsigned_zero(format: str) -> int:
     """What `unsigned` makes of 0."""
-    return int(2 ** (code_bits(format) - 1)) if format.startswith("int") else 0
+    return int(2 ** (code_bits(format) - 1)) if format in ("int8", "int4") else 0
 
 
 def table_rows(codes: Array, scale: Array, *zero: Array, block: int | None) -> Array:
@@ -284,6 +303,15 @@ class TableRows(DerivedWeight):
         super().__init__(np.dtype(np.uint8), shape, table_rows, *parts, block=block)
 
 
+def _plain_rows(graph: Graph, rounding: Node) -> Value:
+    x, *factors = rounding.inputs
+    for factor in factors:
+        inner = len(x.dims) - 1 - attrs_of(rounding)["axis"] % len(x.dims)
+        shaped = emit(graph, "reshape", [factor], {"shape": (-1, *[1] * inner)}, before=rounding)
+        x = emit(graph, "multiply", [x, shaped.output], before=rounding).output
+    return x
+
+
 def undo(graph: Graph) -> None:
     """Make these ops plain layers again, in place. Their weights still allow the same rounding."""
     for block in graph.walk():
@@ -294,7 +322,7 @@ def undo(graph: Graph) -> None:
                 node.attrs.pop("block", None)
                 if node.attrs.pop("arithmetic", "float32") == "float32" or source is None:
                     continue
-                block.set_inputs(node, [source.inputs[0], *node.inputs[1:]])
+                block.set_inputs(node, [_plain_rows(block, source), *node.inputs[1:]])
             elif node.op == "widen_rows" and source:
                 rows, indices = source.inputs
                 assert isinstance(rows.weight, TableRows)

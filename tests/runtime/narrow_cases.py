@@ -16,6 +16,7 @@ CASES = {
     "uint8 by pixel": ("uint8", {"arithmetic": "int8"}, 13, 3),
     "int4 in blocks": ("int4", {"arithmetic": "int8", "block": 32, "scales": "float16"}, 29, 0),
     "uint4 in int16": ("uint4", {"arithmetic": "int16", "block": 32}, 13, 2),
+    "int16": ("int16", {"arithmetic": "int16"}, 13, 0),
     "uint4 in float32": ("uint4", {"block": 16}, 13, 0),
 }
 DEPTH = 75
@@ -35,12 +36,14 @@ def layer(name):
         weight = narrow_weight((filters, DEPTH, taps, taps), format, 1, **options)
         geometry = {"stride": (2, 1), "padding": (1, 1, 1, 0)}
         y = b.op("conv2d", b.input("x", shape), b.weight(weight), bias, **geometry)
-        expected = conv2d(rounded(x, 1, *form), weight.array(), bias, **geometry)
+        expected = conv2d(
+            rounded(x, 1, *form, weight.largest_step), weight.array(), bias, **geometry
+        )
     else:
         weight = narrow_weight((DEPTH, filters), format, 0, **options)
         flipped = b.weight(transposed(weight, (1, 0)))
         y = b.op("matmul", b.input("x", shape), flipped, transpose_y=True) + bias
-        expected = rounded(x, -1, *form) @ weight.array() + bias
+        expected = rounded(x, -1, *form, weight.largest_step) @ weight.array() + bias
     return b.build(y=b.op("relu", y)), x, np.maximum(expected, 0)
 
 

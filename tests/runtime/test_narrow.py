@@ -59,6 +59,28 @@ def test_an_embedding_is_gathered_narrow(format, block):
     assert model.footprint.weights_bytes < (table.bits + 4) / 32 * table.nbytes
 
 
+def test_sums_of_the_largest_codes_do_not_overflow():
+    codes = ArrayWeight(np.full((75, 13), -32768, np.int16))
+    b, x = nbp.GraphBuilder(), np.full((3, 75), -2, np.float32)
+    graph = b.build(y=b.input("x", x.shape) @ b.weight(NarrowWeight(codes, arithmetic="int16")))
+    np.testing.assert_allclose(nbp.compile(graph).run({"x": x})["y"], 75 * 65536, rtol=1e-6)
+
+
+def test_layers_share_one_rounding_which_takes_in_their_factors():
+    b, factors = nbp.GraphBuilder(), np.linspace(0.1, 3, 75, dtype=np.float32)
+    weights = [narrow_weight((75, 61), "int8", 0, seed=i, arithmetic="int8") for i in (0, 1)]
+    scaled = b.input("x", (20, 75)) * factors
+    graph = b.build(**{name: scaled @ b.weight(w) for name, w in zip("yz", weights, strict=True)})
+    model, feeds = nbp.compile(graph), nbp.zoo.sample_inputs(graph)
+    assert [step.kernel for step in model.plan.steps] == ["recode", *["narrow_matmul"] * 2]
+    expected = rounded(feeds["x"] * factors, 1, "int8") @ weights[1].array()
+    np.testing.assert_allclose(model.run(feeds)["z"], expected, atol=1e-4)
+    passed = nbp.PassManager(["narrow_pass"]).run(graph).graph
+    np.testing.assert_allclose(nbp.interpret(passed, feeds)["z"], expected, atol=1e-4)
+    undo(passed)
+    assert np.array_equal(nbp.interpret(passed, feeds)["z"], nbp.interpret(graph, feeds)["z"])
+
+
 def test_the_pass_can_be_undone():
     b, weight = nbp.GraphBuilder(), narrow_weight((32, 16), "int4", 0, 16, arithmetic="int8")
     rows = b.op("gather", b.weight(transposed(weight, (1, 0))), b.input("ids", (1, 4), "int64"))

@@ -8,7 +8,7 @@ from nbpasses.ir.narrow import FLOAT_CODES, NarrowWeight
 
 
 def narrow_weight(shape, format, depth_axis, block=None, seed=0, scales="float32", **options):
-    """Random codes over their whole range, with a scale for each filter or block.
+    """Random codes of up to 12 bits, with a scale for each filter or block.
 
     Unsigned codes get zero points. `depth_axis` is 1 for a convolution's weight.
     """
@@ -21,10 +21,12 @@ def narrow_weight(shape, format, depth_axis, block=None, seed=0, scales="float32
     few[filter_axis] = shape[filter_axis]
     few[depth_axis] = -(-shape[depth_axis] // block) if block else 1
 
-    def codes(shape):
-        return ArrayWeight(rng.integers(limits.min, limits.max + 1, shape).astype(dtype))
+    least, most = max(limits.min, -2047), min(limits.max, 2047)
 
-    scale = rng.uniform(1, 4, few) * rng.choice([-1, 1], few) * size / (limits.max - limits.min)
+    def codes(shape):
+        return ArrayWeight(rng.integers(least, most + 1, shape).astype(dtype))
+
+    scale = rng.uniform(1, 4, few) * rng.choice([-1, 1], few) * size / (most - least)
     zero = codes(few) if format.startswith("u") else None
     scale = ArrayWeight(scale.astype(scales))
     return NarrowWeight(codes(shape), scale, zero, axis=depth_axis, block=block, **options)

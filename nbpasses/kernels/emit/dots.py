@@ -14,6 +14,7 @@ from nbpasses.kernels.emit.values import (
     Vector,
     builder,
     intrinsic,
+    select,
     shuffle,
     spread,
     vector_of,
@@ -99,6 +100,17 @@ def dot_shorts(total: Int, first: Int, second: Int) -> Int:
     products = emit.mul(emit.sext(left, wide), emit.sext(right, wide))
     even, odd = (Int(shuffle(products, products, range(side, 2 * lanes, 2))) for side in (0, 1))
     return total + (even + odd)
+
+
+def to_bfloats(x: Vector) -> Int:
+    """The bits of the nearest bfloat16 numbers; a tie goes to the even one."""
+    shorts = vector_of(ir.IntType(16))
+    if "+avx512bf16" in TARGET.features:
+        rounded = intrinsic("x86.avx512bf16.cvtneps2bf16.512", vector_of(_BFLOAT), x.raw)
+        return Int(builder().bitcast(rounded, shorts))
+    bits = bits_of(x)
+    nearest = (bits + 0x7FFF + bits // 2**16 % 2) // 2**16
+    return Int(builder().trunc(select(x.equals(x), nearest, 0x7FC0).raw, shorts))
 
 
 def dot_bfloats(total: Vector, first: Int, second: Int) -> Vector:

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from nbpasses.ir import Graph, Node, Value
-from nbpasses.ir.narrow import NarrowWeight, transposed
-from nbpasses.kernels.kinds.narrow.form import layer_of, why_wide
+from nbpasses.ir.narrow import NarrowWeight, reshaped, transposed
+from nbpasses.kernels.kinds.narrow.form import layer_of, levels_of, why_wide
 from nbpasses.ops import attrs_of, emit, op_of
 from nbpasses.ops.narrow import GRANULE, TableRows
 from nbpasses.ops.registry import is_builtin
-from nbpasses.rewrite import Pass, Record, register_pass, take_over
+from nbpasses.passes.fold.affine import affine_of
+from nbpasses.rewrite import Pass, Record, register_pass, remove_unused, take_over
 
 _WEIGHT_OPERAND = {"conv2d": 1, "matmul": 1, "gather": 0}
 
@@ -45,13 +46,14 @@ class NarrowPass(Pass):
 
 
 def _narrow_layer(graph: Graph, node: Node, rounded: dict[Any, Value]) -> None:
-    layer, (x, weight, *others) = layer_of(node), node.inputs
-    form = {"arithmetic": layer.arithmetic, "block": layer.block}
+    layer, (x, weight, *others) = layer_of(node), (old := node.inputs)
+    form: dict[str, Any] = {"arithmetic": layer.arithmetic, "block": layer.block}
     if layer.arithmetic != "float32":
         attrs = form | {"axis": 1 if node.op == "conv2d" else -1}
+        attrs |= {"levels": levels_of(node)} if layer.arithmetic.startswith("int") else {}
         if (key := (x, *attrs.values())) not in rounded:
-            name = f"{x.name}.{layer.arithmetic}"
-            rounded[key] = emit(graph, "round_rows", [x], attrs, name=name, before=node).output
+            name, operands = f"{x.name}.{layer.arithmetic}", _factored(graph, x, node)
+            rounded[key] = emit(graph, "round_rows", operands, attrs, name=name, before=node).output
         x = rounded[key]
     node.attrs.pop("transpose_x", None)
     if node.attrs.pop("transpose_y", False):
@@ -59,11 +61,24 @@ def _narrow_layer(graph: Graph, node: Node, rounded: dict[Any, Value]) -> None:
     node.op = f"narrow_{node.op}"
     node.attrs |= form
     graph.set_inputs(node, [x, weight, *others])
+    remove_unused(graph, old)
+
+
+def _factored(graph: Graph, x: Value, layer: Node) -> list[Value]:
+    """Its source and its factors, if `x` is a product by one number for each channel."""
+    step = affine_of(x.producer) if x.producer and x.producer.op == "multiply" else None
+    channels = -3 if layer.op == "conv2d" else -1
+    if step is None or step.factor is None or step.axis != channels:
+        return [x]
+    factors = reshaped(step.factor, (x.dims[channels],))
+    return [step.source, graph.add_weight(f"{x.name}.factors", factors)]
 
 
 def _why_wide_table(node: Node, table: NarrowWeight) -> str | None:
     if len(table.shape) != 2 or attrs_of(node)["axis"] % 2 or not table.nbytes:
         return "it does not take rows of a matrix"
+    if table.format == "int16":
+        return "it is a table of int16"
     if table.block_along(0) > 1 or (table.varies_along(1) and table.block_along(1) % GRANULE):
         return f"its scales do not each cover a multiple of {GRANULE} numbers of one row"
     return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,7 @@ from nbpasses.kernels.lowering.state import Lowering, following, row_axis
 from nbpasses.ops import attrs_of, reach
 from nbpasses.ops.registry import Reaches
 from nbpasses.ops.windows import windows
-from nbpasses.plan.cost import CALL, NEAR_BYTE, PRODUCT_FLOPS, kernel_seconds
+from nbpasses.plan.cost import CALL, PRODUCT_FLOPS, kernel_seconds
 from nbpasses.plan.kind import Held, Kind, Layouts, contiguous, contiguous_or_constant
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import innermost
@@ -24,11 +25,11 @@ if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
 
 # Each arithmetic's speed over that of float32.
-_SPEEDS = {"float32": 1.0, "bfloat16": 1.9, "int16": 1.9, "int8": 3.8}
-# Scaling a segment's sums takes as long as this many rows of its codes.
-_ROWS_PER_SEGMENT = 3
-# Finding a block's range, its scale and its sum, beside the passes over its numbers.
-_BLOCK_SECONDS = 3e-9
+_SPEEDS = {"float32": 1.0, "bfloat16": 2.1, "int16": 2.1, "int8": 4.3}
+# Scaling a segment's sums, and finishing a result, each take as long as this many rows of codes.
+_ROWS_PER_SCALING = 4
+# Rounding or widening one number; and finding a block's range, its scale and its sum.
+_NUMBER_SECONDS, _BLOCK_SECONDS = 0.07e-9, 6e-9
 
 
 class NarrowProduct(Kind, abstract=True):
@@ -36,8 +37,9 @@ class NarrowProduct(Kind, abstract=True):
 
     def seconds(self, step: Step) -> float:
         layer = layer_of(step.node)
-        rows = layer.length / layer.form.channels_in_lane
-        share = rows / (rows + _ROWS_PER_SEGMENT)
+        form, rows = layer.form, math.prod(layer.weight.shape[1:]) / layer.form.channels_in_lane
+        is_scaled = form.scale_bytes or layer.arithmetic.startswith("int")
+        share = rows / (rows + _ROWS_PER_SCALING * (1 + (layer.segments if is_scaled else 0)))
         return kernel_seconds(step, PRODUCT_FLOPS * _SPEEDS[layer.arithmetic] * share)
 
     def reread_bytes(self, step: Step) -> int:
@@ -90,9 +92,12 @@ class Recode(Lines):
     name = "recode"
 
     def seconds(self, step: Step) -> float:
-        x, y = step.inputs[0], step.output
-        blocks = x.size // (attrs_of(step.node)["block"] or x.shape[channel_axis(step.node)])
-        return CALL + (x.nbytes + y.nbytes) * NEAR_BYTE + blocks * _BLOCK_SECONDS
+        attrs = attrs_of(step.node)
+        floats = step.output if step.node.op == "widen_rows" else step.inputs[0]
+        length = attrs["block"] or floats.shape[channel_axis(step.node)]
+        block = _BLOCK_SECONDS if attrs.get("arithmetic", "").startswith("int") else 0
+        seconds: float = CALL + floats.size * (_NUMBER_SECONDS + block / length)
+        return seconds
 
     def launches(self, binder: Binder, step: Step) -> Iterable[Call]:
         from nbpasses.kernels.kinds.narrow.launch import launch_recode
@@ -133,5 +138,7 @@ def lower_matmul(state: Lowering, node: Node) -> bool:
 
 @lowers("round_rows", "widen_rows", any_dtype=True)
 def lower_recode(state: Lowering, node: Node) -> bool:
+    if not all(factors.weight for factors in node.inputs[1:]):
+        return False
     state.add(_lines_step(state, node, Recode()))
     return True

@@ -69,6 +69,8 @@ def load_halves(storage: str, address: Int, offset: Index) -> Vector:
     raw = load_raw(ir.IntType(16), address, offset, None)
     if storage == "float16":
         return from_half(raw)
+    if storage == "int16":
+        return as_floats(Int(raw))
     return bits_as_floats(Int(builder().zext(raw, vector_of(I32))).apply("shl", 16))
 
 
@@ -169,7 +171,7 @@ class _NarrowConv(Conv):
     def _filters(self, address: Int, zeros: list[Int]) -> Sequence[Int | Vector]:
         """One row of codes, as the arithmetic takes them."""
         columns, together = range(self.vectors), self.form.channels_in_lane
-        if self.arithmetic == "bfloat16":
+        if self.arithmetic == self.storage:
             return [load_words(address, column * TARGET.vector_bytes) for column in columns]
         size = together * TARGET.lanes
         if self.form.bits == 16:

@@ -8,19 +8,19 @@ from nbpasses.ir.narrow import NarrowWeight, code_bits, transposed
 from nbpasses.kernels.common.images import MAX_TAPS
 from nbpasses.kernels.common.packing import MOST_LANES
 from nbpasses.ops import attrs_of
-from nbpasses.ops.narrow import GRANULE, PLAIN_LAYERS, is_centred, rounded_blocks
+from nbpasses.ops.narrow import GRANULE, PLAIN_LAYERS, is_centred, levels_for
 from nbpasses.tuning.kernels import FEW_LANES
 
 #: A variant names a storage or an arithmetic by its place in these.
-STORAGES = ("float16", "bfloat16", "uint8", "uint4")
+STORAGES = ("float16", "bfloat16", "int16", "uint8", "uint4")
 ARITHMETICS = ("float32", "bfloat16", "int16", "int8")
 #: A panel starts with a row of biases and a row of scales.
 HEADER_ROWS = 2
 
 
 def storage_of(format: str) -> int:
-    """Signed integers are stored unsigned."""
-    return STORAGES.index(f"u{format}" if format.startswith("int") else format)
+    """Signed bytes and nibbles are stored unsigned."""
+    return STORAGES.index(f"u{format}" if format in ("int8", "int4") else format)
 
 
 class Form(NamedTuple):
@@ -115,6 +115,13 @@ def layer_of(node: Node) -> Layer:
     return Layer(weight, weight.arithmetic, block if 0 < block < weight.shape[1] else None)
 
 
+def levels_of(node: Node) -> int:
+    """The largest code to which a layer of integer arithmetic may round its input."""
+    layer, weight = layer_of(node), node.inputs[1].weight
+    assert isinstance(weight, NarrowWeight)
+    return levels_for(layer.arithmetic, layer.length, weight.largest_step)
+
+
 def why_wide(node: Node) -> str | None:
     """Why a layer's narrow weight must be widened in memory, or None if a kernel reads it."""
     attrs, (x, weight) = attrs_of(node), node.inputs[:2]
@@ -135,7 +142,7 @@ def why_wide(node: Node) -> str | None:
         return f"its scales or zero points do not each cover a multiple of {GRANULE} channels"
     if layer.weight.axis != 1 and (layer.weight.block or 1) > 1:
         return "its blocks do not lie along its channels"
-    if layer.arithmetic.startswith("int") and rounded_blocks(depth, *layer[1:]).levels < 127:
+    if layer.arithmetic.startswith("int") and levels_of(node) < 127:
         return "its sums could overflow"
     return None
 

@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from nbpasses.ir import Array
 from nbpasses.ir.narrow import NarrowWeight
+from nbpasses.kernels.arrays import aligned_copy
 from nbpasses.kernels.common.arguments import slide
 from nbpasses.kernels.common.epilogue_args import bind_epilogue
 from nbpasses.kernels.common.folding import folded
@@ -93,22 +95,29 @@ def launch_matmul(binder: Binder, step: Step) -> Iterator[Call]:
         yield from _calls(binder, step, y, [rows, weight, *others], range(4), (Slide(), Slide()))
 
 
+def _aligned(arrays: list[Array]) -> Array:
+    return aligned_copy(arrays[0])
+
+
 def launch_recode(binder: Binder, step: Step) -> Iterator[Call]:
     attrs, inner = attrs_of(step.node), channel_axis(step.node)
     variant: Variant
     if step.node.op == "widen_rows":
         blocks = table_blocks(**attrs)
+        levels = factors = 0
         variant = widen, storage_of(attrs["format"])
     else:
         form = attrs["arithmetic"], attrs["block"]
         blocks = rounded_blocks(step.inputs[0].shape[inner], *form)
-        as_integers = round_to_integers, blocks.bits, int(is_centred(*form))
-        variant = as_integers if blocks.trailer else (round_to_bfloat16,)
+        levels, has_factors = attrs["levels"], len(step.inputs) - 1
+        factors = binder.packed(_aligned, step.inputs[1:]) if has_factors else 0
+        as_integers = round_to_integers, has_factors, blocks.bits, int(is_centred(*form))
+        variant = as_integers if blocks.trailer else (round_to_bfloat16, has_factors)
     order = innermost(range(len(step.output.shape)), [inner])
     axis = binder.sharing.window_axis(step)
     tensors = [tensor.transposed(order) for tensor in (step.output, step.inputs[0])]
     sizes = blocks.depth, blocks.length, blocks.padded, blocks.code_bytes, blocks.stride
     for y, x in folded(tensors, None if axis is None else order.index(axis), True):
         items, rows, columns, _ = y.shape
-        args = RowsArgs(binder.operand(x), binder.operand(y), items, *sizes, blocks.levels)
+        args = RowsArgs(binder.operand(x), binder.operand(y), items, *sizes, levels, factors)
         yield Call(variant, args, rows, columns, 1, binder.sharing.split(step, rows, columns, 1))

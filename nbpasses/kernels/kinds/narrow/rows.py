@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from nbpasses.kernels.emit.access import Lanes, load, load_int, load_splat, move, pointer, store
 from nbpasses.kernels.emit.control import Variable, loop, stack, when
-from nbpasses.kernels.emit.dots import bits_of
+from nbpasses.kernels.emit.dots import bits_of, to_bfloats
 from nbpasses.kernels.emit.elements import as_floats
 from nbpasses.kernels.emit.functions import combined_pairs
 from nbpasses.kernels.emit.records import Box, Operand, Word, read
@@ -45,12 +45,18 @@ class RowsArgs(NamedTuple):
     code_bytes: Word
     stride: Word
     levels: Word
+    factors: Word  # their address
 
 
 class _Block(NamedTuple):
     floats: Int
     codes: Int
-    count: Int
+    channels: Int
+    factors: Int
+
+    def load(self, position: Int, lanes: Lanes | None, has_factors: int) -> Vector:
+        x = load(self.floats, position * 4, lanes)
+        return x * load(self.factors, position * 4, lanes) if has_factors else x
 
 
 def _blocks(args: RowsArgs, box: Box, floats: Operand, codes: Operand) -> Iterator[_Block]:
@@ -64,7 +70,7 @@ def _blocks(args: RowsArgs, box: Box, floats: Operand, codes: Operand) -> Iterat
                 )
                 for done in loop(0, args.depth, args.length):
                     count = (args.depth - done).at_most(args.length)
-                    yield _Block(pixel + done * 4, place.value, count)
+                    yield _Block(pixel + done * 4, place.value, count, args.factors + done * 4)
                     place.value += args.stride
 
 
@@ -77,25 +83,19 @@ def _vectors(count: Int, stop: Int) -> Iterator[tuple[Int, Lanes | None]]:
         yield position, Lanes(count - position)
 
 
-def _store_low_bits(lanes: Int, bits: int, address: Int, position: Int) -> None:
-    narrow = Int(builder().trunc(lanes.raw, vector_of(ir.IntType(bits))))
-    store(narrow, address, position * (bits // 8))
-
-
-def round_to_bfloat16(args_address: Int, box_address: Int) -> None:
+def round_to_bfloat16(args_address: Int, box_address: Int, has_factors: int) -> None:
     args, box = read(RowsArgs, args_address), read(Box, box_address)
     for block in _blocks(args, box, args.x, args.y):
-        for position, lanes in _vectors(block.count, args.padded):
-            x = load(block.floats, position * 4, lanes)
-            bits = bits_of(x)
-            nearest_even = (bits + 0x7FFF + bits // 2**16 % 2) // 2**16
-            _store_low_bits(select(x.equals(x), nearest_even, 0x7FC0), 16, block.codes, position)
+        for position, lanes in _vectors(block.channels, args.padded):
+            store(to_bfloats(block.load(position, lanes, has_factors)), block.codes, position * 2)
 
 
-def round_to_integers(args_address: Int, box_address: Int, bits: int, centred: int) -> None:
+def round_to_integers(
+    args_address: Int, box_address: Int, has_factors: int, bits: int, centred: int
+) -> None:
     """As many blocks as there are lanes go together, so that each has a lane for its scale."""
     args, box = read(RowsArgs, args_address), read(Box, box_address)
-    batch = _Batch(args, bits, bool(centred))
+    batch = _Batch(args, has_factors, bits, bool(centred))
     for block in _blocks(args, box, args.x, args.y):
         batch.add(block)
         with when(batch.count.value.equals(TARGET.lanes)):
@@ -108,24 +108,25 @@ def _reduced(area: Int, combine: Callable[[Vector, Vector], Vector]) -> Vector:
     """Lane i is the reduction of vector i."""
     level = [load(area, lane * TARGET.vector_bytes) for lane in range(TARGET.lanes)]
     while len(level) > 1:
-        level = [combined_pairs(*level[i : i + 2], combine) for i in range(0, len(level), 2)]
+        pairs = zip(level[::2], level[1::2], strict=True)
+        level = [combined_pairs(first, second, combine) for first, second in pairs]
     return level[0]
 
 
 class _Batch:
-    def __init__(self, args: RowsArgs, bits: int, centred: bool) -> None:
-        self.args, self.bits, self.centred = args, bits, centred
+    def __init__(self, args: RowsArgs, has_factors: int, bits: int, centred: bool) -> None:
+        self.args, self.has_factors, self.bits, self.centred = args, has_factors, bits, centred
         self.count = Variable(integer(0))
         # A vector for each block.
         self.lows, self.highs, self.sums = (
-            stack(TARGET.lanes * TARGET.vector_bytes) for _ in "lhs"
+            stack(TARGET.lanes * TARGET.vector_bytes) for _ in range(3)
         )
         self.listed = [stack(8 * TARGET.lanes) for _ in _Block._fields]
 
     def add(self, block: _Block) -> None:
         index, low, high = self.count.value, Variable(vector(0)), Variable(vector(0))
-        for position, lanes in _vectors(block.count, block.count):
-            x = load(block.floats, position * 4, lanes)
+        for position, lanes in _vectors(block.channels, block.channels):
+            x = block.load(position, lanes, self.has_factors)
             high.value = high.value.at_least(x if self.centred else abs(x))
             low.value = low.value.at_most(x)
         store(high.value, self.highs, index * TARGET.vector_bytes)
@@ -169,11 +170,12 @@ class _Batch:
     def _write_codes(self, block: _Block, centre: Vector, factor: Vector) -> Vector:
         """Gives the sum of those in each lane."""
         total = Variable(vector(0))
-        for position, lanes in _vectors(block.count, self.args.padded):
-            x = load(block.floats, position * 4, lanes)
+        for position, lanes in _vectors(block.channels, self.args.padded):
+            x = block.load(position, lanes, self.has_factors)
             steps = (x - centre if self.centred else x) * factor
             shifted = (select(lanes.mask, steps, 0) if lanes else steps) + _WHOLE
-            _store_low_bits(bits_of(shifted), self.bits, block.codes, position)
+            codes = builder().trunc(bits_of(shifted).raw, vector_of(ir.IntType(self.bits)))
+            store(Int(codes), block.codes, position * (self.bits // 8))
             total.value += shifted - _WHOLE
         return total.value
 
@@ -190,7 +192,7 @@ def widen(args_address: Int, box_address: Int, storage: int) -> None:
     args, box, name = read(RowsArgs, args_address), read(Box, box_address), STORAGES[storage]
     for block in _blocks(args, box, args.y, args.x):
         scale, zero = (load_splat(block.codes + args.code_bytes, at) for at in (0, 4))
-        for position, lanes in _vectors(block.count, block.count):
+        for position, lanes in _vectors(block.channels, block.channels):
             if name.startswith("uint"):
                 load_codes = load_bytes if name == "uint8" else _load_nibbles
                 codes = as_floats(load_codes(block.codes, position))
