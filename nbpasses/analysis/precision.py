@@ -29,7 +29,7 @@ _SMOOTH = frozenset(
         *("exp", "expm1", "sigmoid", "tanh", "erf", "atan", "gelu", "silu", "softplus", "mish"),
         *("hardsigmoid", "hardswish", "simple_rnn", "gru", "lstm", "interpolate", "resample"),
         *("pool2d", "adaptive_pool2d", "pool_nd", "sum", "mean", "max", "min", "cumsum"),
-        *("pad", "tril", "triu", "take_along_axis", "gather_nd", "set_value"),
+        *("pad", "tril", "triu", "take_along_axis", "gather_nd", "set_value", "rotary"),
     )
 )
 # Their results' last digits differ between runtimes, whatever the operands.

@@ -44,6 +44,22 @@ def rms_norm(out: BaseLowering, x: Value, *scale: Value, axis: int, epsilon: flo
     return out("multiply", result, *scale) if scale else result
 
 
+@writes("rotary")
+def rotary(out: BaseLowering, x: Value, cos: Value, sin: Value) -> Value:
+    half, last = size_of(x, -1) // 2, rank_of(x) - 1
+    first, second = (
+        out("slice", x, starts=(start,), ends=(start + half,), axes=(last,)) for start in (0, half)
+    )
+    cos, sin = (
+        out("concat", table, table, axis=rank_of(table) - 1)
+        if size_of(table, -1) == half
+        else table
+        for table in (cos, sin)
+    )
+    turned = out("concat", out("scale", second, scale=-1.0), first, axis=last)
+    return out("add", out("multiply", x, cos), out("multiply", turned, sin))
+
+
 def _for_each_head(out: BaseLowering, shared: Value, query: Value) -> Value:
     own, heads = ((x.shape or ())[1] for x in (shared, query))
     if isinstance(own, str) or isinstance(heads, str) or not 1 < own < heads:

@@ -1,9 +1,10 @@
-"""Matrix products and attention."""
+"""Matrix products, attention and its rotary embedding."""
 
 from typing import Any
 
 import numpy as np
 
+from nbpasses.errors import ShapeError
 from nbpasses.ir import Array, Node, Shape, Value
 from nbpasses.ops.dims import broadcast, check_broadcasts_to, same, shape_of
 from nbpasses.ops.elementwise import common_dtype
@@ -164,3 +165,39 @@ def attention(
     if zero_masked_rows:
         shares[np.isnan(shares)] = 0
     return np.asarray(shares @ value)
+
+
+def _rotary_shape(x: Value, cos: Value, sin: Value) -> Shape:
+    shape = shape_of(x, least=1)
+    if isinstance(shape[-1], int) and shape[-1] % 2:
+        raise ShapeError(f"the last axis of `{x.name}` has no halves: its length is {shape[-1]}")
+    for table in (cos, sin):
+        width = shape_of(table, least=1)[-1]
+        if not (isinstance(width, int) and 2 * width == shape[-1]):
+            same(width, shape[-1], "the widths of the features and the table")
+        check_broadcasts_to(table, (*shape[:-1], width))
+    return shape
+
+
+def _rotary_reach(node: Node, axis: int) -> Reaches | None:
+    is_last = axis == len(node.output.dims) - 1
+    return None if is_last else broadcast_reach(node.operands, node.output, axis)
+
+
+@register_op(
+    shape=_rotary_shape,
+    dtype=common_dtype,
+    reach=_rotary_reach,
+    flops=lambda node: 3 * node.output.size,
+    in_place=(0,),
+)
+def rotary(x: Array, cos: Array, sin: Array) -> Array:
+    """`x * cos + concat(-second, first) * sin`, for the halves of the last axis of `x`.
+
+    A table may be half as wide as `x`, and then serves both halves.
+    """
+    cos, sin = (
+        np.tile(table, 2) if table.shape[-1] < x.shape[-1] else table for table in (cos, sin)
+    )
+    first, second = np.split(x, 2, axis=-1)
+    return np.asarray(x * cos + np.concatenate([-second, first], axis=-1) * sin)

@@ -60,6 +60,7 @@ def chosen():
     yield single("attention", [(2, 3, 4, 5), (2, 1, 4, 5), (2, 1, 4, 6), (2, 1, 4, 4)])
     yield single("attention", [(2, 3, 4, 5), (2, 1, 6, 5), (2, 1, 6, 6), (6,), (3, 9)])
     yield single("attention", [(2, 6, 4, 5), (2, 2, 3, 5), (1, 2, 3, 6)])
+    yield single("rotary", [(2, 3, 4, 6), (2, 1, 4, 6), (4, 6)])
     yield single("gather", [(3, 4, 5), rng.integers(0, 4, (2, 3))], axis=1)
     yield single("gather_nd", [(2, 4, 3, 5), rng.integers(0, 3, (2, 3, 1))], batch_dims=1)
     yield single("take_along_axis", [(4, 3, 5), rng.integers(0, 3, (2, 4, 5))], axis=1)

@@ -301,3 +301,43 @@ def test_a_gather_of_everything(order, op):
         return b.gather(x, np.array(order))
 
     assert run("simplify_indexing_pass", build, {"x": floats(4, 3)}, False) == [op]
+
+
+ROTARY = {
+    "slices": lambda b, x: b.concat(-x[..., 4:], x[..., :4], axis=-1),
+    "a split": lambda b, x: b.concat((p := b.split(x, axis=2, parts=2))[1] * -1, p[0], axis=2),
+}
+NOT_ROTARY = {
+    "the other sign": lambda b, x: b.concat(x[..., 4:], -x[..., :4], axis=-1),
+    "not swapped": lambda b, x: b.concat(-x[..., :4], x[..., 4:], axis=-1),
+    "uneven": lambda b, x: b.concat(-x[..., 3:], x[..., :3], axis=-1),
+    "scaled": lambda b, x: b.concat(x[..., 4:] * -2, x[..., :4], axis=-1),
+    "tokens": lambda b, x: b.concat(-x[:, 2:], x[:, :2], axis=1),
+    "another tensor": lambda b, x: b.concat(-b.tanh(x)[..., 4:], x[..., :4], axis=-1),
+}
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+@pytest.mark.parametrize("form", [*ROTARY, *NOT_ROTARY])
+def test_rotary(form, flipped):
+    def build(b, x, cos, sin):
+        swapped = (ROTARY | NOT_ROTARY)[form](b, x)
+        return sin * swapped + cos * x if flipped else x * cos + swapped * sin
+
+    feeds = {"x": floats(2, 4, 8), "cos": floats(4, 8), "sin": floats(1, 4, 8)}
+    ops = run("recognize_attention_pass", build, feeds, dynamic=False)
+    assert (ops == ["rotary"]) == (form in ROTARY)
+
+
+@pytest.mark.parametrize(("same", "concats"), [(True, 0), (False, 1)])
+def test_a_rotary_table_with_equal_halves_is_made_once(same, concats):
+    def build(b, x, angles):
+        both = b.concat(angles, angles if same else -angles, axis=1)
+        cos, sin = (b.unsqueeze(b.op(name, both) * 1.5, axes=(0,)) for name in ("cos", "sin"))
+        for _ in range(2):
+            x = x * cos + ROTARY["slices"](b, x) * sin
+        return x
+
+    feeds = {"x": floats(2, 4, 8), "angles": floats(4, 4)}
+    ops = run("recognize_attention_pass", build, feeds, dynamic=False)
+    assert [ops.count(op) for op in ("rotary", "cos", "concat")] == [2, 1, concats]

@@ -20,7 +20,11 @@ def rewritten_ops():
 def shared_heads():
     b = nbp.GraphBuilder()
     key = b.input("key", (2, 2, 5, 4))
-    return b.build(y=b.attention(b.input("x", (2, 6, 3, 4)), key, b.tanh(key)))
+    return b.build(
+        y=b.attention(
+            b.input("x", (2, 6, 3, 4)), b.rotary(key, b.cos(key[..., :2]), b.sin(key)), b.tanh(key)
+        )
+    )
 
 
 NETWORKS = {

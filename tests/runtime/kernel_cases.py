@@ -25,6 +25,7 @@ from tests.runtime.kernel_graphs import (
     points,
     put,
     recurrent,
+    rotary,
     scatter,
     scores,
     signal,
@@ -204,6 +205,8 @@ for mask in (None, (2, 1, 1, 45), (2, 1, 70, 45), (70, 45), (1, 3, 70, 45), (45,
     add("attention", attention, 3, 70, 45, 20, 28, mask)
     add("attention", attention, 3, 70, 45, 20, 28, mask or (1,), biased=True)
 add("attention", attention, 2, 33, 130, 64, 64, (2, 1, 1, 130))
+add("rotary", rotary, (2, 3, 21, 64), (2, 1, 21, 32))
+add("rotary", rotary, (2, 13, 3, 2, 42), (13, 1, 1, 42))
 add("attention", attention, 7, 1, 9, 5, 3, (1, 9))
 add("attention", attention, 6, 33, 45, 20, 28, None, group=3)
 for mask in (None, (2, 1, 1, 150), (1, 14, 3, 150), (3, 1)):

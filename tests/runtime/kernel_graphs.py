@@ -203,6 +203,10 @@ def attention(heads, queries, keys, depth, width, mask, *, b, biased=False, grou
     return b.attention(*operands, scale=depth**-0.5)
 
 
+def rotary(shape, table, *, b):
+    return b.rotary(b.tanh(b.input("x", shape)), b.cos(b.input("angles", table)), weights(*table))
+
+
 def recurrent(op, steps, items, width, *, b, **attrs):
     gates = {"lstm": 4, "gru": 3, "simple_rnn": 1}[op]
     x, matrix = b.input("x", (steps, items, gates * width)), weights(gates * width, width)

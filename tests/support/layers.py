@@ -267,6 +267,9 @@ def attention(g, x):
     )
     query, value = g.b.tanh(query) if g.chance(0.2) else query, key if g.chance(0.1) else value
     query, key, value = (strided(g, y) if g.chance(0.1) else y for y in (query, key, value))
+    if depth % 2 == 0 and g.chance(0.4):
+        tables = [g.array(tokens, g.choice(depth, depth // 2)) for _ in range(2)]
+        query, key = (g.b.rotary(y, *tables) for y in (query, key))
     causal = np.triu(np.full((tokens, tokens), -1e4, np.float32), 1)
     masks = g.choice([], [causal], [g.weight(batch, 1, 1, tokens)], [g.b.tanh(x[:, None, :, :1])])
     if g.chance(0.3):

@@ -21,6 +21,7 @@ from nbpasses.ir import Graph, Value
 from nbpasses.ops import attrs_of
 from nbpasses.ops.linalg import ABSORBING
 from nbpasses.passes.recognize.attention_groups import REPEATED_HEADS, share_heads
+from nbpasses.passes.recognize.attention_rotary import ROTARY, as_rotary
 from nbpasses.passes.recognize.attention_scores import Mask, Scores, is_regrouping, read_scores
 from nbpasses.passes.recognize.polynomials import linear_step, plain_producer
 from nbpasses.rewrite import GraphPatternDetector, Match, Pass, Record, other_use, register_pass
@@ -46,7 +47,10 @@ _Made = dict[tuple[Any, ...], Value]
 @register_pass
 @dataclass(frozen=True)
 class RecognizeAttentionPass(Pass):
-    """Turn two products and a softmax into `attention`, which never holds all the scores."""
+    """Turn two products and a softmax into `attention`, which never holds all the scores.
+
+    Repeated keys and values are passed once, and a rotary embedding becomes one in-place op.
+    """
 
     before_shapes = True
 
@@ -54,6 +58,7 @@ class RecognizeAttentionPass(Pass):
         for detector in _DETECTORS:
             detector.apply(graph, partial(_rewrite, made={}), record)
         REPEATED_HEADS.apply(graph, share_heads, record)
+        ROTARY.apply(graph, partial(as_rotary, halved={}), record)
 
 
 def _rewrite(match: Match, made: _Made) -> Value | str:

@@ -93,7 +93,7 @@ def _furthest_slice(value: Value) -> Value | None:
         value = next(iter(pending))
         del pending[value]
         node = value.producer
-        if node and (is_view(node) or is_elementwise(node) or node.op == "concat"):
+        if node and (is_view(node) or is_elementwise(node) or node.op in ("concat", "rotary")):
             found = value if as_tile(value) else found
             # A rotary embedding joins two halves. Anything smaller is one of its tables.
             pending |= dict.fromkeys(x for x in node.inputs if 2 * x.size >= value.size)

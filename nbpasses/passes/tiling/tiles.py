@@ -12,7 +12,7 @@ from nbpasses.ops.views import slice_index
 # Ops whose attributes do not depend on the length of an axis that they can be tiled along.
 _SAME_ATTRS = (
     *("attention", "matmul", "conv2d", "layer_norm", "rms_norm", "softmax", "max", "mean", "sum"),
-    *("transpose", "concat", "slice", "split", "gather", "take_along_axis"),
+    *("transpose", "concat", "slice", "split", "gather", "take_along_axis", "rotary"),
 )
 Epilogue = list[tuple[Fused, Value | None]]
 
