@@ -15,7 +15,15 @@ from llvmlite import ir
 
 from nbpasses.kernels.common.epilogue import Tile, cells, new_tile
 from nbpasses.kernels.common.product import Prefetcher, even_tiles
-from nbpasses.kernels.emit.access import Lanes, load, load_int, load_raw, load_splat, pointer
+from nbpasses.kernels.emit.access import (
+    Lanes,
+    load,
+    load_int,
+    load_raw,
+    load_splat,
+    pointer,
+    prefetch,
+)
 from nbpasses.kernels.emit.control import Variable, cases, loop
 from nbpasses.kernels.emit.dots import (
     bits_as_floats,
@@ -30,7 +38,7 @@ from nbpasses.kernels.emit.dots import (
 from nbpasses.kernels.emit.elements import as_floats
 from nbpasses.kernels.emit.halves import from_half
 from nbpasses.kernels.emit.records import Box, Word, read, word_count
-from nbpasses.kernels.emit.target import TARGET
+from nbpasses.kernels.emit.target import CACHE_LINE, TARGET
 from nbpasses.kernels.emit.values import (
     I32,
     Index,
@@ -42,6 +50,7 @@ from nbpasses.kernels.emit.values import (
 )
 from nbpasses.kernels.kinds.conv.code import Conv, ConvArgs
 from nbpasses.kernels.kinds.narrow.form import ARITHMETICS, HEADER_ROWS, STORAGES, Form
+from nbpasses.tuning.kernels import PREFETCH_BYTES
 
 _SCALE, _MINUS_SUM, _CENTRE = 0, 4, 8  # in a trailer
 _Sums = Sequence[Sequence[Variable[Any]]]
@@ -80,6 +89,11 @@ def load_bytes(address: Int, offset: Index, count: int = 1) -> Int:
     raw = emit.load(pointer(kind, address, offset), align=1)
     wide = emit.zext(raw, ir.VectorType(ir.IntType(32 // count), kind.count))
     return Int(emit.bitcast(wide, vector_of(I32)))
+
+
+def _prefetch_beyond(address: Int, nbytes: int) -> None:
+    for offset in range(0, nbytes, CACHE_LINE):
+        prefetch(address + (PREFETCH_BYTES + offset))
 
 
 class _Segment(NamedTuple):
@@ -149,10 +163,16 @@ class _NarrowConv(Conv):
             sums = [[Variable(load_word(end, _MINUS_SUM) * z) for z in zeros] for end in ends]
         elif self.form.scale_bytes:
             sums = new_tile(len(tile), self.vectors)
+        # So few rows leave the loop waiting for memory, and its own stream is prefetched.
+        if is_lone := len(tile) <= self.height // 3:
+            _prefetch_beyond(segment.weights, self.codes_at)
         codes, together = Variable(segment.weights + self.codes_at), self.form.channels_in_lane
         for offset in loop(0, segment.channels * (4 // together), 4):
             filters = self._filters(codes.value, zeros)
-            ahead.advance()
+            if is_lone:
+                _prefetch_beyond(codes.value, self.row_bytes)
+            else:
+                ahead.advance()
             for pixel, line in zip(segment.pixels, sums, strict=True):
                 for cell, other in zip(line, filters, strict=True):
                     cell.value = self._multiply(cell.value, other, pixel, offset)
