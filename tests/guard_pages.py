@@ -65,13 +65,13 @@ def guard_pages(side):
         load(self, replace(program, sections=sections))
 
     def guarded_start(self, pool, arena, inputs):
-        slack = OVERREAD_BYTES * _overreads(self.plan)
+        slack = OVERREAD_BYTES * _overreads(self.planned)
         arena = guarded_empty([len(arena) + slack], np.uint8, side)[: len(arena)]
         return start(self, pool, arena, [copy(array) for array in inputs])
 
-    def guarded_output_maker(output):
-        make = output_maker(output)
-        return make if make() is None else lambda: guarded_empty(output.shape, output.dtype, side)
+    def guarded_output_maker(output, shape):
+        make = output_maker(output, shape)
+        return make if make() is None else lambda: guarded_empty(shape, output.dtype, side)
 
     with (
         patch.object(LoadedProgram, "__init__", guarded_load),

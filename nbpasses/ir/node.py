@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from nbpasses.errors import ShapeError
 from nbpasses.ir import text
+from nbpasses.ir.sizes import typical
 from nbpasses.ir.types import Array, DType, Shape, format_shape, is_static
 from nbpasses.ir.weights import Weight
 
@@ -56,6 +57,12 @@ class Value:
 
     @property
     def nbytes(self) -> int:
+        """For choices and displays: with open sizes, at the typical ones."""
+        return typical(self.size) * self.dtype.itemsize
+
+    @property
+    def buffer_bytes(self) -> int:
+        """What its buffer needs at each run."""
         return self.size * self.dtype.itemsize
 
     def __repr__(self) -> str:

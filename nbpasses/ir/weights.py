@@ -17,7 +17,7 @@ class Weight(ABC):
 
     def __init__(self, dtype: DType, shape: Sequence[int]) -> None:
         self.dtype = np.dtype(dtype)
-        self.shape = tuple(shape)
+        self.shape = tuple(map(int, shape))  # It pins an open size.
 
     @abstractmethod
     def array(self) -> Array:

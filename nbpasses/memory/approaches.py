@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from nbpasses.ir import Graph
+from nbpasses.ir.sizes import Mode, size_mode
 from nbpasses.memory.packing.placement import PACK_OFFSETS
 from nbpasses.memory.rematerialise.tradeoffs import recomputed
 from nbpasses.memory.schedule.search import Choice
@@ -48,6 +49,7 @@ class Approaches:
         self.plans: dict[Candidate, Plan] = {}
 
     @cached_property
+    @size_mode(Mode.GENERAL)
     def slice_sizes(self) -> list[int]:
         if not any(node.hints.get(SLICE) for node in self.graph.nodes):
             return []
@@ -73,6 +75,7 @@ class Approaches:
             )
         return self._graphs[rematerialised, direct]
 
+    @size_mode(Mode.GENERAL)
     def _lower(self, approach: Approach) -> SearchSpace | None:
         items, frugal, batch_parallel, rematerialised, direct = approach
         whole = self._unsliced(rematerialised, direct)

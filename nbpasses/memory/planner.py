@@ -8,6 +8,7 @@ from functools import cached_property
 from nbpasses.errors import PlanError
 from nbpasses.formats.limits import MAX_TENSOR_BYTES
 from nbpasses.ir import Graph, format_shape
+from nbpasses.ir.sizes import largest
 from nbpasses.kernels.lowering.exactness import mark_exact_ops
 from nbpasses.memory.approaches import Approach, Approaches, Candidate
 from nbpasses.memory.budgets import Budgets
@@ -132,7 +133,7 @@ def check_plannable(graph: Graph) -> None:
             )
     for value in graph.values:
         is_image = value.is_static and len(value.dims) == 4
-        if value.nbytes > MAX_TENSOR_BYTES or (is_image and max(value.dims[2:]) > MAX_SIDE):
+        if value.nbytes > MAX_TENSOR_BYTES or (is_image and largest(value.dims[2:]) > MAX_SIDE):
             raise PlanError(
                 f"`{value.name}` would have shape {format_shape(value.shape)}, past the limits of "
                 f"{format_bytes(MAX_TENSOR_BYTES)} for a tensor and {MAX_SIDE:,} for a side"

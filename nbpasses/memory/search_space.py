@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbpasses.ir import Graph
+from nbpasses.ir.sizes import typical
 from nbpasses.kernels.lowering import lower
 from nbpasses.memory.packing.placement import place
 from nbpasses.memory.schedule.bands import LoopChoice, build_loop
@@ -57,7 +58,7 @@ class SearchSpace:
         if self.batch_parallel and step.node.op == FOR_EACH and len(step.node.regions) == 1:
             alone = SearchSpace(step.node.regions[0], 1, self.packed, self.frugal)
             if not any(inner.kernel in IN_PYTHON for inner in alone.flow.steps):
-                step.workers = min(threads, step.node.attrs["slices"])
+                step.workers = min(threads, typical(step.node.attrs["slices"]))
                 return [alone]
         return [
             SearchSpace(region, threads, self.packed, self.frugal) for region in step.node.regions

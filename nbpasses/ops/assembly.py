@@ -97,7 +97,8 @@ def _largest_counted(indices: Value) -> int | None:
         if node.op == "arange":
             start, step = attrs_of(node)["start"], attrs_of(node)["step"]
             whole = isinstance(start, int) and isinstance(step, int)
-            return int(offset + start + max(0, step * (indices.size - 1))) if whole else None
+            last: int = int(offset) + start + max(step, 0) * (indices.size - 1)
+            return last if whole else None
         if node.op == "add" and (shift := scalar(node.inputs[1])) is not None:
             offset += shift
         elif not (op.reshapes or node.op in ("cast", "expand", "tile")):

@@ -2,9 +2,14 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from nbpasses.errors import ShapeError
 from nbpasses.ir import UNKNOWN, Dim, Shape, Value, format_shape
+from nbpasses.ir.sizes import is_open
+
+# Exporters write the largest 64-bit integer for "to the end".
+_ENDLESS = 1 << 48
 
 
 def shape_of(value: Value, rank: int | None = None, least: int = 0) -> Shape:
@@ -66,6 +71,37 @@ def check_broadcasts_to(value: Value, shape: Shape) -> None:
         wanted == 1 != got == dim for dim, got, wanted in pairs if isinstance(dim, int)
     ):
         raise ShapeError(f"`{value.name}` does not broadcast to {format_shape(shape)}")
+
+
+class Taken(NamedTuple):
+    """The positions that a slice takes."""
+
+    start: int
+    step: int
+    count: int  # type: ignore[assignment]
+
+
+def slice_bounds(cut: slice, size: int) -> tuple[int, int, int]:
+    """`cut.indices(size)`, also for open sizes."""
+    step = 1 if cut.step is None else int(cut.step)
+    if step == 0 or not is_open(size, cut.start, cut.stop):
+        return cut.indices(size)
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def position(bound: int | None, default: int) -> int:
+        if bound is None:
+            return default
+        if not is_open(bound) and abs(bound) >= _ENDLESS:
+            return high if bound > 0 else low
+        return max(bound + size, low) if bound < 0 else min(bound, high)
+
+    start, stop = map(position, (cut.start, cut.stop), (low, high) if step > 0 else (high, low))
+    return start, stop, step
+
+
+def taken_by(cut: slice, size: int) -> Taken:
+    start, stop, step = slice_bounds(cut, size)
+    return Taken(start, step, max(-((start - stop) // step), 0))
 
 
 def with_dim(shape: Shape, axis: int, dim: Dim) -> Shape:

@@ -5,11 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from nbpasses.ir import UNKNOWN, Array, Node, Value
+from nbpasses.ir import UNKNOWN, Array, Node, Value, is_static
+from nbpasses.ir.sizes import is_open, typical_sizes
 from nbpasses.ops.registry import OPS, Reach, Reaches, op_of
 
 # Shape inference works out the contents of tensors up to this many elements.
 KNOWN_LIMIT = 64
+
+
+def is_small(value: Value) -> bool:
+    """Whether shape inference keeps its contents."""
+    return value.is_static and not is_open(*value.dims) and value.size <= KNOWN_LIMIT
 
 
 def contents(value: Value) -> Array | None:
@@ -26,10 +32,23 @@ def constant(value: Value) -> Array | None:
     return None if known is None or known.dtype == object else known
 
 
+def settled(value: Value) -> Array | None:
+    """As `constant`, but it may hold open sizes, and is then an object array."""
+    known = contents(value)
+    is_partial = known is not None and known.dtype == object and not is_static(tuple(known.flat))
+    return None if is_partial else known
+
+
 def scalar(value: Value) -> float | None:
     """The number in a constant with one element."""
     known = constant(value) if value.size == 1 else None
     return None if known is None or known.size != 1 else known.item()
+
+
+def has_open_sizes(node: Node) -> bool:
+    """In its results' shapes or in its attributes."""
+    attrs = (each if isinstance(each, tuple) else (each,) for each in node.attrs.values())
+    return any(is_open(*entries or ()) for entries in (*attrs, *(v.shape for v in node.outputs)))
 
 
 def attrs_of(node: Node) -> dict[str, Any]:
@@ -39,12 +58,13 @@ def attrs_of(node: Node) -> dict[str, Any]:
     if node.dynamic_attrs:
         for name, value in node.dynamic_values.items():
             known = contents(value)
-            if known is None and value.is_static and value.size <= KNOWN_LIMIT:
+            if known is None and is_small(value):
                 known = np.full(value.dims, UNKNOWN, object)
             attrs[name] = UNKNOWN if known is None else op.attribute_from(name, known)
     return attrs
 
 
+@typical_sizes()
 def flops(node: Node) -> int:
     """Arithmetic operations, or 0 while shapes are unknown."""
     op = op_of(node)
@@ -114,7 +134,7 @@ def reach(node: Node, axis: int) -> Reaches | None:
     op = op_of(node)
     if op is None or op.reach is None or not all(v.is_static for v in node.inputs + node.outputs):
         return None
-    if any(constant(value) is None for value in node.dynamic_values.values()):
+    if any(settled(value) is None for value in node.dynamic_values.values()):
         return None
     own = op.reach(node, axis)
     if own is None:

@@ -18,7 +18,8 @@ def _count(start: Any, end: Any, step: Any) -> Dim:
     if step == 0:
         raise ShapeError("the step must not be 0")
     whole = all(isinstance(number, int) for number in (start, end, step))
-    return max(0, int(-((start - end) // step)) if whole else math.ceil((end - start) / step))
+    count: int = -((start - end) // step) if whole else math.ceil((end - start) / step)
+    return max(count, 0)
 
 
 @register_op(

@@ -7,16 +7,28 @@ import numpy as np
 
 from nbpasses.errors import InputError, ShapeError
 from nbpasses.ir import UNKNOWN, Array, DType, Graph, Node, Shape, format_shape, is_static
+from nbpasses.ir.sizes import Mode, is_open, size_mode
 from nbpasses.ops.dims import check_broadcasts_to
 from nbpasses.ops.evaluate import evaluate
-from nbpasses.ops.facts import KNOWN_LIMIT, attrs_of, contents
+from nbpasses.ops.facts import attrs_of, contents, has_open_sizes, is_small
 from nbpasses.ops.registry import Op, op_of
+from nbpasses.ops.size_arithmetic import result_of_sizes
 
 Type = tuple[DType, Shape | None]
 
 
 def result_types(node: Node, op: Op, count: int | None = None) -> list[Type]:
     """The dtype and shape of each result. `count` is their number, where the rules cannot tell."""
+    try:
+        with size_mode(Mode.SHAPES):
+            return _result_types(node, op, count)
+    except ShapeError:
+        # Open sizes that the op needs to be equal, such as the lengths of two inputs, become so.
+        with size_mode(Mode.ASSUMING):
+            return _result_types(node, op, count)
+
+
+def _result_types(node: Node, op: Op, count: int | None) -> list[Type]:
     try:
         attrs = attrs_of(node)
         if node.regions:
@@ -68,17 +80,24 @@ def set_types(node: Node, op: Op, types: Sequence[Type]) -> None:
     for value, (dtype, shape) in zip(node.outputs, types, strict=True):
         value.dtype, value.shape, value.known = dtype, shape, None
     for value, known in zip(node.outputs, _known_results(node, op), strict=False):
-        settled = known.dtype != object or is_static(tuple(known.ravel()))
-        value.known = known.astype(value.dtype) if settled else known
+        is_plain = known.dtype != object or not _has_unknowns(known)
+        value.known = known.astype(value.dtype) if is_plain else known
+
+
+def _has_unknowns(known: Array) -> bool:
+    entries = tuple(known.flat)
+    return not is_static(entries) or is_open(*entries)
 
 
 def _known_results(node: Node, op: Op) -> list[Array]:
     if node.regions or op.random:
         return []
-    if not all(v.size <= KNOWN_LIMIT and v.is_static for v in node.outputs):
+    if not all(map(is_small, node.outputs)):
         return []
     if node.op == "shape" and not node.epilogue:
         return [np.array(node.inputs[0].shape, object)]
+    if node.op == "sizes":
+        return [np.array(node.attrs["values"], object).reshape(node.output.dims)]
     if any(value.known is None and value.weight is None for value in node.inputs):
         return []
     inputs = [known for value in node.inputs if (known := contents(value)) is not None]
@@ -88,6 +107,8 @@ def _known_results(node: Node, op: Op) -> list[Array]:
     if node.op == "cast" and any(partial) and node.output.dtype in (np.int32, np.int64):
         return [] if node.epilogue else inputs
     if any(partial) and (not op.moves or node.epilogue or any(partial[len(node.operands) :])):
+        return result_of_sizes(node, inputs)
+    if has_open_sizes(node):
         return []
     try:
         return evaluate(node, inputs)

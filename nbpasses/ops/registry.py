@@ -103,7 +103,7 @@ class Op:
         ):
             if not all(entry.is_integer() for entry in entries):
                 raise ShapeError(f"`{name}` of {self.name} must be whole numbers, not {entries}")
-            entries = tuple(map(int, entries))
+            entries = tuple(int(entry) if isinstance(entry, float) else entry for entry in entries)
         if self.takes_tuple(name):
             return entries
         if len(entries) != 1 and is_builtin(self):

@@ -8,6 +8,7 @@ import numpy as np
 
 from nbpasses.errors import ShapeError
 from nbpasses.ir import UNKNOWN, Array, Dim, Node, Shape, Value
+from nbpasses.ir.sizes import at_most_typical, is_open, typical
 from nbpasses.ops.dims import shape_of
 from nbpasses.ops.facts import attrs_of
 from nbpasses.ops.registry import Reach, Reaches, register_op
@@ -17,6 +18,7 @@ COORDINATES: tuple[str, ...] = ("asymmetric", "half_pixel", "pytorch_half_pixel"
 # Paddle's asymmetric, half-pixel and corner modes, which multiply by a rounded ratio.
 COORDINATES += ("paddle", "paddle_half_pixel", "paddle_align_corners")
 PRECISIONS = ("float32", "float64")
+_EXACT_IN_FLOAT32 = 2**24
 # From the positions, and whether the axis shrinks.
 ROUNDINGS: dict[str, Callable[[Array, bool], Array]] = {
     "floor": lambda position, shrinks: np.floor(position),
@@ -29,6 +31,8 @@ ROUNDINGS: dict[str, Callable[[Array, bool], Array]] = {
 
 def scaled_length(length: int, factor: float, precision: str) -> int:
     """90 rows by 0.7 are 63 in float32, and 62 in float64."""
+    if is_open(length) and float(factor).is_integer() and length * int(factor) < _EXACT_IN_FLOAT32:
+        return length * int(factor)
     number = np.dtype(precision).type
     return math.floor(float(number(length) * number(factor)))
 
@@ -69,7 +73,7 @@ def positions(
     The last digit of a position can decide which element is `nearest`, so for that it is worked
     out as the runtimes do it: in float32, and in the same order.
     """
-    number: Any = np.float32 if nearest and max(old, new) < 2**24 else np.float64
+    number: Any = np.float32 if nearest and max(old, new) < _EXACT_IN_FLOAT32 else np.float64
     index: Array = np.arange(new).astype(number)
     gaps = max(1, new - 1)
     factor = number(scale or new / max(1, old))
@@ -124,24 +128,44 @@ def sources(
     rounding: str,
     precision: str,
 ) -> tuple[Array, Array, Array]:
-    """For each position along `axis`: the two that it blends, and the share of the second."""
-    resized = _resized(shape, size, scale, precision)
-    old, new = shape[axis], int(resized[axis])
+    """For each position along `axis`: the two that it blends, and the share of the second.
+
+    An open axis gets the tables of its typical length. Its kernel must stop at its last position.
+    """
+    resized: Any = _resized(shape, size, scale, precision)
+    old, new = shape[axis], resized[axis]
     if resized == tuple(shape) or axis < len(shape) - len(size or scale or ()):
+        old = at_most_typical(old)
         return np.arange(old), np.arange(old), np.zeros(old)
     factor = scale[axis - len(shape)] if scale and axis >= len(shape) - len(scale) else None
-    position = positions(old, new, factor, coordinates, mode == "nearest")
+    position = positions(typical(old), typical(new), factor, coordinates, mode == "nearest")
     if mode == "nearest":
-        position = ROUNDINGS[rounding](position, new < old)
+        position = ROUNDINGS[rounding](position, typical(new) < typical(old))
+    if is_open(old, new) and _serves_shorter_axes(position, old, new, factor, coordinates):
+        old = at_most_typical(old)
+    else:
+        old, new = int(old), int(new)
     position = position.clip(0, old - 1)
     low = np.floor(position).astype(np.int64)
     return low, np.ceil(position).astype(np.int64), position - low
 
 
+def _serves_shorter_axes(
+    position: Array, old: int, new: int, factor: float | None, coordinates: str
+) -> bool:
+    """Whether it enlarges by a whole factor, with positions that do not depend on the length."""
+    times = typical(new) // max(1, typical(old))
+    if "corners" in coordinates or not times or new != old * times or factor not in (None, times):
+        return False
+    return bool((np.floor(position) <= np.arange(len(position)) // times).all())
+
+
 def _reach(node: Node, axis: int) -> Reaches:
-    shape = node.inputs[0].dims
-    low, high, _ = sources(shape, axis, **attrs_of(node))
-    unchanged = np.array_equal(low, np.arange(shape[axis])) and np.array_equal(low, high)
+    shape, attrs = node.inputs[0].dims, attrs_of(node)
+    if axis < len(shape) - len(attrs["size"] or attrs["scale"]):
+        return [Reach(axis)]
+    low, high, _ = sources(shape, axis, **attrs)
+    unchanged = np.array_equal(low, np.arange(typical(shape[axis]))) and np.array_equal(low, high)
     return [Reach(axis) if unchanged else Reach(axis, low, high + 1)]
 
 

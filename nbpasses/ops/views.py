@@ -9,7 +9,8 @@ import numpy as np
 
 from nbpasses.errors import ShapeError
 from nbpasses.ir import UNKNOWN, Array, Dim, Node, Shape, Value, format_shape, is_static
-from nbpasses.ops.dims import axes_in, axis_in, broadcast, product, shape_of, with_dim
+from nbpasses.ir.sizes import Mode, size_mode
+from nbpasses.ops.dims import axes_in, axis_in, broadcast, product, shape_of, taken_by, with_dim
 from nbpasses.ops.facts import attrs_of, broadcast_reach
 from nbpasses.ops.ramps import ramp
 from nbpasses.ops.registry import Function, Reach, Reaches, register_op
@@ -88,7 +89,8 @@ def flatten(x: Array, *, start: int = 1, stop: int = -1) -> Array:
 def _squeeze_shape(x: Value, *, axes: tuple[int, ...] | None) -> Shape | None:
     shape = shape_of(x)
     if axes is None:
-        return tuple(dim for dim in shape if dim != 1) if x.is_static else None
+        with size_mode(Mode.EXACT):
+            return tuple(dim for dim in shape if dim != 1) if x.is_static else None
     gone = axes_in(axes, len(shape))
     if any(isinstance(shape[axis], int) and shape[axis] != 1 for axis in gone):
         raise ShapeError(f"the axes {axes} are not all of size 1")
@@ -146,7 +148,7 @@ def _sliced_dim(dim: Dim, cut: slice) -> Dim:
         return dim
     if isinstance(dim, str) or not is_static((cut.start, cut.stop)):
         return UNKNOWN
-    return len(range(dim)[cut])
+    return taken_by(cut, dim).count
 
 
 def _slice_shape(x: Value, **attrs: Any) -> Shape:
@@ -159,12 +161,12 @@ def _slice_reach(node: Node, axis: int) -> Reaches:
     cut = slice_index(len(old), **attrs_of(node))[axis]
     if cut == slice(None):
         return [Reach(axis)]
-    taken = range(old[axis])[cut]
+    taken = taken_by(cut, old[axis])
     if taken.step < 0:
-        first = np.arange(taken.start, taken.stop, taken.step)
+        first = taken.start + np.arange(int(taken.count)) * taken.step
         return [Reach(axis, first, first + 1)]
     starts = taken.start, taken.start + 1
-    return [Reach(axis, *(ramp(len(taken), start, taken.step, old[axis]) for start in starts))]
+    return [Reach(axis, *(ramp(taken.count, start, taken.step, old[axis]) for start in starts))]
 
 
 @register_op(

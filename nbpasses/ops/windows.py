@@ -69,7 +69,8 @@ def window(
     step, span = stride[axis], (taps - 1) * dilation[axis] + 1
     before, after = padding[axis], padding[axis + 2]
     if auto_pad is not None:
-        total = max(0, (-(-size // step) - 1) * step + span - size)
+        # A plain number, also for an open size, so that each row has the same window.
+        total = int(max(0, (-(-size // step) - 1) * step + span - size))
         before = {"same_upper": total // 2, "same_lower": total - total // 2}[auto_pad]
         after = total - before
     room = size + before + after - span
@@ -87,7 +88,7 @@ def window(
 def check_geometry(stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int]) -> None:
     if (len(stride), len(dilation), len(padding)) != (2, 2, 4):
         raise ShapeError("stride and dilation take 2 numbers, and padding takes 4")
-    if min(*stride, *dilation) < 1 or min(padding) < 0:
+    if any(step <= 0 for step in (*stride, *dilation)) or any(pad < 0 for pad in padding):
         raise ShapeError("stride and dilation must be positive, and padding not negative")
 
 

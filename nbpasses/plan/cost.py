@@ -6,6 +6,7 @@ Only ratios matter. The constants do not follow the host, so a graph gets one pl
 import numpy as np
 
 from nbpasses.ir import Array
+from nbpasses.ir.sizes import typical_sizes
 from nbpasses.plan.steps import Kernel, Step
 from nbpasses.plan.tensors import MemorySpace
 
@@ -69,6 +70,7 @@ def band_seconds(step: Step, threads: int) -> float:
     return CALL if threads == 1 else SHARED_CALL + SEAM_BYTE * row_bytes
 
 
+@typical_sizes()
 def whole_seconds(step: Step) -> float:
     """The step run in one piece, were all its tensors in cache."""
     return step.kind.seconds(step)

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nbpasses.ir import Array
+from nbpasses.ir.sizes import typical, typical_sizes
 from nbpasses.ops import Reach
-from nbpasses.ops.ramps import extreme_rows, never_falls
+from nbpasses.ops.ramps import extreme_rows, keeps_its_start, never_falls
 from nbpasses.plan.overlaps import Overlaps
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import Buffer, MemorySpace, Rows, Tensor
@@ -34,7 +35,11 @@ class Read:
     behind: float = field(init=False)
 
     def __post_init__(self) -> None:
-        ends, span = np.array([0, self.count - 1]), self.rows.span
+        self._measure()
+
+    @typical_sizes()
+    def _measure(self) -> None:
+        ends, span = np.array([0, self.count - 1]), typical(self.rows.span)
         extremes = ends if self.reach.stop is None else extreme_rows(self.reach.stop)
         self.ahead = float((self.stop(extremes + 1) / span - (extremes + 1) / self.count).max())
         extremes = ends if self.reach.first is None else extreme_rows(self.reach.first)
@@ -116,8 +121,8 @@ class Flow:
         self, index: int, tensor: Tensor, reach: Reach | None, passage: Passage
     ) -> Read | None:
         writers = [self._index[writer] for writer in tensor.writers]
-        spans = {
-            w: writer_rows.span
+        written = {
+            w: writer_rows
             for w, step in zip(writers, tensor.writers, strict=True)
             if (
                 writer_rows := step.rows_in(tensor.buffer)
@@ -128,22 +133,25 @@ class Flow:
         rows = None
         if reach and _moves_forward(reach):
             # Rows that do not follow the writer's wait for all of it, but can still be taken over.
-            rows = tensor.rows_along(reach.axis, spans.get(max(writers)))
+            last = written.get(max(writers))
+            rows = tensor.rows_along(reach.axis, last.span if last else None)
             rows = rows or tensor.rows_along(reach.axis)
         self._use(tensor, rows, passage)
-        followed = [w for w in writers if rows and spans.get(w) == rows.span]
+        followed = [
+            w for w in writers if rows and w in written and rows.is_to_scale_with(written[w])
+        ]
         passage.barrier = max([passage.barrier, *set(writers).difference(followed)])
         if reach is None or rows is None:
             return None
         passage.reads.append(
-            Read(index, tensor.buffer, followed, reach, rows, self.steps[index].rows)
+            Read(index, tensor.buffer, followed, reach, rows, typical(self.steps[index].rows))
         )
         return passage.reads[-1]
 
     def _guard(self, written: Tensor, rows: Rows | None, passage: Passage) -> None:
         waiting = self._unguarded[written.buffer]
         for _, (reader, read) in waiting.meeting(written):
-            if read and rows and read.rows.span == rows.span:
+            if read and rows and read.rows.is_to_scale_with(rows):
                 passage.guards.append(read)
             else:
                 passage.barrier = max(passage.barrier, reader)
@@ -153,10 +161,12 @@ class Flow:
 
 def _common_rows(uses: set[Rows | None]) -> Rows | None:
     by_rows = [rows for rows in uses if rows]
-    if len(by_rows) < len(uses) or len({rows.span for rows in by_rows}) > 1:
+    if len(by_rows) < len(uses) or not all(map(by_rows[0].is_to_scale_with, by_rows)):
         return None
-    return Rows(by_rows[0].span, math.lcm(*(rows.pitch for rows in by_rows)), 0)
+    span, pitch, _ = by_rows[0]
+    return Rows(span, pitch * math.lcm(*(typical(r.pitch) for r in by_rows)) // typical(pitch), 0)
 
 
 def _moves_forward(reach: Reach) -> bool:
-    return all(table is None or never_falls(table) for table in (reach.first, reach.stop))
+    tables = [table for table in (reach.first, reach.stop) if table is not None]
+    return all(never_falls(table) and keeps_its_start(table) for table in tables)

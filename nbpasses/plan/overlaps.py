@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import Generic, TypeVar
 
+from nbpasses.ir.sizes import surely_ascending, typical
 from nbpasses.plan.tensors import Tensor
 
 Item = TypeVar("Item")
@@ -32,15 +33,16 @@ class Overlaps(Generic[Item]):
             entry
             for zone_period, zones in self._zones.items()
             for entry, (start, stop) in zones.items()
-            if (zone_period != period or (start < high and low < stop))
-            and entry[0].may_overlap(tensor)
+            if zone_period != period
+            or not (surely_ascending(high, start) or surely_ascending(stop, low))
+            if entry[0].may_overlap(tensor)
         ]
 
 
 def _zone(tensor: Tensor) -> tuple[int, int, int]:
     """A period, or 0, and the range within each period to which the tensor keeps."""
-    for period in sorted(abs(stride) for _, stride in tensor.extents if abs(stride) > 1):
+    for period in sorted((abs(s) for _, s in tensor.extents if abs(typical(s)) > 1), key=typical):
         low, high = tensor.footprint(period)
-        if low >= 0 and high <= period and high - low < period:
+        if surely_ascending(0, low, high, period) and typical(high - low) < typical(period):
             return period, low, high
     return 0, *tensor.footprint()

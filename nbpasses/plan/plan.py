@@ -10,6 +10,7 @@ from nbpasses.analysis.gaps import Gaps, gaps_of
 from nbpasses.analysis.liveness import result_bytes
 from nbpasses.display import Displayed
 from nbpasses.ir import Graph
+from nbpasses.ir.sizes import SizeTrace, largest
 from nbpasses.plan.footprint import Footprint, footprint_of
 from nbpasses.plan.loops import Loop
 from nbpasses.plan.peak import Peak, explain_peak
@@ -43,10 +44,12 @@ class Plan(Displayed):
     seconds: float
     #: The largest sum of live buffers if nothing were streamed or sliced.
     whole_bound_bytes: int
+    #: If its sizes are open, their guards. Displays take the plan at one size: see `plan_at`.
+    trace: SizeTrace | None = None
 
     @cached_property
     def arena_bytes(self) -> int:
-        return max((place.offset + place.size for place in self.placements.values()), default=0)
+        return largest(place.offset + place.size for place in self.placements.values())
 
     @cached_property
     def footprint(self) -> Footprint:

@@ -10,6 +10,8 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from nbpasses.ir import Array, DType, Weight
+from nbpasses.ir.sizes import is_open, surely_ascending, typical
+from nbpasses.ops.dims import taken_by
 
 if TYPE_CHECKING:
     from nbpasses.plan.steps import Step
@@ -53,6 +55,11 @@ class Rows(NamedTuple):
     def at(self, row: Position) -> Position:
         position: Position = (row + self.first) * self.pitch
         return position
+
+    def is_to_scale_with(self, other: Rows) -> bool:
+        """Whether a row of one meets the same rows of the other, whatever the open sizes."""
+        mine, others = self.pitch * typical(other.pitch), other.pitch * typical(self.pitch)
+        return self.span == other.span and mine == others and not is_open(self.first, other.first)
 
     def below(self, position: Position) -> Position:
         """How many rows end by this position."""
@@ -107,13 +114,16 @@ class Tensor:
         return tuple(
             sorted(
                 range(len(self.shape)),
-                key=lambda axis: (self.shape[axis] != 1, -abs(self.strides[axis])),
+                key=lambda axis: (self.shape[axis] != 1, -abs(typical(self.strides[axis]))),
             )
         )
 
     @property
     def is_constant(self) -> bool:
-        return self.buffer.memory_space is MemorySpace.WEIGHT
+        """A part of a weight that depends on open sizes is not: it cannot be packed ahead."""
+        if self.buffer.memory_space is not MemorySpace.WEIGHT:
+            return False
+        return not is_open(self.offset, *itertools.compress(self.shape, self.strides))
 
     def is_dense(self, order: Sequence[int] | None = None) -> bool:
         """Whether its elements are contiguous in `order`, by default row-major."""
@@ -136,10 +146,10 @@ class Tensor:
         return self.view([self.shape[axis] for axis in perm], [self.strides[axis] for axis in perm])
 
     def sliced(self, axis: int, cut: slice) -> Tensor:
-        taken = range(self.shape[axis])[cut]
+        start, step, count = taken_by(cut, self.shape[axis])
         shape, strides = list(self.shape), list(self.strides)
-        shape[axis], strides[axis] = len(taken), strides[axis] * (taken.step if taken[1:] else 1)
-        return self.view(shape, strides, taken.start * self.strides[axis])
+        shape[axis], strides[axis] = count, strides[axis] * (1 if count in (0, 1) else step)
+        return self.view(shape, strides, start * self.strides[axis])
 
     def broadcast(self, shape: Sequence[int]) -> Tensor:
         aligned = [0 if size == 1 else s for size, s in zip(self.shape, self.strides, strict=True)]
@@ -174,8 +184,9 @@ class Tensor:
             return False
         for period in {0, *(abs(stride) for _, stride in self.extents + other.extents)}:
             (low, high), (start, stop) = self.footprint(period), other.footprint(period)
-            inside = not period or (min(low, start) >= 0 and max(high, stop) <= period)
-            if inside and (high <= start or stop <= low):
+            ends = ([0], [period]) if period else ([], [])
+            orders = (low, high, start, stop), (start, stop, low, high)
+            if any(surely_ascending(*ends[0], *order, *ends[1]) for order in orders):
                 return False
         return True
 
@@ -189,7 +200,8 @@ class Tensor:
             return None
         low, high = self.sliced(axis, slice(1)).footprint(span)
         rows = Rows(span, pitch, low // pitch)
-        return rows if low >= 0 and high <= rows.at(1) and rows.at(count) <= span else None
+        fits = surely_ascending(0, low, high, rows.at(1)) and surely_ascending(rows.at(count), span)
+        return rows if fits else None
 
     def find_rows(self, span: int) -> tuple[int, Rows] | None:
         """The one axis, if any, along which it goes through items of `span`."""

@@ -2,9 +2,12 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
+from nbpasses.ir.sizes import Size, SizeTrace, typical
+from nbpasses.ir.sizes.filling import filled
 from nbpasses.kernels.emit.records import ENDLESS, word_count, words
 from nbpasses.plan.loops import Loop
 from nbpasses.plan.plan import Plan
@@ -17,9 +20,10 @@ from nbpasses.program.commands import ARENA, FINISHED, ZERO, Launch, Suspend, en
 from nbpasses.program.constants import Constants
 from nbpasses.program.denormals import needs_denormals
 from nbpasses.program.dispatch import CallArgs
+from nbpasses.program.formulas import add_sizing
 from nbpasses.program.layout import Layout
 from nbpasses.program.numpy_steps import heap_number, last_uses, numpy_step
-from nbpasses.program.program import Bands, Output, Program
+from nbpasses.program.program import Bands, Output, Program, Sizing
 from nbpasses.program.source_map import SourceMap, Steps
 from nbpasses.tuning.runtime import INTERRUPT_SECONDS
 
@@ -36,7 +40,7 @@ def build_program(
     entry = assembler.append(word for command in out.commands for word in encoded(command))
     outputs = {
         name: Output(
-            tensor.shape,
+            tuple(map(typical, tensor.shape)),
             tensor.dtype,
             heap_number(out.heap, tensor.buffer)
             if tensor.buffer.memory_space is MemorySpace.HEAP
@@ -44,23 +48,38 @@ def build_program(
         )
         for name, tensor in zip(plan.graph.outputs, plan.outputs, strict=True)
     }
+    sections = assembler.make_sections()
+    sizing = _sizing(plan, plan.trace, out) if plan.trace else None
     program = Program(
         words=np.array(assembler.words, np.int64),
         entry=int(entry),
         relocations=np.array(assembler.relocations(), np.int32).reshape(-1, 2).T,
-        sections=assembler.make_sections(),
+        sections=sections,
         kernels=tuple(assembler.kernels),
         numpy_steps=tuple(out.numpy_steps),
         faults=tuple(assembler.faults),
         input_count=len(plan.inputs),
         outputs=outputs,
-        arena_bytes=plan.arena_bytes,
+        arena_bytes=typical(plan.arena_bytes),
         context_bytes=context_bytes,
         threads=plan.threads,
         keeps_denormals=keep_denormals or needs_denormals(plan.graph),
         seconds=out.seconds,
+        sizing=sizing,
     )
     return program, SourceMap(layout, out.marks, out.heap)
+
+
+def _sizing(plan: Plan, trace: SizeTrace, out: CommandList) -> Sizing:
+    in_numpy_steps: list[Any] = []
+
+    def noted(size: Size) -> int:
+        in_numpy_steps.append(size)
+        return size.value
+
+    filled(out.numpy_steps, noted)
+    shapes = [tensor.shape for tensor in plan.outputs]
+    return add_sizing(out.assembler, trace, plan.arena_bytes, shapes, in_numpy_steps)
 
 
 class _PlanBuilder:

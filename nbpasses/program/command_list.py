@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from nbpasses.ir.sizes import is_open
 from nbpasses.plan.tensors import Buffer
 from nbpasses.program.assembler import Address, Assembler
 from nbpasses.program.commands import (
@@ -55,7 +56,7 @@ class CommandList:
     @contextmanager
     def counted(self, stop: int, step: int = 1, counter: int | None = None) -> Iterator[int]:
         """Repeat the commands that are added inside. Gives the slot of the count."""
-        if stop <= step and counter is None:
+        if not is_open(stop) and stop <= step and counter is None:
             yield ZERO
             return
         counter = counter or self.new_slots()

@@ -161,7 +161,7 @@ class _Task(NamedTuple):
 
 
 def _windows(calls_address: Int) -> Iterator[tuple[CallArgs, Int, Int]]:
-    """Each call in each iteration, with its top and bottom rows, unless it has none."""
+    """Each call in each iteration, with its top and bottom rows, unless it is empty."""
     calls = read(CallRange, calls_address)
     for iteration in loop(calls.first_iteration, calls.stop_iteration):
         for address in loop(calls.first_call, calls.stop_call, 8 * word_count(CallArgs)):
@@ -171,7 +171,7 @@ def _windows(calls_address: Int) -> Iterator[tuple[CallArgs, Int, Int]]:
                 (row - call.first_row).at_least(0).divided_up(call.row_step).at_most(call.rows)
                 for row in rows
             )
-            with when(top < bottom):
+            with when((top < bottom) & (call.columns > 0) & (call.channels > 0)):
                 yield call, top, bottom
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from nbpasses.plan.loops import Ring
 from nbpasses.plan.tensors import Buffer, MemorySpace, Tensor
+from nbpasses.program.assembler import without_section
 from nbpasses.program.commands import ARENA
 from nbpasses.program.program import View
 
@@ -58,7 +59,7 @@ class Layout:
             assert found is not None
             tensor, first_slot = ring.slots(tensor, found[0])
         size = tensor.dtype.itemsize
-        offset = int(start.offset) + tensor.offset * size
+        offset = without_section(start.offset) + tensor.offset * size
         strides = tuple(size * stride for stride in tensor.strides)
         return View(
             start.owner, start.base, offset, tensor.shape, strides, tensor.dtype, first_slot

@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from nbpasses.ir import Array, DType, Node
+from nbpasses.ir.sizes.polynomials import Terms
 from nbpasses.kernels.arrays import aligned_copy
 from nbpasses.kernels.launch import Variant
 
@@ -86,6 +87,24 @@ class Output(NamedTuple):
     heap: int | None
 
 
+#: Among the values of a `Sizing`, the inputs' dimensions follow the verdict of the guards.
+FIRST_DIMENSION = 1
+
+
+class Sizing(NamedTuple):
+    """How to fit a Program with open sizes to a run; see `formulas.py`."""
+
+    #: The byte of the words at which `resize` has its arguments.
+    entry: int
+    dimension_count: int
+    value_count: int
+    #: The places among the values of the arena's bytes, and of each output's dimensions.
+    arena_bytes: int
+    output_shapes: tuple[tuple[int, ...], ...]
+    #: The place of each size that a NumPy step holds.
+    places: Mapping[Terms, int]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Program:
     """It refers to no plan, and to no graph but those inside an op that NumPy runs."""
@@ -109,6 +128,8 @@ class Program:
     keeps_denormals: bool
     #: As estimated for one thread; infinite with a NumPy step or a nested plan.
     seconds: float
+    #: With open sizes, the arena, the outputs' shapes and the time above are the typical ones.
+    sizing: Sizing | None = None
 
     def _bytes_of(self, role: Role) -> int:
         arrays = {id(array): array for array, its_role in self.sections if its_role is role}

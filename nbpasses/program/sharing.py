@@ -8,6 +8,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from nbpasses.ir.sizes import typical, typical_sizes
 from nbpasses.kernels.launch import Split
 from nbpasses.plan.cost import weight_bytes, whole_seconds
 from nbpasses.plan.plan import Plan
@@ -16,6 +17,7 @@ from nbpasses.tuning import runtime as tuning
 
 
 class Sharing:
+    @typical_sizes()
     def __init__(self, plan: Plan) -> None:
         #: The cost model's time for each step.
         self.seconds = [whole_seconds(step) for step in plan.steps]
@@ -46,6 +48,7 @@ class Sharing:
         """The axis that must stay the kernel's rows. Otherwise rows may merge with columns."""
         return step.axis if step in self._bands else None
 
+    @typical_sizes()
     def split(self, step: Step, rows: int, columns: int, channels: int) -> Split:
         """The sizes count the units in which the call's box can be cut."""
         parts, band = self.parts(step), self.band(step)
@@ -56,6 +59,7 @@ class Sharing:
         by_channels = tuning.HEAVY_CHANNELS_SPEED if heavy else tuning.LIGHT_CHANNELS_SPEED
 
         def busy(units: int) -> float:
+            units = max(1, typical(units))  # With open sizes, a call for a remainder may be idle.
             return units / (-(-units // parts) * parts)
 
         merits = {

@@ -11,26 +11,34 @@ from typing import Any
 from nbpasses.errors import BudgetError, InputError, UnsupportedError
 from nbpasses.forks import forks_deferred
 from nbpasses.ir import Array, Graph, Node
+from nbpasses.ir.sizes import typical, typical_sizes
 from nbpasses.memory import Plan, check_plan
 from nbpasses.memory.approaches import Candidate
 from nbpasses.memory.budgets import Budgets
+from nbpasses.memory.packing.stacking import stacked
 from nbpasses.memory.planner import Planner, Schedule, check_plannable
+from nbpasses.memory.schedule.takeover import TAKE_OVER
 from nbpasses.ops import Shapes, verify, with_shapes
+from nbpasses.ops.opening import Opened
 from nbpasses.ops.origin import ORIGIN, origin_of
 from nbpasses.plan.footprint import Footprint
 from nbpasses.reference.feeds import Feeds, as_run, check_runnable, out_of_memory
 from nbpasses.rewrite import DfgPassManager, PassLike
 from nbpasses.runtime import stages
 from nbpasses.runtime.cores import usable_cores
+from nbpasses.runtime.size_limits import SizeLimits, UpTo
 from nbpasses.tuning.budgets import (
     LOWERINGS_TRIED,
     MOST_LATER_STAGES,
     REUSED_FOR_SIZES,
     SCHEDULES_KEPT,
 )
+from nbpasses.tuning.runtime import OUTGROWN_ARENA_BYTES
 
 Passes = Iterable[PassLike] | None
 MAX_THREADS = 1024
+# No open size grows past this without a new plan, so products of three fit in 64 bits.
+MOST_GROWN_SIZE = 1 << 19
 
 
 def thread_count(threads: Any) -> int:
@@ -53,6 +61,7 @@ class Compiler:
         threads: int | None,
         later_stages: int = MOST_LATER_STAGES,
         total_budget: float | str | None = None,
+        up_to: UpTo | None = None,
     ) -> None:
         if not isinstance(graph, Graph):
             raise InputError(
@@ -79,6 +88,7 @@ class Compiler:
             graph.attrs.pop(ORIGIN, None)
         self.graph = graph.copy()
         self.graph.attrs.pop(ORIGIN, None)
+        self.limits: SizeLimits | None = SizeLimits(graph, up_to) if up_to is not None else None
         self.is_static = all(value.is_static for value in graph.inputs)
         if not all(value.is_static for value in graph.values):
             DfgPassManager([each for each in self._passes if each.before_shapes]).transform(
@@ -90,10 +100,18 @@ class Compiler:
         if (graph := as_run(self.source, feeds)) is self.source:
             return self
         arena, total = self.budgets.arena, self.budgets.total
-        return Compiler(graph, self._passes, arena, self.threads, self._later_stages, total)
+        up_to = self.limits.given if self.limits else None
+        return Compiler(graph, self._passes, arena, self.threads, self._later_stages, total, up_to)
+
+    def limits_of(self, ranks: Sequence[int], count: int) -> list[int | None]:
+        """For each of a run's `count` dimensions, its limit if it is open and has one."""
+        return self.limits.of_open_dims(ranks) if self.limits else [None] * count
 
     def planner(self, shapes: Shapes | None = None) -> Planner:
-        return self._planner(with_shapes(self.graph, shapes) if shapes else self.graph.copy())
+        graph = with_shapes(self.graph, shapes) if shapes else self.graph.copy()
+        if self.limits and all(value.is_static for value in graph.inputs):
+            self.limits.check(tuple(value.dims for value in graph.inputs))
+        return self._planner(graph)
 
     def _planner(self, graph: Graph) -> Planner:
         check_plannable(graph)
@@ -111,7 +129,7 @@ class Compiler:
                 return None
             later = copy.copy(self)  # The same options, and nothing that was learnt.
             later.graph, later.is_static = graph.extract(nodes, inputs, outputs), False
-            later._later_stages -= 1
+            later._later_stages, later.limits = self._later_stages - 1, None
             self._rests[key] = stages.Rest(later, stages.shaping_inputs(later.graph))
         return self._rests[key]
 
@@ -123,6 +141,24 @@ class Compiler:
     @forks_deferred()
     def plan(self, shapes: Shapes | None = None) -> Plan:
         return self._plan(self.planner(shapes), self.budgets)
+
+    @forks_deferred()
+    def open_plan(self, opened: Opened, earlier: Sequence[Footprint] = ()) -> Plan:
+        """One plan for all the sizes at which the guards of its trace hold."""
+        planner = self._planner(opened.graph)
+        for node in (node for block in planner.graph.walk() for node in block.nodes):
+            node.hints.pop(TAKE_OVER, None)
+        budgets = replace(self.budgets, earlier=tuple(earlier))
+        with typical_sizes():
+            packed = planner.plan(planner.choose(budgets))
+            arena = packed.arena_bytes
+            room = min(budgets.arena_room(packed), arena + max(arena, OUTGROWN_ARENA_BYTES))
+        plan = replace(stacked(packed), trace=opened.trace)
+        opened.trace.require(int(room) - plan.arena_bytes)
+        for dim in opened.dims:  # The outputs count towards a total; and no product overflows.
+            opened.trace.require(max(typical(dim), MOST_GROWN_SIZE * (not budgets.total)) - dim)
+        check_plan(plan)
+        return plan
 
     @forks_deferred()
     def plan_stage(

@@ -10,13 +10,15 @@ import numpy as np
 
 from nbpasses.errors import InputError
 from nbpasses.ir import Array
+from nbpasses.ir.sizes.filling import filled
 from nbpasses.kernels.arrays import address_of, aligned_empty
 from nbpasses.plan.steps import OVERREAD_BYTES
 from nbpasses.program.commands import ARENA, CONTEXT_BYTES, FINISHED, PAUSED, STATUS
 from nbpasses.program.dispatch import serve
+from nbpasses.program.formulas import resize
 from nbpasses.program.interpreter import interpret
 from nbpasses.program.jit import compile_all, compiled
-from nbpasses.program.program import Output, Program
+from nbpasses.program.program import FIRST_DIMENSION, Output, Program
 from nbpasses.runtime.frame import Frame, new_arena
 from nbpasses.runtime.python_steps import run_in_python
 from nbpasses.runtime.thread_pool import ALONE, ThreadPool
@@ -25,11 +27,11 @@ from nbpasses.tuning.runtime import ALIGNED_OUTPUT_BYTES, INTERRUPT_SECONDS, WAK
 _INTERRUPT_NANOSECONDS = int(1e9 * INTERRUPT_SECONDS)
 
 
-def _output_maker(output: Output) -> Callable[[], Array | None]:
+def _output_maker(output: Output, shape: Sequence[int]) -> Callable[[], Array | None]:
     if output.heap is not None:
         return lambda: None
-    is_large = math.prod(output.shape) * output.dtype.itemsize >= ALIGNED_OUTPUT_BYTES
-    return partial(aligned_empty if is_large else np.empty, output.shape, output.dtype)
+    is_large = math.prod(shape) * output.dtype.itemsize >= ALIGNED_OUTPUT_BYTES
+    return partial(aligned_empty if is_large else np.empty, shape, output.dtype)
 
 
 class LoadedProgram:
@@ -38,6 +40,7 @@ class LoadedProgram:
     def __init__(self, program: Program) -> None:
         self.program = program
         variants = [(interpret,), *[(serve,)] * (program.threads > 1), *program.kernels]
+        variants += [(resize,)] * (program.sizing is not None)
         compile_all(variants)
         self.code_bytes = sum(compiled(variant).nbytes for variant in set(variants))
         self._interpret = compiled((interpret,)).ctypes
@@ -58,13 +61,40 @@ class LoadedProgram:
 
         #: Whether a run would be over before another thread could help.
         self.is_brief = program.seconds < WAKING_SECONDS
-        self._output_makers = list(map(_output_maker, program.outputs.values()))
+        #: The dimensions that `resize` last fitted it to. The next two follow from them.
+        self.dims: list[int] | None = None
+        self.arena_bytes = program.arena_bytes
+        self._set_output_shapes([output.shape for output in program.outputs.values()])
+        self._values = array.array(
+            "q", bytes(8 * program.sizing.value_count if program.sizing else 0)
+        )
         self._outputs = [
             (name, place, output.heap)
             for place, (name, output) in enumerate(program.outputs.items(), 1 + program.input_count)
         ]
         given_slots = ARENA + 1 + program.input_count + len(program.outputs)
         self._other_slots = bytes(program.context_bytes - CONTEXT_BYTES - 8 * given_slots)
+
+    def _set_output_shapes(self, shapes: list[tuple[int, ...]]) -> None:
+        self.output_shapes = shapes
+        self._output_makers = list(map(_output_maker, self.program.outputs.values(), shapes))
+
+    def resize(self, dims: list[int]) -> bool:
+        """Fit a Program with open sizes to these dimensions. False if its guards refuse them."""
+        sizing, values, former = self.program.sizing, self._values[:], self.dims
+        assert sizing is not None
+        if dims == former:
+            return True
+        values[FIRST_DIMENSION : FIRST_DIMENSION + len(dims)] = array.array("q", dims)
+        self.dims = None  # In case of an interrupt.
+        compiled((resize,)).ctypes(self.words_address + sizing.entry, values.buffer_info()[0])
+        if values[0]:
+            self._values, self.arena_bytes = values, values[sizing.arena_bytes]
+            self._set_output_shapes(
+                [tuple([values[at] for at in places]) for places in sizing.output_shapes]
+            )
+        self.dims = dims if values[0] else former
+        return bool(values[0])
 
     def start(self, pool: ThreadPool, arena: Array, inputs: Sequence[Array]) -> Frame:
         """A frame with new arrays for the results."""
@@ -79,7 +109,7 @@ class LoadedProgram:
 
     def start_alone(self, inputs: Sequence[Array]) -> Frame:
         """A frame with an arena of its own, which runs on the calling thread."""
-        nbytes = self.program.arena_bytes
+        nbytes = self.arena_bytes
         return self.start(ALONE, new_arena(nbytes + OVERREAD_BYTES)[:nbytes], inputs)
 
     def resume(self, frame: Frame, nanoseconds: int = _INTERRUPT_NANOSECONDS) -> int:
@@ -108,7 +138,10 @@ class LoadedProgram:
                     del frame.heap[number]
 
     def run_numpy_step(self, frame: Frame, number: int) -> None:
-        run_in_python(self.program.numpy_steps[number], frame)
+        step = self.program.numpy_steps[number]
+        if sizing := self.program.sizing:
+            step = filled(step, lambda size: self._values[sizing.places[size.terms]])
+        run_in_python(step, frame)
 
     def results(self, frame: Frame) -> dict[str, Array]:
         results = {}

@@ -48,7 +48,9 @@ class Machine:
 
     def start(self, executor: Executor, inputs: Sequence[Array], pool: ThreadPool) -> Frame:
         """The arena grows to the largest plan that has run."""
-        arena, needed = self._arena, executor.program.arena_bytes
+        arena, needed = self._arena, executor.arena_bytes
         if len(arena) < needed:
-            arena = self._arena = new_arena(needed + OVERREAD_BYTES)[:needed]
+            # Open sizes may creep up, and pages that are never touched cost nothing.
+            room = max(needed, 2 * len(arena)) if executor.program.sizing else needed
+            arena = self._arena = new_arena(room + OVERREAD_BYTES)[:room]
         return executor.start(pool, arena if len(arena) == needed else arena[:needed], inputs)

@@ -1,4 +1,4 @@
-"""A compiled model: a plan for each input shape, and the one arena that they all run in."""
+"""A compiled model: its plans, and the one arena that they all run in."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import threading
 import weakref
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -30,7 +31,9 @@ from nbpasses.reference.feeds import (
     out_of_memory,
 )
 from nbpasses.runtime.compiler import Compiler, Passes
+from nbpasses.runtime.open_plans import RunSizes
 from nbpasses.runtime.plan_cache import PlanCache, keep_within
+from nbpasses.runtime.size_limits import UpTo
 from nbpasses.runtime.stages import Rest
 
 if TYPE_CHECKING:
@@ -50,6 +53,13 @@ class _Visit:
     inputs: Sequence[Array]
 
 
+class _Manner(Enum):
+    PLAIN = auto()
+    POISONED = auto()
+    #: A run that finds the later stages for the stepper or the profiler.
+    FOR_STEPPING = auto()
+
+
 class Model(Displayed):
     """Runs take turns, so any number of Python threads may call one model."""
 
@@ -57,9 +67,9 @@ class Model(Displayed):
         self._compiler = self._original = compiler
         #: One for each translation of the model that runs have called for.
         self._compilers: dict[Hashable, Compiler] = {}
-        self._first = PlanCache()
+        self._first = PlanCache(compiler)
         self._caches = {compiler: self._first}
-        self._later_plans: list[Plan] = []
+        self._later_stages: list[Executor] = []
         self._machine: Machine | None = None
         self._lock = threading.RLock()
         _MODELS.add(self)
@@ -67,6 +77,8 @@ class Model(Displayed):
             self._remember(plan or compiler.plan())
             with contextlib.suppress(UnsupportedError):  # It can be looked at; `run` says why not.
                 self._load_first()
+        elif largest := compiler.limits and compiler.limits.largest:
+            self._first.use(self._first.open.plan_up_to(largest, self._load_open))
 
     @classmethod
     def from_plan(cls, plan: Plan) -> Model:
@@ -85,7 +97,7 @@ class Model(Displayed):
     @property
     def is_planned(self) -> bool:
         """False until a graph with unknown dimensions has met its first shapes."""
-        return self._first.plan is not None
+        return self._first.has_plan
 
     @property
     def plan(self) -> Plan:
@@ -95,30 +107,34 @@ class Model(Displayed):
 
     @property
     def footprint(self) -> Footprint:
-        """That of `plan`, with what the model keeps for other shapes and for later stages."""
+        """That of all the plans that it keeps: at the largest sizes seen, or those of `up_to`."""
         with self._lock:
-            return together(plan.footprint for plan in (self.plan, *self._kept_plans()))
-
-    def _kept_plans(self) -> list[Plan]:
-        return [plan for cache in self._caches.values() for plan in cache.plans]
+            if not self.is_planned:
+                self.plan_for({})
+            caches = self._caches.values()
+            fixed = [plan.footprint for cache in caches for plan in cache.plans]
+            opened = [executor for cache in caches for executor in cache.open.executors]
+            if self._compiler.limits:
+                return together(fixed + [executor.typical_footprint for executor in opened])
+            return together(fixed + [executor.used_footprint for executor in opened])
 
     @property
     def later_plans(self) -> list[Plan]:
         """The plans of the stages that followed `plan` in the last run."""
         with self._lock:
-            return list(self._later_plans)
+            return [executor.plan for executor in self._later_stages]
 
     def plan_for(self, shapes: Shapes) -> Plan:
         with self._lock:
             plan = self._compiler.plan(shapes)
-            self._shrink([plan])
+            self._shrink([plan.footprint])
             return self._remember(plan)
 
     def _remember(self, plan: Plan) -> Plan:
-        self._later_plans = []
+        self._later_stages = []
         return self._first.add(tuple(tensor.shape for tensor in plan.inputs), plan)
 
-    def _shrink(self, needed: Sequence[Plan]) -> None:
+    def _shrink(self, needed: Sequence[Footprint]) -> None:
         """A small input is often planned with no streaming, and so in more than a large one."""
         nbytes = max(compiler.ceiling for compiler in self._caches)
         for cache in self._caches.values():
@@ -135,20 +151,52 @@ class Model(Displayed):
     @forks_deferred()
     def _load(self, cache: PlanCache) -> Executor:
         """Load the kernels of the cache's latest plan, and pack its weights."""
+        return cache.executor(self._started_machine())
+
+    @forks_deferred()
+    def _load_open(self, plan: Plan) -> Executor:
+        check_runnable(plan.graph)
+        return self._started_machine().load(plan)
+
+    def _started_machine(self) -> Machine:
         if self._machine is None:
             from nbpasses.runtime.machine import Machine  # This is what loads LLVM.
 
             self._machine = Machine(self.threads, self._original.source)
-        return cache.executor(self._machine)
+        return self._machine
 
     def _select_compiler(self, feeds: Feeds) -> None:
         key = changes_since_loading(self._original.source, feeds)
         if key not in self._compilers:
             self._compilers[key] = self._original.for_feeds(feeds)
         self._compiler = self._compilers[key]
-        self._first = self._caches.setdefault(self._compiler, PlanCache())
+        self._first = self._cache_of(self._compiler)
 
-    def _prepare(self, feeds: Feeds) -> _Visit:
+    def _cache_of(self, compiler: Compiler) -> PlanCache:
+        if compiler not in self._caches:
+            self._caches[compiler] = PlanCache(compiler)
+        return self._caches[compiler]
+
+    def _open(
+        self, cache: PlanCache, sizes: RunSizes, earlier: Sequence[_Visit]
+    ) -> Executor | None:
+        """A plan with open sizes that is ready for these, if the cache has or wants one."""
+        if executor := cache.open.fitted(sizes):
+            return cache.use(executor)
+        footprints = self._footprints(earlier)
+        if executor := cache.open.planned(sizes, self._load_open, footprints):
+            if self._compiler.budgets.total is not None:
+                self._shrink([*footprints, executor.typical_footprint])
+            cache.use(executor)
+        return executor
+
+    def _footprints(self, visits: Sequence[_Visit]) -> list[Footprint]:
+        """Only a total budget needs them."""
+        has_total = self._compiler.budgets.total is not None
+        return [visit.executor.typical_footprint for visit in visits if has_total]
+
+    def _prepare(self, feeds: Feeds, stepwise: bool = False) -> _Visit:
+        """What goes `stepwise` needs a plan whose sizes are numbers."""
         if self._original.has_variants:
             self._select_compiler(feeds)
         inputs = checked_inputs(self._compiler.graph, feeds)
@@ -156,50 +204,66 @@ class Model(Displayed):
         if executor := self._first.loaded(key):
             return _Visit(executor, inputs)
         if not self._first.recall(key):
-            names = [value.name for value in self.graph.inputs]
-            self.plan_for(dict(zip(names, key, strict=True)))
+            if not (executor := self._open(self._first, RunSizes(key, {}), [])):
+                names = [value.name for value in self.graph.inputs]
+                self.plan_for(dict(zip(names, key, strict=True)))
+            elif stepwise:
+                self._remember(executor.plan)
+            else:
+                return _Visit(executor, inputs)
         return _Visit(self._load_first(), inputs)
 
-    def _prepare_later(self, rest: Rest, inputs: Sequence[Array], earlier: list[Plan]) -> _Visit:
-        cache, constants = (
-            self._caches.setdefault(rest.compiler, PlanCache()),
-            rest.constants(inputs),
-        )
-        key = (*(array.shape for array in inputs), *(data.tobytes() for data in constants.values()))
+    def _prepare_later(
+        self, rest: Rest, inputs: Sequence[Array], earlier: list[_Visit], stepwise: bool
+    ) -> _Visit:
+        cache, constants = self._cache_of(rest.compiler), rest.constants(inputs)
+        shapes = tuple(map(_shape, inputs))
+        key = (*shapes, *(data.tobytes() for data in constants.values()))
         if not cache.recall(key):
-            plan = rest.compiler.plan_stage(inputs, constants, [plan.footprint for plan in earlier])
-            self._shrink([*earlier, plan])
-            cache.add(key, plan)
+            if not (executor := self._open(cache, RunSizes(shapes, constants), earlier)):
+                footprints = self._footprints(earlier)
+                plan = rest.compiler.plan_stage(inputs, constants, footprints)
+                self._shrink([*footprints, plan.footprint])
+                cache.add(key, plan)
+            elif stepwise:
+                cache.add(key, executor.plan)
+            else:
+                return _Visit(executor, inputs)
         return _Visit(self._load(cache), inputs)
 
-    def _run(self, visits: list[_Visit], pool: ThreadPool, poison: bool) -> dict[str, Array]:
+    def _run(self, visits: list[_Visit], pool: ThreadPool, manner: _Manner) -> dict[str, Array]:
         """The last of `visits`, and the stages after it, which are added to them."""
         assert self._machine is not None
         executor = visits[-1].executor
         frame = self._machine.start(executor, visits[-1].inputs, pool)
         if executor.has_later_stage:
-            frame.later = partial(self._run_later, visits, pool, poison)
-        if poison:
+            frame.later = partial(self._run_later, visits, pool, manner)
+        if manner is _Manner.POISONED:
             poisoned_run(executor, frame)
         else:
             executor.run(frame)
         return executor.results(frame)
 
     def _run_later(
-        self, visits: list[_Visit], pool: ThreadPool, poison: bool, rest: Rest, inputs: list[Array]
+        self,
+        visits: list[_Visit],
+        pool: ThreadPool,
+        manner: _Manner,
+        rest: Rest,
+        inputs: list[Array],
     ) -> list[Array]:
-        visits.append(self._prepare_later(rest, inputs, [visit.executor.plan for visit in visits]))
-        self._later_plans.append(visits[-1].executor.plan)
-        return list(self._run(visits, pool, poison).values())
+        visits.append(self._prepare_later(rest, inputs, visits, manner is not _Manner.PLAIN))
+        self._later_stages.append(visits[-1].executor)
+        return list(self._run(visits, pool, manner).values())
 
-    def _run_all(self, visits: list[_Visit], poison: bool) -> dict[str, Array]:
+    def _run_all(self, visits: list[_Visit], manner: _Manner) -> dict[str, Array]:
         assert self._machine is not None
-        alone = visits[0].executor.is_brief and not poison
+        alone = visits[0].executor.is_brief and manner is not _Manner.POISONED
         pool = self._machine.alone if alone else self._machine.pool
-        self._later_plans = []
+        self._later_stages = []
         try:
             pool.start()
-            return self._run(visits, pool, poison)
+            return self._run(visits, pool, manner)
         except MemoryError as error:
             raise out_of_memory(visits[-1].executor.plan.graph, error) from None
         finally:
@@ -207,20 +271,21 @@ class Model(Displayed):
 
     def _visits(self, feeds: Feeds) -> list[_Visit]:
         """Each stage with its inputs, which only a run can tell."""
-        visits = [self._prepare(feeds)]
+        visits = [self._prepare(feeds, stepwise=True)]
         if visits[0].executor.has_later_stage:
-            self._run_all(visits, False)
+            self._run_all(visits, _Manner.FOR_STEPPING)
         return visits
 
     def run(self, feeds: Feeds, *, poison: bool = False) -> dict[str, Array]:
         """New arrays, by output name. `poison` fills dead bytes with NaN after each step."""
         with self._lock:
-            return self._run_all([self._prepare(feeds)], poison)
+            manner = _Manner.POISONED if poison else _Manner.PLAIN
+            return self._run_all([self._prepare(feeds, stepwise=poison)], manner)
 
     def stepper(self, feeds: Feeds, stage: int = 0) -> Stepper:
         """Run one step at a time, in an arena of its own. Stages before `stage` are run first."""
         with self._lock:
-            visits = self._visits(feeds) if stage else [self._prepare(feeds)]
+            visits = self._visits(feeds) if stage else [self._prepare(feeds, stepwise=True)]
             if stage not in range(len(visits)):
                 raise InputError(f"the last stage of this run is {len(visits) - 1}, not {stage!r}")
             try:
@@ -278,6 +343,7 @@ def compile(
     threads: int | None = None,
     *,
     total_budget: float | str | None = None,
+    up_to: UpTo | None = None,
 ) -> Model:
     """Apply passes to a copy of the graph and plan its memory.
 
@@ -285,5 +351,6 @@ def compile(
     `budget` bounds the arena, and `total_budget` the whole footprint: bytes, or text such as
     "16MiB". The plan is the fastest that fits; with neither, the smallest that costs little time.
     `threads`: by default, the cores that the process may use.
+    `up_to` gives the largest size of open dimensions, by label, or an input's largest shape.
     """
-    return Model(Compiler(graph, passes, budget, threads, total_budget=total_budget))
+    return Model(Compiler(graph, passes, budget, threads, total_budget=total_budget, up_to=up_to))

@@ -6,7 +6,7 @@ operands have shapes, and it is planned as a graph with open input shapes is.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -115,12 +115,18 @@ def replace_by_stage(graph: Graph, nodes: Sequence[Node], rest: Rest) -> None:
     unshare(graph, {value.storage for value in (*inputs, *outputs)})
 
 
+def with_constants(graph: Graph, constants: Mapping[int, Array]) -> Graph:
+    """A copy in which the readers of these inputs have weights in their place."""
+    graph = graph.copy()
+    for index, array in constants.items():
+        graph.replace_uses(graph.inputs[index], graph.add_weight(graph.inputs[index].name, array))
+    return graph
+
+
 def specialised(graph: Graph, inputs: Sequence[Array], constants: dict[int, Array]) -> Graph:
     """A copy with the shapes of `inputs`, in which the `constants` among them are weights."""
-    graph = graph.copy()
-    for index, (value, array) in enumerate(zip(graph.inputs, inputs, strict=True)):
+    graph = with_constants(graph, constants)
+    for value, array in zip(graph.inputs, inputs, strict=True):
         value.shape, value.known = array.shape, None
-        if index in constants:
-            graph.replace_uses(value, graph.add_weight(value.name, array))
     infer_shapes(graph)
     return graph

@@ -40,3 +40,12 @@ LEAST_STAGE_WEIGHTS = 1024
 FORK_WAIT_SECONDS = 60
 #: Compiling kernels shows its progress once it has taken this long.
 QUIET_COMPILING_SECONDS = 2.0
+
+# A plan for open sizes is made for inputs this many times the largest so far, so that few follow.
+ROOM_TO_GROW = 4
+# The plans for open sizes that a model keeps. A decoder needs two: for a prompt, and for a token.
+MOST_OPEN_PLANS = 8
+# After this many in a row that served no second size, a model plans for each size as it comes.
+UNUSED_OPEN_PLANS = 4
+# An open plan is made anew once its arena is twice its typical one, and this much larger.
+OUTGROWN_ARENA_BYTES = 2 << 20

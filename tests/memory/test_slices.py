@@ -54,5 +54,6 @@ def test_loops_found_for_one_batch_serve_one_with_items_left_over():
     model = nbp.compile(graph, threads=1)
     for batch in (100, 99, 97, 96):
         feeds = {"x": random_array(batch, 3, 32, 32)}
+        model.plan_for({"n": batch})
         assert_close(model.run(feeds), nbp.interpret(with_shapes(graph, {"n": batch}), feeds))
         assert model.plan.nested

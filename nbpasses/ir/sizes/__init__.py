@@ -4,17 +4,20 @@
 """
 
 from nbpasses.ir.sizes.modes import Mode, size_mode, typical_sizes
-from nbpasses.ir.sizes.size import Size, is_open, typical
-from nbpasses.ir.sizes.trace import SizeTrace, larger, smaller
+from nbpasses.ir.sizes.size import Size, at_most_typical, is_open, surely_ascending, typical
+from nbpasses.ir.sizes.trace import SizeTrace, larger, largest, smaller
 
 __all__ = [
     "Mode",
     "Size",
     "SizeTrace",
+    "at_most_typical",
     "is_open",
     "larger",
+    "largest",
     "size_mode",
     "smaller",
+    "surely_ascending",
     "typical",
     "typical_sizes",
 ]

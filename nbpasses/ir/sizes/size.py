@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nbpasses.ir.sizes.modes import MODE, Mode
-from nbpasses.ir.sizes.polynomials import Terms
+from nbpasses.ir.sizes.polynomials import Terms, added, constant_terms
 
 if TYPE_CHECKING:
     from nbpasses.ir.sizes.trace import SizeTrace
@@ -139,7 +140,22 @@ _UFUNCS: dict[Any, _Operator] = {
 
 def typical(number: Any) -> int:
     """The value to choose by, where the choice is right at every size. It leaves no guard."""
-    return number.value if type(number) is Size else number  # type: ignore[no-any-return]
+    return number.value if type(number) is Size else number
+
+
+def at_most_typical(number: Any) -> int:
+    """The typical value, with a guard that no run exceeds it: for the length of a table."""
+    if type(number) is Size:
+        number.trace.require(
+            number.trace.number(added(constant_terms(number.value), number.terms, -1))
+        )
+    return typical(number)
+
+
+def surely_ascending(*numbers: Any) -> bool:
+    """`a <= b <= ...`, where False is always a safe answer, and so needs no guard."""
+    pairs = list(itertools.pairwise(numbers))
+    return all(typical(a) <= typical(b) for a, b in pairs) and all(a <= b for a, b in pairs)
 
 
 def is_open(*numbers: object) -> bool:

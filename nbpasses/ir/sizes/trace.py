@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from nbpasses.ir.sizes.modes import MODE, Mode
@@ -37,14 +37,12 @@ class Quotient(NamedTuple):
     divisor: Terms
 
 
-class Positive(NamedTuple):
-    """`max(terms, 0)`."""
-
-    terms: Terms
+class Largest(NamedTuple):
+    options: tuple[Terms, ...]
 
 
 #: The variables of the polynomials. Each refers only to earlier ones.
-Variable = Dimension | Quotient | Positive
+Variable = Dimension | Quotient | Largest
 
 
 def terms_of(number: Number) -> Terms:
@@ -59,14 +57,26 @@ class SizeTrace:
         self.guards: dict[Terms, None] = {}
         #: Variables that the model requires to equal an expression in others.
         self.solved: dict[int, Terms] = {}
+        #: All the dimensions of a run's inputs, at the sizes that were planned for.
+        self.typical_dims: list[int] = []
         self._values: list[int] = []
         self._numbers: dict[Variable, int] = {}
         self._sizes: dict[Terms, Size] = {}
+        self._signed: set[int] = set()  # The variables that may be negative.
         self._zeros: set[Terms] = set()
         self._results: dict[tuple[Any, ...], Any] = {}
 
     def dimension(self, position: int, label: str, value: int) -> Number:
         return self.number(self._variable(Dimension(position, label), value))
+
+    def tie(self, labels: Sequence[str], values: Sequence[int], dims: Sequence[Number]) -> None:
+        """Guard that each dimension of a run's inputs is what was planned with."""
+        self.typical_dims = list(values)
+        for position, (label, value, dim) in enumerate(zip(labels, values, dims, strict=True)):
+            variable = Dimension(position, label)
+            self._variable(variable, value)
+            excess = added(variable_terms(self._numbers[variable]), terms_of(dim), -1)
+            self._require_zero(excess)
 
     def number(self, terms: Terms) -> Number:
         if not terms or not terms[0][0]:
@@ -79,6 +89,11 @@ class SizeTrace:
         if (number := self._numbers.setdefault(variable, len(self.variables))) == len(self._values):
             self.variables.append(variable)
             self._values.append(value)
+            match variable:
+                case Quotient(dividend, _) if not self._is_never_negative(dividend):
+                    self._signed.add(number)
+                case Largest(options) if not any(map(self._is_never_negative, options)):
+                    self._signed.add(number)
         return self._resolved(variable_terms(number))
 
     def _resolved(self, terms: Terms) -> Terms:
@@ -126,9 +141,10 @@ class SizeTrace:
             return self.number(self._over(terms_of(first), second))
         self.require(second - 1)
         whole, rest = map(self.number, divided(terms_of(first), second.terms))
-        # An offset within a row stays within that row, whatever its length.
-        is_offset = MODE.get() is Mode.GENERAL and 0 <= typical(rest) < second.value
-        if rest == 0 or (is_offset and 0 <= rest < second):
+        # An offset that is within a row of one pixel is within a row of any length.
+        room = sum(coefficient for _, coefficient in terms_of(second - rest))
+        is_offset = MODE.get() is Mode.GENERAL and room >= 0 and 0 <= typical(rest) < second.value
+        if not terms_of(rest) or (is_offset and 0 <= rest < second):
             return whole
         value = typical(rest) // second.value
         return whole + self.number(self._variable(Quotient(terms_of(rest), second.terms), value))
@@ -156,18 +172,33 @@ class SizeTrace:
         value = evaluated(rest, self._values) // divisor
         return added(whole, self._variable(Quotient(rest, constant_terms(divisor)), value))
 
-    def positive(self, size: Size) -> Number:
-        return self.number(self._variable(Positive(size.terms), max(size.value, 0)))
+    def largest(self, numbers: Iterable[Number]) -> Number:
+        options: list[Terms] = []
+        for terms in sorted(set(map(terms_of, numbers))):
+            if not any(self._is_never_negative(added(other, terms, -1)) for other in options):
+                options = [o for o in options if not self._is_never_negative(added(terms, o, -1))]
+                options.append(terms)
+        if len(options) == 1:
+            return self.number(options[0])
+        # With the common factor outside, the largest of aligned offsets is known to be aligned.
+        factor = math.gcd(*(coefficient for terms in options for _, coefficient in terms))
+        options = [divided(terms, constant_terms(factor))[0] for terms in options]
+        value = max(evaluated(terms, self._values) for terms in options)
+        return factor * self.number(self._variable(Largest(tuple(options)), value))
+
+    def _is_never_negative(self, terms: Terms) -> bool:
+        return all(c > 0 and self._signed.isdisjoint(monomial) for monomial, c in terms)
 
     def _exceeds(self, first: Number, second: Number) -> bool:
         is_general = MODE.get() is Mode.GENERAL
         if typical(first) <= typical(second):
-            self.require(second - first + (is_general and first == 2))
+            if not (is_general and first == 2):
+                self.require(second - first)
             return False
         # The length of an axis, or the stride outside it, against what a length of 1 would give.
         is_longer = is_general and typical(second) > 0 and type(first) is Size
-        is_longer = is_longer and not divided(first.terms, terms_of(second))[1]
-        self.require(first - second - (not is_longer))
+        if not is_longer or divided(first.terms, terms_of(second))[1]:
+            self.require(first - second - 1)
         return True
 
     def _is_at_most(self, first: Number, second: Number) -> bool:
@@ -177,7 +208,7 @@ class SizeTrace:
         mode, difference = MODE.get(), first - second
         if typical(difference):
             if mode is Mode.EXACT:
-                self.require(abs_of(difference) - 1)
+                self.require(larger(difference, -difference) - 1)
             return False
         terms = self._resolved(terms_of(difference))
         if not terms or terms in self._zeros:
@@ -191,7 +222,10 @@ class SizeTrace:
         self._zeros |= {zero, added((), zero, -1)}
         self._results.clear()
         uses = [number for monomial, _ in zero for number in monomial]
-        for monomial, coefficient in zero:
+        # For the largest, so that a total is the sum of its parts and no part is a difference.
+        for monomial, coefficient in sorted(
+            zero, key=lambda t: -abs(evaluated((t,), self._values))
+        ):
             solution, rest = divided(zero, constant_terms(coefficient))
             if len(monomial) == 1 and uses.count(monomial[0]) == 1 and not rest:
                 self.solved[monomial[0]] = added(variable_terms(monomial[0]), solution, -1)
@@ -200,12 +234,15 @@ class SizeTrace:
     def require(self, number: Number) -> None:
         """Guard that it is not negative."""
         assert typical(number) >= 0
-        if type(number) is Size:
+        if type(number) is Size and not self._is_never_negative(number.terms):
             self.guards[number.terms] = None
 
     def pin(self, size: Size) -> None:
-        excess = added(size.terms, constant_terms(size.value), -1)
-        self.guards |= dict.fromkeys((excess, added((), excess, -1)))
+        self._require_zero(added(size.terms, constant_terms(size.value), -1))
+
+    def _require_zero(self, terms: Terms) -> None:
+        for guard in filter(None, (terms, added((), terms, -1))):
+            self.guards[guard] = None
 
     def values_at(self, dims: Sequence[int]) -> list[int]:
         """Those of the variables, for `evaluated`."""
@@ -216,8 +253,8 @@ class SizeTrace:
                     values.append(dims[position])
                 case Quotient(dividend, divisor):
                     values.append(evaluated(dividend, values) // max(1, evaluated(divisor, values)))
-                case Positive(terms):
-                    values.append(max(0, evaluated(terms, values)))
+                case Largest(options):
+                    values.append(max(evaluated(terms, values) for terms in options))
         return values
 
     def holds_at(self, dims: Sequence[int]) -> bool:
@@ -237,8 +274,8 @@ class SizeTrace:
                 return label
             case Quotient(dividend, divisor):
                 return f"(({self.text(dividend)}) // ({self.text(divisor)}))"
-            case Positive(terms):
-                return f"max({self.text(terms)}, 0)"
+            case Largest(options):
+                return f"max({', '.join(self.text(terms) or '0' for terms in options)})"
 
 
 _OPERATIONS: dict[Any, Callable[[SizeTrace, Number, Number], Any]] = {
@@ -257,19 +294,18 @@ def evaluated(terms: Terms, values: Sequence[int]) -> int:
     return sum(c * math.prod([values[number] for number in monomial]) for monomial, c in terms)
 
 
+def largest(numbers: Iterable[int]) -> int:
+    """`max`, worked out at each run; 0 for none. The built-in one decides now, under a guard."""
+    each: list[Number] = list(numbers)
+    size = next((number for number in each if type(number) is Size), None)
+    if size is None or MODE.get() is Mode.TYPICAL:
+        return max(map(typical, each), default=0)
+    return size.trace.largest({id(number): number for number in each}.values())  # type: ignore[no-any-return]
+
+
 def larger(first: int, second: int) -> int:
-    """`max`, worked out at each run. The built-in one decides now, under a guard."""
-    excess: Number = first - second
-    if type(excess) is not Size:
-        return first if excess > 0 else second
-    if excess.terms[0][1] < 0:  # One form for both orders.
-        second, excess = first, -excess
-    return second + excess.trace.positive(excess)  # type: ignore[no-any-return]
+    return largest((first, second))
 
 
 def smaller(first: int, second: int) -> int:
     return first + second - larger(first, second)
-
-
-def abs_of(number: int) -> int:
-    return larger(number, -number)

@@ -4,6 +4,7 @@ import itertools
 import operator
 from collections.abc import Iterator, Sequence
 
+from nbpasses.ir.sizes import is_open, typical
 from nbpasses.kernels.common.packing import MOST_LANES
 from nbpasses.plan.constants import as_weight, constant_tensor
 from nbpasses.plan.tensors import Tensor
@@ -42,7 +43,7 @@ def folded(
     if column_axis is not None and axis_of(column_axis) in free:
         free.append(free.pop(free.index(axis_of(column_axis))))
     column = free.pop() if free else single
-    free.sort(key=lambda axis: axis[0])
+    free.sort(key=lambda axis: (is_open(axis[0]), typical(axis[0])))  # What is left is unrolled.
     row = row or (free.pop() if free else single)
     item = free.pop() if free else single
 
@@ -64,10 +65,11 @@ def with_long_pixels(views: list[Tensor]) -> Iterator[list[Tensor]]:
     items, rows, columns, channels = views[0].shape
     repeats = [view.is_constant and view.strides == (0, 0, 0, 1) for view in views]
     runs_on = [view.strides[2] == channels * view.strides[3] for view in views]
-    if not 1 < channels < MOST_LANES <= columns or not all(map(operator.or_, repeats, runs_on)):
+    is_thin = not is_open(channels) and 1 < channels < MOST_LANES <= typical(columns)
+    if not is_thin or not all(map(operator.or_, repeats, runs_on)):
         yield views
         return
-    count = min(columns, TABLE_PIXELS)
+    count = min(typical(columns), TABLE_PIXELS)
     whole, rest = divmod(columns, count)
     for start, pixels, length in ((0, whole, count), (whole * count, 1, rest))[: 1 + bool(rest)]:
         shape = (items, rows, pixels, length * channels)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar, get_type_hints
 
+from nbpasses.ir.sizes import larger, smaller
 from nbpasses.kernels.emit.access import load_int
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.emit.values import F32, I32, Index, Int, Vector, builder, integer, spread
@@ -66,10 +67,11 @@ class Slide(NamedTuple):
     dilation: Word = 1
     before: Word = 0
 
-    def unpadded(self, count: int) -> range:
-        """Those of `count` undilated windows that meet no padding."""
-        start = min(count, max(0, -(-self.before // self.stride)))
-        return range(start, min(count, (self.size + self.before - self.taps) // self.stride + 1))
+    def unpadded(self, count: int) -> tuple[int, int]:
+        """The start and stop of those of `count` undilated windows that meet no padding."""
+        start = smaller(count, first) if (first := -(-self.before // self.stride)) > 0 else 0
+        stop = smaller(count, (self.size + self.before - self.taps) // self.stride + 1)
+        return start, stop if stop == count else larger(start, stop)
 
     def from_window(self, start: int) -> "Slide":
         return self._replace(before=self.before - start * self.stride)

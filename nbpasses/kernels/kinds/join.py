@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nbpasses.ir import Node
+from nbpasses.ir.sizes import is_open, typical, typical_sizes
 from nbpasses.kernels.kinds.views import sections_of
 from nbpasses.kernels.launch import Call
 from nbpasses.kernels.lowering.rules import lowers
@@ -66,12 +67,13 @@ class Join(Kind):
 def lower_concat(state: Lowering, node: Node) -> bool:
     parts = [state.tensor(value) for value in node.operands]
     largest = max(
-        parts, key=lambda part: (part.buffer.memory_space is MemorySpace.ARENA, part.size)
+        parts, key=lambda part: (part.buffer.memory_space is MemorySpace.ARENA, typical(part.size))
     )
     axis = attrs_of(node)["axis"]
     order = state.order_like(node.output, largest)
     result = state.allocate(node.output, order)
-    if axis % len(result.shape) == row_axis(result) and _joins_in_bands(state, node, largest):
+    is_rows = axis % len(result.shape) == row_axis(result) and not is_open(result.shape[axis])
+    if is_rows and _joins_in_bands(state, node, largest):
         _add_join(state, node, parts, result)
         return True
     targets = list(sections_of(result, axis, node.operands))
@@ -81,6 +83,7 @@ def lower_concat(state: Lowering, node: Node) -> bool:
     return True
 
 
+@typical_sizes()
 def _joins_in_bands(state: Lowering, node: Node, largest: Tensor) -> bool:
     """Made in place, rows from several parts are all live at once. Copied, they can be a ring.
 

@@ -64,7 +64,9 @@ def lower_regions(state: Lowering, node: Node) -> bool:
     if node.op == "while":
         for value in node.regions[0].outputs.values():
             outputs.append(
-                state.fresh(Buffer(f"next {value.name}", MemorySpace.ARENA, value.nbytes), value)
+                state.fresh(
+                    Buffer(f"next {value.name}", MemorySpace.ARENA, value.buffer_bytes), value
+                )
             )
     scratch = Buffer(f"arena of {node.name}", MemorySpace.ARENA, 0)
     state.add(Step(node, Regions(), inputs, outputs, scratch=scratch))

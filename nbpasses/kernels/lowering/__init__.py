@@ -8,7 +8,8 @@ from nbpasses.kernels.lowering.alignment import align_rows
 from nbpasses.kernels.lowering.hoisting import hoist_small_steps
 from nbpasses.kernels.lowering.rules import dtypes_of, lowers, rule_of
 from nbpasses.kernels.lowering.state import Lowering
-from nbpasses.ops import OPS, constant, op_of
+from nbpasses.ops import OPS, op_of
+from nbpasses.ops.facts import settled
 from nbpasses.ops.registry import is_builtin
 from nbpasses.ops.storage import aliases_base
 from nbpasses.plan.steps import MAX_FUSED
@@ -27,7 +28,7 @@ def lower(graph: Graph, threads: int, frugal: bool = False) -> Lowering:
         if source.buffer.memory_space is MemorySpace.HEAP:
             state.outputs.append(source)
         else:
-            target = state.fresh(Buffer(name, MemorySpace.OUTPUT, value.nbytes), value)
+            target = state.fresh(Buffer(name, MemorySpace.OUTPUT, value.buffer_bytes), value)
             state.outputs.append(state.copy(node, source, target))
     remove_copies(state)
     align_rows(state.steps, state.inputs)
@@ -46,7 +47,7 @@ def _lower_to_kernel(state: Lowering, node: Node) -> bool:
     needed = [value for value in values if not _is_idle_view(state, node, value)]
     if any(value.size == 0 or value.dtype.itemsize > 8 for value in needed):
         return False
-    if any(constant(value) is None for value in node.dynamic_values.values()):
+    if any(settled(value) is None for value in node.dynamic_values.values()):
         return False
     fits = op.takes_epilogue and len(node.epilogue) <= MAX_FUSED
     if node.epilogue and not (fits and all(map(_is_fusible, node.epilogue))):

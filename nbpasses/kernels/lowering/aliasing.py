@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from nbpasses.ir.sizes import typical_sizes
 from nbpasses.kernels.lowering.state import Lowering
 from nbpasses.plan.steps import Kernel, Step
 from nbpasses.plan.tensors import Buffer, MemorySpace, Tensor
@@ -62,6 +63,7 @@ def _writers(buffer: Buffer, steps: dict[Step, None]) -> list[Step]:
     return [step for step in steps if any(out.buffer is buffer for out in step.outputs)]
 
 
+@typical_sizes()
 def _is_wanted(
     state: Lowering, copy: Step, position: dict[Step, int], users: dict[Buffer, dict[Step, None]]
 ) -> bool:

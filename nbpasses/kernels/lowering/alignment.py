@@ -7,6 +7,7 @@ hold the windows of an image, for example, and then it is the one that the rows 
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from nbpasses.ir.sizes import typical
 from nbpasses.ops import Reach
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import Rows, Tensor
@@ -32,7 +33,7 @@ def align_rows(steps: list[Step], inputs: list[Tensor]) -> None:
             _take_first_axis(step)
         elif step.axis is not None and step.kind.any_row_axis:
             fed = [tensor for tensor in step.inputs if tensor.writers]
-            _follow_writers(step, written, sum(tensor.size for tensor in fed))
+            _follow_writers(step, written, sum(typical(tensor.size) for tensor in fed))
             pairs = zip(step.inputs, step.reaches, strict=True)
             if all(
                 free.issuperset(t.writers) or not _follows(t, needed, written)
@@ -93,7 +94,9 @@ def _follows(tensor: Tensor, rows: Reach | None, written: dict[Step, Rows | None
 def _follow_writers(step: Step, written: dict[Step, Rows | None], fed: int) -> None:
     def followed(reaches: list[Reach | None]) -> int:
         pairs = zip(step.inputs, reaches, strict=True)
-        return sum(tensor.size for tensor, rows in pairs if _follows(tensor, rows, written))
+        return sum(
+            typical(tensor.size) for tensor, rows in pairs if _follows(tensor, rows, written)
+        )
 
     most = followed(step.reaches)
     for way in _other_axes(step) if most < fed else ():

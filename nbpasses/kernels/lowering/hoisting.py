@@ -11,12 +11,14 @@ import numpy as np
 
 from nbpasses.analysis.live_bytes import live_bytes
 from nbpasses.ir import Array
+from nbpasses.ir.sizes import typical_sizes
 from nbpasses.plan.flow import STREAM
 from nbpasses.plan.steps import Kernel, Step
 from nbpasses.plan.tensors import Buffer, MemorySpace
 from nbpasses.tuning.planner import LONGEST_LOOP, NEGLIGIBLE_SHARE
 
 
+@typical_sizes()
 def hoist_small_steps(steps: list[Step]) -> list[Step]:
     if not any(step.node.hints.get(STREAM) for step in steps):
         return steps

@@ -81,7 +81,7 @@ class Lowering:
         """Give the value a buffer of its own."""
         if value.is_static:
             tensor = self.fresh(
-                Buffer(value.name, memory_space, value.nbytes, value.storage), value, order
+                Buffer(value.name, memory_space, value.buffer_bytes, value.storage), value, order
             )
         else:
             tensor = Tensor(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from nbpasses.analysis.live_bytes import Lifetimes
 from nbpasses.analysis.phases import base_of, views_of
 from nbpasses.ir import Graph, Node, Value
+from nbpasses.ir.sizes import typical
 from nbpasses.ops import flops, is_elementwise, is_view, op_of
 from nbpasses.rewrite import opaque_use
 from nbpasses.tuning import planner as tuning
@@ -102,7 +103,7 @@ class HeldPeak:
 def work_of(node: Node) -> int:
     """Operations, with an allowance for storing a result that cannot be fused away."""
     stored = 0 if is_elementwise(node) or is_view(node) else sum(x.size for x in node.outputs)
-    return flops(node) + tuning.FLOPS_PER_STORED_ELEMENT * stored
+    return flops(node) + tuning.FLOPS_PER_STORED_ELEMENT * typical(stored)
 
 
 def _can_repeat(node: Node | None) -> bool:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nbpasses.ir import Array
+from nbpasses.ir.sizes import Mode, size_mode
 from nbpasses.plan.flow import Flow, Read
 from nbpasses.plan.loops import Loop, Ring
 from nbpasses.plan.tensors import Buffer
@@ -152,8 +153,8 @@ def _rings(flow: Flow, loop: Loop) -> dict[Buffer, Ring]:
 
     def ring(buffer: Buffer) -> Ring:
         rows = flow.rings[buffer]
-        return Ring(
-            rows.reaching(lengths[buffer]), rows.below(rows.span), rows.pitch, buffer in carried
-        )
+        with size_mode(Mode.GENERAL):
+            full_rows = rows.below(rows.span)
+        return Ring(rows.reaching(lengths[buffer]), full_rows, rows.pitch, buffer in carried)
 
     return {buffer: ring(buffer) for buffer in lengths}

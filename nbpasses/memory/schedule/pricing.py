@@ -11,6 +11,7 @@ import numpy as np
 
 from nbpasses.analysis.live_bytes import live_bytes
 from nbpasses.ir import Array
+from nbpasses.ir.sizes import typical
 from nbpasses.memory.schedule.takeover import TakeoverEstimate, Takeovers, may_take_over
 from nbpasses.plan import cost
 from nbpasses.plan.flow import Flow, Read
@@ -51,7 +52,7 @@ class Prices:
         self.far = cost.far_byte(np.array(moved)) * moved
         self.moved = moved
         self.seconds = self.near + self.far
-        self._rows = np.array([step.rows for step in flow.steps])
+        self._rows = np.array([typical(step.rows) for step in flow.steps])
         self._granules = np.array([step.granule for step in flow.steps])
         self._first_reads = np.array(list(map(cost.first_read, flow.steps))).reshape(-1, 2).T
 

@@ -7,6 +7,7 @@ one after another, so it can be followed through transposes and reshapes.
 from dataclasses import dataclass, field
 
 from nbpasses.ir import Graph, Node, Value
+from nbpasses.ir.sizes import is_open, typical
 from nbpasses.ops import attrs_of, op_of, reach
 from nbpasses.ops.control import FOR_EACH
 from nbpasses.tuning import planner as tuning
@@ -32,7 +33,7 @@ class Independence:
 
 def independence(graph: Graph) -> Independence:
     known = [value for value in graph.inputs if value.is_static and len(value.dims) > 1]
-    found = Independence(max(known, key=lambda value: value.size).dims[0] if known else 1)
+    found = Independence(max(known, key=lambda value: typical(value.size)).dims[0] if known else 1)
     if found.items < 2:
         return found
     for node in graph.nodes:
@@ -87,6 +88,8 @@ def _cuts(node: Node, axis: int, found: Independence) -> list[int | None] | None
 def slice_sizes(items: int) -> list[int]:
     """The sizes worth trying. A divisor is preferred, as what is left over needs its own plan."""
     sizes = [1] if items > 1 else []
+    if is_open(items):  # Any other size would leave an unknown number of items over.
+        return sizes
     for usual in tuning.SLICE_SIZES:
         if nearby := range(usual, min(usual + usual // 2, items // 2) + 1):
             sizes.append(next((size for size in nearby if items % size == 0), usual))

@@ -7,9 +7,9 @@ import numpy as np
 
 from nbpasses.errors import InputError
 from nbpasses.ir import Array, ArrayWeight, DerivedWeight, Graph, Node, Value, Weight
-from nbpasses.ops import OPS, constant, infer_node, is_view, op_of
+from nbpasses.ops import OPS, constant, emit, infer_node, is_view, op_of
 from nbpasses.ops.evaluate import widened
-from nbpasses.ops.facts import KNOWN_LIMIT
+from nbpasses.ops.facts import KNOWN_LIMIT, has_open_sizes, is_small, settled
 from nbpasses.passes.cleanup.constant_regions import inline_constant_condition, push_constants_in
 from nbpasses.passes.cleanup.narrow_constants import narrow_constant
 from nbpasses.rewrite import Pass, Record, erase, opaque_use, register_pass, remove_unused
@@ -52,6 +52,11 @@ class ConstantFoldingPass(Pass):
         sources = [value.weight for value in node.inputs if value.weight is not None]
         from_weights = len(sources) == len(node.inputs) and not OPS[node.op].random
         known = all(constant(value) is not None for value in node.outputs)
+        if not known and all(settled(value) is not None for value in node.outputs):
+            _fold_to_sizes(graph, node, record)
+            return
+        if not known and has_open_sizes(node):
+            return
         if not (known or (from_weights and all(value.is_static for value in node.outputs))):
             return
         if why := opaque_use(*node.outputs) or (None if known else self._obstacle(node)):
@@ -65,7 +70,7 @@ class ConstantFoldingPass(Pass):
             folded = Value(value.name, value.dtype, value.shape, weight)
             folded.known = value.known
             graph.replace_uses(value, folded, lazily=True)
-            if value.known is None and value.size <= KNOWN_LIMIT:
+            if value.known is None and is_small(value):
                 refined.add(folded)  # Made from large weights, it can only now be read.
         erase(graph, node)
         record.did(node, f"`{node.output.name}` is now a weight")
@@ -83,6 +88,21 @@ class ConstantFoldingPass(Pass):
         return None
 
 
+def _fold_to_sizes(graph: Graph, node: Node, record: Record) -> None:
+    """Arithmetic on open sizes stops reading the tensors whose shapes those are."""
+    is_folded = [value.producer and value.producer.op for value in node.inputs] == ["sizes"]
+    if node.op == "sizes" or (node.op == "cast" and is_folded) or opaque_use(*node.outputs):
+        return
+    for value in node.outputs:
+        attrs = {"values": tuple(np.asarray(value.known).ravel().tolist()), "shape": value.dims}
+        folded = emit(graph, "sizes", [], attrs, name=node.name, before=node).output
+        if value.dtype != folded.dtype:
+            folded = emit(graph, "cast", [folded], {"dtype": value.dtype.name}, before=node).output
+        graph.replace_uses(value, folded, lazily=True)
+    erase(graph, node)
+    record.did(node, f"`{node.output.name}` follows from the inputs' sizes")
+
+
 def _infer_again(node: Node) -> list[Value]:
     """The results about which this tells more."""
     former = [value.shape for value in node.outputs]
@@ -94,17 +114,17 @@ def _infer_again(node: Node) -> list[Value]:
 def _settle_attributes(graph: Graph, node: Node, record: Record) -> None:
     op, operands, dynamic_attrs = OPS[node.op], node.operands, node.dynamic_values
     fused = node.inputs[len(operands) + len(dynamic_attrs) :]
-    settled = {
+    found = {
         name: known
         for name in node.dynamic_attrs
-        if (known := constant(dynamic_attrs[name])) is not None
+        if (known := settled(dynamic_attrs[name])) is not None
     }
-    if not settled:
+    if not found:
         return
-    for name, known in settled.items():
+    for name, known in found.items():
         node.attrs[name] = op.attribute_from(name, known)
         record.did(node, f"`{name}` is {node.attrs[name]}")
-    node.dynamic_attrs = tuple(name for name in dynamic_attrs if name not in settled)
+    node.dynamic_attrs = tuple(name for name in dynamic_attrs if name not in found)
     graph.set_inputs(
         node, [*operands, *(dynamic_attrs[name] for name in node.dynamic_attrs), *fused]
     )

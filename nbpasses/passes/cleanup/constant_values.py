@@ -2,7 +2,9 @@
 
 from nbpasses.errors import Error
 from nbpasses.ir import Array, Graph, Node, Value
+from nbpasses.ir.sizes import is_open
 from nbpasses.ops import evaluate_graph, op_of
+from nbpasses.ops.facts import has_open_sizes
 from nbpasses.tuning.passes import MAX_EVALUATED_ELEMENTS, MAX_TRACED_OPS
 
 
@@ -13,11 +15,11 @@ def computed(graph: Graph, value: Value) -> Array | None:
     while pending:
         current, ready = pending.pop()
         node = current.producer
-        if not current.is_static or current.size > MAX_EVALUATED_ELEMENTS:
+        if not current.is_static or is_open(*current.dims) or current.size > MAX_EVALUATED_ELEMENTS:
             return None
         if current.weight is not None or node in nodes:
             continue
-        if node is None or op_of(node) is None or node.regions:
+        if node is None or op_of(node) is None or node.regions or has_open_sizes(node):
             return None
         if ready:
             nodes[node] = None

@@ -32,7 +32,7 @@ class SliceFirstPass(Pass):
                     continue
                 rejoined.update(node.inputs if is_view(node) else ())
             # The longest comes last, just before its reader, so that it can stream into that.
-            order = sorted(slices, key=lambda value: value.size)
+            order = sorted(slices, key=lambda value: value.nbytes)
             if order and (tiling := trace_tiles(graph, [slices[v] for v in order], one_op=True)):
                 for producer, tile in tiling.replace_slices(order, node, shared).items():
                     record.did(producer, f"makes only {tile.suffix} of `{tile.value.name}`")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from nbpasses.analysis.phases import base_of
 from nbpasses.ir import Graph, Node, Value
+from nbpasses.ir.sizes import typical
 from nbpasses.ops import is_elementwise, is_view
 from nbpasses.passes.tiling.projections import is_projection, tile_operand, tile_result
 from nbpasses.passes.tiling.tiles import Tile, as_tile, equal_tiles
@@ -96,7 +97,9 @@ def _furthest_slice(value: Value) -> Value | None:
         if node and (is_view(node) or is_elementwise(node) or node.op in ("concat", "rotary")):
             found = value if as_tile(value) else found
             # A rotary embedding joins two halves. Anything smaller is one of its tables.
-            pending |= dict.fromkeys(x for x in node.inputs if 2 * x.size >= value.size)
+            pending |= dict.fromkeys(
+                x for x in node.inputs if 2 * typical(x.size) >= typical(value.size)
+            )
     return found
 
 

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 from nbpasses.ir import Fused, Graph, Node, Value
 from nbpasses.ir.narrow import sliced
+from nbpasses.ir.sizes import is_open
 from nbpasses.ops import OPS, attrs_of, emit, reach
+from nbpasses.ops.dims import slice_bounds, taken_by
 from nbpasses.ops.views import slice_index
 
 # Ops whose attributes do not depend on the length of an axis that they can be tiled along.
@@ -62,17 +64,16 @@ def as_tile(value: Value) -> Tile | None:
         start = sum(other.dims[axis] for other in node.outputs[: node.outputs.index(value)])
         return Tile(whole, axis, start, start + value.dims[axis])
     index = enumerate(slice_index(len(whole.dims), **attrs_of(node)))
-    cuts = [(axis, range(whole.dims[axis])[cut]) for axis, cut in index if cut != slice(None)]
-    if len(cuts) != 1 or not cuts[0][1]:
+    cuts = [(axis, taken_by(cut, whole.dims[axis])) for axis, cut in index if cut != slice(None)]
+    if len(cuts) != 1 or not cuts[0][1].count:
         return None
-    axis, taken = cuts[0]
-    is_contiguous = taken == range(taken[0], taken[-1] + 1)
-    return Tile(whole, axis, taken[0], taken[-1] + 1) if is_contiguous else None
+    axis, (start, step, count) = cuts[0]
+    return Tile(whole, axis, start, start + count) if 1 in (step, count) else None
 
 
 def slice_attrs(value: Value, axis: int, cut: slice) -> dict[str, tuple[int]]:
     """The attributes of the `slice` op that takes `cut` along one axis."""
-    start, end, step = cut.indices(value.dims[axis])
+    start, end, step = slice_bounds(cut, value.dims[axis])
     end = end if end >= 0 else -value.dims[axis] - 1
     return {"starts": (start,), "ends": (end,), "axes": (axis,), "steps": (step,)}
 
@@ -128,7 +129,7 @@ def operand_tiles(tile: Tile) -> list[Tile | None] | None:
 def slice_tile(graph: Graph, tile: Tile, before: Node) -> Value:
     """Take the tile from the whole value. A tile of a weight is a weight."""
     value, axis, start, stop = tile
-    if value.weight is None:
+    if value.weight is None or is_open(start, stop):
         attrs = slice_attrs(value, axis, slice(start, stop))
         return emit(graph, "slice", [value], attrs, before=before).output
     weight = sliced(value.weight, axis, start, stop)

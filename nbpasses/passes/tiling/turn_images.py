@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ir.narrow import reshaped, transposed
+from nbpasses.ir.sizes import typical_sizes
 from nbpasses.ops import attrs_of, emit, is_elementwise, op_of
 from nbpasses.ops.registry import is_builtin
 from nbpasses.rewrite import Pass, Record, opaque_use, register_pass, remove_unused
@@ -59,6 +60,7 @@ class TurnImagesPass(Pass):
                 nodes[node] = None
         return [node for node in nodes if node]
 
+    @typical_sizes()
     def _starts(self, node: Node) -> bool:
         if node.op not in _CONVOLUTIONS or not node.inputs[0].is_static:
             return False
@@ -73,6 +75,7 @@ def _images_of(node: Node) -> Sequence[Value]:
     return [value for value in node.inputs if value.shape == node.output.shape]
 
 
+@typical_sizes()
 def _drawback(nodes: list[Node]) -> str | None:
     values, inside = [value for node in nodes for value in node.outputs], set(nodes)
     images = (value for value in values if len(value.dims) == 4)

@@ -7,6 +7,7 @@ declares less. "The checker" in docs/architecture.md lists what is still trusted
 
 from nbpasses.plan.checker.dataflow import check_dataflow
 from nbpasses.plan.checker.hazards import check_hazards
+from nbpasses.plan.checker.ranges import check_ranges
 from nbpasses.plan.checker.regions import check_regions
 from nbpasses.plan.checker.rows import check_rows
 from nbpasses.plan.checker.scratch import check_scratch
@@ -26,4 +27,6 @@ def check_plan(plan: Plan) -> None:
         check_strides(current)
         check_scratch(current)
         check_regions(current)
+        if plan.trace:
+            check_ranges(current, plan.trace)
         plans.extend(child for children in current.nested.values() for child in children)

@@ -9,9 +9,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nbpasses.errors import PlanError
 from nbpasses.ir import Array
+from nbpasses.ir.sizes import typical
 from nbpasses.ops import Reach, overwritable
 from nbpasses.plan.checker.rows import rows_needed
 from nbpasses.plan.loops import Loop
@@ -19,7 +21,7 @@ from nbpasses.plan.overlaps import Overlaps
 from nbpasses.plan.placement import ALIGNMENT
 from nbpasses.plan.plan import Plan
 from nbpasses.plan.steps import Kernel, Step
-from nbpasses.plan.tensors import Buffer, MemorySpace, Tensor
+from nbpasses.plan.tensors import Buffer, MemorySpace, Rows, Tensor
 
 
 def check_hazards(plan: Plan) -> None:
@@ -93,13 +95,15 @@ class _Hazards:
             bounds = self._bounds(step)
             if (
                 step.axis is None
-                or (bounds[0], bounds[-1]) != (0, step.rows)
+                or (bounds[0], bounds[-1]) != (0, typical(step.rows))
                 or (np.diff(bounds) < 0).any()
             ):
                 raise PlanError(f"the bands of `{step.node.name}` do not cover each row once")
             place = self.plan.placements.get(buffer := step.output.buffer)
             if place and place.ring and (rows := step.written_rows):
-                self.newest[buffer] = np.maximum(self.newest.get(buffer, 0), rows.at(bounds[:-1]))
+                self.newest[buffer] = np.maximum(
+                    self.newest.get(buffer, 0), _positions(rows, bounds[:-1])
+                )
 
     def _note_write(self, step: Step, tensor: Tensor) -> None:
         if tensor.buffer.memory_space in (MemorySpace.INPUT, MemorySpace.WEIGHT):
@@ -144,10 +148,10 @@ class _Hazards:
             raise PlanError(f"`{step.node.name}` needs all of `{tensor.name}`, which is a ring")
         self._touch(buffer, at, at)
         bounds = self._bounds(step)
-        oldest, stop = map(stored_rows.at, rows_needed(rows, bounds[:-1], bounds[1:]))
+        oldest, stop = _positions(stored_rows, rows_needed(rows, bounds[:-1], bounds[1:]))
         if writes:
             self.newest[buffer] = np.maximum(self.newest[buffer], stop)
-        if ((self.newest[buffer] - oldest > ring.length) & (oldest < stop)).any():
+        if ((self.newest[buffer] - oldest > typical(ring.length)) & (oldest < stop)).any():
             raise PlanError(f"the ring of `{tensor.name}` laps rows that `{step.node.name}` uses")
 
     def _check_read(self, step: Step, tensor: Tensor, rows: Reach | None) -> None:
@@ -195,8 +199,8 @@ class _Hazards:
                 f"but shares a loop with `{writer.node.name}`"
             )
         bounds = self._bounds(step)
-        low, high = map(stored_rows.at, rows_needed(rows, bounds[:-1], bounds[1:]))
-        return low, high, written.at(self._bounds(writer))
+        low, high = _positions(stored_rows, rows_needed(rows, bounds[:-1], bounds[1:]))
+        return low, high, _positions(written, self._bounds(writer))
 
     def _spares(
         self, writer: Step, written: Tensor, step: Step, tensor: Tensor, rows: Reach | None
@@ -290,6 +294,11 @@ class _Hazards:
             if place.size:
                 yield first, True, number
                 yield last + 1, False, number
+
+
+def _positions(rows: Rows, table: ArrayLike) -> Array:
+    """At the typical sizes: `ranges.py` extends what is shown from them."""
+    return np.asarray((np.asarray(table) + typical(rows.first)) * typical(rows.pitch))
 
 
 def _writes(step: Step) -> Iterator[tuple[Tensor, Reach | None]]:

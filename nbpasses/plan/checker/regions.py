@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from nbpasses.errors import PlanError
 from nbpasses.ir import Node, Value
+from nbpasses.ir.sizes import largest
 from nbpasses.ops import OPS, attrs_of, reach
 from nbpasses.ops.batch import batch_items, repeats
 from nbpasses.ops.control import FOR_EACH
@@ -33,7 +34,7 @@ def _check_arenas(plan: Plan, step: Step) -> None:
         raise PlanError(f"the nested plans of `{name}` are not those of its regions")
     room = plan.placements[step.scratch].size if step.scratch else -1
     tops = (place.offset + place.size for child in children for place in child.placements.values())
-    if max(tops, default=0) * step.workers > room or step.workers < 1 or room % step.workers:
+    if largest(tops) * step.workers > room or step.workers < 1 or room % step.workers:
         raise PlanError(f"the regions of `{name}` overrun their arena")
     # Kernels take a share of their scratch by the number of their thread.
     if any(child.threads != (plan.threads if step.workers == 1 else 1) for child in children):
@@ -68,7 +69,9 @@ def _sliced_ends(node: Node, tensors: Sequence[Tensor], region: int) -> list[tup
     """Slices follow each other, so they cover a first axis once if they add up to it."""
     sizes, cut, items = node.attrs["sizes"], node.attrs["cut"], batch_items(**node.attrs)
     counts = repeats(**node.attrs)
-    if not len(sizes) == len(counts) == len(node.regions) or min(*sizes, *counts) < 1:
+    if not len(sizes) == len(counts) == len(node.regions) or any(
+        count < 1 for count in (*sizes, *counts)
+    ):
         raise PlanError(f"the slices of `{node.name}` do not cover each item of the batch once")
     ends: list[tuple[object, ...]] = []
     for tensor, is_cut in zip(tensors, (*cut, *[True] * len(node.outputs)), strict=False):

@@ -7,8 +7,9 @@ import numpy as np
 
 from nbpasses.errors import PlanError
 from nbpasses.ir import Array
+from nbpasses.ir.sizes import typical, typical_sizes
 from nbpasses.ops import Reach, reach
-from nbpasses.ops.ramps import Ramp, Table
+from nbpasses.ops.ramps import Ramp, Table, keeps_its_start
 from nbpasses.ops.registry import Reaches
 from nbpasses.plan.kind import Kind
 from nbpasses.plan.plan import Plan
@@ -49,7 +50,9 @@ def _covers(step: Step, declared: Reach | None, wanted: Reach | None) -> bool:
         return declared is None
     if _same_table(declared.first, wanted.first) and _same_table(declared.stop, wanted.stop):
         return True
-    rows = np.arange(step.rows)
+    tables = (declared.first, declared.stop, wanted.first, wanted.stop)
+    # Numbers at one size say nothing of another, unless a smaller one only cuts the tables short.
+    rows = np.arange(typical(step.rows) if all(map(keeps_its_start, tables)) else int(step.rows))
     (low, high), (first, stop) = (rows_needed(side, rows, rows + 1) for side in (declared, wanted))
     return bool((((low <= first) & (stop <= high)) | (first >= stop)).all())
 
@@ -60,6 +63,7 @@ def _same_table(first: Table | None, second: Table | None) -> bool:
     return type(first) is type(second) and first == second
 
 
+@typical_sizes()
 def rows_needed(rows: Reach, begin: Array, end: Array) -> tuple[Array, Array]:
     """The rows of the operand that each of these bands needs."""
     if rows.first is None or rows.stop is None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from nbpasses.ir import Node
+from nbpasses.ir.sizes import typical
 from nbpasses.kernels.common.packing import MOST_LANES
 from nbpasses.kernels.launch import Call
 from nbpasses.kernels.lowering.rules import lowers
@@ -113,7 +114,7 @@ def _shapes(node: Node) -> list[tuple[int, ...]]:
 def lower_attention(state: Lowering, node: Node) -> bool:
     tensors, shapes = [state.tensor(operand) for operand in node.operands], _shapes(node)
     queries, width = node.output.dims[2:]
-    is_few = queries <= FEW_QUERIES and width <= WIDEST_VALUE
+    is_few = typical(queries) <= FEW_QUERIES and width <= WIDEST_VALUE
     if is_few:
         tensors[:3] = (state.with_inner(node, tensor, [3]) for tensor in tensors[:3])
     inputs = list(map(Tensor.broadcast, tensors[:4], shapes))

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
 
+from nbpasses.ir.sizes import typical
 from nbpasses.kernels.common.epilogue import (
     Epilogue,
     EpilogueOpArgs,
@@ -66,7 +67,11 @@ def block_pixels(taps: int, epilogue: Epilogue, pixel_bytes: int, vectors: int) 
     """The most pixels to list at a time: whole tiles, that fit in the table and in the cache."""
     room = TABLE_WORDS // (taps + 1 + epilogue.length) - BURST
     (least, most), height = BLOCK_PIXELS, TARGET.tile_rows[vectors]
-    return int(min(room, max(least, min(most, BLOCK_BYTES // pixel_bytes)))) // height * height
+    return (
+        int(min(room, max(least, min(most, BLOCK_BYTES // typical(pixel_bytes)))))
+        // height
+        * height
+    )
 
 
 def conv(args_address: Int, box_address: Int, vectors: int, packed: int) -> None:

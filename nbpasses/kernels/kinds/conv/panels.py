@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nbpasses.ir import Array
+from nbpasses.ir.sizes import is_open
 from nbpasses.kernels.arrays import aligned_copy, mapped_floats
 from nbpasses.kernels.common.arguments import vector_count
 from nbpasses.kernels.emit.target import TARGET
@@ -31,6 +32,12 @@ class Panels:
 def panels_for(filters: int) -> list[Panels]:
     """The widest tiles that cover the filters with no empty vector, in at most two sizes."""
     total, widest = vector_count(filters), max(TARGET.tile_rows)
+    if is_open(filters):  # Each run finds which of the narrower panels takes what is left.
+        panels, done = [], 0
+        for width in range(widest, 0, -1):
+            panels.append(Panels(width, (total - done) // width, done * TARGET.lanes))
+            done += panels[-1].count * width
+        return panels
     if total <= widest:
         return [Panels(total, 1, 0)]
     for width in (widest, widest - 1):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nbpasses.ir import Array
+from nbpasses.ir.sizes import is_open, typical, typical_sizes
 from nbpasses.kernels.arrays import aligned_copy
 from nbpasses.kernels.common.arguments import strip_call, vector_count
 from nbpasses.kernels.common.epilogue import Epilogue
@@ -38,6 +39,7 @@ def _widest_row() -> int:
     return 14 if TARGET.registers == 32 else STRIP
 
 
+@typical_sizes()
 def _repays_whole_rows(binder: Binder) -> bool:
     """Each width is a variant to compile, which only a network of turned lines repays."""
     narrow = (
@@ -95,8 +97,9 @@ class Sliding:
             if along.taps == 3 or (along.taps in (5, 7) and depth == 1):
                 taps, stride, count = along.taps, along.stride, self.shape[1 if self.tall else 2]
                 # A strip of 7 wastes less on narrow images whose width it divides.
-                length = min(STRIP, 7, key=lambda width: -(-count // width) * (width + 1))
-                if not self.tall and count <= _widest_row() and _repays_whole_rows(binder):
+                length = min(STRIP, 7, key=lambda width: -(-typical(count) // width) * (width + 1))
+                is_fixed = not (self.tall or is_open(count, along.size))
+                if is_fixed and count <= _widest_row() and _repays_whole_rows(binder):
                     length, whole_row = count, (along.size, along.before)
             elif along.taps >= 8 and depth == 1:
                 taps, stride = MANY, along.stride

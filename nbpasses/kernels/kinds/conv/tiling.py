@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from nbpasses.ir.sizes import is_open, typical
 from nbpasses.kernels.common.epilogue import Epilogue
 from nbpasses.kernels.common.images import MAX_TAPS
 from nbpasses.kernels.emit.records import Operand, Slide
@@ -35,9 +36,9 @@ if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
 
 
-def is_stem(depth: int, inside: range) -> bool:
+def is_stem(depth: int, inside: int) -> bool:
     """Whether joining a row of taps saves more than separate calls for the borders cost."""
-    return depth < FEW_LANES and len(inside) >= MANY_LANES
+    return depth < FEW_LANES and typical(inside) >= MANY_LANES
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,9 @@ class Product:
         (*outer, count, filters), columns = self.shape, self.columns
         pixels = TARGET.lanes // filters
         taps = columns.taps + (pixels - 1) * columns.stride
-        fits = pixels > 1 and count >= 4 * pixels and 0 < taps * self._line_count <= MAX_TAPS
+        fits = (
+            pixels > 1 and typical(count) >= 4 * pixels and 0 < taps * self._line_count <= MAX_TAPS
+        )
         if (
             self._is_dot
             or not fits
@@ -106,8 +109,12 @@ class Product:
     @property
     def _is_paired(self) -> bool:
         """A small product would not repay compiling another kernel."""
-        few = 1 < self.shape[3] <= TARGET.lanes // 2 and self.groups == 1
-        large = math.prod(self.shape[:3]) >= MANY_PIXELS
+        few = (
+            not is_open(self.shape[3])
+            and 1 < self.shape[3] <= TARGET.lanes // 2
+            and self.groups == 1
+        )
+        large = typical(math.prod(self.shape[:3])) >= MANY_PIXELS
         return few and large and self.depth % 2 == 0 and isinstance(self.weight, Matrix)
 
     def _deepened(self, taps: int) -> Product:
@@ -117,8 +124,8 @@ class Product:
     def _joined(self, may_cut: bool) -> Iterator[Product]:
         """Away from the padding, a row of taps is one run of memory, which needs one address."""
         count, columns = self.shape[2], self.columns
-        start, stop = (inside := columns.unpadded(count)).start, inside.stop
-        worth_cutting = may_cut and is_stem(self.depth, inside)
+        start, stop = columns.unpadded(count)
+        worth_cutting = may_cut and is_stem(self.depth, stop - start)
         adjacent = self.x.column == 4 * self.depth or columns.size == 1
         if not adjacent or not (stop - start == count or worth_cutting):
             yield self
@@ -131,11 +138,10 @@ class Product:
         """The same down an image of one column that lies whole in memory."""
         rows, columns, count = self.rows, self.columns, self.shape[1]
         whole = (self.x.row, self.x.ring, self.x.first_row) == (4 * self.depth, rows.size, 0)
-        inside = (
-            rows.before <= 0 and (count - 1) * rows.stride + rows.taps <= rows.size + rows.before
-        )
         plain = (columns.size, columns.taps, columns.before, self.shape[2]) == (1, 1, 0, 1)
-        if not (whole and inside and plain and rows.taps > rows.dilation == self.groups == 1):
+        if not (whole and plain and rows.taps > rows.dilation == self.groups == 1):
+            return self
+        if rows.before > 0 or (count - 1) * rows.stride + rows.taps > rows.size + rows.before:
             return self
         return replace(self._deepened(rows.taps), rows=rows._replace(taps=1))
 

@@ -19,6 +19,7 @@ from nbpasses.kernels.kinds.conv.panels import Matrix
 from nbpasses.kernels.kinds.conv.tiling import Product
 from nbpasses.kernels.kinds.conv_transpose import ConvTranspose
 from nbpasses.kernels.launch import Call
+from nbpasses.ops.dims import taken_by
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import Tensor
 
@@ -90,7 +91,7 @@ def _phase_product(
         return whole._replace(row_step=rows.stride, first_row=whole.first_row + rows.first)
 
     items, filters, height, width = taken(step.output).shape
-    height = len(range(rows.first, height, rows.stride))
+    height = taken_by(slice(rows.first, None, rows.stride), height).count
     arrange = _arrange_side_by_side if wide else _arrange_phase
     return Product(
         image(binder, seen(x)),

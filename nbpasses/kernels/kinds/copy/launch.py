@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from nbpasses.ir.sizes import is_open, typical
 from nbpasses.kernels.common.arguments import PointwiseArgs
 from nbpasses.kernels.common.epilogue import Epilogue
 from nbpasses.kernels.common.folding import folded
@@ -44,7 +45,7 @@ def copies(
             slots = result.ring if binder.ring_of(y) else step.rows
             result = result._replace(first_row=top, ring=slots)
         args = PointwiseArgs(binder.operand(x), result, Epilogue(), items, channels)
-        split = binder.sharing.split(step, rows, columns, max(1, channels // 16))
+        split = binder.sharing.split(step, rows, columns, max(1, typical(channels) // 16))
         unit = 16 if split is Split.CHANNELS else 1
         yield Call(variant, args, rows, columns, channels, split, unit, first_row=top)
 
@@ -53,15 +54,16 @@ def _kernel(binder: Binder, x: Tensor, y: Tensor) -> tuple[Variant, Tensor, Tens
     """The kernel, and the two sides as it sees them."""
     (*_, columns, channels), itemsize = y.shape, y.dtype.itemsize
     if (x.strides[2], y.strides[3], itemsize) == (1, 1, 4) and x.strides[3] != 1:
-        if 1 < channels <= FEW_PARTS and y.strides[2] == channels:
+        if y.strides[2] == channels and not is_open(channels) and 1 < channels <= FEW_PARTS:
             return (interleave, channels), x, y
-        if min(columns, channels) >= FEW_LANES:
+        if min(typical(columns), typical(channels)) >= FEW_LANES:
             return (transpose,), x, y
-    order = (0, 1, 3, 2) if channels <= FEW_PARTS else (0, 1, 2, 3)
+    order = (0, 1, 3, 2) if typical(channels) <= FEW_PARTS else (0, 1, 2, 3)
     source, target = x.transposed(order), y.transposed(order)
     reads, writes = (binder.stride(side, 3) // itemsize for side in (source, target))
-    close = (reads == -1 or 0 < reads <= FEW_PARTS) and 0 < writes <= FEW_PARTS
-    repays = target.shape[3] > MOST_LANES and y.size >= MANY_PIXELS * FEW_PARTS
+    is_fixed = not is_open(reads, writes)
+    close = is_fixed and (reads == -1 or 0 < reads <= FEW_PARTS) and 0 < writes <= FEW_PARTS
+    repays = typical(target.shape[3]) > MOST_LANES and typical(y.size) >= MANY_PIXELS * FEW_PARTS
     if close and (reads, writes) != (1, 1) and repays:
         return (respace, itemsize, reads, writes), source, target
     return (copy, itemsize), x, y

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nbpasses.ir import DerivedWeight, Node
+from nbpasses.ir.sizes import typical_sizes
 from nbpasses.kernels.common.aligned import Aligned
 from nbpasses.kernels.kinds.elementwise.lone import LONE_OPS, parameter_tensors, runs_alone
 from nbpasses.kernels.launch import Call
@@ -78,6 +79,7 @@ def match_chain(access: Access, start: Tensor, epilogue_ops: Links, swapped: boo
         access.applies(op, operand, swapped)
 
 
+@typical_sizes()
 def _order_of_pairs(shape: Sequence[int]) -> Order:
     """For a result that no operand fills, such as the gaps between each two points.
 
@@ -127,6 +129,7 @@ def lower_chain(
     return True
 
 
+@typical_sizes()
 def largest(tensors: Sequence[Tensor]) -> Tensor:
     return max(
         tensors, key=lambda tensor: (tensor.nbytes, tensor.buffer.memory_space is MemorySpace.ARENA)

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from nbpasses.ir.sizes import typical
 from nbpasses.kernels.common.arguments import PointwiseArgs, strip_call
 from nbpasses.kernels.common.epilogue_args import bind_epilogue, bind_operands
 from nbpasses.kernels.common.folding import folded, with_long_pixels
@@ -60,9 +61,11 @@ def _launch(binder: Binder, step: Step, is_lone: bool) -> Iterator[Call]:
         args = PointwiseArgs(
             binder.operand(inputs[0]), binder.operand(y), epilogue, items, channels
         )
-        if joined and binder.sharing.band(step) > LINES_PER_THREAD * binder.sharing.parts(step):
+        if joined and typical(binder.sharing.band(step)) > LINES_PER_THREAD * binder.sharing.parts(
+            step
+        ):
             yield Call(variant, RunArgs(*args, joined=True), rows, 1, 1)
-        elif is_lone or channels >= widest_tile() * TARGET.lanes or rows * columns == 1:
+        elif is_lone or typical(channels) >= widest_tile() * TARGET.lanes or rows * columns == 1:
             yield strip_call(binder, step, variant, RunArgs(*args, joined=False), y.shape)
         else:
             variant = (elementwise, columns == 1, source, operands, results)

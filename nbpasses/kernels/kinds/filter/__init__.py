@@ -263,7 +263,10 @@ def filter_interpolation(state: Lowering, node: Node) -> bool:
     tables, shape = {}, node.inputs[0].dims
     attrs = attrs_of(node)
     for axis in range(len(shape) - len(attrs["size"] or attrs["scale"]), len(shape)):
-        low, high, share = sources(shape, axis, **attrs)
+        # Its kernels need tables of the axis's own length, so an open one is pinned.
+        low, high, share = sources(
+            (*shape[:axis], int(shape[axis]), *shape[axis + 1 :]), axis, **attrs
+        )
         tables[axis] = _taps(np.stack([low, high], 1), np.stack([1 - share, share], 1))
     return _lower_taps(state, node, tables)
 

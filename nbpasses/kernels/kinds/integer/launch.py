@@ -148,20 +148,20 @@ def _calls(
 def launch_conv(kind: IntegerConv, binder: Binder, step: Step) -> Iterator[Call]:
     rows, columns = slide(kind.rows), slide(kind.columns)
     x, count, operand_count = step.inputs[0], step.output.shape[3], len(step.node.operands)
-    inside, parts = columns.unpadded(count), {range(count): kind.joins_taps}
+    (first, last), parts = columns.unpadded(count), [(0, count, kind.joins_taps)]
     adjacent = x.strides[3] == x.shape[1] and columns.dilation == kind.groups == 1
-    if adjacent and columns.taps > 1 and is_stem(x.shape[1], inside):
-        parts = {inside: True, range(inside.start): False, range(inside.stop, count): False}
-    for cut in filter(None, parts):
+    if adjacent and columns.taps > 1 and is_stem(x.shape[1], last - first):
+        parts = [(first, last, True), (0, first, False), (last, count, False)]
+    for start, stop, joins_taps in (part for part in parts if part[0] != part[1]):
         y, *fused = (
-            tensor.sliced(3, slice(cut.start, cut.stop))
+            tensor.sliced(3, slice(start, stop))
             for tensor in (step.output, *step.inputs[operand_count:])
         )
         inputs, slides = (
             [*step.inputs[:operand_count], *fused],
-            (rows, columns.from_window(cut.start)),
+            (rows, columns.from_window(start)),
         )
-        yield from _calls(binder, step, y, inputs, CHANNELS_LAST, slides, parts[cut], kind.groups)
+        yield from _calls(binder, step, y, inputs, CHANNELS_LAST, slides, joins_taps, kind.groups)
 
 
 def launch_matmul(binder: Binder, step: Step) -> Iterator[Call]:

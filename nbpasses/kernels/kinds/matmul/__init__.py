@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from nbpasses.ir import Node
+from nbpasses.ir.sizes import typical, typical_sizes
 from nbpasses.kernels.common.packing import (
     MOST_LANES,
     WIDEST_PANEL,
@@ -129,6 +130,7 @@ def _matrix(tensor: Tensor, transpose: bool = True) -> Tensor:
     return tensor.transposed(matrix_transpose(len(tensor.shape))) if transpose else tensor
 
 
+@typical_sizes()
 def _takes_dots(x: Tensor, y: Tensor) -> bool:
     """Whether `y` lies transposed, and `x` has too few rows to repay a copy of it."""
     depth, keys = y.shape[-2:]
@@ -147,7 +149,7 @@ def lower_matmul(state: Lowering, node: Node) -> bool:
     # Dots read all the keys of a matrix at once, so one that is being made could not be a ring.
     may_stream = y.buffer.memory_space is MemorySpace.ARENA and math.prod(y.shape[:-2]) == 1
     turns = lies_turned and (may_stream or not _takes_dots(x, y))
-    is_widest = y.size >= max(4 * x.size, node.output.size)
+    is_widest = typical(y.size) >= max(4 * typical(x.size), typical(node.output.size))
     if turns and is_widest and len(y.shape) == last + 1 and not node.epilogue:
         # Tokens that are the columns of `y` are the rows of `(x @ y).T = y.T @ x.T`.
         result = state.allocate(node.output, innermost(y.order, [last - 1]))
@@ -163,7 +165,7 @@ def _product(state: Lowering, node: Node, x: Tensor, y: Tensor, result: Tensor) 
     packed = y.is_constant and math.prod(y.shape[:-2]) == 1
     dots = _takes_dots(x, y)
     # A result of one panel reads `x` just once, so a copy would gain nothing.
-    if packed or dots or shape[-1] > WIDEST_PANEL:
+    if packed or dots or typical(shape[-1]) > WIDEST_PANEL:
         x = state.with_inner(node, x, [len(x.shape) - 1])
     x = x.broadcast((*shape[:-1], x.shape[-1]))
     if not packed:

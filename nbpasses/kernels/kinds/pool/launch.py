@@ -24,10 +24,12 @@ if TYPE_CHECKING:
 
 
 def _counts(binder: Binder, window: Window, count_padding: bool) -> Counts:
+    if not (window.before or window.after or window.overhang):
+        return Counts(binder.filled(int(window.taps), 1), 0, window.count - 1)
     inner = -(-window.before // window.stride)
     last_inner = min(window.count - 1, (window.size + window.before - window.span) // window.stride)
     skipped = max(0, last_inner - inner)
-    size, count = window.size - skipped * window.stride, window.count - skipped
+    size, count = int(window.size - skipped * window.stride), int(window.count - skipped)
     table = tap_counts(replace(window, size=size, count=count), count_padding)
     return Counts(binder.hold(table.astype(np.float32)), inner, skipped)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nbpasses.ir import Array, Node
+from nbpasses.ir.sizes import at_most_typical
 from nbpasses.kernels.common.images import CHANNELS, ImageKind, fills_lanes, image_step
 from nbpasses.kernels.kinds.filter import filter_interpolation, filter_sources
 from nbpasses.kernels.launch import Call
@@ -41,7 +42,8 @@ class Resize(ImageKind):
 
     def follows_op(self, step: Step) -> bool:
         node = step.node
-        taken = (taken_rows(node, axis, np.arange(node.output.dims[axis])) for axis in (2, 3))
+        counts = (at_most_typical(count) for count in node.output.dims[2:])
+        taken = (taken_rows(node, axis, np.arange(count)) for axis, count in enumerate(counts, 2))
         pairs = zip(self.sources, taken, strict=True)
         return all(np.array_equal(tables[:2], wanted) for tables, wanted in pairs)
 

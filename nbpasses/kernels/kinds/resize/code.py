@@ -16,6 +16,8 @@ class Sources(NamedTuple):
     low: Word
     high: Word
     share: Word
+    #: The input's last position. With open sizes, the tables are those of a longer axis.
+    last: Word
 
 
 class ResizeArgs(NamedTuple):
@@ -39,11 +41,14 @@ def resize(args_address: Int, box_address: Int, linear: int) -> None:
 
     for item, row in strips.rows(args.items):
         tables = args.rows[: 1 + linear]
-        lines = [args.x.at(box.bases, item, load_int(table, row * 8)) for table in tables]
+        lines = [
+            args.x.at(box.bases, item, load_int(table, row * 8).at_most(args.rows.last))
+            for table in tables
+        ]
         for strip in strips.along_row():
             offsets = [
                 [
-                    load_int(table, column * 8) * args.x.column
+                    load_int(table, column * 8).at_most(args.columns.last) * args.x.column
                     for table in args.columns[: 1 + linear]
                 ]
                 for column in strip.places

@@ -22,8 +22,10 @@ if TYPE_CHECKING:
 def launch(kind: Resize, binder: Binder, step: Step) -> Iterator[Call]:
     x, y = step.inputs[0], step.output.transposed(CHANNELS_LAST)
     rows, columns = (
-        Sources(binder.hold(low), binder.hold(high), binder.hold(share.astype(np.float32)))
-        for low, high, share in kind.sources
+        Sources(
+            binder.hold(low), binder.hold(high), binder.hold(share.astype(np.float32)), size - 1
+        )
+        for (low, high, share), size in zip(kind.sources, x.shape[2:], strict=True)
     )
     epilogue = bind_epilogue(
         binder, step.epilogue, step.inputs, lambda tensor: image(binder, tensor)

@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING
 
 from nbpasses.ir import Node
+from nbpasses.ir.sizes import typical_sizes
 from nbpasses.kernels.common.images import CHANNELS, Convolution
 from nbpasses.kernels.common.packing import (
     WIDEST_PANEL,
@@ -94,6 +95,7 @@ def _patch_bytes(size: int, depth: int, filters: int) -> int:
     return 4 * (size + 2) ** 2 * (row_floats(depth) + min(WIDEST_PANEL, in_vectors(filters)))
 
 
+@typical_sizes()
 def choose_winograd(state: Lowering, node: Node, down: Window, across: Window) -> Winograd | None:
     if not node.hints.get(WINOGRAD) or unfit(node):
         return None

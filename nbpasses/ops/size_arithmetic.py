@@ -1,0 +1,104 @@
+"""A model's own arithmetic on its open sizes, which shape inference follows as expressions."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nbpasses.ir import Array, Node, is_static
+from nbpasses.ir.sizes import Mode, larger, largest, size_mode, smaller
+from nbpasses.ops.evaluate import evaluate
+from nbpasses.ops.facts import attrs_of
+from nbpasses.ops.registry import OPS, is_builtin, register_op
+
+
+@register_op(shape=lambda values, shape: shape, dtype=lambda **attrs: np.int64)
+def sizes(*, values: tuple[int, ...], shape: tuple[int, ...]) -> Array:
+    """Numbers that follow from the inputs' shapes. Constant folding makes this op."""
+    return np.array(values, np.int64).reshape(shape)
+
+
+def _towards_zero(x: int, y: int) -> int:
+    return x // y if (x < 0) == (y < 0) else -(-x // y)
+
+
+def _same(x: int) -> int:
+    return x
+
+
+_ON_WHOLE_NUMBERS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "maximum": larger,
+    "minimum": smaller,
+    "abs": abs,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "less_than": operator.lt,
+    "less_equal": operator.le,
+    "greater_than": operator.gt,
+    "greater_equal": operator.ge,
+    "where": lambda condition, x, y: x if condition else y,
+    **dict.fromkeys(("floor", "ceil", "round"), _same),
+}
+_REDUCTIONS: dict[str, Callable[[list[int]], int]] = {"prod": math.prod, "sum": sum, "max": largest}
+
+
+def result_of_sizes(node: Node, inputs: Sequence[Array]) -> list[Array]:
+    """The contents of a small result, some of whose inputs are object arrays; none if unknown."""
+    is_settled = all(is_static(tuple(known.flat)) for known in inputs if known.dtype == object)
+    if not is_settled or node.epilogue or not is_builtin(OPS[node.op]):
+        return []
+    with size_mode(Mode.EXACT):
+        if (function := _function(node)) and all(map(_is_whole, inputs)):
+            operands = list(map(_as_integers, inputs[: len(node.operands)]))
+            return [np.asarray(function(*operands), object).reshape(node.output.dims)]
+        if not _decides_a_shape(node):
+            return []  # It is computed at each run.
+        # No expression gives it, so the plan is for these sizes alone.
+        pinned = [x.astype(value.dtype) for x, value in zip(inputs, node.inputs, strict=True)]
+        return evaluate(node, pinned)
+
+
+def _function(node: Node) -> Callable[..., Any] | None:
+    attrs, kind = attrs_of(node), node.output.dtype.kind
+    function = _ON_WHOLE_NUMBERS.get(node.op)
+    if node.op in _REDUCTIONS and node.output.size == 1:
+        return lambda x: _REDUCTIONS[node.op](list(np.ravel(x)))
+    if node.op == "divide" and kind == "i":
+        function = _towards_zero
+    elif node.op == "cast" and node.output.dtype in (np.float32, np.float64, bool):
+        function = bool if kind == "b" else _same
+    elif node.op == "scale" and all(float(number).is_integer() for number in attrs.values()):
+        return lambda x: x * int(attrs["scale"]) + int(attrs["bias"])
+    return function and np.frompyfunc(function, len(node.operands), 1)
+
+
+def _is_whole(known: Array) -> bool:
+    return all(
+        not isinstance(entry, float) or entry.is_integer() for entry in known.ravel().tolist()
+    )
+
+
+def _as_integers(known: Array) -> Array:
+    entries = [
+        int(entry) if isinstance(entry, float) else entry for entry in known.ravel().tolist()
+    ]
+    return np.array(entries, object).reshape(known.shape)
+
+
+def _decides_a_shape(node: Node) -> bool:
+    pending = dict.fromkeys(node.outputs)
+    for value in (queue := list(pending)):
+        for reader in value.readers:
+            if value in reader.dynamic_values.values() or reader.regions:
+                return True
+            if reader.op != "shape" and all(len(v.shape or ()) <= 1 for v in reader.outputs):
+                queue += (fresh := [v for v in reader.outputs if v not in pending])
+                pending |= dict.fromkeys(fresh)
+    return False

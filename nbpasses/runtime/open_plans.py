@@ -1,0 +1,184 @@
+"""Plans that serve many sizes: when a model makes one, and for which typical sizes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from nbpasses.errors import BudgetError, ShapeError
+from nbpasses.ir import Array
+from nbpasses.memory import Plan
+from nbpasses.ops.opening import InputShapes, Opened, flat, opened
+from nbpasses.plan.footprint import Footprint
+from nbpasses.runtime.stages import with_constants
+from nbpasses.tuning.runtime import MOST_OPEN_PLANS, ROOM_TO_GROW, UNUSED_OPEN_PLANS
+
+if TYPE_CHECKING:
+    from nbpasses.runtime.compiler import Compiler
+    from nbpasses.runtime.executor import Executor
+
+Load = Callable[[Plan], "Executor"]
+
+
+class RunSizes:
+    """All that decides the shapes in one run of one stage."""
+
+    __slots__ = ("constants", "counts", "dims", "family", "ranks", "shapes")
+
+    def __init__(self, shapes: InputShapes, constants: Mapping[int, Array]) -> None:
+        self.shapes, self.ranks = shapes, tuple(map(len, shapes))
+        #: The inputs that hold sizes, by number. Other constants must be the same to share a plan.
+        self.counts = [index for index, array in constants.items() if array.dtype.kind == "i"]
+        self.constants = {i: array for i, array in constants.items() if i not in self.counts}
+        self.dims = flat([*shapes, *(constants[index].ravel().tolist() for index in self.counts)])
+        others = [(index, array.tobytes()) for index, array in self.constants.items()]
+        self.family: Hashable = (self.ranks, len(self.dims), *others)
+
+
+@dataclass
+class _Family:
+    """Runs whose sizes differ only in `RunSizes.dims`."""
+
+    least: list[int]
+    most: list[int]
+    #: The typical sizes of the plans so far, at their largest.
+    planned: list[int]
+    #: Newest first.
+    executors: list[Executor] = field(default_factory=list)
+    #: False once a plan for larger sizes has not served the smaller ones.
+    plans_ahead: bool = True
+
+
+class OpenPlans:
+    """A dimension is opened once it has had two sizes, or if it has a limit.
+
+    One that is 0 or 1 stays fixed, as a plan for one token differs much from one for many.
+    """
+
+    def __init__(self, compiler: Compiler) -> None:
+        self._compiler = compiler
+        self._families: dict[Hashable, _Family] = {}
+        #: How many plans have been tried since one last served a size that it was not made at.
+        self._unused = 0
+        #: Why the last attempt gave no plan.
+        self.failure: Exception | None = None
+
+    @property
+    def executors(self) -> list[Executor]:
+        return [executor for family in self._families.values() for executor in family.executors]
+
+    def drop(self, executor: Executor) -> None:
+        for family in self._families.values():
+            family.executors = [kept for kept in family.executors if kept is not executor]
+
+    def fitted(self, sizes: RunSizes) -> Executor | None:
+        """One whose guards hold, made ready for these sizes."""
+        family = self._families.get(sizes.family)
+        for executor in family.executors if family else ():
+            is_new = executor.dims != sizes.dims
+            if executor.resize(sizes.dims):
+                self._unused *= not is_new
+                return executor
+        return None
+
+    def planned(
+        self, sizes: RunSizes, load: Load, earlier: Sequence[Footprint] = ()
+    ) -> Executor | None:
+        """None where a plan for just these sizes is the better one, or the only one."""
+        if self._compiler.limits:
+            self._compiler.limits.check(sizes.shapes)
+        dims, limits = sizes.dims, self._compiler.limits_of(sizes.ranks, len(sizes.dims))
+        family = self._families.get(sizes.family) or self._new_family(sizes)
+        least, most = list(map(min, dims, family.least)), list(map(max, dims, family.most))
+        varies = (low < high or limit for low, high, limit in zip(least, most, limits, strict=True))
+        positions = {at for at, is_open in enumerate(varies) if is_open and dims[at] > 1}
+        if not positions or self._unused >= UNUSED_OPEN_PLANS:
+            family.least, family.most = least, most
+            return None
+        try:
+            actual = self._opened(sizes, dims, positions)
+        except ShapeError:
+            return None  # Planning for these sizes alone says what is wrong with them.
+        family.least, family.most = least, most
+        self._unused += 1
+        for each in (*self._larger(actual, sizes, positions, limits), actual):
+            for at in positions:
+                each.trace.require(each.dims[at] - 2)
+            if executor := self._add(each, sizes, load, earlier):
+                return executor
+        return None
+
+    def plan_up_to(self, shapes: InputShapes, load: Load, ones: Sequence[int] = ()) -> Executor:
+        """One plan for all sizes within the limits, but with 1 at the positions `ones`."""
+        sizes = RunSizes(shapes, {})
+        limits = self._compiler.limits_of(sizes.ranks, len(sizes.dims))
+        positions = {at for at, limit in enumerate(limits) if limit and limit > 1}
+        each = self._opened(sizes, sizes.dims, positions)
+        if ones:
+            dims = each.consistent([1 if at in ones else dim for at, dim in enumerate(sizes.dims)])
+            each = self._opened(sizes, dims, {at for at in positions if dims[at] > 1})
+        executor = load(self._compiler.open_plan(each))
+        family = self._families.get(sizes.family) or self._new_family(sizes)
+        family.executors.insert(0, executor)
+        return executor
+
+    def _new_family(self, sizes: RunSizes) -> _Family:
+        for old in list(self._families)[:-MOST_OPEN_PLANS]:
+            del self._families[old]
+        family = self._families[sizes.family] = _Family(
+            sizes.dims, sizes.dims, [0] * len(sizes.dims)
+        )
+        return family
+
+    def _opened(self, sizes: RunSizes, dims: Sequence[int], positions: set[int]) -> Opened:
+        graph = with_constants(self._compiler.graph, sizes.constants)
+        each = opened(graph, sizes.ranks, dims, positions, sizes.counts)
+        for dim, limit in zip(
+            each.dims, self._compiler.limits_of(sizes.ranks, len(dims)), strict=True
+        ):
+            if limit is not None:
+                each.trace.require(limit - dim)
+        return each
+
+    def _larger(
+        self, actual: Opened, sizes: RunSizes, positions: set[int], limits: Sequence[int | None]
+    ) -> Iterator[Opened]:
+        """The graph at sizes that leave room to grow, if the model takes any such."""
+        family = self._families[sizes.family]
+        free = len({id(actual.dims[at]) for at in positions})
+        for factor in range(round(math.pow(ROOM_TO_GROW, 1 / min(free, 2))), 0, -1):
+            wanted = [
+                limit or (planned if planned >= most else factor * most)
+                for limit, planned, most in zip(limits, family.planned, family.most, strict=True)
+            ]
+            dims = actual.consistent(wanted)
+            is_within = all(d <= (limit or d) for d, limit in zip(dims, limits, strict=True))
+            if family.plans_ahead and dims != sizes.dims and is_within:
+                try:
+                    yield self._opened(sizes, dims, positions)
+                    return
+                except ShapeError:
+                    continue
+
+    def _add(
+        self, each: Opened, sizes: RunSizes, load: Load, earlier: Sequence[Footprint]
+    ) -> Executor | None:
+        family = self._families[sizes.family]
+        try:
+            plan = self._compiler.open_plan(each, earlier)
+            executor = load(plan) if each.trace.holds_at(sizes.dims) else None
+        except BudgetError:
+            return None
+        except Exception as error:  # Such as a user's pass or op that needs plain numbers.
+            self.failure = error
+            return None
+        if executor is None or not executor.resize(sizes.dims):
+            family.plans_ahead = False
+            return None
+        family.planned = list(map(max, family.planned, each.trace.typical_dims))
+        # An older plan whose sizes this one serves would never be reached again.
+        kept = [old for old in family.executors if not each.trace.holds_at(old.typical_dims)]
+        family.executors = [executor, *kept][:MOST_OPEN_PLANS]
+        return executor
