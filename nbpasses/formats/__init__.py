@@ -1,4 +1,4 @@
-"""Model files in and out. The ONNX reader is imported when it is first needed."""
+"""Model files in and out. The ONNX reader and writer are imported when they are first needed."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Protocol
 from nbpasses.forks import forks_deferred
 from nbpasses.formats.files import PathLike, blaming, diagnose
 from nbpasses.formats.locate import locate
-from nbpasses.formats.paddle import Program, read_paddle, save
+from nbpasses.formats.paddle import Program, read_paddle
+from nbpasses.formats.paddle import save as save_paddle
+from nbpasses.formats.replacing import target_path
 from nbpasses.ir import Graph
 from nbpasses.ops import Shapes, with_shapes
 
@@ -43,6 +45,22 @@ def load(path: "PathLike | ModelProto | bytes | Exported", shapes: Shapes | None
 
         graph = read_onnx_in_memory(path)
     return graph if shapes is None else with_shapes(graph, shapes)
+
+
+@forks_deferred()
+def save(graph: Graph, path: PathLike) -> Path:
+    """Write a graph, after any passes, and return the path of the network's file.
+
+    A `path` that ends in `.onnx` gives an ONNX model. Any other gives Paddle's `.pdmodel` and
+    `.pdiparams`: it is the former, their common prefix, or a folder. If saving fails, existing
+    files stay as they were.
+    """
+    file = target_path(path)
+    if file.suffix.lower() != ".onnx" or file.is_dir() or os.fspath(path).endswith(("/", os.sep)):
+        return save_paddle(graph, path)
+    from nbpasses.formats.onnx.writer import save_onnx
+
+    return save_onnx(graph.to_graph() if isinstance(graph, Program) else graph, file)
 
 
 def _read(file: Path) -> Graph:

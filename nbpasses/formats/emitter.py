@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from nbpasses.formats.limits import MAX_RANK
 from nbpasses.ir import Array, DerivedWeight, Graph, Shape, Value, is_static
+from nbpasses.ir.narrow import reshaped
 from nbpasses.ops import constant
 
 # Attributes that may be given as tensors. They stay tensors only if they are not constant.
@@ -101,7 +102,9 @@ class Emitter(ABC):
             return value
         if value.weight is not None and 0 not in shape:
             dims = np.broadcast_to(False, value.dims).reshape(shape).shape
-            return value if dims == value.dims else self.derived(value, dims, np.asarray)
+            if dims == value.dims:
+                return value
+            return self.graph.add_weight(value.name, reshaped(value.weight, dims))
         return self("reshape", value, shape=shape)
 
     def is_tie(self, x: Value, rounded: Value) -> Value:

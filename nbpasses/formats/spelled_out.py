@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from nbpasses.formats.emitter import Number, rank_of, size_of
 from nbpasses.formats.lowering import BaseLowering, Rules
 from nbpasses.ir import Value
+from nbpasses.ir.narrow import transposed
 from nbpasses.ops.linalg import ABSORBING, distances, matrix_transpose
 
 SPELLED_OUT = Rules()
@@ -33,7 +34,7 @@ def swapped(out: BaseLowering, x: Value) -> Value:
     perm = matrix_transpose(rank)
     if x.weight is None:
         return out("transpose", x, perm=perm)
-    return out.derived(x, [x.dims[axis] for axis in perm], np.transpose, axes=perm)
+    return out.graph.add_weight(x.name, transposed(x.weight, perm))
 
 
 @writes("rms_norm")

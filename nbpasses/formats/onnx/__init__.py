@@ -11,6 +11,7 @@ from nbpasses.formats.files import blaming, refuse_impostor
 from nbpasses.formats.locate import model_name
 from nbpasses.formats.onnx import control, translators  # noqa: F401
 from nbpasses.formats.onnx.block import Model
+from nbpasses.formats.onnx.declarations import DECLARATIONS, declared_by
 from nbpasses.formats.onnx.metadata import METADATA, metadata_of, own_name
 from nbpasses.formats.onnx.tensors import TensorStore
 from nbpasses.formats.onnx.wire import check_whole, parse_bytes, parse_model
@@ -44,4 +45,5 @@ def read_onnx_in_memory(model: Any) -> Graph:
 def _translated(proto: ModelProto, file: OpenFile | None, name: str) -> Graph:
     graph = Model(proto, TensorStore(file)).translate(name)
     graph.attrs[METADATA] = metadata_of(proto)
+    graph.attrs[DECLARATIONS] = declared_by(proto)
     return graph

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from onnx import ModelProto
+from onnx import ModelProto, helper
 
 from nbpasses.formats.onnx.tensors import text
+from nbpasses.ir import Graph
 
 #: In a graph's `attrs`: a dict, with ONNX's names for the fields.
 METADATA = "metadata"
@@ -20,6 +21,16 @@ def metadata_of(model: ModelProto) -> dict[str, Any]:
         "graph_name": text(model.graph.name),
         "metadata_props": {text(entry.key): text(entry.value) for entry in model.metadata_props},
     }
+
+
+def set_metadata(model: ModelProto, graph: Graph) -> None:
+    metadata = {"producer_name": "nbpasses", **graph.attrs.get(METADATA, {})}
+    for field in ("producer_name", "producer_version", "domain", "model_version", "doc_string"):
+        if metadata.get(field):
+            setattr(model, field, metadata[field])
+    model.graph.name = metadata.get("graph_name") or graph.name or "graph"
+    props = metadata.get("metadata_props", {})
+    helper.set_model_props(model, {str(key): str(content) for key, content in props.items()})
 
 
 def own_name(model: ModelProto) -> str:

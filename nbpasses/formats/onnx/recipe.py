@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
+from onnx import GraphProto, ModelProto, numpy_helper
 
 from nbpasses.formats.onnx import structure
 from nbpasses.formats.onnx.tensors import TensorStore, text
@@ -54,15 +53,7 @@ class Recipe:
         """An open file does not pickle, so the tensors that nodes leave there are read."""
         proto = ModelProto.FromString(self._data)
         for nodes in (proto.graph.node, *(function.node for function in proto.functions)):
-            for tensor in _tensors_in(nodes):
+            for tensor in structure.tensors_in(nodes):
                 if tensor.external_data and (weight := self._store.weight(tensor, "")).available:
                     tensor.CopyFrom(numpy_helper.from_array(weight.array(), tensor.name))
         return vars(self) | {"_data": proto.SerializeToString(), "_store": TensorStore(None)}
-
-
-def _tensors_in(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
-    for node in nodes:
-        yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
-        for graph in structure.subgraphs(node):
-            yield from graph.initializer
-            yield from _tensors_in(graph.node)

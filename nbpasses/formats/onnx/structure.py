@@ -2,9 +2,9 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from onnx import FunctionProto, GraphProto, NodeProto
+from onnx import FunctionProto, GraphProto, NodeProto, TensorProto
 
 from nbpasses.errors import FormatError
 from nbpasses.formats.limits import MAX_NESTING, check_nesting, check_op_count
@@ -30,6 +30,14 @@ def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
         if attribute.HasField("g"):
             yield attribute.g
         yield from attribute.graphs
+
+
+def tensors_in(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
+    for node in nodes:
+        yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+        for graph in subgraphs(node):
+            yield from graph.initializer
+            yield from tensors_in(graph.node)
 
 
 def reads(node: NodeProto) -> list[str]:

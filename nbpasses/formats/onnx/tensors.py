@@ -41,6 +41,7 @@ DTYPES: dict[str, DType] = {
         for bits in (8, 16, 32, 64)
     },
 }
+_BYTE = np.dtype(np.uint8)
 _BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _NAMES = {number: name.lower() for name, number in TensorProto.DataType.items()}
 
@@ -54,14 +55,21 @@ class Declared(NamedTuple):
 
 
 class ForeignWeight(MissingWeight):
-    """A weight of a type that no op computes with. `nibbles` holds one of 4-bit integers."""
+    """A weight of a type that no op computes with. `nibbles` holds one of 4-bit integers.
+
+    `stored` is for writing it back: its TensorProto, and its bytes if those are in a file.
+    """
 
     def __init__(
-        self, kind: Declared, shape: tuple[int, ...], nibbles: Weight | None = None
+        self,
+        kind: Declared,
+        shape: tuple[int, ...],
+        stored: tuple[bytes, Weight | None],
+        nibbles: Weight | None = None,
     ) -> None:
         reason = f"it has {kind.foreign} weights, a type that is not supported"
         super().__init__(kind.dtype, shape, reason)
-        self.foreign, self.nibbles = kind.foreign, nibbles
+        self.foreign, self.stored, self.nibbles = kind.foreign, stored, nibbles
 
 
 def text(field: str | bytes) -> str:
@@ -138,10 +146,22 @@ class TensorStore:
         if kind.foreign in ("int4", "uint4"):
             pairs = self._stored(tensor, name, np.dtype(np.uint8), ((math.prod(shape) + 1) // 2,))
             flat = unpacked(pairs, 4, np.dtype(kind.foreign), [math.prod(shape)])
-            return ForeignWeight(kind, shape, reshaped(flat, shape))
+            return ForeignWeight(kind, shape, self._as_it_is(tensor), reshaped(flat, shape))
         if kind.foreign:
-            return ForeignWeight(kind, shape)
+            return ForeignWeight(kind, shape, self._as_it_is(tensor))
         return self._stored(tensor, name, kind.dtype, shape)
+
+    def _as_it_is(self, tensor: TensorProto) -> tuple[bytes, Weight | None]:
+        notes = {entry.key: entry.value for entry in tensor.external_data}
+        header = TensorProto(data_type=tensor.data_type, dims=tensor.dims).SerializeToString()
+        if tensor.data_location == TensorProto.EXTERNAL and notes.get("length", "").isdecimal():
+            return header, self._external_weight(notes, _BYTE, (int(notes["length"]),))
+        if EMBEDDED in notes and self._model:
+            _, offset, length = map(int, notes[EMBEDDED].split())
+            return header, FileWeight(self._model, offset, _BYTE, (length,))
+        if notes:
+            return header, MissingWeight(_BYTE, (0,), "the length of its data is not given")
+        return tensor.SerializeToString(), None
 
     def _stored(
         self, tensor: TensorProto, name: str, dtype: DType, shape: tuple[int, ...]

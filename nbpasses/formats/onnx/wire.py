@@ -77,7 +77,7 @@ class _Walker:
                 data_seen, replacement = True, _note(number, begin, end)
             elif inner and end - begin >= _LARGE:
                 content = self.slimmed(inner, begin, end, depth + 1)
-                replacement = _varint(number << 3 | _SIZED) + _varint(len(content)) + content
+                replacement = field_head(number, len(content)) + content
             else:
                 continue
             pieces += [self._bytes(copied, field_start), replacement]
@@ -124,6 +124,11 @@ class _Walker:
 def _note(field: int, start: int, stop: int) -> bytes:
     entry = StringStringEntryProto(key=EMBEDDED, value=f"{field} {start} {stop - start}")
     return bytes(TensorProto(external_data=[entry]).SerializeToString())
+
+
+def field_head(number: int, length: int) -> bytes:
+    """What comes before the content of a length-prefixed field."""
+    return _varint(number << 3 | _SIZED) + _varint(length)
 
 
 def _varint(number: int) -> bytes:

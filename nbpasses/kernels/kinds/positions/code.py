@@ -1,14 +1,14 @@
 """Results as dense [matrix, row, column], each element made from its row and its column."""
 
 from enum import IntEnum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nbpasses.kernels.emit.access import Lanes, counting, load_int, move_bytes
 from nbpasses.kernels.emit.control import loop
-from nbpasses.kernels.emit.elements import Element, Numbers, as_floats
+from nbpasses.kernels.emit.elements import Element, as_floats
 from nbpasses.kernels.emit.records import Box, Operand, Word, read
 from nbpasses.kernels.emit.target import TARGET
-from nbpasses.kernels.emit.values import F64, Flag, Int, Vector, builder, select, spread
+from nbpasses.kernels.emit.values import F64, Int, Vector, builder, select, spread
 
 
 class Pattern(IntEnum):
@@ -39,7 +39,7 @@ def positions(args_address: Int, box_address: Int, pattern: int, *codes: int) ->
     args, box = read(PositionArgs, args_address), read(Box, box_address)
     source, result = map(Element, codes)
 
-    def elements(x: Int, row: Int, first: Int, lanes: Lanes) -> Numbers | Flag:
+    def elements(x: Int, row: Int, first: Int, lanes: Lanes) -> Any:
         column = counting(TARGET.lanes) + first
         if pattern == Pattern.WHOLE_RANGE:
             return column * args.step + args.start
