@@ -4,8 +4,10 @@ import sys
 
 from llvmlite import binding, ir
 
+import nbpasses as nbp
 from nbpasses.kernels.emit.processor import NAMED
 from nbpasses.kernels.emit.target import TARGET, targeting
+from tests.runtime import narrow_cases
 
 ARM = NAMED["armv8.0-linux"]
 
@@ -35,6 +37,11 @@ def sample():
     return [next(name for name in CASES if name.startswith(start)) for start in wanted]
 
 
+def narrow_sample(everything):
+    """Without VNNI, bytes are multiplied as 16-bit integers, so these take every fallback."""
+    return narrow_cases.CASES if everything else ("bfloat16", "int4 in blocks")
+
+
 def run(everything):
     from tests.runtime.kernel_cases import CASES, check_case
     from tests.runtime.test_dtypes import check_every_half
@@ -43,6 +50,8 @@ def run(everything):
         check_case(name, 0, 1)
         check_case(name, 5, 3)
     check_every_half()
+    for name in narrow_sample(everything):
+        narrow_cases.check_layer(name)
     return f"{TARGET.lanes} lanes"
 
 
@@ -62,8 +71,9 @@ def variants(everything):
     from tests.runtime.kernel_cases import CASES, plan_of
 
     found = {(interpret,), (serve,), (run_slices,), *map(mapping_for, ("tanh", "sin", "pow"))}
-    for name in CASES if everything else sample():
-        plan = plan_of(name, 0, 1)
+    plans = [plan_of(name, 0, 1) for name in (CASES if everything else sample())]
+    graphs = (narrow_cases.layer(name)[0] for name in narrow_sample(everything))
+    for plan in (*plans, *(nbp.compile(graph).plan for graph in graphs)):
         binder = Binder(plan, {})
         found |= {call.variant for s in plan.steps for call in s.kind.launches(binder, s)}
     return found
