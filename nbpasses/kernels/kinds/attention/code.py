@@ -116,7 +116,8 @@ class _Head:
         return (first.value, stop.value), [top.value for top in largest]
 
     def _exponentiate(self, keys: Keys, largest: list[Vector]) -> list[Vector]:
-        offsets, lines = self.block.offsets, (*map(self._line, keys), self.block.pitch)
+        offsets = self.block.offsets
+        lines = self._line(keys[0]), self._line(keys[1]), self.block.pitch
         totals = [Variable(vector(0)) for _ in offsets]
         for line in loop(*lines):
             for offset, top, total in zip(offsets, largest, totals, strict=True):
