@@ -71,3 +71,16 @@ def test_heads_that_do_not_fall_into_equal_groups_are_refused():
     query, key = b.input("q", (1, 6, 2, 4)), b.input("k", (1, 4, 2, 4))
     with pytest.raises(nbp.ShapeError, match="do not broadcast"):
         b.attention(query, key, key)
+
+
+@pytest.mark.parametrize("most_queries", [4, 40])
+def test_one_plan_takes_any_numbers_of_queries_and_keys(most_queries):
+    b = nbp.GraphBuilder()
+    query, key = b.input("q", (1, 6, "queries", 16)), b.input("k", (1, 2, "keys", 16))
+    graph = b.build(y=b.attention(query, key, key, b.input("mask", ("queries", "keys"))))
+    model = nbp.compile(graph, up_to={"queries": most_queries, "keys": 300})
+    for queries, keys in [(4, 300), (1, 129), (2, 1), (3, 0), (0, 5), (most_queries, 47)]:
+        mask = np.triu(np.full((queries, keys), LOWEST), keys - queries + 1)
+        feeds = {"q": random_array(1, 6, queries, 16), "k": random_array(1, 2, keys, 16)}
+        feeds["mask"] = mask
+        assert_same_where_finite(model.run(feeds), nbp.interpret(graph, feeds), 1e-3)

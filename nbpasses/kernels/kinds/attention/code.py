@@ -22,6 +22,7 @@ from nbpasses.kernels.kinds.attention.scores import (
     Masking,
     each_item,
     has_no_share,
+    zeroes_lost_rows,
 )
 
 
@@ -127,7 +128,7 @@ class _Head:
         for offset, total in zip(offsets, totals, strict=True):
             # With every key masked out the total is 0, and with a NaN score it is NaN.
             valid = total.value > 0
-            with when((self.args.zero_masked_rows > 0) & any_lane(~valid), likely=False):
+            with when(zeroes_lost_rows(self.args) & any_lane(~valid), likely=False):
                 for line in loop(*lines):
                     store(select(valid, load(line, offset), 0), line, offset)
                 total.value = select(valid, total.value, 1)

@@ -27,7 +27,13 @@ from nbpasses.kernels.emit.records import Box, Operand, read
 from nbpasses.kernels.emit.target import CACHE_LINE, TARGET
 from nbpasses.kernels.emit.values import Flag, Int, Vector, select, vector
 from nbpasses.kernels.kinds.attention import WIDEST_VALUE
-from nbpasses.kernels.kinds.attention.scores import LOWEST, AttentionArgs, Masking, each_item
+from nbpasses.kernels.kinds.attention.scores import (
+    LOWEST,
+    AttentionArgs,
+    Masking,
+    each_item,
+    zeroes_lost_rows,
+)
 from nbpasses.kernels.kinds.matmul.dots import dot_products
 from nbpasses.tuning.kernels import PREFETCHED_KEYS
 
@@ -101,7 +107,7 @@ def _begin(args: AttentionArgs, box: Box, row: _Row, place: tuple[Int, Int, Int]
 def _finish(args: AttentionArgs, row: _Row) -> None:
     # With every key masked out the total is 0, and with a NaN score it is NaN.
     total = across_lanes(load(row.total), Vector.__add__)
-    is_zeroed = (args.zero_masked_rows > 0) & any_lane(~(total > 0))
+    is_zeroed = zeroes_lost_rows(args) & any_lane(~(total > 0))
     factor, y = 1 / total, row.address("y")
     for feature in loop(0, args.width, TARGET.lanes):
         result = select(is_zeroed, vector(0), load(row.sums, feature * 4) * factor)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from nbpasses.ir.sizes import typical
 from nbpasses.kernels.emit.records import Operand, float_word
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.kinds.attention import QUERIES, Attention, FewQueries
@@ -63,13 +64,13 @@ def launch(kind: Attention, binder: Binder, step: Step) -> Iterator[Call]:
     )
     if not by_queries:
         split, unit = binder.sharing.split(step, rows, columns, 1), 1
-    elif isinstance(kind, FewQueries) or columns % binder.sharing.parts(step) == 0:
+    elif isinstance(kind, FewQueries) or typical(columns) % binder.sharing.parts(step) == 0:
         split, unit = Split.COLUMNS, 1
     else:
         split, unit = Split.ROWS, TARGET.lanes
     masks = len(biases), fill is not None
     variant: Variant = (attention, by_queries, kind.reads_mask_by_rows, *masks)
     if isinstance(kind, FewQueries):
-        height = _tile_height(group * step.output.shape[QUERIES])
+        height = _tile_height(typical(group * step.output.shape[QUERIES]))
         variant = (few_queries, by_queries, height, *masks)
     yield Call(variant, args, rows, columns, 1, split, unit)

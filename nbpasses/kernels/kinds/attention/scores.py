@@ -57,6 +57,12 @@ def _of_one_item(args: AttentionArgs, box: Box, item: Int) -> AttentionArgs:
     return AttentionArgs._make((*map(turned, args[:6]), *args[6:]))
 
 
+def zeroes_lost_rows(args: AttentionArgs) -> Flag:
+    """Whether a query without shares gives zeros. With no keys at all, its sum is empty."""
+    flag: Flag = (args.zero_masked_rows > 0) | args.keys.equals(0)
+    return flag
+
+
 def has_no_share(score: Vector, largest: Vector) -> Flag:
     return score - largest < -_UNDERFLOW
 
