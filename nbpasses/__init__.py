@@ -33,12 +33,15 @@ from nbpasses.rewrite import (
     register_pass,
 )
 from nbpasses.rewrite.cutting import cut_before
+from nbpasses.rewrite.interface import with_outputs, with_state
 from nbpasses.runtime.model import Model, compile
 from nbpasses.runtime.sizing import frontier, largest_fit
+from nbpasses.runtime.state import State
 
 if TYPE_CHECKING:
     from nbpasses import render, widgets
     from nbpasses.render import draw, report, side_by_side
+    from nbpasses.runtime.session import InferenceSession
     from nbpasses.widgets import explore
 
 __all__ = [
@@ -50,6 +53,7 @@ __all__ = [
     "GraphBuilder",
     "GraphError",
     "GraphPatternDetector",
+    "InferenceSession",
     "InputError",
     "Liveness",
     "Model",
@@ -62,6 +66,7 @@ __all__ = [
     "PlanError",
     "Program",
     "ShapeError",
+    "State",
     "UnsupportedError",
     "Value",
     "check_passes",
@@ -84,12 +89,15 @@ __all__ = [
     "side_by_side",
     "verify",
     "widgets",
+    "with_outputs",
     "with_shapes",
+    "with_state",
     "zoo",
 ]
 
 # The layers that display things are loaded when they are first used.
 _LAZY = {"draw": "render", "report": "render", "side_by_side": "render", "explore": "widgets"}
+_LAZY["InferenceSession"] = "runtime.session"  # It imports onnx.
 
 if not TYPE_CHECKING:
 

@@ -53,7 +53,7 @@ def guard_pages(side):
 
     Inputs, weights and tables are also read-only. The arena has slack only if the plan needs it.
     """
-    load, start, output_maker = LoadedProgram.__init__, LoadedProgram.start, loader._output_maker
+    load, start = LoadedProgram.__init__, LoadedProgram.start
 
     def copy(array):
         return (
@@ -64,19 +64,15 @@ def guard_pages(side):
         sections = tuple(part._replace(array=copy(part.array)) for part in program.sections)
         load(self, replace(program, sections=sections))
 
-    def guarded_start(self, pool, arena, inputs):
+    def guarded_start(self, pool, arena, inputs, place=None):
         slack = OVERREAD_BYTES * _overreads(self.planned)
         arena = guarded_empty([len(arena) + slack], np.uint8, side)[: len(arena)]
-        return start(self, pool, arena, [copy(array) for array in inputs])
-
-    def guarded_output_maker(output, shape):
-        make = output_maker(output, shape)
-        return make if make() is None else lambda: guarded_empty(shape, output.dtype, side)
+        return start(self, pool, arena, [copy(array) for array in inputs], place)
 
     with (
         patch.object(LoadedProgram, "__init__", guarded_load),
         patch.object(LoadedProgram, "start", guarded_start),
-        patch.object(loader, "_output_maker", guarded_output_maker),
+        patch.object(loader, "_new_output", lambda shape, dtype: guarded_empty(shape, dtype, side)),
     ):
         yield
 

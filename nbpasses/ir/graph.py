@@ -131,6 +131,9 @@ class Graph(Displayed):
         self._outputs[name] = value
         self._output_names.setdefault(value, []).append(name)
 
+    def clear_outputs(self) -> None:
+        self._outputs, self._output_names = {}, {}
+
     def insert(self, node: Node, outputs: Iterable[Value], before: Node | None = None) -> Node:
         """Make `node` the producer of `outputs`, and put it at the end or before another node."""
         node.name = self._node_names.claim(node.name)

@@ -11,10 +11,11 @@ from nbpasses.analysis.gaps import Gaps
 from nbpasses.display import Displayed
 from nbpasses.ir import Graph, Node
 from nbpasses.ops import batch
+from nbpasses.ops.carried import carried_by
 from nbpasses.ops.control import FOR_EACH
 from nbpasses.plan.residency import paged_tables
 from nbpasses.plan.steps import Kernel, Step
-from nbpasses.plan.tensors import MemorySpace
+from nbpasses.plan.tensors import Buffer, MemorySpace
 from nbpasses.tuning.runtime import PAGED_WRITE_BYTES
 from nbpasses.units import format_bytes
 
@@ -48,7 +49,7 @@ class Footprint(Displayed):
     #: The weights, as stored, of layers that are planned only during a run.
     unplanned_bytes: int
     arena_bytes: int
-    #: What is carried from one run to the next.
+    #: What is carried from one run to the next, in one state.
     state_bytes: int
     #: The arrays that one run returns.
     outputs_bytes: int
@@ -125,17 +126,27 @@ def footprint_of(plan: Plan) -> Footprint:
     outputs = {
         tensor.buffer for tensor in plan.outputs if tensor.buffer.memory_space is MemorySpace.OUTPUT
     }
+    state = _state_buffers(plan)
     kernels = {step.kernel for step in steps}
     return Footprint(
         arrays,
         tables,
         unplanned_bytes=_stored_bytes(plan.later_graph) if plan.later_graph else 0,
         arena_bytes=plan.arena_bytes,
-        state_bytes=0,
-        outputs_bytes=sum(buffer.nbytes for buffer in outputs),
+        state_bytes=sum(buffer.nbytes for buffer in state),
+        outputs_bytes=sum(buffer.nbytes for buffer in outputs if buffer not in state),
         code_bytes=_BYTES_PER_STEP * len(steps) + _BYTES_PER_KERNEL * len(kernels),
         gaps=plan.gaps,
     )
+
+
+def _state_buffers(plan: Plan) -> set[Buffer]:
+    """A cache's input is part of its output. Any other state is held twice during a run."""
+    graph, carried = plan.graph, carried_by(plan.graph)
+    inputs = dict(zip((value.name for value in graph.inputs), plan.inputs, strict=True))
+    outputs = dict(zip(graph.outputs, plan.outputs, strict=True))
+    replaced = {inputs[each.input].buffer for each in carried if each.update == "replaced"}
+    return replaced | {outputs[each.output].buffer for each in carried}
 
 
 def together(footprints: Iterable[Footprint]) -> Footprint:

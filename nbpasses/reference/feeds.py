@@ -45,7 +45,7 @@ def checked_inputs(graph: Graph, feeds: Feeds) -> list[Array]:
     if isinstance(feeds, (dict, Mapping)) and len(feeds) == len(inputs):
         for value in inputs:
             if value.name in feeds:
-                arrays.append(_checked(value, feeds[value.name]))
+                arrays.append(checked_input(value, feeds[value.name]))
         if len(arrays) == len(inputs):
             return arrays
     given = f"{list(feeds)}" if isinstance(feeds, Mapping) else f"a {type(feeds).__name__}"
@@ -53,7 +53,7 @@ def checked_inputs(graph: Graph, feeds: Feeds) -> list[Array]:
     raise InputError(f"expected a dict with the inputs {expected}; got {given}")
 
 
-def _checked(value: Value, given: ArrayLike) -> Array:
+def checked_input(value: Value, given: ArrayLike) -> Array:
     try:
         array = np.asarray(given)
     except ValueError as error:

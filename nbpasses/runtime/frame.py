@@ -20,15 +20,18 @@ if TYPE_CHECKING:
     from nbpasses.runtime.stages import Rest
 
 
-def new_arena(nbytes: int) -> Array:
-    """Straight from the system, so that it is aligned and is given back when dropped."""
+def anonymous_pages(nbytes: int, purpose: str) -> mmap.mmap:
+    """Straight from the system, so that they are aligned and are given back when dropped."""
     try:
-        mapping = mmap.mmap(-1, max(1, nbytes), access=mmap.ACCESS_COPY)
+        return mmap.mmap(-1, max(1, nbytes), access=mmap.ACCESS_COPY)
     except (OSError, OverflowError) as error:
         raise PlanError(
-            f"there is no room for an arena of {format_bytes(nbytes)}: {error}"
+            f"there is no room for {purpose} of {format_bytes(nbytes)}: {error}"
         ) from None
-    return np.frombuffer(mapping, np.uint8)[:nbytes]
+
+
+def new_arena(nbytes: int) -> Array:
+    return np.frombuffer(anonymous_pages(nbytes, "an arena"), np.uint8)[:nbytes]
 
 
 class Frame:

@@ -2,14 +2,12 @@
 
 import array
 import math
-import operator
 from collections.abc import Callable, Sequence
-from functools import partial
 
 import numpy as np
 
 from nbpasses.errors import InputError
-from nbpasses.ir import Array
+from nbpasses.ir import Array, DType
 from nbpasses.ir.sizes.filling import filled
 from nbpasses.kernels.arrays import address_of, aligned_empty
 from nbpasses.plan.steps import OVERREAD_BYTES
@@ -18,20 +16,20 @@ from nbpasses.program.dispatch import serve
 from nbpasses.program.formulas import resize
 from nbpasses.program.interpreter import interpret
 from nbpasses.program.jit import compile_all, compiled
-from nbpasses.program.program import FIRST_DIMENSION, Output, Program
+from nbpasses.program.program import FIRST_DIMENSION, Program
 from nbpasses.runtime.frame import Frame, new_arena
 from nbpasses.runtime.python_steps import run_in_python
 from nbpasses.runtime.thread_pool import ALONE, ThreadPool
 from nbpasses.tuning.runtime import ALIGNED_OUTPUT_BYTES, INTERRUPT_SECONDS, WAKING_SECONDS
 
 _INTERRUPT_NANOSECONDS = int(1e9 * INTERRUPT_SECONDS)
+#: Given an output's name, shape and dtype: a dense array to write it in, or None.
+Placer = Callable[[str, tuple[int, ...], DType], Array | None]
 
 
-def _output_maker(output: Output, shape: Sequence[int]) -> Callable[[], Array | None]:
-    if output.heap is not None:
-        return lambda: None
-    is_large = math.prod(shape) * output.dtype.itemsize >= ALIGNED_OUTPUT_BYTES
-    return partial(aligned_empty if is_large else np.empty, shape, output.dtype)
+def _new_output(shape: Sequence[int], dtype: DType) -> Array:
+    is_large = math.prod(shape) * dtype.itemsize >= ALIGNED_OUTPUT_BYTES
+    return aligned_empty(shape, dtype) if is_large else np.empty(shape, dtype)
 
 
 class LoadedProgram:
@@ -64,7 +62,7 @@ class LoadedProgram:
         #: The dimensions that `resize` last fitted it to. The next two follow from them.
         self.dims: list[int] | None = None
         self.arena_bytes = program.arena_bytes
-        self._set_output_shapes([output.shape for output in program.outputs.values()])
+        self.output_shapes = [output.shape for output in program.outputs.values()]
         self._values = array.array(
             "q", bytes(8 * program.sizing.value_count if program.sizing else 0)
         )
@@ -74,10 +72,6 @@ class LoadedProgram:
         ]
         given_slots = ARENA + 1 + program.input_count + len(program.outputs)
         self._other_slots = bytes(program.context_bytes - CONTEXT_BYTES - 8 * given_slots)
-
-    def _set_output_shapes(self, shapes: list[tuple[int, ...]]) -> None:
-        self.output_shapes = shapes
-        self._output_makers = list(map(_output_maker, self.program.outputs.values(), shapes))
 
     def resize(self, dims: list[int]) -> bool:
         """Fit a Program with open sizes to these dimensions. False if its guards refuse them."""
@@ -90,15 +84,21 @@ class LoadedProgram:
         compiled((resize,)).ctypes(self.words_address + sizing.entry, values.buffer_info()[0])
         if values[0]:
             self._values, self.arena_bytes = values, values[sizing.arena_bytes]
-            self._set_output_shapes(
-                [tuple([values[at] for at in places]) for places in sizing.output_shapes]
-            )
+            self.output_shapes = [
+                tuple([values[at] for at in places]) for places in sizing.output_shapes
+            ]
         self.dims = dims if values[0] else former
         return bool(values[0])
 
-    def start(self, pool: ThreadPool, arena: Array, inputs: Sequence[Array]) -> Frame:
-        """A frame with new arrays for the results."""
-        memories = [arena, *inputs, *map(operator.call, self._output_makers)]
+    def start(
+        self, pool: ThreadPool, arena: Array, inputs: Sequence[Array], place: Placer | None = None
+    ) -> Frame:
+        """A frame with new arrays for the results, but for those that `place` has memory for."""
+        memories: list[Array | None] = [arena, *inputs]
+        outputs = zip(self.program.outputs.items(), self.output_shapes, strict=True)
+        for (name, (_, dtype, heap)), shape in outputs:
+            given = place(name, shape, dtype) if place and heap is None else None
+            memories.append(_new_output(shape, dtype) if given is None and heap is None else given)
         words = [pool.board_address, pool.threads, self.program.keeps_denormals, self.entry, 0, 0]
         for memory in memories:
             words.append(0 if memory is None else address_of(memory))

@@ -13,6 +13,7 @@ from nbpasses.program.denormals import needs_denormals
 from nbpasses.reference.feeds import out_of_memory
 from nbpasses.runtime.executor import Executor
 from nbpasses.runtime.frame import Frame, new_arena
+from nbpasses.runtime.loader import Placer
 from nbpasses.runtime.thread_pool import ALONE, ThreadPool
 from nbpasses.tuning.runtime import LARGE_WEIGHTS_BYTES
 
@@ -46,11 +47,18 @@ class Machine:
         if len(self._arena) > nbytes:
             self._arena = new_arena(0)
 
-    def start(self, executor: Executor, inputs: Sequence[Array], pool: ThreadPool) -> Frame:
+    def start(
+        self,
+        executor: Executor,
+        inputs: Sequence[Array],
+        pool: ThreadPool,
+        place: Placer | None = None,
+    ) -> Frame:
         """The arena grows to the largest plan that has run."""
         arena, needed = self._arena, executor.arena_bytes
         if len(arena) < needed:
             # Open sizes may creep up, and pages that are never touched cost nothing.
             room = max(needed, 2 * len(arena)) if executor.program.sizing else needed
             arena = self._arena = new_arena(room + OVERREAD_BYTES)[:room]
-        return executor.start(pool, arena if len(arena) == needed else arena[:needed], inputs)
+        used = arena if len(arena) == needed else arena[:needed]
+        return executor.start(pool, used, inputs, place)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import operator
 import os
 import threading
@@ -11,33 +12,40 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nbpasses.debug.poison import poisoned_run
 from nbpasses.debug.profile import Profile, Row, profile_rows
 from nbpasses.debug.stepper import Stepper
 from nbpasses.display import Displayed, with_gaps
-from nbpasses.errors import InputError, UnsupportedError
+from nbpasses.errors import InputError, ShapeError, UnsupportedError
 from nbpasses.forks import forks_deferred
 from nbpasses.ir import Array, Graph
 from nbpasses.memory import Plan, check_plan
 from nbpasses.ops import Shapes
+from nbpasses.ops.carried import carried_by
 from nbpasses.plan.footprint import Footprint, together
 from nbpasses.reference.feeds import (
     Feeds,
+    as_run,
     changes_since_loading,
     check_runnable,
     checked_inputs,
     out_of_memory,
 )
+from nbpasses.rewrite.interface import Carry, Outputs, with_outputs, with_state
 from nbpasses.runtime.compiler import Compiler, Passes
+from nbpasses.runtime.destinations import Destinations, Out
 from nbpasses.runtime.open_plans import RunSizes
 from nbpasses.runtime.plan_cache import PlanCache, keep_within
 from nbpasses.runtime.size_limits import UpTo
 from nbpasses.runtime.stages import Rest
+from nbpasses.runtime.state import Advance, State
 
 if TYPE_CHECKING:
     from nbpasses.runtime.executor import Executor
+    from nbpasses.runtime.frame import Frame
     from nbpasses.runtime.machine import Machine
     from nbpasses.runtime.thread_pool import ThreadPool
 
@@ -51,6 +59,7 @@ class _Visit:
 
     executor: Executor
     inputs: Sequence[Array]
+    destinations: Destinations | None = None
 
 
 class _Manner(Enum):
@@ -70,6 +79,7 @@ class Model(Displayed):
         self._first = PlanCache(compiler)
         self._caches = {compiler: self._first}
         self._later_stages: list[Executor] = []
+        self._carried = carried_by(compiler.graph)
         self._machine: Machine | None = None
         self._lock = threading.RLock()
         _MODELS.add(self)
@@ -195,6 +205,25 @@ class Model(Displayed):
         has_total = self._compiler.budgets.total is not None
         return [visit.executor.typical_footprint for visit in visits if has_total]
 
+    def _begin(self, feeds: Feeds, out: Out | None, state: State | None, stepwise: bool) -> _Visit:
+        """The first stage of a run."""
+        if out is None and state is None and not self._carried:
+            return self._prepare(feeds, stepwise)
+        advance = Advance(state, self._carried) if state is not None or self._carried else None
+        try:
+            visit = self._prepare(advance.feeds(feeds) if advance else feeds, stepwise)
+        except ShapeError as error:
+            if advance and (note := advance.describe()):
+                error.add_note(note)
+            raise
+        visit.destinations = Destinations(out, self.graph.outputs, visit.inputs, advance)
+        return visit
+
+    def _start(self, visit: _Visit, pool: ThreadPool) -> Frame:
+        assert self._machine is not None
+        place = visit.destinations.place if visit.destinations else None
+        return self._machine.start(visit.executor, visit.inputs, pool, place)
+
     def _prepare(self, feeds: Feeds, stepwise: bool = False) -> _Visit:
         """What goes `stepwise` needs a plan whose sizes are numbers."""
         if self._original.has_variants:
@@ -233,9 +262,7 @@ class Model(Displayed):
 
     def _run(self, visits: list[_Visit], pool: ThreadPool, manner: _Manner) -> dict[str, Array]:
         """The last of `visits`, and the stages after it, which are added to them."""
-        assert self._machine is not None
-        executor = visits[-1].executor
-        frame = self._machine.start(executor, visits[-1].inputs, pool)
+        executor, frame = visits[-1].executor, self._start(visits[-1], pool)
         if executor.has_later_stage:
             frame.later = partial(self._run_later, visits, pool, manner)
         if manner is _Manner.POISONED:
@@ -269,23 +296,41 @@ class Model(Displayed):
         finally:
             pool.stop()
 
-    def _visits(self, feeds: Feeds) -> list[_Visit]:
+    def _visits(self, first: _Visit) -> list[_Visit]:
         """Each stage with its inputs, which only a run can tell."""
-        visits = [self._prepare(feeds, stepwise=True)]
-        if visits[0].executor.has_later_stage:
+        visits = [first]
+        if first.executor.has_later_stage:
             self._run_all(visits, _Manner.FOR_STEPPING)
         return visits
 
-    def run(self, feeds: Feeds, *, poison: bool = False) -> dict[str, Array]:
-        """New arrays, by output name. `poison` fills dead bytes with NaN after each step."""
-        with self._lock:
-            manner = _Manner.POISONED if poison else _Manner.PLAIN
-            return self._run_all([self._prepare(feeds, stepwise=poison)], manner)
+    def new_state(self, initial: Feeds | None = None) -> State:
+        """Empty caches and zeros for one stream, but for the carried inputs in `initial`."""
+        return State.of(self.graph, initial)
 
-    def stepper(self, feeds: Feeds, stage: int = 0) -> Stepper:
+    def run(
+        self,
+        feeds: Feeds,
+        *,
+        out: Out | None = None,
+        state: State | None = None,
+        poison: bool = False,
+    ) -> dict[str, Array]:
+        """The outputs by name: in the arrays that `out` gives, and otherwise in new ones.
+
+        `state` supplies the carried inputs, and takes their outputs if the run succeeds.
+        `poison` fills dead bytes with NaN after each step.
+        """
+        with self._lock:
+            visit = self._begin(feeds, out, state, stepwise=poison)
+            results = self._run_all([visit], _Manner.POISONED if poison else _Manner.PLAIN)
+            return visit.destinations.finish(results) if visit.destinations else results
+
+    def stepper(self, feeds: Feeds, stage: int = 0, *, state: State | None = None) -> Stepper:
         """Run one step at a time, in an arena of its own. Stages before `stage` are run first."""
         with self._lock:
-            visits = self._visits(feeds) if stage else [self._prepare(feeds, stepwise=True)]
+            # The stepper may outlive the rows that the state has now.
+            first = self._begin(feeds, None, copy.copy(state), stepwise=True)
+            visits = self._visits(first) if stage else [first]
             if stage not in range(len(visits)):
                 raise InputError(f"the last stage of this run is {len(visits) - 1}, not {stage!r}")
             try:
@@ -294,10 +339,10 @@ class Model(Displayed):
                 raise out_of_memory(visits[stage].executor.plan.graph, error) from None
             return stepper if stage else stepper.compare_with(self._compiler.source)
 
-    def profile(self, feeds: Feeds, runs: int = 3) -> Profile:
+    def profile(self, feeds: Feeds, runs: int = 3, *, state: State | None = None) -> Profile:
         """The time of each step, of later stages too: the least over `runs` runs."""
         with self._lock:
-            visits = self._visits(feeds)
+            visits = self._visits(self._begin(feeds, None, state, stepwise=True))
             rows: list[Row] = []
             results: list[Array] = []
             assert self._machine is not None
@@ -306,7 +351,7 @@ class Model(Displayed):
                 pool.start()
                 # Last first: each stage is handed the next one's results, and timed without it.
                 for visit in reversed(visits):
-                    frame = self._machine.start(visit.executor, visit.inputs, pool)
+                    frame = self._start(visit, pool)
                     frame.later = lambda rest, inputs: results
                     rows[:0] = profile_rows(visit.executor, frame, runs)
                     results[:] = visit.executor.results(frame).values()
@@ -315,6 +360,16 @@ class Model(Displayed):
             finally:
                 pool.stop()
             return Profile(visits[0].executor.plan, rows)
+
+    def export(self, folder: str | os.PathLike[str], target: str | None = None) -> Path:
+        """Write a shared library, a C header and example, the weights, and a Python package.
+
+        `target`: None for this CPU, "x86-64-v3", "aarch64-linux" or "armv8.0-linux".
+        """
+        from nbpasses.runtime.export import export
+
+        with self._lock:
+            return export(self, folder, target)
 
     def __reduce__(self) -> tuple[type[Model], tuple[Any, ...]]:
         return Model, (self._original,)
@@ -344,6 +399,8 @@ def compile(
     *,
     total_budget: float | str | None = None,
     up_to: UpTo | None = None,
+    carry: Carry | None = None,
+    outputs: Outputs | None = None,
 ) -> Model:
     """Apply passes to a copy of the graph and plan its memory.
 
@@ -352,5 +409,11 @@ def compile(
     "16MiB". The plan is the fastest that fits; with neither, the smallest that costs little time.
     `threads`: by default, the cores that the process may use.
     `up_to` gives the largest size of open dimensions, by label, or an input's largest shape.
+    `carry` ties outputs to the next run's inputs: `{output: input}`, or "auto"; see `new_state`.
+    `outputs` keeps only some: names, or a dict such as `{"logits": numpy.s_[:, -1]}`.
     """
+    if isinstance(graph, Graph) and (carry is not None or outputs is not None):
+        graph = as_run(graph, {})
+        graph = graph if carry is None else with_state(graph, carry)
+        graph = graph if outputs is None else with_outputs(graph, outputs)
     return Model(Compiler(graph, passes, budget, threads, total_budget=total_budget, up_to=up_to))

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from nbpasses.formats.onnx.coverage import BY_DEFINITION, listed_ops, sequence_ops
 from nbpasses.ops import OPS
+from nbpasses.ops.carried import EXTEND
 from nbpasses.ops.control import FOR_EACH
 from nbpasses.ops.misfit import MISFIT
 from nbpasses.ops.narrow import PLAIN_LAYERS
 from nbpasses.ops.registry import is_builtin
 
 PAGE = Path(__file__).parents[2] / "docs" / "ops.md"
-INTERNAL = (FOR_EACH, MISFIT, *PLAIN_LAYERS, "round_rows", "widen_rows")
+INTERNAL = (EXTEND, FOR_EACH, MISFIT, *PLAIN_LAYERS, "round_rows", "widen_rows")
 TEMPLATE = """\
 # Ops
 

@@ -45,7 +45,9 @@ def _lower_to_kernel(state: Lowering, node: Node) -> bool:
     if (rule := rule_of(node)) is None:
         return False
     needed = [value for value in values if not _is_idle_view(state, node, value)]
-    if any(value.size == 0 or value.dtype.itemsize > 8 for value in needed):
+    if any(value.dtype.itemsize > 8 for value in needed):
+        return False
+    if not rule.takes_empty and any(value.size == 0 for value in needed):
         return False
     if any(settled(value) is None for value in node.dynamic_values.values()):
         return False

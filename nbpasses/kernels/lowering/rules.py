@@ -20,6 +20,7 @@ class Rule(NamedTuple):
     lower: Lower
     any_dtype: bool
     channels_last: bool
+    takes_empty: bool
 
 
 # By reference too: an op that is declared again is not the one that the kernel computes.
@@ -27,12 +28,12 @@ _RULES: dict[tuple[str, Callable[..., Any]], Rule] = {}
 
 
 def lowers(
-    *ops: str, any_dtype: bool = False, channels_last: bool = False
+    *ops: str, any_dtype: bool = False, channels_last: bool = False, takes_empty: bool = False
 ) -> Callable[[Lower], Lower]:
-    """Have the function lower these ops, where their shapes are known and not empty.
+    """Have the function lower these ops, where their shapes are known.
 
-    It is given only float32 nodes, unless it takes `any_dtype`. With `channels_last`, whatever
-    makes the first operand is asked for that layout.
+    It is given only float32 nodes, unless it takes `any_dtype`, and no empty tensor, unless it
+    `takes_empty`. With `channels_last`, whatever makes the first operand is asked for that layout.
     """
 
     def declare(lower: Lower) -> Lower:
@@ -42,7 +43,7 @@ def lowers(
             key = name, OPS[name].reference
             if key in _RULES and (other := _RULES[key].lower.__module__) != lower.__module__:
                 raise ValueError(f"`{name}` is already lowered by {other}")
-            _RULES[key] = Rule(lower, any_dtype, channels_last)
+            _RULES[key] = Rule(lower, any_dtype, channels_last, takes_empty)
         return lower
 
     return declare

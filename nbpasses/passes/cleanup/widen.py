@@ -11,6 +11,7 @@ import numpy as np
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ir.narrow import NarrowWeight
 from nbpasses.ops import OPS, attrs_of, emit, op_of
+from nbpasses.ops.carried import EXTEND
 from nbpasses.ops.registry import is_builtin
 from nbpasses.rewrite import Pass, Record, opaque_use, precision_of, register_pass, remove_unused
 
@@ -61,6 +62,8 @@ def _can_widen(node: Node) -> bool:
         or opaque_use(*node.outputs)
     ):
         return False
+    if node.op == EXTEND:
+        return False  # A cache stays in its place, and in its dtype.
     if node.op in ("append", "gather", "slice") and _is_argument(node.inputs[0]):
         return False  # In a loop, each iteration would convert all of it to move one row.
     return any(map(_is_half, node.inputs + node.outputs))

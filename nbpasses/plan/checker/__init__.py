@@ -11,6 +11,7 @@ from nbpasses.plan.checker.ranges import check_ranges
 from nbpasses.plan.checker.regions import check_regions
 from nbpasses.plan.checker.rows import check_rows
 from nbpasses.plan.checker.scratch import check_scratch
+from nbpasses.plan.checker.state import check_state
 from nbpasses.plan.checker.strides import check_strides
 from nbpasses.plan.checker.windows import check_windows
 from nbpasses.plan.plan import Plan
@@ -30,3 +31,4 @@ def check_plan(plan: Plan) -> None:
         if plan.trace:
             check_ranges(current, plan.trace)
         plans.extend(child for children in current.nested.values() for child in children)
+    check_state(plan)

@@ -8,6 +8,7 @@ import numpy as np
 from nbpasses.errors import PlanError
 from nbpasses.ir import ArrayWeight, Node, Value
 from nbpasses.ops import attrs_of, op_of
+from nbpasses.ops.carried import EXTEND
 from nbpasses.ops.control import FOR_EACH
 from nbpasses.ops.registry import is_builtin
 from nbpasses.ops.views import slice_index
@@ -95,7 +96,7 @@ def _check_move(places: Places, node: Node) -> None:
     op = op_of(node)
     if op is None or not is_builtin(op) or node.epilogue:
         raise PlanError(f"no step computes `{node.name}`")
-    if node.op == "concat":
+    if node.op in ("concat", EXTEND):
         _check_concat(places, node)
         return
     views = [places[node.inputs[0]]] if op.reshapes else _views(places, node)
@@ -113,7 +114,7 @@ def _filled(places: Places, node: Node, place: Tensor, wanted: Tensor, value: Va
 
 def _check_concat(places: Places, node: Node) -> None:
     whole, start = places.claimed(node.output), 0
-    axis, writers = attrs_of(node)["axis"], list[Step]()
+    axis, writers = attrs_of(node).get("axis", 0), list[Step]()
     for part in node.operands:
         section = whole.sliced(axis, slice(start, start := start + part.dims[axis]))
         writers += _filled(places, node, section, places[part], node.output)

@@ -1,0 +1,263 @@
+"""What a model carries from one run to the next."""
+
+from __future__ import annotations
+
+import math
+import mmap
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nbpasses.errors import InputError
+from nbpasses.ir import Array, DType, Graph, Value, format_shape
+from nbpasses.ops.carried import Carried, carried_by
+from nbpasses.reference.feeds import Feeds, checked_input
+from nbpasses.rewrite.interface.state import CACHE_FLAG
+from nbpasses.runtime.frame import anonymous_pages
+from nbpasses.tuning.state import CACHE_GROWTH, LEAST_CACHE_BYTES
+from nbpasses.units import format_bytes
+
+
+class _Held(NamedTuple):
+    """A tensor of the state. A cache lies at the start of `pages`, which have room for more."""
+
+    array: Array
+    pages: mmap.mmap | None = None
+
+
+def _room_for(shape: tuple[int, ...], dtype: DType, pages: mmap.mmap | None) -> _Held:
+    """In `pages` if it fits there. New ones are only addresses until they are written."""
+    nbytes = math.prod(shape) * dtype.itemsize
+    if pages is None or len(pages) < nbytes:
+        pages = anonymous_pages(max(LEAST_CACHE_BYTES, CACHE_GROWTH * nbytes), "a cache")
+        with suppress(AttributeError, OSError):  # A huge page would make 2 MiB of each resident.
+            pages.madvise(mmap.MADV_NOHUGEPAGE)
+    return _Held(np.ndarray(shape, dtype, pages), pages)
+
+
+def _stored(each: Carried, array: Array) -> _Held:
+    if each.update != "appended":
+        return _Held(np.array(array, order="C"))
+    held = _room_for(array.shape, array.dtype, None)
+    held.array[...] = array
+    return held
+
+
+class State:
+    """One stream's caches and recurrent state. Use it from one thread at a time.
+
+    A run writes only past the rows that are held, and each change ends by replacing `_held`, so
+    nothing that fails half way alters the state.
+    """
+
+    def __init__(self, carried: Sequence[Carried], flag: str | None = None) -> None:
+        self._carried, self._flag = tuple(carried), flag
+        self._caches = [each.input for each in carried if each.update == "appended"]
+        self._held: dict[str, _Held] = {}
+
+    @classmethod
+    def of(cls, graph: Graph, initial: Feeds | None = None) -> State:
+        """Empty caches and zeros, but for the inputs that `initial` gives."""
+        if not (carried := carried_by(graph)):
+            raise InputError(f'`{graph.name}` has no state: compile it with carry="auto"')
+        state = cls(carried, graph.attrs.get(CACHE_FLAG))
+        if initial is not None:
+            state._start_from(initial, {value.name: value for value in graph.inputs})
+        return state
+
+    def _start_from(self, initial: Feeds, inputs: Mapping[str, Value]) -> None:
+        if not isinstance(initial, Mapping):
+            raise InputError(
+                f"a state starts from a dict of arrays, not a {type(initial).__name__}"
+            )
+        arrays = {}
+        for name, given in initial.items():
+            each, value = self._find(name), inputs[name]
+            dims = list(value.shape or ())
+            if dims:
+                dims.insert(each.axis, dims.pop(0))
+            array = checked_input(Value(name, value.dtype, tuple(dims)), given)
+            arrays[name] = np.moveaxis(array, each.axis, 0) if each.axis else array
+        caches = [each.input for each in self._carried if each.update != "replaced"]
+        if 0 < len(missing := [name for name in caches if name not in arrays]) < len(caches):
+            raise InputError(f"give all of the caches or none: `{missing[0]}` is missing")
+        self._restore(arrays)
+
+    def _find(self, name: str) -> Carried:
+        for each in self._carried:
+            if each.input == name:
+                return each
+        raise InputError(f"`{name}` is not carried; the state has inputs such as `{each.input}`")
+
+    def _restore(self, arrays: Mapping[str, Array]) -> None:
+        given = (each for each in self._carried if each.input in arrays)
+        self._held = {each.input: _stored(each, arrays[each.input]) for each in given}
+
+    @property
+    def length(self) -> int:
+        """The rows, such as tokens, in the cache. 0 if the model has none."""
+        held = self._held.get(self._caches[0]) if self._caches else None
+        return len(held.array) if held else 0
+
+    @property
+    def nbytes(self) -> int:
+        return sum(held.array.nbytes for held in self._held.values())
+
+    def keys(self) -> list[str]:
+        """The inputs that it holds: none before the first run."""
+        return list(self._held)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def __getitem__(self, name: str) -> Array:
+        """A copy of what the next run gets as this input, with the model's order of axes."""
+        each = self._find(name)
+        if name not in self._held:
+            raise InputError(f"`{name}` has no contents before the first run")
+        array = self._held[name].array
+        return np.array(np.moveaxis(array, 0, each.axis) if each.axis else array, order="C")
+
+    def reset(self) -> None:
+        """Back to empty caches and zeros. The next run may have another batch size."""
+        self._held = {}
+
+    def copy(self) -> State:
+        """A state that goes on from here by itself."""
+        twin = State(self._carried, self._flag)
+        twin._restore(self.__getstate__()[-1])
+        return twin
+
+    __copy__ = copy
+
+    def truncate(self, length: int) -> None:
+        """Keep the first `length` rows of each cache, and give back the memory of the others."""
+        if not hasattr(length, "__index__") or not 0 <= operator.index(length) <= self.length:
+            raise InputError(f"the length must be from 0 to {self.length}, not {length!r}")
+        if length == 0:
+            self.reset()
+        if length == self.length:
+            return
+        for each in self._carried:
+            is_uneven = (
+                each.update == "appended" and len(self._held[each.input].array) != self.length
+            )
+            if each.update == "replaced" or is_uneven:
+                raise InputError(
+                    f"`{each.input}` does not keep a row for each position, so it cannot be cut "
+                    "back: take a `copy` of the state to return to"
+                )
+        caches = {name: self._held[name] for name in self._caches}
+        caches = {name: _Held(array[:length], pages) for name, (array, pages) in caches.items()}
+        self._held = self._held | caches
+        for array, pages in caches.values():
+            used = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+            if pages is not None and used < len(pages):
+                with suppress(AttributeError):  # Windows has no such call.
+                    pages.madvise(mmap.MADV_DONTNEED, used)
+
+    def select(self, items: ArrayLike) -> None:
+        """Keep these items of the batch, in this order. An item may be taken several times."""
+        chosen, arrays = np.asarray(items), {}
+        if chosen.ndim != 1 or chosen.dtype.kind not in "iu" or not chosen.size:
+            raise InputError(f"expected a list of positions in the batch, not {items!r}")
+        for name, (array, _) in self._held.items():
+            if (axis := self._find(name).batch_axis) is None:
+                raise InputError(f"`{name}` has no open dimension that is known to be the batch")
+            if chosen.min() < 0 or chosen.max() >= array.shape[axis]:
+                raise InputError(f"{chosen.tolist()} are not all in a batch of {array.shape[axis]}")
+            arrays[name] = array.take(chosen, axis)
+        self._restore(arrays)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._carried, self._flag, {name: held.array for name, held in self._held.items()}
+
+    def __setstate__(self, saved: tuple[Any, ...]) -> None:
+        State.__init__(self, *saved[:-1])
+        self._restore(saved[-1])
+
+    def __repr__(self) -> str:
+        rows = f"{self.length} rows, " * bool(self._caches)
+        count = len(self._carried)
+        return f"<State: {rows}{format_bytes(self.nbytes)} in {count} tensor{'s' * (count != 1)}>"
+
+
+class Advance:
+    """One run's use of a state: its inputs, the places of its outputs, and then `commit`."""
+
+    def __init__(self, state: State | None, carried: Sequence[Carried]) -> None:
+        if not carried:
+            raise InputError('this model has no state: compile it with carry="auto"')
+        if not isinstance(state, State):
+            raise InputError(f"pass state=model.new_state(), not {type(state).__name__}")
+        if state._carried != carried:
+            raise InputError("this state belongs to a model that carries other tensors")
+        self._state, self._old, self._is_first = state, state._held, not state.length
+        self.by_output = {each.output: each for each in carried}
+        self._new: dict[str, _Held] = {}
+
+    def feeds(self, feeds: Feeds) -> Feeds:
+        """The caller's inputs, and the state's."""
+        if not isinstance(feeds, Mapping):
+            raise InputError(f"expected a dict of inputs, not a {type(feeds).__name__}")
+        full, flag = dict(feeds), self._state._flag
+        if flag in full and bool(np.any(full.pop(flag))) == self._is_first:
+            raise InputError(f"`{flag}` contradicts {self._state!r}: leave it out")
+        for each in self.by_output.values():
+            if each.input in full:
+                raise InputError(
+                    f"`{each.input}` is carried: leave it out, or give it to `new_state`"
+                )
+            held = self._old.get(each.input)
+            full[each.input] = _zeros(each, feeds) if held is None else held.array
+        return full
+
+    def place(self, output: str, shape: tuple[int, ...]) -> Array | None:
+        """Where the run should write this output; None for a new array."""
+        each = self.by_output[output]
+        old = self._old.get(each.input)
+        if each.update == "appended":
+            held = _room_for(shape, each.dtype, old.pages if old else None)
+        elif each.update == "constant" and old and not self._is_first:
+            held = old
+        else:
+            return None
+        self._new[each.input] = held
+        return held.array
+
+    def commit(self, results: dict[str, Array]) -> None:
+        """Take the state's outputs out of the results."""
+        for output, each in self.by_output.items():
+            result = results.pop(output)
+            if each.input not in self._new:
+                is_cache = each.update == "appended"  # One whose shape depends on data.
+                self._new[each.input] = _stored(each, result) if is_cache else _Held(result)
+        self._state._held = self._new
+
+    def describe(self) -> str | None:
+        """For an error about shapes."""
+        for name in self._old:
+            shape = format_shape(self._state[name].shape)
+            return f"The state holds `{name}`{shape}. After `reset` it takes any batch."
+        return None
+
+
+def _zeros(each: Carried, feeds: Feeds) -> Array:
+    shape = []
+    for size in each.start:
+        if size is None:
+            raise InputError(
+                f"the other inputs do not tell the first shape of `{each.input}`: "
+                f"pass it as `new_state({{{each.input!r}: array}})`"
+            )
+        if isinstance(size, tuple):
+            name, axis = size
+            if name not in feeds or np.ndim(feeds[name]) <= axis:
+                raise InputError(f"the input `{name}` is missing, or has too few axes")
+            size = np.shape(feeds[name])[axis]
+        shape.append(size)
+    return np.zeros(shape, each.dtype)

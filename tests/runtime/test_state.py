@@ -1,0 +1,332 @@
+"""Models that carry state, against the reference interpreter fed by hand."""
+
+import copy
+import pickle
+import random
+import re
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+
+import nbpasses as nbp
+from nbpasses.kernels.arrays import address_of
+from nbpasses.kernels.kinds.extend import Keep
+from nbpasses.memory import check_plan
+from nbpasses.ops.carried import CARRIED, carried_by
+from nbpasses.runtime.loader import LoadedProgram
+from tests.memory.mutations import plan_with_fault
+from tests.support import decoders
+from tests.support.checks import assert_close, random_array
+from tests.support.decoders import DEPTH, HEADS, VOCABULARY, WIDTH, by_hand, feeds_for
+
+GRAPHS = {
+    "decoder": decoders.decoder(),
+    "merged": decoders.merged_decoder(),
+    "recurrent": decoders.recurrent(),
+    "hybrid": decoders.recurrent(with_cache=True),
+}
+KEY = "past_key_values.0.key"
+
+
+@cache
+def model_of(name):
+    return nbp.compile(GRAPHS[name], carry="auto", threads=2)
+
+
+def advanced(name, *counts, model=None):
+    graph, model = GRAPHS[name], model or model_of(name)
+    state, held = model.new_state(), {}
+    for seed, tokens in enumerate(counts):
+        feeds = feeds_for(graph, tokens, seed=seed)
+        expected, held = by_hand(graph, feeds, held)
+        assert_close(model.run(feeds, state=state), expected)
+    assert_holds(state, held)
+    return state, held
+
+
+def assert_holds(state, held):
+    assert sorted(state) == sorted(held)
+    assert_close({name: state[name] for name in held}, held)
+    assert state.nbytes == sum(array.nbytes for array in held.values())
+
+
+def addresses(state):
+    return {name: address_of(held.array) for name, held in state._held.items()}
+
+
+def interrupted_after_the_last_step():
+    run = LoadedProgram.run
+
+    def interrupted(self, frame):
+        run(self, frame)
+        raise KeyboardInterrupt
+
+    return patch.object(LoadedProgram, "run", interrupted)
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+@pytest.mark.parametrize("seed", range(2))
+def test_random_calls_on_several_states(name, seed):
+    graph, model, chooser = GRAPHS[name], model_of(name), random.Random(seed)
+    streams = [(model.new_state(), {}, 1 + index) for index in range(2)]
+    for _ in range(30):
+        state, held, batch = streams[at := chooser.randrange(len(streams))]
+        feeds = feeds_for(graph, chooser.choice([1, 1, 1, 2, 5]), batch, chooser.randrange(99))
+        match chooser.choice([*["run"] * 5, "cut", "copy", "select", "reset", "fail", "interrupt"]):
+            case "run":
+                expected, held = by_hand(graph, feeds, held)
+                assert_close(model.run(feeds, state=state, poison=chooser.random() < 0.2), expected)
+            case "cut" if name in ("decoder", "merged"):
+                state.truncate(length := chooser.randint(0, state.length))
+                cut = {k: v if "encoder" in k else v[:, :, :length] for k, v in held.items()}
+                held = cut if length else {}
+            case "copy":
+                ways = [nbp.State.copy, copy.deepcopy, lambda s: pickle.loads(pickle.dumps(s))]
+                streams.append((chooser.choice(ways)(state), held, batch))
+            case "select" if held:
+                state.select(items := chooser.choices(range(batch), k=chooser.randint(1, 2)))
+                held, batch = {name: array[items] for name, array in held.items()}, len(items)
+            case "reset":
+                state.reset()
+                held, batch = {}, chooser.randint(1, 2)
+            case "fail":
+                feeds["input_ids"][-1, -1] = VOCABULARY
+                with pytest.raises(nbp.InputError):
+                    model.run(feeds, state=state)
+            case "interrupt":
+                with interrupted_after_the_last_step(), pytest.raises(KeyboardInterrupt):
+                    model.run(feeds, state=state)
+        streams[at] = state, held, batch
+        for state, held, _ in streams:
+            assert_holds(state, held)
+
+
+@pytest.mark.parametrize("name", ["decoder", "merged"])
+def test_a_cache_stays_where_it_is_and_only_new_rows_are_written(name):
+    model, (state, _) = model_of(name), advanced(name, 7)
+    before = addresses(state)
+    model.run(feeds_for(GRAPHS[name], 1), state=state)
+    assert addresses(state) == before
+    kept = [step for step in model.plan.steps if isinstance(step.kind, Keep)]
+    assert {step.output.buffer for step in kept} == {out.buffer for out in model.plan.outputs[1:]}
+    others = [step for step in model.plan.steps if step not in kept]
+    assert not any({5, 7, 8} & set(step.output.shape[:-1]) for step in others)
+
+
+def test_a_cache_that_outgrows_its_addresses_moves(monkeypatch):
+    monkeypatch.setattr("nbpasses.runtime.state.LEAST_CACHE_BYTES", 1)
+    state, held = advanced("decoder", 1)
+    before, feeds = addresses(state), feeds_for(GRAPHS["decoder"], 8)
+    with interrupted_after_the_last_step(), pytest.raises(KeyboardInterrupt):
+        model_of("decoder").run(feeds, state=state)
+    assert addresses(state) == before
+    model_of("decoder").run(feeds, state=state)
+    assert addresses(state)[KEY] != before[KEY]
+    assert_holds(state, by_hand(GRAPHS["decoder"], feeds, held)[1])
+
+
+def test_cutting_back_keeps_the_rows_that_share_a_page_with_dropped_ones():
+    held = {
+        value.name: random_array(1, HEADS, 500, DEPTH) for value in GRAPHS["decoder"].inputs[1:]
+    }
+    state = model_of("decoder").new_state(held)
+    for length in (499, 256, 129, 1):
+        state.truncate(length)
+        assert_holds(state, {name: array[:, :, :length] for name, array in held.items()})
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_state_needs_no_pass(name):
+    advanced(name, 3, 1, model=nbp.compile(GRAPHS[name], [], carry="auto"))
+
+
+def test_the_graph_with_state_is_a_plain_function():
+    graph, (_, held) = GRAPHS["decoder"], advanced("decoder", 3)
+    feeds, rows = feeds_for(graph, 2), {name: np.moveaxis(x, 2, 0) for name, x in held.items()}
+    expected, held = by_hand(graph, feeds, held)
+    results = nbp.interpret(nbp.with_state(graph, "auto"), feeds | rows)
+    np.testing.assert_array_equal(results["present.0.key"], np.moveaxis(held[KEY], 2, 0))
+    assert_close({"logits": results["logits"]}, expected)
+
+
+@pytest.mark.parametrize(("name", "copies"), [("decoder", 1), ("merged", 1), ("recurrent", 2)])
+def test_the_footprint_counts_the_state(name, copies):
+    model = nbp.compile(GRAPHS[name], carry="auto")
+    state, _ = advanced(name, 1, 1, model=model)
+    assert model.footprint.state_bytes == copies * state.nbytes > 0
+    assert model.footprint.outputs_bytes == 4 * VOCABULARY
+
+
+def test_a_state_can_start_from_given_arrays():
+    model, (_, held) = model_of("merged"), advanced("merged", 3)
+    state, feeds = model.new_state(held), feeds_for(GRAPHS["merged"], 1)
+    expected, _ = by_hand(GRAPHS["merged"], feeds, held)
+    for array in held.values():
+        array[...] = np.nan
+    assert_close(model.run(feeds | {"use_cache_branch": [True]}, state=state), expected)
+
+
+def test_the_stepper_and_the_profiler_leave_the_state_alone():
+    model, (state, held) = model_of("decoder"), advanced("decoder", 7)
+    feeds = feeds_for(GRAPHS["decoder"], 1)
+    assert model.profile(feeds, state=state).rows
+    logits = model.stepper(feeds, state=state).finish()["logits"]
+    assert_close({"logits": logits}, by_hand(GRAPHS["decoder"], feeds, held)[0])
+    assert_holds(state, held)
+
+
+def test_a_sliding_window_is_replaced_and_may_change_its_shape():
+    b = nbp.GraphBuilder()
+    seen = b.concat(b.input("past", (1, "past_length")), b.input("x", (1, 2)), axis=1)
+    model = nbp.compile(b.build(y=b.sum(seen), present=seen[:, -3:]), carry="auto")
+    state = model.new_state()
+    sums = [model.run({"x": [[n, 10.0 * n]]}, state=state)["y"].item() for n in (1, 2, 3)]
+    assert sums == [11, 33, 65]
+
+
+def test_state_whose_shape_depends_on_data():
+    b = nbp.GraphBuilder()
+    x = b.input("x", (3,))
+    kept = b.concat(b.input("past", ("n",)), b.gather(x, b.reshape(b.nonzero(x > 0), (-1,))))
+    model = nbp.compile(b.build(total=b.sum(kept), present=kept), carry="auto")
+    state = model.new_state()
+    for row in ([1, -1, 2], [-1, -1, -1], [-5, 3, -5]):
+        total = model.run({"x": np.array(row, np.float32)}, state=state)["total"]
+    assert (total, state.length, state["past"].tolist()) == (6, 3, [1, 2, 3])
+
+
+def test_a_half_precision_cache_grows_in_place():
+    b = nbp.GraphBuilder()
+    x = b.input("x", (1, 4), "float16")
+    seen = b.concat(b.input("past", ("n", 4), "float16"), x @ np.eye(4, dtype=np.float16))
+    model = nbp.compile(b.build(y=b.sum(seen), present=seen), carry="auto")
+    state, ones = model.new_state(), {"x": np.ones((1, 4), np.float16)}
+    assert [model.run(ones, state=state)["y"] for _ in range(3)] == [4, 8, 12]
+    assert any(isinstance(step.kind, Keep) for step in model.plan.steps)
+
+
+def graph_with(inputs, outputs):
+    b = nbp.GraphBuilder()
+    total = sum(b.input(name, (2,)) for name in inputs)
+    return b.build(**{name: total + index for index, name in enumerate(outputs)})
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs"),
+    [
+        (["h", "c"], ["hn", "cn"]),
+        (["h0", "c0"], ["h_n", "c_n"]),
+        (["past_key_0", "past_value_0"], ["present_key_0", "present_value_0"]),
+        (["past_0", "past_1"], ["present_0", "present_1"]),
+        (["state_0", "state_1"], ["new_state_0", "new_state_1"]),
+        (["in_cache0", "conv_cache"], ["out_cache0", "conv_cache_out"]),
+    ],
+)
+def test_auto_finds_the_usual_names(inputs, outputs):
+    graph = nbp.with_state(graph_with(["x_in", *inputs], [*outputs, "x_out"]), "auto")
+    assert [(each.input, each.output) for each in carried_by(graph)] == [
+        *zip(inputs, outputs, strict=True)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("carry", "message"),
+    [
+        ("auto", r"pass carry=\{output: input\}; the outputs are y, z, and the inputs a, b"),
+        ({"a": "y"}, "cannot carry the output `a`"),
+        ({"y": "a", "z": "a"}, "more than one output"),
+        (["y"], 'must be "auto" or a dict'),
+    ],
+)
+def test_wrong_pairs_are_refused(carry, message):
+    with pytest.raises(nbp.InputError, match=message):
+        nbp.compile(graph_with("ab", "yz"), carry=carry)
+
+
+def test_a_cache_of_fixed_length_is_refused():
+    fixed = nbp.with_shapes(GRAPHS["decoder"], {"past": 3, "tokens": 1})
+    with pytest.raises(nbp.InputError, match="needs an open dimension"):
+        nbp.compile(fixed, carry="auto")
+
+
+def test_a_first_shape_is_not_guessed():
+    b = nbp.GraphBuilder()
+    total = b.input("memory", ("slots",)) + b.sum(b.input("x", ("n",)))
+    model = nbp.compile(b.build(y=total * 2, after=total), carry={"after": "memory"})
+    with pytest.raises(nbp.InputError, match="first shape of `memory`"):
+        model.run({"x": [1.0]}, state=model.new_state())
+    state = model.new_state({"memory": [1.0, 2.0]})
+    assert model.run({"x": [1.0]}, state=state)["y"].tolist() == [4, 6]
+
+
+def test_misuse_is_explained_and_changes_nothing():
+    model, (state, held) = model_of("merged"), advanced("merged", 3)
+    feeds, name = feeds_for(GRAPHS["merged"], 1), next(iter(held))
+    plain = nbp.compile(GRAPHS["merged"])
+    for message, call in {
+        r"pass state=model.new_state\(\)": lambda: model.run(feeds),
+        "no state: compile": lambda: plain.run(feeds, state=state),
+        "has no state": plain.new_state,
+        "carries other tensors": lambda: model_of("decoder").run(feeds, state=state),
+        "is carried: leave it out": lambda: model.run(feeds | held, state=state),
+        "contradicts": lambda: model.run(feeds | {"use_cache_branch": [False]}, state=state),
+        "`encoded` is missing": lambda: model.run({"input_ids": [[1]]}, state=model.new_state()),
+        "all of the caches or none": lambda: model.new_state({name: held[name]}),
+        r"must have shape \[batch, 2, past, 8\]": lambda: model.new_state({name: np.zeros(3)}),
+        "not all in a batch of 1": lambda: state.select([0, 1]),
+        "from 0 to 3": lambda: state.truncate(4),
+        "cannot be cut back": lambda: advanced("hybrid", 3)[0].truncate(1),
+        r"must be float32\[1, 1, 23\]": lambda: model.run(
+            feeds, state=state, out={"logits": np.zeros(WIDTH, np.float32)}
+        ),
+    }.items():
+        with pytest.raises(nbp.InputError, match=message):
+            call()
+    with pytest.raises(nbp.ShapeError, match="After `reset` it takes any batch"):
+        model.run(feeds_for(GRAPHS["merged"], 1, batch=2), state=state)
+    assert_holds(state, held)
+
+
+def test_the_documented_code_runs(monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/state.md").read_text(encoding="utf-8")
+    for loader in ("nbpasses.load", "nbpasses.runtime.session.load"):
+        monkeypatch.setattr(loader, lambda path: GRAPHS["decoder"])
+    names = {}
+    exec("".join(re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)), names)
+    assert names["state"].length == 8 and names["names"][0] == "input_ids"
+
+
+def cached_plan():
+    graph = nbp.with_state(GRAPHS["decoder"], "auto")
+    return nbp.compile(nbp.with_shapes(graph, {"batch": 1, "tokens": 3, "past": 3})).plan
+
+
+def test_the_checker_refuses_an_output_that_extends_another_input():
+    plan = cached_plan()
+    keys, values, *others = plan.graph.attrs[CARRIED]
+    crossed = keys._replace(input=values.input), values._replace(input=keys.input)
+    plan.graph.attrs[CARRIED] = (*crossed, *others)
+    with pytest.raises(nbp.PlanError, match="does not begin with the rows of"):
+        check_plan(plan)
+
+
+def test_the_checker_refuses_scratch_work_in_the_old_rows():
+    """The result is right in new memory, but at the input's address the old rows are lost."""
+
+    def scribble(steps):
+        keep = next(step for step in steps if isinstance(step.kind, Keep))
+        other = next(s for s in reversed(steps) if isinstance(s.kind, Keep)).inputs[0]
+        target = keep.output.view(keep.output.shape, keep.output.strides)
+        steps.insert(0, replace(keep, inputs=[other], outputs=[target]))
+
+    graph = nbp.with_state(GRAPHS["decoder"], "auto")
+    graph = nbp.with_shapes(graph, {"batch": 1, "tokens": 3, "past": 3})
+    plan = plan_with_fault(graph, scribble, 0)
+    with pytest.raises(nbp.PlanError, match="a second time"):
+        check_plan(plan)
+    del plan.graph.attrs[CARRIED]
+    check_plan(plan)
