@@ -55,6 +55,11 @@ def paddle(path: Path, *, threads: int = 1, optimize: bool = True) -> Runner:
 
 def onnxruntime(path: Path, *, threads: int = 1, optimize: bool = True) -> Runner:
     """ONNX Runtime's CPU provider. `optimize` turns on its graph optimisations."""
+    session = onnxruntime_session(path, threads=threads, optimize=optimize)
+    return lambda feed: list(session.run(None, dict(feed)))
+
+
+def onnxruntime_session(path: Path, *, threads: int = 1, optimize: bool = True) -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime as ort
 
@@ -63,8 +68,7 @@ def onnxruntime(path: Path, *, threads: int = 1, optimize: bool = True) -> Runne
     options.log_severity_level = 3
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    return lambda feed: list(session.run(None, dict(feed)))
+    return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
 def openvino(path: Path, *, threads: int = 1, shapes: Shapes | None = None) -> Runner:
