@@ -21,7 +21,7 @@ from nbpasses.ops.registry import OPS, Reach, Reaches, register_op
 
 #: Blocks are padded to a multiple of this many numbers, which fills the widest vector.
 GRANULE = 16
-#: A smaller range would have a scale that is a denormal, or an inverse that is infinite.
+#: A smaller range could have an infinite inverse.
 LEAST_RADIUS = 1e-30
 PLAIN_LAYERS = {"narrow_conv2d": "conv2d", "narrow_matmul": "matmul"}
 _TRAILER = np.dtype([("scale", "f4"), ("minus_sum", "i4"), ("centre", "f4"), ("spare", "f4")])
@@ -141,8 +141,8 @@ def round_rows(
 ) -> Array:
     """Each row along `axis` as bytes: in bfloat16, or as integers with a scale for each `block`.
 
-    A row is first multiplied by any `factors`. No integer is further from 0 than `levels`, and a
-    block of them that had a NaN or an infinity stands for NaNs.
+    A row is first multiplied by any `factors`. The integers go up to `levels`, and a block of
+    them that had a NaN or an infinity stands for NaNs.
     """
     layout = rounded_blocks(x.shape[axis], arithmetic, block)
     rows = np.moveaxis(x, axis, -1)
@@ -150,14 +150,19 @@ def round_rows(
     trailers = np.zeros(blocks.shape[:-1], _TRAILER)
     if arithmetic == "bfloat16":
         return np.moveaxis(layout.written(_to_bfloat16(blocks), trailers), -1, axis)
-    low, high = blocks.min(-1, initial=0), blocks.max(-1, initial=0)
-    centre = low / 2 + high / 2 if is_centred(arithmetic, block) else np.zeros_like(low)
-    radius = np.maximum(np.maximum(high - centre, centre - low), LEAST_RADIUS)
-    steps = np.rint((blocks - centre[..., None]) * (levels / radius)[..., None])
+    low, high, centred = (
+        blocks.min(-1, initial=0),
+        blocks.max(-1, initial=0),
+        is_centred(arithmetic, block),
+    )
+    radius = high / 2 - low / 2 if centred else np.maximum(high, -low)
+    factor, scale = levels / np.maximum(radius, LEAST_RADIUS), radius / levels + radius * 0
+    # A whole number of steps keeps zeros exact. The quarter keeps a tie from passing `levels`.
+    middle = np.rint(high * factor + 0.25) - levels if centred else np.zeros_like(high)
+    steps = np.rint(blocks * factor[..., None].astype(np.float64) - middle[..., None])
     steps[..., layout.length :] = 0
-    total = steps.sum(-1)
-    trailers["scale"], trailers["centre"] = radius / levels + total * 0, centre
-    trailers["minus_sum"] = -total
+    trailers["scale"], trailers["centre"] = scale, middle * scale
+    trailers["minus_sum"] = -steps.sum(-1)
     return np.moveaxis(layout.written(steps.astype(arithmetic), trailers), -1, axis)
 
 

@@ -30,7 +30,7 @@ def test_rounding_is_within_half_a_step_and_keeps_zeros(arithmetic, block, error
     x = np.random.default_rng(0).uniform(-1, 1, (5, 70)).clip(0).astype(np.float32)
     change = np.abs(rounded(x, 1, arithmetic, block) - x)
     assert error / 4 < change.max() < error
-    assert change[x == 0].max() < 1e-7
+    assert not change[x == 0].any()
 
 
 def test_each_row_keeps_its_own_size_and_a_nan_stays_in_its_row():

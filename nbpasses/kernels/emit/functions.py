@@ -10,6 +10,7 @@ from nbpasses.kernels.emit.values import (
     F32,
     I32,
     Int,
+    T,
     Vector,
     builder,
     select,
@@ -149,12 +150,10 @@ def pair_sums(first: Vector, second: Vector) -> Vector:
     return combined_pairs(first, second, Vector.__add__)
 
 
-def combined_pairs(
-    first: Vector, second: Vector, combine: Callable[[Vector, Vector], Vector]
-) -> Vector:
+def combined_pairs(first: T, second: T, combine: Callable[[T, T], T]) -> T:
     """One lane for each two neighbouring lanes: those of `first`, then those of `second`."""
     places = (range(side, 2 * TARGET.lanes, 2) for side in (0, 1))
-    even, odd = (Vector(shuffle(first.raw, second.raw, order)) for order in places)
+    even, odd = (type(first)(shuffle(first.raw, second.raw, order)) for order in places)
     return combine(even, odd)
 
 

@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from nbpasses.kernels.emit.access import Lanes, load, load_int, load_splat, move, pointer, store
 from nbpasses.kernels.emit.control import Variable, loop, stack, when
-from nbpasses.kernels.emit.dots import bits_of, to_bfloats
+from nbpasses.kernels.emit.dots import bits_as_floats, bits_of, load_words, to_bfloats, words
 from nbpasses.kernels.emit.elements import as_floats
 from nbpasses.kernels.emit.functions import combined_pairs
 from nbpasses.kernels.emit.records import Box, Operand, Word, read
@@ -15,6 +15,7 @@ from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.emit.values import (
     I32,
     Int,
+    Unsigned,
     Vector,
     builder,
     integer,
@@ -30,7 +31,7 @@ from nbpasses.ops.narrow import LEAST_RADIUS
 
 # A float of about this size has no fraction, and its last bits are those of an integer.
 _WHOLE = 1.5 * 2**23
-_TRAILER_BYTES = 16
+_SIGN, _TRAILER_BYTES = -(2**31), 16
 
 
 class RowsArgs(NamedTuple):
@@ -104,16 +105,25 @@ def round_to_integers(
         batch.round()
 
 
-def _reduced(area: Int, combine: Callable[[Vector, Vector], Vector]) -> Vector:
+def _reduced(area: Int, combine: Callable[[Int, Int], Int]) -> Int:
     """Lane i is the reduction of vector i."""
-    level = [load(area, lane * TARGET.vector_bytes) for lane in range(TARGET.lanes)]
+    level = [load_words(area, lane * TARGET.vector_bytes) for lane in range(TARGET.lanes)]
     while len(level) > 1:
         pairs = zip(level[::2], level[1::2], strict=True)
         level = [combined_pairs(first, second, combine) for first, second in pairs]
     return level[0]
 
 
+def _unsigned_max(first: Int, second: Int) -> Int:
+    return Unsigned(first.raw).at_least(second)
+
+
 class _Batch:
+    """Floats are compared by their bits, which is quicker, and lets no NaN slip through.
+
+    As signed integers, the largest is the most positive float; as unsigned, the most negative.
+    """
+
     def __init__(self, args: RowsArgs, has_factors: int, bits: int, centred: bool) -> None:
         self.args, self.has_factors, self.bits, self.centred = args, has_factors, bits, centred
         self.count = Variable(integer(0))
@@ -124,11 +134,11 @@ class _Batch:
         self.listed = [stack(8 * TARGET.lanes) for _ in _Block._fields]
 
     def add(self, block: _Block) -> None:
-        index, low, high = self.count.value, Variable(vector(0)), Variable(vector(0))
+        index, low, high = self.count.value, Variable(words(_SIGN)), Variable(words(0))
         for position, lanes in _vectors(block.channels, block.channels):
             x = block.load(position, lanes, self.has_factors)
-            high.value = high.value.at_least(x if self.centred else abs(x))
-            low.value = low.value.at_most(x)
+            high.value = high.value.at_least(bits_of(x if self.centred else abs(x)))
+            low.value = _unsigned_max(low.value, bits_of(x))
         store(high.value, self.highs, index * TARGET.vector_bytes)
         if self.centred:
             store(low.value, self.lows, index * TARGET.vector_bytes)
@@ -141,42 +151,37 @@ class _Batch:
             yield index, _Block(*(load_int(area, index * 8) for area in self.listed))
 
     def round(self) -> None:
-        levels, centre = self.args.levels.to_vector(), vector(0)
-        radius = high = _reduced(self.highs, Vector.at_least)
+        levels = self.args.levels.to_vector()
+        radius = high = bits_as_floats(_reduced(self.highs, Int.at_least))
         if self.centred:
-            low = _reduced(self.lows, Vector.at_most)
-            centre = low * 0.5 + high * 0.5
-            radius = (high - centre).at_least(centre - low)
-        radius = radius.at_least(LEAST_RADIUS)
-        centres, factors = stack(TARGET.vector_bytes), stack(TARGET.vector_bytes)
-        store(centre, centres)
-        store(levels / radius, factors)
+            radius = high * 0.5 - bits_as_floats(_reduced(self.lows, _unsigned_max)) * 0.5
+        factor, scale = levels / radius.at_least(LEAST_RADIUS), radius / levels + radius * 0
+        middle = high * factor + 0.25 + _WHOLE - _WHOLE - levels if self.centred else vector(0)
+        factors, shifts = stack(TARGET.vector_bytes), stack(TARGET.vector_bytes)
+        store(factor, factors)
+        store(_WHOLE - middle, shifts)
         for index, block in self._listed():
-            numbers = load_splat(centres, index * 4), load_splat(factors, index * 4)
+            numbers = load_splat(factors, index * 4), load_splat(shifts, index * 4)
             store(self._write_codes(block, *numbers), self.sums, index * TARGET.vector_bytes)
-        total = _reduced(self.sums, Vector.__add__)
-        # A NaN or an infinity has made the sum NaN, which the scale takes from it.
-        scale = radius / levels + total * 0
-        minus_sum = builder().fptosi(select(total.is_nan(), vector(0), -total).raw, vector_of(I32))
-        fields = [scale, Vector(builder().bitcast(minus_sum, scale.raw.type)), centre, vector(0)]
+        wholes = bits_of(vector(_WHOLE)) * Int(builder().trunc(self.args.padded.raw, I32))
+        minus_sum = bits_as_floats(wholes - _reduced(self.sums, Int.__add__))
         trailers = stack(_TRAILER_BYTES * TARGET.lanes)
-        for number, part in enumerate(interleaved(fields)):
+        for number, part in enumerate(interleaved([scale, minus_sum, middle * scale, vector(0)])):
             store(part, trailers, number * TARGET.vector_bytes)
         for index, block in self._listed():
             source = trailers + index * _TRAILER_BYTES
             move(_TRAILER_BYTES, source, block.codes + self.args.code_bytes)
         self.count.value = integer(0)
 
-    def _write_codes(self, block: _Block, centre: Vector, factor: Vector) -> Vector:
-        """Gives the sum of those in each lane."""
-        total = Variable(vector(0))
+    def _write_codes(self, block: _Block, factor: Vector, shift: Vector) -> Int:
+        """Gives the sum of those in each lane, each with the bits of `_WHOLE` added."""
+        total = Variable(words(0))
         for position, lanes in _vectors(block.channels, self.args.padded):
-            x = block.load(position, lanes, self.has_factors)
-            steps = (x - centre if self.centred else x) * factor
-            shifted = (select(lanes.mask, steps, 0) if lanes else steps) + _WHOLE
-            codes = builder().trunc(bits_of(shifted).raw, vector_of(ir.IntType(self.bits)))
+            shifted = block.load(position, lanes, self.has_factors).fma(factor, shift)
+            bits = bits_of(select(lanes.mask, shifted, _WHOLE) if lanes else shifted)
+            codes = builder().trunc(bits.raw, vector_of(ir.IntType(self.bits)))
             store(Int(codes), block.codes, position * (self.bits // 8))
-            total.value += shifted - _WHOLE
+            total.value += bits
         return total.value
 
 
