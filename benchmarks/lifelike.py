@@ -18,7 +18,10 @@ from benchmarks import models
 from benchmarks.inputs import Feed
 
 _PHOTOGRAPHS = {
-    True: ("astronaut.png", "coffee.png", "brick.png", "motorcycle_left.png", "horse.png"),
+    True: (
+        *("astronaut.png", "brick.png", "coffee.png", "hubble_deep_field.jpg"),
+        *("motorcycle_left.png", "retina.jpg", "page.png", "grass.png"),
+    ),
     False: ("chelsea.png", "rocket.jpg", "camera.png", "coins.png", "clock_motion.png"),
 }
 _MEAN, _DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
@@ -87,9 +90,9 @@ def passages(fitting: bool, batch: int = 8, tokens: int = 256) -> Iterator[Feed]
 
 
 def photographs(fitting: bool) -> Iterator[Feed]:
-    """Crops of the photographs that ship with scikit-image, normalised as for ImageNet."""
+    """Four crops of each photograph that ships with scikit-image, normalised as for ImageNet."""
     rng, folder = np.random.default_rng(fitting), models.photographs()
-    for name in itertools.cycle(_PHOTOGRAPHS[fitting]):
+    for name in itertools.cycle(np.repeat(_PHOTOGRAPHS[fitting], 4)):
         image = Image.open(folder / name).convert("RGB")
         side = rng.uniform(0.55, 1) * min(image.size)
         left, top = (rng.uniform(0, length - side) for length in image.size)

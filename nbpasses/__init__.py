@@ -40,6 +40,7 @@ from nbpasses.runtime.state import State
 
 if TYPE_CHECKING:
     from nbpasses import render, widgets
+    from nbpasses.quantization import quantize
     from nbpasses.render import draw, report, side_by_side
     from nbpasses.runtime.session import InferenceSession
     from nbpasses.widgets import explore
@@ -81,6 +82,7 @@ __all__ = [
     "make_pass",
     "output_errors",
     "passes",
+    "quantize",
     "register_op",
     "register_pass",
     "render",
@@ -98,6 +100,7 @@ __all__ = [
 # The layers that display things are loaded when they are first used.
 _LAZY = {"draw": "render", "report": "render", "side_by_side": "render", "explore": "widgets"}
 _LAZY["InferenceSession"] = "runtime.session"  # It imports onnx.
+_LAZY["quantize"] = "quantization"
 
 if not TYPE_CHECKING:
 

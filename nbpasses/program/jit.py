@@ -1,7 +1,6 @@
 """Compile each kernel once, or load it from the cache."""
 
 import ctypes
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,6 +15,7 @@ from nbpasses.kernels.emit.target import TARGET, targeting
 from nbpasses.kernels.emit.values import BUILDER, I64, Int
 from nbpasses.kernels.launch import Variant
 from nbpasses.program import cache, native
+from nbpasses.progress import show
 from nbpasses.tuning.runtime import QUIET_COMPILING_SECONDS
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
@@ -100,10 +100,10 @@ def object_files(variants: Sequence[Variant]) -> Iterator[ObjectFile]:
     for done, variant in enumerate(variants):
         if time.monotonic() - start > QUIET_COMPILING_SECONDS:
             shown = True
-            _show(f"compiling kernels for {cpu}, once only: {done} of {len(variants)}")
+            show(f"compiling kernels for {cpu}, once only: {done} of {len(variants)}")
         yield _object_file(variant)
     if shown:
-        _show(f"compiled {len(variants)} kernels for {cpu}; later runs load them from disk\n")
+        show(f"compiled {len(variants)} kernels for {cpu}; later runs load them from disk\n")
 
 
 def compiled(variant: Variant) -> Compiled:
@@ -119,8 +119,3 @@ def compile_all(variants: Iterable[Variant]) -> None:
         for variant, (symbol, code) in zip(missing, object_files(missing), strict=True):
             address = native.load(code, symbol)
             _compiled[variant] = Compiled(address, _SIGNATURE(address), len(code))
-
-
-def _show(message: str) -> None:
-    sys.stderr.write(f"\rnbpasses: {message}")
-    sys.stderr.flush()

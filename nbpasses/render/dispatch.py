@@ -13,6 +13,7 @@ from nbpasses.memory import Plan
 from nbpasses.passes.storage.reuse_pool import PoolTrace
 from nbpasses.plan.footprint import Footprint
 from nbpasses.plan.peak import Peak
+from nbpasses.quantization import Quantized
 from nbpasses.render import (
     footprint,
     graph,
@@ -21,6 +22,7 @@ from nbpasses.render import (
     passes,
     plan,
     program,
+    quantization,
     runs,
     stepping,
     timing,
@@ -46,6 +48,7 @@ DISPLAYS: dict[type, Callable[[Any], str]] = {
     Stepper: stepping.stepper_html,
     Profile: timing.profile_html,
     Frontier: timing.frontier_html,
+    Quantized: quantization.quantized_html,
 }
 
 

@@ -54,6 +54,10 @@ def test_every_class_has_a_display_that_keeps_names_as_text_and_survives_distrus
     model, feeds = nbp.compile(graph, threads=1), nbp.zoo.sample_inputs(graph)
     things = public_objects(graph)
     things += [model.stepper(feeds).step(), model.profile(feeds), nbp.check_passes(graph)]
+    b = nbp.GraphBuilder(HOSTILE)
+    layer = b.matmul(b.input("x", (8, 64)), np.cos(np.arange(4096.0)).reshape(64, 64), name=HOSTILE)
+    dense = b.build(y=layer)
+    things.append(nbp.quantize(dense, [nbp.zoo.sample_inputs(dense)] * 2))
     assert set(Displayed.__subclasses__()) == set(DISPLAYS)
     assert all(any(isinstance(thing, kind) for thing in things) for kind in DISPLAYS)
     for thing in [*things, nbp.draw(graph, "storage"), nbp.side_by_side(model.plan, model.plan)]:

@@ -113,7 +113,7 @@ def _densified(values: Array, indices: Array, *, dims: tuple[int, ...]) -> Array
 
 
 def _as_bfloat16(halves: Array) -> Array:
-    return halves.view(_BFLOAT16)
+    return np.asarray(halves.view(_BFLOAT16))
 
 
 def unpacked(packed: Weight, bits: int, dtype: DType, shape: Sequence[int]) -> Weight:

@@ -246,10 +246,7 @@ def _rotated(
     if interleaved:
         turned = b("reshape", turned, shape=(0, 0, 0, half, 2))
         cos, sin = b.unsqueeze(cos, -1), b.unsqueeze(sin, -1)
-    first, second = _split(b, turned, *[1 if interleaved else half] * 2)
-    swapped = b("concat", b("multiply", second, -1), first, axis=-1)
-    cos, sin = (b("concat", table, table, axis=-1) for table in (cos, sin))
-    turned = b("add", b("multiply", turned, cos), b("multiply", swapped, sin))
+    turned = b("rotary", turned, cos, sin)
     turned = b("flatten", turned, start=3) if interleaved else turned
     return b("concat", turned, *rest, axis=-1) if rest else turned
 

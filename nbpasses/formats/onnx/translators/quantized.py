@@ -78,9 +78,9 @@ def dequantize(
     output_dtype: int = 0,
 ) -> Value:
     operands = [value for value in (x, scale, zero) if value]
-    constant = x.dtype in BYTES and all(value.weight for value in operands)
+    narrow = (block_size and x.dtype in BYTES) or noted_options(b)
     # Bytes with a scale for each filter are left for `quantization_pass` to multiply as integers.
-    if x in b.block.model.foreign or (constant and (block_size or noted_options(b))):
+    if x in b.block.model.foreign or (narrow and all(value.weight for value in operands)):
         result = dequantized_weight(b, x, scale, zero, axis, block_size)
     else:
         zero = spread(b, zero, x, axis, block_size) if zero else b.array(0, x.dtype)

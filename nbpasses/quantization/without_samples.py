@@ -1,0 +1,44 @@
+"""One format for every layer."""
+
+import math
+
+from nbpasses.ir import Graph
+from nbpasses.ir.narrow import NarrowWeight, code_bits
+from nbpasses.progress import Progress
+from nbpasses.quantization.formats import WITHOUT_SAMPLES, Format
+from nbpasses.quantization.layers import (
+    Layer,
+    Narrowed,
+    can_hold,
+    layers_of,
+    with_arithmetic,
+    with_narrow_layers,
+)
+from nbpasses.quantization.result import Quantized, report_of
+from nbpasses.tuning.quantization import MINOR_TABLE
+
+
+def narrow_all(graph: Graph, format: Format, progress: Progress) -> Quantized:
+    layers = layers_of(graph)
+    total = sum(layer.weight.nbytes for layer in layers)
+    chosen: dict[Layer, Narrowed] = {}
+    reports = []
+    for layer in progress.over(layers, "quantising: layer"):
+        wanted, reason = format, ""
+        if format.codes == "int4" and layer.is_table and layer.weight.nbytes < MINOR_TABLE * total:
+            wanted, reason = WITHOUT_SAMPLES["int8"], "a small table gains little from 4 bits"
+        if layer.is_table:
+            wanted = wanted._replace(arithmetic="float32")
+        bits = layer.weight.bits if isinstance(layer.weight, NarrowWeight) else math.inf
+        if bits <= code_bits(wanted.codes):
+            reason = f"it already has {bits} bits"
+        elif obstacle := layer.obstacle():
+            reason = obstacle
+        elif not can_hold(wanted, filters := layer.filters()):
+            reason = f"{wanted.codes} cannot hold its largest weight"
+        else:
+            chosen[layer] = Narrowed(
+                wanted, with_arithmetic(layer.narrowed(wanted, filters), wanted)
+            )
+        reports.append(report_of(layer, chosen.get(layer), reason))
+    return Quantized(with_narrow_layers(graph, chosen), reports)

@@ -1,0 +1,210 @@
+import pickle
+from functools import cache
+
+import numpy as np
+import pytest
+
+import nbpasses as nbp
+from nbpasses import progress
+from nbpasses.ir.narrow import NarrowWeight
+from tests.memory.plans import kernels_of
+from tests.support.pages import Page
+
+WORDS, WIDTH = 300, 64
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
+
+
+@cache
+def network():
+    """`fragile` gives a large offset that is taken off again, which magnifies its rounding."""
+    b = nbp.GraphBuilder("net")
+    x = b.gather(normal(WORDS, WIDTH), b.input("ids", (1, "tokens"), "int64"), name="table")
+    x = b.tanh(b.matmul(x, normal(WIDTH, WIDTH, seed=1) / 8, name="sturdy"))
+    weight, offset = normal(WIDTH, WIDTH, seed=2) / 8, 60 * normal(WIDTH)
+    shifted = b.matmul(b.relu(x) + b.relu(x + 9) + offset, weight, name="fragile")
+    x = b.tanh(b.clip(shifted, min=-1e4) - (offset + 9) @ weight)
+    return b.build(y=b.matmul(x, normal(128, WIDTH) / 8, transpose_y=True, name="head"))
+
+
+def samples(count, seed=0, sizes=1):
+    rng = np.random.default_rng(seed)
+    return [{"ids": rng.integers(0, WORDS, (1, 24 + 8 * (i % sizes)))} for i in range(count)]
+
+
+@cache
+def fitted(tolerance):
+    """Only one result has samples of several sizes, which take longer to plan for."""
+    return nbp.quantize(
+        network(), samples(12, sizes=1 + 2 * (tolerance < 0.01)), tolerance=tolerance
+    )
+
+
+def error_of(graph, original, feeds):
+    model = nbp.compile(graph, threads=1)
+    actual = np.concatenate([model.run(each)["y"].ravel() for each in feeds])
+    wanted = np.concatenate([nbp.interpret(original, each)["y"].ravel() for each in feeds])
+    return np.linalg.norm(actual - wanted) / np.linalg.norm(wanted)
+
+
+def layers(result):
+    return {layer.name: layer for layer in result.layers}
+
+
+@pytest.mark.parametrize("tolerance", [0.003, 0.05])
+def test_the_error_is_within_the_tolerance_on_new_inputs(tolerance):
+    result = fitted(tolerance)
+    error = error_of(result.graph, network(), samples(6, seed=1))
+    assert tolerance / 10 < error < tolerance
+    assert result.error == pytest.approx(error, rel=0.25)
+    assert not any(isinstance(value.weight, NarrowWeight) for value in network().weights)
+
+
+def test_a_wider_tolerance_buys_more_and_the_fragile_layer_is_spared():
+    tight, loose = fitted(0.003), fitted(0.05)
+    assert loose.weights_bytes < tight.weights_bytes < tight.original_weights_bytes
+    assert loose.chosen.relative_time < tight.chosen.relative_time
+    fragile, sturdy = layers(loose)["fragile"], layers(loose)["sturdy"]
+    assert fragile.sensitivity > 10 * sturdy.sensitivity
+    assert sturdy.format.startswith("int8") and not fragile.format.startswith("int8")
+    assert "would move the outputs by" in fragile.reason
+
+
+def test_the_result_is_reproducible():
+    assert nbp.quantize(network(), iter(samples(12)), tolerance=0.05).layers == fitted(0.05).layers
+
+
+def test_the_graph_pickles_and_saves(tmp_path):
+    graph, (feeds,) = fitted(0.05).graph, samples(1, seed=2)
+    expected = nbp.compile(graph, threads=1).run(feeds)["y"]
+    for twin in (pickle.loads(pickle.dumps(graph)), nbp.load(nbp.save(graph, tmp_path / "q.onnx"))):
+        np.testing.assert_allclose(
+            nbp.compile(twin, threads=1).run(feeds)["y"], expected, atol=1e-5
+        )
+
+
+def test_the_display_has_the_trade_and_the_reasons():
+    page = Page(fitted(0.05)._repr_html_())
+    time, footprint, drawing = ("".join(image.itertext()) for image in page.images)
+    assert "estimated time" in time and "footprint" in footprint and "tolerance" in time
+    assert f"int8 · {layers(fitted(0.05))['sturdy'].sensitivity:.2g}" in drawing
+    assert layers(fitted(0.05))["fragile"].reason in page.text
+
+
+def test_the_users_own_error_decides():
+    def largest(actual, expected):
+        return np.abs(actual["y"] - expected["y"]).max()
+
+    result = nbp.quantize(network(), samples(12), tolerance=0.02, error=largest)
+    model = nbp.compile(result.graph, threads=1)
+    errors = [largest(model.run(each), nbp.interpret(network(), each)) for each in samples(4, 1)]
+    assert 0.002 < np.mean(errors) < 0.02 and not result.estimates
+
+
+def test_an_error_that_never_shows_leads_to_the_narrowest():
+    result = nbp.quantize(network(), samples(2), tolerance=0, error=lambda actual, expected: 0)
+    assert result.weights_bytes < 0.2 * result.original_weights_bytes
+
+
+def test_it_says_so_when_nothing_can_be_narrowed():
+    for options in ({"tolerance": 1e-7}, {"error": lambda actual, expected: 1.0}):
+        with pytest.warns(UserWarning, match="nothing can be narrowed: .*tolerance"):
+            result = nbp.quantize(network(), samples(2), **options)
+        assert result.error == 0 and "nothing can be narrowed" in result._repr_html_()
+        assert result.graph.op_counts() == network().op_counts()
+    b = nbp.GraphBuilder()
+    with pytest.warns(UserWarning, match="no layers"):
+        nbp.quantize(b.build(y=b.exp(b.input("x", (3,)))), [{"x": normal(3)}] * 2)
+
+
+def test_convolutions_with_uneven_channels_are_equalised_and_fitted():
+    b, sizes = nbp.GraphBuilder(), np.geomspace(1, 300, 32, dtype=np.float32)[:, None, None]
+    x = b.input("x", (1, 32, "height", 12))
+    weight = normal(32, 32, 3, 3) / sizes
+    x = b.conv2d(x, weight, padding=(1, 0, 1, 2), stride=(2, 1), dilation=(1, 2), name="dense")
+    graph = b.build(y=b.conv2d(b.relu(x), normal(32, 1, 3, 3), groups=32, name="depthwise"))
+    feeds = [{"x": normal(1, 32, 21, 12, seed=seed) * sizes} for seed in range(6)]
+    result = nbp.quantize(graph, feeds[:4], tolerance=0.02)
+    assert layers(result)["dense"].format == "int8, equalised"
+    assert layers(result)["depthwise"].reason == "it has groups"
+    assert error_of(result.graph, graph, feeds[4:]) < 0.02
+
+
+@pytest.mark.parametrize(
+    ("weights", "share", "error"),
+    [("float16", 0.5, 1e-3), ("bfloat16", 0.5, 1e-2), ("int8", 0.26, 2e-2), ("int4", 0.15, 0.2)],
+)
+def test_one_format_needs_no_samples(weights, share, error):
+    b = nbp.GraphBuilder()
+    x = b.gather(normal(WORDS, 128), b.input("ids", (1, "tokens"), "int64"))
+    graph = b.build(y=b.relu(x @ normal(128, 80)) @ normal(80, 256))
+    result = nbp.quantize(graph, weights=weights)
+    assert result.error is None and result.weights_bytes <= share * result.original_weights_bytes
+    assert error / 10 < error_of(result.graph, graph, samples(1)) < error
+    plan = nbp.compile(result.graph, threads=1).plan_for({"tokens": 24})
+    assert "matmul" not in kernels_of(plan) and "reference" not in kernels_of(plan)
+    with pytest.warns(UserWarning, match="already has"):
+        nbp.quantize(result.graph, weights="float16")
+
+
+def test_layers_in_a_branch_and_weights_that_do_not_fit():
+    b = nbp.GraphBuilder()
+    x = b.matmul(b.input("x", (4, 32)), normal(32, 32) * 1e5, name="huge")
+    graph = b.build(
+        y=b.cond(b.sum(x) > 0, lambda: b.matmul(x, normal(32, 32), name="in"), lambda: x)
+    )
+    halved = layers(nbp.quantize(graph, weights="float16"))
+    assert halved["in"].format == "float16" and "cannot hold" in halved["huge"].reason
+    with pytest.warns(UserWarning, match="would save too little"):
+        result = nbp.quantize(graph, [{"x": normal(4, 32, seed=seed)} for seed in (0, 1)])
+    assert "branch" in layers(result)["in"].reason
+
+
+def test_progress_is_shown_and_erased(capsys, monkeypatch):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    nbp.quantize(network(), weights="float16")
+    shown = capsys.readouterr().err
+    assert "quantising: layer 1 of 4" in shown and shown.endswith(" \r")
+    nbp.quantize(network(), weights="float16", progress=False)
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({}, "give either"),
+        ({"samples": samples(2), "weights": "int8"}, "give either"),
+        ({"weights": "int8", "tolerance": 0.1}, "give either"),
+        ({"weights": "int3"}, "must be one of"),
+        ({"weights": "float16", "arithmetic": "int8"}, "takes an arithmetic"),
+        ({"samples": samples(1)[0]}, "list of dicts"),
+        ({"samples": samples(1)}, "two samples or more"),
+        ({"samples": [*samples(2), {"x": 1}]}, "sample 2: expected a dict"),
+        ({"samples": [{"ids": normal(1, 4)}]}, "sample 0: .* must be int64"),
+        ({"samples": [{"ids": [1, 2]}]}, "sample 0: .* must have shape"),
+        ({"samples": samples(2), "tolerance": -1}, "tolerance must"),
+        ({"samples": samples(2), "tolerance": float("nan")}, "tolerance must"),
+        ({"samples": samples(2), "error": "cosine"}, "must be a function"),
+        ({"samples": samples(2), "error": lambda actual, expected: actual["y"]}, "one number"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    with pytest.raises(nbp.InputError, match=message):
+        nbp.quantize(network(), **arguments)
+
+
+@pytest.mark.parametrize(
+    ("last", "x", "message"),
+    [
+        (lambda b, y: y, np.full((2, 8), np.nan), "sample 0: the input `x` holds NaN"),
+        (lambda b, y: b.sqrt(y), normal(2, 8), "makes the output `y` NaN"),
+        (lambda b, y: y + b.gaussian(shape=(2, 8)), normal(2, 8), "differs from run to run"),
+    ],
+)
+def test_samples_that_give_no_error(last, x, message):
+    b = nbp.GraphBuilder()
+    graph = b.build(y=last(b, b.input("x", (2, 8)) @ normal(8, 8)))
+    with pytest.raises(nbp.InputError, match=message):
+        nbp.quantize(graph, [{"x": x}] * 2)
