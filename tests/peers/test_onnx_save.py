@@ -190,3 +190,12 @@ def test_quantised_ops_stay_quantised(tmp_path):
     kinds = {node.op_type for node in onnx.load(tmp_path / "saved.onnx").graph.node}
     assert kinds >= {"ConvInteger", "MatMulInteger", "QuantizeLinear", "DynamicQuantizeLinear"}
     assert "Round" not in kinds
+
+
+@pytest.mark.parametrize(("format", "block"), [("int4", 32), ("uint8", 32), ("int8", None)])
+def test_onnx_runtime_rounds_no_activations_unless_the_weight_allows_it(format, block, tmp_path):
+    b, feeds = nbp.GraphBuilder(), {"x": floats(3, 64)}
+    weight = b.weight(narrow_weight((64, 48), format, 0, block))
+    graph = b.build(y=b.matmul(b.input("x", ("n", 64)), weight))
+    results = run(saved(graph, tmp_path), feeds, optimise=True)
+    assert_same_where_finite(results, nbp.interpret(graph, feeds), 1e-5)

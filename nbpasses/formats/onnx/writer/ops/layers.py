@@ -15,6 +15,7 @@ from nbpasses.formats.onnx.writer.lowering import (
     writes,
 )
 from nbpasses.ir import Value
+from nbpasses.ir.narrow import INTEGER_CODES, NarrowWeight
 from nbpasses.ops.einsum import spelled_out as spelled_out_equation
 from nbpasses.tuning.numbers import NEAR_ZERO_DEVIATIONS
 
@@ -22,9 +23,18 @@ writes("attention", dynamic_attrs="scale")(computed_in(HALVES)(spelled_out.atten
 writes("rms_norm")(computed_in(HALVES)(spelled_out.rms_norm))
 
 
+def _must_not_round(weight: NarrowWeight) -> bool:
+    is_integer_matrix = weight.format in INTEGER_CODES and len(weight.shape) == 2
+    return is_integer_matrix and weight.arithmetic != "int8"
+
+
 @writes("matmul")
 @computed_in(SHORT_INTEGERS)
 def matmul(out: Lowering, x: Value, y: Value, *, transpose_x: bool, transpose_y: bool) -> Value:
+    if isinstance(y.weight, NarrowWeight) and _must_not_round(y.weight):
+        # ONNX Runtime fuses a DequantizeLinear straight before a MatMul, and rounds `x` to int8.
+        rows = y if transpose_y else spelled_out.swapped(out, y)
+        y, transpose_y = out("transpose", rows, perm=(1, 0)), False
     pairs = (x, transpose_x), (y, transpose_y)
     return out.put("MatMul", *(spelled_out.swapped(out, v) if flag else v for v, flag in pairs))
 
