@@ -33,8 +33,8 @@ def _must_not_round(weight: NarrowWeight) -> bool:
 def matmul(out: Lowering, x: Value, y: Value, *, transpose_x: bool, transpose_y: bool) -> Value:
     if isinstance(y.weight, NarrowWeight) and _must_not_round(y.weight):
         # ONNX Runtime fuses a DequantizeLinear straight before a MatMul, and rounds `x` to int8.
-        rows = y if transpose_y else spelled_out.swapped(out, y)
-        y, transpose_y = out("transpose", rows, perm=(1, 0)), False
+        y = spelled_out.swapped(out, y) if transpose_y else y
+        y, transpose_y = out("reshape", out.reshape(y, 1, *y.dims), shape=y.dims), False
     pairs = (x, transpose_x), (y, transpose_y)
     return out.put("MatMul", *(spelled_out.swapped(out, v) if flag else v for v, flag in pairs))
 
