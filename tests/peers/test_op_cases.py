@@ -8,10 +8,7 @@ from benchmarks.op_cases import CASES
 from benchmarks.ops import write_case
 from tests.memory.plans import kernels_of
 
-ON_NUMPY = (
-    *("tan", "stft", "dft", "nms", "compress"),
-    *("argmax_ids", "cumsum_mask"),
-)
+ON_NUMPY = ("tan", "stft", "dft", "nms", "compress")
 
 
 @pytest.mark.parametrize("name", CASES)

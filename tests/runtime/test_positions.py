@@ -47,3 +47,18 @@ def test_one_hot_counts_from_the_end_and_ignores_the_rest():
     x = b.input("x", indices.shape, "int32")
     graph = b.build(y=b.one_hot(x, depth=19), lone=b.one_hot(x[0, 1], depth=19))
     assert_exact_on_kernels(graph, {"x": indices})
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint8", "bool"])
+def test_totals_of_integers(dtype):
+    b, array = nbp.GraphBuilder(), np.random.default_rng(0).integers(-3, 3, (3, 4, 5)).astype(dtype)
+    array[0], array[1, 1] = 0, 1
+    x, results = b.input("x", array.shape, dtype), []
+    for op in ("sum", "prod", "max", "min"):
+        results += [b.op(op, x), b.op(op, x, axes=(0, 2)), b.op(op, x, axes=(1,), keepdim=True)]
+    for op in ("argmax", "argmin"):
+        results += [b.op(op, x), b.op(op, x, axis=1, last=True, keepdim=True)]
+    for op in ("cumsum", "cumprod"):
+        results += [b.op(op, x), b.op(op, x, axis=1, exclusive=True, reverse=True)]
+    graph = b.build(**{f"y{index}": each for index, each in enumerate(results)})
+    assert_exact_on_kernels(graph, {"x": array})

@@ -12,8 +12,9 @@ import numpy as np
 from nbpasses.ir import ArrayWeight, Node
 from nbpasses.kernels.kinds.elementwise import Elementwise, Links, lower_chain, match_chain
 from nbpasses.kernels.kinds.rowwise import Rowwise
+from nbpasses.kernels.kinds.totals import lower_totals
 from nbpasses.kernels.launch import Call
-from nbpasses.kernels.lowering.rules import lowers
+from nbpasses.kernels.lowering.rules import dtypes_of, lowers
 from nbpasses.kernels.lowering.state import Lowering, following, row_axis
 from nbpasses.ops import Reach, attrs_of
 from nbpasses.ops.reduction import reduced_axes
@@ -131,8 +132,10 @@ def _match_reduction(access: Access) -> None:
     access.reads_as(seen if found else None, found or x)
 
 
-@lowers(*PAIRWISE)
+@lowers(*PAIRWISE, any_dtype=True)
 def lower_reduction(state: Lowering, node: Node) -> bool:
+    if dtypes_of(node) != {"float32"}:
+        return lower_totals(state, node)
     attrs = attrs_of(node)
     axes = reduced_axes(attrs["axes"], len(node.inputs[0].dims))
     x = state.tensor(node.inputs[0])

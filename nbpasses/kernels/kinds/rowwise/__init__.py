@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from nbpasses.ir import Node
+from nbpasses.kernels.kinds.totals import lower_totals
 from nbpasses.kernels.launch import Call
 from nbpasses.kernels.lowering.rules import lowers
 from nbpasses.kernels.lowering.state import Lowering, following, row_axis
@@ -142,7 +143,7 @@ def _allocate_totals(
     return result, target
 
 
-@lowers("softmax", "log_softmax", "layer_norm", "rms_norm", "logsumexp", "cumsum")
+@lowers("softmax", "log_softmax", "layer_norm", "rms_norm", "logsumexp")
 def lower_rowwise(state: Lowering, node: Node) -> bool:
     attrs, shape = attrs_of(node), node.inputs[0].dims
     if not shape or attrs.get("exclusive") or attrs.get("reverse"):
@@ -157,9 +158,10 @@ def lower_rowwise(state: Lowering, node: Node) -> bool:
     return True
 
 
-@lowers("argmax", "argmin", any_dtype=True)
-def lower_search(state: Lowering, node: Node) -> bool:
-    """The kernel counts positions in float32."""
+@lowers("argmax", "argmin", "cumsum", any_dtype=True)
+def lower_in_order(state: Lowering, node: Node) -> bool:
     x = node.inputs[0]
-    fits = x.dtype == "float32" and x.size <= node.output.size << 24
-    return fits and lower_rowwise(state, node)
+    if x.dtype != "float32":
+        return lower_totals(state, node)
+    # The kernel counts positions in float32.
+    return x.size <= node.output.size << 24 and lower_rowwise(state, node)
