@@ -7,8 +7,9 @@ Each case gets one of the checks. It prints those that fail, and exits with thei
 import sys
 
 from tests.support.cases import any_case, check_bands, check_execution, check_rewrites
+from tests.support.open_sizes import check_open_sizes
 
-CHECKS = (check_execution, check_bands, check_execution, check_rewrites)
+CHECKS = (check_execution, check_bands, check_execution, check_rewrites, check_open_sizes)
 
 
 def soak(numbers, family=None):

@@ -9,6 +9,7 @@ import itertools
 import operator
 
 from nbpasses.ir import Graph, Node, Value
+from nbpasses.ir.sizes import typical
 from nbpasses.ops import attrs_of, is_view
 from nbpasses.ops.reduction import reduced_axes
 from nbpasses.tuning import planner as tuning
@@ -26,7 +27,9 @@ def reduces_rows(node: Node) -> bool:
         return pools_globally(node)
     x = node.inputs[0]
     rank, axes = len(x.dims), reduced_axes(attrs_of(node)["axes"], len(x.dims))
-    return rank - 2 in axes and x.size > tuning.LEAST_POOLED_ROWS * node.output.size
+    return rank - 2 in axes and typical(x.size) > tuning.LEAST_POOLED_ROWS * typical(
+        node.output.size
+    )
 
 
 class Phases:

@@ -6,6 +6,7 @@ import numpy as np
 
 from nbpasses.errors import ShapeError
 from nbpasses.ir import UNKNOWN, Array, Dim, Node, Shape, Value
+from nbpasses.ir.sizes import is_open, surely_ascending
 from nbpasses.ops.dims import axis_in, same, shape_of, with_dim
 from nbpasses.ops.elementwise import common_dtype
 from nbpasses.ops.facts import attrs_of, scalar
@@ -48,7 +49,16 @@ def _pad_shape(x: Value, *, pads: tuple[int, ...], mode: str, value: float) -> S
 
 def pad_sources(size: int, before: int, after: int, mode: str) -> Array:
     """The position that each one of the result repeats, along one axis."""
-    return pad(np.arange(size), pads=(before, after), mode=mode)
+    return pad(np.arange(int(size)), pads=(int(before), int(after)), mode=mode)
+
+
+def repeats_nearby(size: int, before: int, after: int, mode: str) -> bool:
+    """Whether an open axis is padded with its own ends, mirrored at most once."""
+    is_plain = is_open(size) and not is_open(before, after) and min(before, after) >= 0
+    is_long = (
+        surely_ascending(max(before, after) + 1, size) if is_plain and mode == "reflect" else 0
+    )
+    return is_plain and bool(mode == "edge" or is_long or before == after == 0)
 
 
 def _pad_reach(node: Node, axis: int) -> Reaches | None:
@@ -56,11 +66,14 @@ def _pad_reach(node: Node, axis: int) -> Reaches | None:
     before, after = attrs["pads"][axis :: len(old)]
     if before == after == 0:
         return [Reach(axis)]
+    rows = node.output.dims[axis]
+    if repeats_nearby(old[axis], before, after, attrs["mode"]):  # Any row may be among the last.
+        starts = -before - 2 * after, before + 1
+        return [Reach(axis, *(ramp(rows, start, 1, old[axis]) for start in starts))]
     if attrs["mode"] != "constant":
         taken = pad_sources(old[axis], before, after, attrs["mode"])
         first, stop = np.minimum.accumulate(taken[::-1])[::-1], np.maximum.accumulate(taken) + 1
         return [Reach(axis, first, stop)]
-    rows = node.output.dims[axis]
     return [Reach(axis, ramp(rows, -before, 1, old[axis]), ramp(rows, 1 - before, 1, old[axis]))]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from nbpasses.errors import ShapeError
 from nbpasses.ir import UNKNOWN, Array, Dim, Node, Shape, Value
-from nbpasses.ir.sizes import at_most_typical, is_open, typical
+from nbpasses.ir.sizes import is_open, surely_ascending, typical
 from nbpasses.ops.dims import shape_of
 from nbpasses.ops.facts import attrs_of
 from nbpasses.ops.registry import Reach, Reaches, register_op
@@ -31,8 +31,9 @@ ROUNDINGS: dict[str, Callable[[Array, bool], Array]] = {
 
 def scaled_length(length: int, factor: float, precision: str) -> int:
     """90 rows by 0.7 are 63 in float32, and 62 in float64."""
-    if is_open(length) and float(factor).is_integer() and length * int(factor) < _EXACT_IN_FLOAT32:
-        return length * int(factor)
+    numerator, denominator = float(factor).as_integer_ratio()
+    if is_open(length) and surely_ascending(length * numerator, _EXACT_IN_FLOAT32):
+        return length * numerator // denominator  # Nothing is rounded on the way.
     number = np.dtype(precision).type
     return math.floor(float(number(length) * number(factor)))
 
@@ -130,40 +131,45 @@ def sources(
 ) -> tuple[Array, Array, Array]:
     """For each position along `axis`: the two that it blends, and the share of the second.
 
-    An open axis gets the tables of its typical length. Its kernel must stop at its last position.
+    With open sizes, they are those of the typical shape; see `serves_shorter_axes`.
     """
-    resized: Any = _resized(shape, size, scale, precision)
-    old, new = shape[axis], resized[axis]
+    shape, size = tuple(map(typical, shape)), size and tuple(map(typical, size))
+    resized = _resized(shape, size, scale, precision)
+    old, new = shape[axis], int(resized[axis])
     if resized == tuple(shape) or axis < len(shape) - len(size or scale or ()):
-        old = at_most_typical(old)
         return np.arange(old), np.arange(old), np.zeros(old)
     factor = scale[axis - len(shape)] if scale and axis >= len(shape) - len(scale) else None
-    position = positions(typical(old), typical(new), factor, coordinates, mode == "nearest")
+    position = positions(old, new, factor, coordinates, mode == "nearest")
     if mode == "nearest":
-        position = ROUNDINGS[rounding](position, typical(new) < typical(old))
-    if is_open(old, new) and _serves_shorter_axes(position, old, new, factor, coordinates):
-        old = at_most_typical(old)
-    else:
-        old, new = int(old), int(new)
+        position = ROUNDINGS[rounding](position, new < old)
     position = position.clip(0, old - 1)
     low = np.floor(position).astype(np.int64)
     return low, np.ceil(position).astype(np.int64), position - low
 
 
-def _serves_shorter_axes(
-    position: Array, old: int, new: int, factor: float | None, coordinates: str
-) -> bool:
-    """Whether it enlarges by a whole factor, with positions that do not depend on the length."""
-    times = typical(new) // max(1, typical(old))
-    if "corners" in coordinates or not times or new != old * times or factor not in (None, times):
+def serves_shorter_axes(node: Node, axis: int) -> bool:
+    """Whether the axis's tables, cut short and kept to its last position, serve any open size.
+
+    They do if it grows by a whole factor, and its positions do not depend on its length.
+    """
+    attrs, shape, new = attrs_of(node), node.inputs[0].dims, node.output.dims[axis]
+    if not is_open(shape[axis], new):
+        return True
+    times, scale = typical(new) // max(1, typical(shape[axis])), attrs["scale"] or ()
+    factor = scale[axis - len(shape)] if axis >= len(shape) - len(scale) else times
+    if "corners" in attrs["coordinates"] or new != shape[axis] * times or factor != times:
         return False
-    return bool((np.floor(position) <= np.arange(len(position)) // times).all())
+    low = sources(shape, axis, **attrs)[0]
+    # A row that is rounded up to the next would, as the last one, be read too late.
+    return typical(shape[axis]) > 1 and bool((low <= np.arange(len(low)) // times).all())
 
 
 def _reach(node: Node, axis: int) -> Reaches:
     shape, attrs = node.inputs[0].dims, attrs_of(node)
     if axis < len(shape) - len(attrs["size"] or attrs["scale"]):
         return [Reach(axis)]
+    if not serves_shorter_axes(node, axis):
+        return [None]
     low, high, _ = sources(shape, axis, **attrs)
     unchanged = np.array_equal(low, np.arange(typical(shape[axis]))) and np.array_equal(low, high)
     return [Reach(axis) if unchanged else Reach(axis, low, high + 1)]

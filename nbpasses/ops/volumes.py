@@ -36,8 +36,10 @@ def volume_windows(shape: Sequence[int], taps: Sequence[int], **attrs: Any) -> l
 
 def _result_dims(shape: Shape, taps: Sequence[Dim], **attrs: Any) -> Iterator[Dim]:
     for axis, (size, count) in enumerate(zip(shape[2:], taps, strict=True)):
-        known = isinstance(size, int) and isinstance(count, int)
-        yield _window(int(size), int(count), axis, **attrs).count if known else UNKNOWN
+        if isinstance(size, int) and isinstance(count, int):
+            yield _window(size, count, axis, **attrs).count
+        else:
+            yield UNKNOWN
 
 
 def _met(tap: Sequence[int], windows: Sequence[Window]) -> tuple[Any, ...]:

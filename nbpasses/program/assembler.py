@@ -6,6 +6,7 @@ from typing import NamedTuple
 from nbpasses.ir.sizes import is_open, typical
 from nbpasses.kernels.launch import Variant
 from nbpasses.program.program import FAULTS, FIRST_SECTION, WORDS, Section
+from nbpasses.program.sized_tables import SizedTables
 
 
 class Address(int):
@@ -53,6 +54,7 @@ class Assembler:
         self.words: list[int] = []
         self.kernels: dict[Variant, Address] = {}
         self.faults: list[tuple[str, str]] = []
+        self.sized_tables: list[SizedTables] = []
         self._pending: dict[Hashable, _Pending] = {}
 
     @property

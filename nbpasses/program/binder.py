@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from nbpasses.ir import Array
+from nbpasses.ir.sizes import at_most_typical
+from nbpasses.ir.sizes.filling import filled
 from nbpasses.kernels.arrays import aligned_copy
 from nbpasses.kernels.emit.records import Operand, words
 from nbpasses.kernels.launch import Variant
@@ -25,6 +27,7 @@ from nbpasses.program.constants import Constants, dense, is_paged, paged, shared
 from nbpasses.program.layout import Layout, Location
 from nbpasses.program.program import Role, Section
 from nbpasses.program.sharing import Sharing
+from nbpasses.program.sized_tables import SizedTables
 
 
 class Binder:
@@ -45,8 +48,19 @@ class Binder:
 
     def hold(self, array: Array) -> int:
         """The address of a table of numbers."""
+        assert not array.dtype.hasobject  # As `np.arange` of an open size would be.
         section = Section(np.ascontiguousarray(array), Role.TABLE)
         return self._assembler.section(id(section), lambda: section)
+
+    def sized_tables(
+        self, step: Step, make: Callable[..., Sequence[Array]], *arguments: Any
+    ) -> list[int]:
+        """The addresses of `make(*arguments)`, which is called again when the sizes change."""
+        largest = make(*filled(arguments, at_most_typical))
+        starts = [self._assembler.append([0] * -(-table.nbytes // 8)) for table in largest]
+        tables = SizedTables(step.node.name, make, arguments, tuple(map(int, starts)))
+        self._assembler.sized_tables.append(tables)
+        return [*starts]
 
     def records(self, records: Sequence[tuple[Any, ...]]) -> int:
         """The address of a table of records, whose fields may be addresses."""

@@ -71,15 +71,15 @@ def build_program(
 
 
 def _sizing(plan: Plan, trace: SizeTrace, out: CommandList) -> Sizing:
-    in_numpy_steps: list[Any] = []
+    in_python_code: list[Any] = []
 
     def noted(size: Size) -> int:
-        in_numpy_steps.append(size)
+        in_python_code.append(size)
         return size.value
 
-    filled(out.numpy_steps, noted)
+    filled((out.numpy_steps, out.assembler.sized_tables), noted)
     shapes = [tensor.shape for tensor in plan.outputs]
-    return add_sizing(out.assembler, trace, plan.arena_bytes, shapes, in_numpy_steps)
+    return add_sizing(out.assembler, trace, plan.arena_bytes, shapes, in_python_code)
 
 
 class _PlanBuilder:
@@ -172,7 +172,7 @@ class _PlanBuilder:
         out, step, bands = self._out, self._plan.steps[index], None
         if loop:
             axes = (step.axis, *(reach.axis if reach else None for reach in step.reaches))
-            bands = Bands(counter, loop.bounds[index - loop.first], axes)
+            bands = Bands(counter, loop.bounds[index - loop.first], step.rows, axes)
         out.add(Suspend(len(out.numpy_steps)), Steps(range(index, index + 1), (), loop, counter))
         out.numpy_steps.append(numpy_step(self._binder, index, bands, out.heap, self._last_use))
         out.seconds = np.inf

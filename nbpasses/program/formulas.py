@@ -101,7 +101,7 @@ def add_sizing(
     shapes: Sequence[Sequence[int]],
     others: Sequence[int],
 ) -> Sizing:
-    """Append the tables, once nothing can add a guard. `others` are for the steps in NumPy."""
+    """Append the tables, once nothing can add a guard. `others` are those that Python needs."""
     dimensions = len(trace.typical_dims)
     formulas = _Formulas(trace, dimensions)
     patches = [
@@ -116,7 +116,9 @@ def add_sizing(
     starts = list(map(assembler.append, tables))
     entry = assembler.append(ResizeArgs._make((*starts, assembler.end, formulas.first_result)))
     values = formulas.first_result + len(formulas.places)
-    return Sizing(int(entry), dimensions, values, arena, outputs, places)
+    return Sizing(
+        int(entry), dimensions, values, arena, outputs, places, tuple(assembler.sized_tables)
+    )
 
 
 def resize(args_address: Int, values: Int) -> None:

@@ -9,6 +9,7 @@ from nbpasses.ir import Array, DType, Node
 from nbpasses.ir.sizes.polynomials import Terms
 from nbpasses.kernels.arrays import aligned_copy
 from nbpasses.kernels.launch import Variant
+from nbpasses.program.sized_tables import SizedTables
 
 #: The sections that each loading makes afresh. `Program.sections` are numbered after them, and
 #: kernels from -1 downwards.
@@ -62,6 +63,8 @@ class Bands(NamedTuple):
 
     counter: int
     bounds: Array
+    #: With open sizes, the bounds may go past these.
+    rows: int
     #: The axis of the rows in the result, and then in each input that has one.
     axes: tuple[int | None, ...]
 
@@ -101,8 +104,9 @@ class Sizing(NamedTuple):
     #: The places among the values of the arena's bytes, and of each output's dimensions.
     arena_bytes: int
     output_shapes: tuple[tuple[int, ...], ...]
-    #: The place of each size that a NumPy step holds.
+    #: The place of each size that a NumPy step or one of the `tables` holds.
     places: Mapping[Terms, int]
+    tables: tuple[SizedTables, ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,6 +8,7 @@ import numpy as np
 
 from nbpasses.errors import InputError
 from nbpasses.ir import Array, DType
+from nbpasses.ir.sizes import Size
 from nbpasses.ir.sizes.filling import filled
 from nbpasses.kernels.arrays import address_of, aligned_empty
 from nbpasses.plan.steps import OVERREAD_BYTES
@@ -87,6 +88,8 @@ class LoadedProgram:
             self.output_shapes = [
                 tuple([values[at] for at in places]) for places in sizing.output_shapes
             ]
+            for tables in sizing.tables:
+                tables.write(self._words, self._number_of)
         self.dims = dims if values[0] else former
         return bool(values[0])
 
@@ -139,9 +142,11 @@ class LoadedProgram:
 
     def run_numpy_step(self, frame: Frame, number: int) -> None:
         step = self.program.numpy_steps[number]
-        if sizing := self.program.sizing:
-            step = filled(step, lambda size: self._values[sizing.places[size.terms]])
-        run_in_python(step, frame)
+        run_in_python(filled(step, self._number_of) if self.program.sizing else step, frame)
+
+    def _number_of(self, size: Size) -> int:
+        assert self.program.sizing is not None
+        return self._values[self.program.sizing.places[size.terms]]
 
     def results(self, frame: Frame) -> dict[str, Array]:
         results = {}

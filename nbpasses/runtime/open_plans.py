@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from nbpasses.errors import BudgetError, ShapeError
+from nbpasses.errors import BudgetError, ShapeError, UnsupportedError
 from nbpasses.ir import Array
 from nbpasses.memory import Plan
+from nbpasses.ops import with_shapes
 from nbpasses.ops.opening import InputShapes, Opened, flat, opened
 from nbpasses.plan.footprint import Footprint
 from nbpasses.runtime.stages import with_constants
@@ -115,11 +117,31 @@ class OpenPlans:
         sizes = RunSizes(shapes, {})
         limits = self._compiler.limits_of(sizes.ranks, len(sizes.dims))
         positions = {at for at, limit in enumerate(limits) if limit and limit > 1}
+        names = [value.name for value in self._compiler.graph.inputs]
+        with_shapes(self._compiler.graph, dict(zip(names, shapes, strict=True)))  # For its errors.
         each = self._opened(sizes, sizes.dims, positions)
         if ones:
             dims = each.consistent([1 if at in ones else dim for at, dim in enumerate(sizes.dims)])
             each = self._opened(sizes, dims, {at for at in positions if dims[at] > 1})
-        executor = load(self._compiler.open_plan(each))
+        try:
+            executor = load(self._compiler.open_plan(each))
+            cause = (
+                each.trace.pinned and f"a step needs {next(iter(each.trace.pinned))} as a number"
+            )
+        except (BudgetError, UnsupportedError):
+            raise
+        except Exception as error:  # If open sizes are not the cause, it is raised again.
+            self.failure = error
+            executor = load(
+                self._compiler.open_plan(self._opened(sizes, each.trace.typical_dims, set()))
+            )
+            cause = str(error)
+        if cause:
+            warnings.warn(
+                f"no one plan serves all sizes of `{self._compiler.graph.name}`, so some will be "
+                f"planned when first seen: {cause}",
+                stacklevel=4,
+            )
         family = self._families.get(sizes.family) or self._new_family(sizes)
         family.executors.insert(0, executor)
         return executor

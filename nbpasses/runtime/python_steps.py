@@ -78,7 +78,7 @@ def _run_stage(step: NumpyStep, frame: Frame, inputs: list[Array]) -> list[Array
 def _pieces(step: NumpyStep, bands: Bands, frame: Frame) -> Iterator[list[Array]]:
     """The result and the inputs for this iteration's rows, in pieces that wrap round no ring."""
     iteration, axes = frame.slot(bands.counter), bands.axes
-    begin, end = bands.bounds[iteration : iteration + 2].tolist()
+    begin, end = bands.bounds[iteration : iteration + 2].clip(max=bands.rows).tolist()
     views = [place for place in (step.outputs[0], *step.inputs) if isinstance(place, View)]
     arrays = list(map(frame.array, views))
     slots = [

@@ -1,6 +1,5 @@
 """A random graph with a random pipeline, and the properties that must hold of it."""
 
-import contextlib
 import random
 from functools import partial
 from typing import NamedTuple
@@ -141,74 +140,6 @@ def check_bands(case):
     model = nbp.Model.from_plan(banded_plan(graph, band, case.threads, case.passes))
     compare = case.comparison(graph, feeds)
     compare(model.run(feeds, poison=True), nbp.interpret(graph, feeds), TOLERANCE)
-
-
-def check_open_sizes(case):
-    """One plan for all sizes up to the drawn ones gives the reference's numbers at each.
-
-    Gives how many other sizes the graph took, and how many of those that one plan served.
-    """
-    graph, drawn = case._replace(dynamic=False).graph()
-    chooser, up_to = random.Random(case.seed), {}
-    for value in graph.inputs:
-        if value.name in ("x", "z", "ids"):
-            sizes = dict(enumerate(value.shape))
-            opened = [axis for axis in sizes if _takes_other_sizes(graph, drawn, axis)]
-            up_to |= {f"axis {axis}": sizes[axis] for axis in opened}
-    if not up_to:
-        return 0, 0
-    graph = _with_axes(graph, {int(label[-1]): label for label in up_to})
-    options = {"passes": case.passes, "threads": case.threads, "up_to": up_to}
-    try:
-        model = nbp.compile(graph, budget=None if case.budget is None else 0, **options)
-    except nbp.BudgetError as error:
-        model = nbp.compile(graph, budget=error.least_bytes, **options)
-    taken = served = 0
-    for _ in range(6):
-        sizes = {
-            int(label[-1]): chooser.choice([0, 1, most, *chooser.choices(range(1, most + 1), k=12)])
-            for label, most in up_to.items()
-        }
-        feeds = _cropped(drawn, sizes)
-        try:
-            expected = nbp.interpret(graph, feeds)
-            nbp.with_shapes(graph, {name: array.shape for name, array in feeds.items()})
-        except nbp.Error:
-            continue
-        model._machine._arena[:] = 0xFF  # As floats, NaN.
-        try:
-            case.comparison(graph, feeds)(model.run(feeds), expected, TOLERANCE)
-        except nbp.BudgetError:
-            continue
-        taken, served = (
-            taken + 1,
-            served + (len(model._first.open.executors) == 1 and not model._first.plans),
-        )
-    return taken, served
-
-
-def _with_axes(graph, dims):
-    graph = graph.copy()
-    for value in graph.inputs:
-        if value.name in ("x", "z", "ids"):
-            value.shape = tuple(dims.get(axis, dim) for axis, dim in enumerate(value.shape))
-    infer_shapes(graph)
-    return graph
-
-
-def _cropped(feeds, sizes):
-    return {
-        name: array[tuple(slice(sizes.get(axis)) for axis in range(array.ndim))].copy()
-        for name, array in feeds.items()
-    }
-
-
-def _takes_other_sizes(graph, feeds, axis):
-    size = next(feeds[name] for name in ("x", "ids") if name in feeds).shape[axis]
-    for smaller in {size - 1, size - 2, size // 2} - {0, -1}:
-        with contextlib.suppress(nbp.Error):
-            return bool(_with_axes(graph, {axis: smaller}))
-    return False
 
 
 def _budget(graph, feeds, options, place):

@@ -4,7 +4,7 @@
 """
 
 from nbpasses.ir.sizes.modes import Mode, size_mode, typical_sizes
-from nbpasses.ir.sizes.size import Size, at_most_typical, is_open, surely_ascending, typical
+from nbpasses.ir.sizes.size import Size, at_most_typical, is_open, pin, surely_ascending, typical
 from nbpasses.ir.sizes.trace import SizeTrace, larger, largest, smaller
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "is_open",
     "larger",
     "largest",
+    "pin",
     "size_mode",
     "smaller",
     "surely_ascending",

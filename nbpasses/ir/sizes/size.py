@@ -152,6 +152,12 @@ def at_most_typical(number: Any) -> int:
     return typical(number)
 
 
+def pin(*numbers: int) -> None:
+    """For code that is right only at the present values of these."""
+    for number in numbers:
+        operator.index(number)
+
+
 def surely_ascending(*numbers: Any) -> bool:
     """`a <= b <= ...`, where False is always a safe answer, and so needs no guard."""
     pairs = list(itertools.pairwise(numbers))

@@ -55,6 +55,8 @@ class SizeTrace:
     def __init__(self) -> None:
         self.variables: list[Variable] = []
         self.guards: dict[Terms, None] = {}
+        #: As text, the sizes that had to be fixed for want of a way to leave them open.
+        self.pinned: dict[str, None] = {}
         #: Variables that the model requires to equal an expression in others.
         self.solved: dict[int, Terms] = {}
         #: All the dimensions of a run's inputs, at the sizes that were planned for.
@@ -143,7 +145,9 @@ class SizeTrace:
         whole, rest = map(self.number, divided(terms_of(first), second.terms))
         # An offset that is within a row of one pixel is within a row of any length.
         room = sum(coefficient for _, coefficient in terms_of(second - rest))
-        is_offset = MODE.get() is Mode.GENERAL and room >= 0 and 0 <= typical(rest) < second.value
+        is_part = all(set(monomial) <= set(second.terms[0][0]) for monomial, _ in terms_of(rest))
+        is_offset = MODE.get() is Mode.GENERAL and is_part and room >= 0
+        is_offset = is_offset and 0 <= typical(rest) < second.value
         if not terms_of(rest) or (is_offset and 0 <= rest < second):
             return whole
         value = typical(rest) // second.value
@@ -218,7 +222,9 @@ class SizeTrace:
         return mode in (Mode.ASSUMING, Mode.EXACT)
 
     def _solve(self, zero: Terms) -> None:
-        self.pin(self.number(zero))
+        if zero in self._zeros:
+            return
+        self._require_zero(zero)
         self._zeros |= {zero, added((), zero, -1)}
         self._results.clear()
         uses = [number for monomial, _ in zero for number in monomial]
@@ -238,7 +244,10 @@ class SizeTrace:
             self.guards[number.terms] = None
 
     def pin(self, size: Size) -> None:
-        self._require_zero(added(size.terms, constant_terms(size.value), -1))
+        """Guard that it keeps its value, which it then equals."""
+        if zero := self._resolved(added(size.terms, constant_terms(size.value), -1)):
+            self.pinned[self.text(size.terms)] = None
+            self._solve(zero)
 
     def _require_zero(self, terms: Terms) -> None:
         for guard in filter(None, (terms, added((), terms, -1))):

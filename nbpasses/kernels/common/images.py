@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from nbpasses.ir import Node
+from nbpasses.ir.sizes import typical_sizes
 from nbpasses.kernels.common.packing import MOST_LANES
 from nbpasses.kernels.lowering.state import Lowering
 from nbpasses.ops import reach
@@ -99,6 +100,7 @@ def add_convolution(state: Lowering, step: Step) -> bool:
     return True
 
 
+@typical_sizes()
 def fills_lanes(state: Lowering, node: Node) -> bool:
     """Whether channels are the axis to vectorise: there are enough, and no copy is made for it."""
     x = state.tensor(node.inputs[0])

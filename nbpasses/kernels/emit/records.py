@@ -69,7 +69,8 @@ class Slide(NamedTuple):
 
     def unpadded(self, count: int) -> tuple[int, int]:
         """The start and stop of those of `count` undilated windows that meet no padding."""
-        start = smaller(count, first) if (first := -(-self.before // self.stride)) > 0 else 0
+        first = larger(-(-self.before // self.stride), 0)
+        start = smaller(count, first) if first else 0
         stop = smaller(count, (self.size + self.before - self.taps) // self.stride + 1)
         return start, stop if stop == count else larger(start, stop)
 

@@ -55,9 +55,9 @@ class Join(Kind):
         from nbpasses.kernels.kinds.copy.launch import copies, section_of
 
         assert step.axis is not None
-        cut = range(0)
+        cut = slice(0, 0)
         for part in step.inputs:
-            cut = range(cut.stop, cut.stop + part.shape[step.axis])
+            cut = slice(cut.stop, cut.stop + part.shape[step.axis])
             yield from copies(
                 binder, step, part, *section_of(binder, step, step.output, step.axis, cut)
             )

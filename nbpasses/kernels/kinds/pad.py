@@ -49,17 +49,18 @@ class Pad(Kind):
         number = np.asarray(self.value).astype(source.dtype)
         filler = constant_tensor("padding", ArrayWeight(number))
         for axis, (before, size) in enumerate(zip(self.pads, source.shape, strict=False)):
-            for cut in filter(None, (range(before), range(before + size, rest.shape[axis]))):
+            borders = slice(0, before), slice(before + size, rest.shape[axis])
+            for cut in (cut for cut in borders if cut.start != cut.stop):
                 border, row = section_of(binder, step, rest, axis, cut, top)
                 yield from copies(binder, step, filler.broadcast(border.shape), border, row)
-            rest, top = section_of(binder, step, rest, axis, range(before, before + size), top)
+            rest, top = section_of(binder, step, rest, axis, slice(before, before + size), top)
         yield from copies(binder, step, source, rest, top)
 
 
 @lowers("pad", any_dtype=True)
 def lower_pad(state: Lowering, node: Node) -> bool:
     attrs, source = attrs_of(node), state.tensor(node.inputs[0])
-    if max(attrs["pads"], default=1) <= 0:  # It only cuts.
+    if attrs["pads"] and all(pad <= 0 for pad in attrs["pads"]):  # It only cuts.
         for cut_axis, size in enumerate(source.shape):
             before, after = attrs["pads"][cut_axis :: len(source.shape)]
             source = source.sliced(cut_axis, slice(-before, size + after))
@@ -67,7 +68,7 @@ def lower_pad(state: Lowering, node: Node) -> bool:
         return True
     if attrs["mode"] != "constant":
         return dtypes_of(node) == {"float32"} and lower_repeating_pad(state, node)
-    if min(attrs["pads"], default=-1) < 0:
+    if not attrs["pads"] or any(pad < 0 for pad in attrs["pads"]):
         return False
     result = state.allocate(node.output, state.order_like(node.output, source))
     axis = row_axis(source if source.buffer.memory_space is MemorySpace.ARENA else result)

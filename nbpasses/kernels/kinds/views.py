@@ -60,11 +60,11 @@ def lower_reshape(state: Lowering, node: Node) -> bool:
         keep_or_copy(state, node, value, view)
         return True
     # The copy sees the result in the source's shape, which row-major order always allows.
-    for order in (state.wanted_order(value), None):
-        result = state.allocate(value, order)
-        if (target := result.reshaped(source.shape)) is not None:
-            result.writers = state.copy(node, source, target).writers
-            break
+    result = state.allocate(value, state.wanted_order(value))
+    if (target := result.reshaped(source.shape)) is None:
+        result = state.allocate(value)
+        target = result.view(source.shape, dense_strides(source.shape))
+    result.writers = state.copy(node, source, target).writers
     return True
 
 

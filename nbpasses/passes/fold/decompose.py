@@ -26,6 +26,7 @@ from numpy.typing import ArrayLike
 
 from nbpasses.analysis.precision import Precision
 from nbpasses.ir import Array, ArrayWeight, DerivedWeight, Graph, Node, Value
+from nbpasses.ir.sizes import is_open
 from nbpasses.kernels.common.images import MAX_TAPS
 from nbpasses.ops import OPS, attrs_of, emit
 from nbpasses.ops.registry import is_builtin
@@ -82,10 +83,11 @@ def _matmul(
         x, transpose_x = op("reshape", x, shape=(1, -1)), False
     if len(y.dims) == 1:
         y, transpose_y = op("reshape", y, shape=(-1, 1)), False
-    length, total = max(MAX_SUMMED_TERMS, math.ceil(depth / MAX_PARTIAL_SUMS)), None
-    for start in range(0, depth, length):
+    is_long, total = depth > MAX_SUMMED_TERMS, None
+    length = max(MAX_SUMMED_TERMS, math.ceil(depth / MAX_PARTIAL_SUMS)) if is_long else depth
+    for start in range(0, depth, length) if is_long else [0]:
         left, right = x, y
-        if depth > length:
+        if is_long:
             cut = slice(start, start + length)
             left = op.part(x, len(x.dims) - 1 - transpose_x, cut)
             right = op.part(y, len(y.dims) - 2 + transpose_y, cut)
@@ -106,6 +108,11 @@ def _cumsum(op: _Writer, x: Value, *, axis: int, exclusive: bool, reverse: bool)
     return op.part(totals, axis, slice(None, None, -1)) if reverse else totals
 
 
+def _is_long(dims: tuple[int, ...], axis: int) -> bool:
+    """An open axis counts, as only an image's kernels have tables for more than one size."""
+    return len(dims) != 4 if is_open(dims[axis]) else dims[axis] > LONG_SIGNAL
+
+
 def _pad(op: _Writer, x: Value, *, pads: tuple[int, ...], mode: str, value: float) -> Value | None:
     """Shorter axes are padded from a table of sources, which here would outweigh the signal."""
     rank = len(x.dims)
@@ -113,7 +120,7 @@ def _pad(op: _Writer, x: Value, *, pads: tuple[int, ...], mode: str, value: floa
     if mode != "reflect" or len(axes) != 1:
         return None
     (axis,), (before, after) = axes, pads[axes[0] :: rank]
-    if min(before, after) < 0 or x.dims[axis] <= max(before, after, LONG_SIGNAL):
+    if not _is_long(x.dims, axis) or min(before, after) < 0 or x.dims[axis] <= max(before, after):
         return None
     start = [op.part(x, axis, slice(before, 0, -1))] if before else []
     end = [op.part(x, axis, slice(-2, -2 - after, -1))] if after else []
@@ -124,9 +131,9 @@ def _interpolate(op: _Writer, x: Value, **attrs: Any) -> Value | None:
     """A resize reads a table of sources, which for a long signal would outweigh the arena."""
     dims, scale = op.node.output.dims, attrs["scale"]
     axes = [axis for axis, size in enumerate(x.dims) if size != dims[axis]]
-    if len(axes) != 1 or dims[axes[0]] % x.dims[axes[0]] or dims[axes[0]] <= LONG_SIGNAL:
+    if len(axes) != 1 or dims[axes[0]] % x.dims[axes[0]] or not _is_long(dims, axes[0]):
         return None
-    (axis,), factor = axes, op.node.output.size // x.size
+    (axis,), factor = axes, int(dims[axes[0]] // x.dims[axes[0]])
     # Paddle multiplies by a rounded `1 / factor`, which is exact for a power of two.
     divides = attrs["coordinates"] == "asymmetric"
     divides |= attrs["coordinates"] == "paddle" and factor.bit_count() == 1

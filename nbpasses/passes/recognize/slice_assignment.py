@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nbpasses.ir import Array, Graph, Value
+from nbpasses.ir.sizes import is_open
 from nbpasses.ops import attrs_of
 from nbpasses.passes.cleanup.constant_values import computed
 from nbpasses.passes.recognize.polynomials import plain_producer
@@ -47,6 +48,8 @@ def _rewrite(match: Match) -> Value | str:
 def _coordinates(graph: Graph, indices: Value) -> list[Array] | None:
     """Each over the whole grid. Broadcast ones stay views, as they may be very large."""
     concat, rank = plain_producer(indices, "concat"), len(indices.dims)
+    if is_open(*indices.dims):
+        return None
     if concat is None or attrs_of(concat)["axis"] % rank != rank - 1:
         whole = computed(graph, indices)
         return None if whole is None else list(np.moveaxis(whole, -1, 0))

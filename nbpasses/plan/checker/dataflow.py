@@ -152,7 +152,7 @@ def _cuts(node: Node, shape: tuple[int, ...]) -> tuple[slice, ...]:
     attrs = attrs_of(node)
     if node.op == "slice":
         return slice_index(len(shape), **attrs)
-    if max(attrs["pads"], default=0) > 0:
+    if any(pad > 0 for pad in attrs["pads"]):
         raise PlanError(f"no step computes `{node.name}`")
     sides = zip(shape, attrs["pads"], attrs["pads"][len(shape) :], strict=False)
     return tuple(slice(-before, size + after) for size, before, after in sides)

@@ -6,6 +6,7 @@ import numpy as np
 
 from nbpasses.errors import PlanError
 from nbpasses.ir import Array, Node
+from nbpasses.ir.sizes import typical_sizes
 from nbpasses.ops import attrs_of
 from nbpasses.ops.assembly import pad_sources
 from nbpasses.ops.resize import sources
@@ -37,6 +38,7 @@ def windows_of(node: Node) -> Sequence[Window]:
     return (volume_windows if node.op.endswith("_nd") else windows)(shape, taps, **attrs)
 
 
+@typical_sizes()
 def taken_rows(node: Node, axis: int, rows: Array) -> tuple[Array, Array]:
     """The first and the last position of the input that each of these rows of the result takes."""
     attrs, shape = attrs_of(node), node.inputs[0].dims

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from nbpasses.ir import Array
+from nbpasses.ir.sizes import is_open
 from nbpasses.kernels.common.arguments import image
 from nbpasses.kernels.common.epilogue_args import bind_epilogue
 from nbpasses.kernels.common.packing import split_bias
@@ -40,7 +41,7 @@ def _phases(kind: ConvTranspose, step: Step, axis: int) -> list[_Phase]:
     stride, dilation = kind.stride[axis], kind.dilation[axis]
     size, count, length = (tensor.shape[2 + axis] for tensor in (*step.inputs[:2], step.output))
     phases = []
-    for first in range(min(stride, length)):
+    for first in range(stride if is_open(length) else min(stride, length)):
         padded = first + kind.padding[axis]
         taps = [tap for tap in reversed(range(count)) if (padded - tap * dilation) % stride == 0]
         sources = [(padded - tap * dilation) // stride for tap in taps]

@@ -74,9 +74,9 @@ def launch(binder: Binder, step: Step) -> Iterator[Call]:
 
 
 def section_of(
-    binder: Binder, step: Step, whole: Tensor, axis: int, cut: range, top: int = 0
+    binder: Binder, step: Step, whole: Tensor, axis: int, cut: slice, top: int = 0
 ) -> tuple[Tensor, int]:
     """A part of the step's result, as `copies` takes it."""
     if axis == binder.sharing.window_axis(step):
-        return whole.sliced(axis, slice(len(cut))), cut.start
-    return whole.sliced(axis, slice(cut.start, cut.stop)), top
+        return whole.sliced(axis, slice(cut.stop - cut.start)), cut.start
+    return whole.sliced(axis, cut), top

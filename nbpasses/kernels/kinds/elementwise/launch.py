@@ -29,7 +29,7 @@ def _joined(views: Sequence[Tensor]) -> list[Tensor] | None:
     _, rows, columns, channels = views[0].shape
     steps = [view.strides[3 if channels > 1 else 1] for view in views]
     pairs = list(zip(views, steps, strict=True))
-    if rows == 1 or columns > 1 or not all(step in (0, 1) for step in steps):
+    if rows == 1 or columns != 1 or not all(step in (0, 1) for step in steps):
         return None
     if any(view.strides[1] != step * channels for view, step in pairs):
         return None

@@ -3,6 +3,7 @@
 import numpy as np
 
 from nbpasses.ir import ArrayWeight, DType, Node
+from nbpasses.ir.sizes import typical
 from nbpasses.ops import attrs_of
 from nbpasses.plan.constants import constant_tensor
 from nbpasses.plan.tensors import Tensor
@@ -36,7 +37,9 @@ def runs_alone(node: Node, dtype: DType) -> bool:
         return node.op in _FOR_ALL | _BITWISE
     if dtype == np.float64:  # By way of float32, float16 would be rounded twice.
         return node.op in _FOR_FLOATS | _ARITHMETIC | {"sqrt"} and node.output.dtype != np.float16
-    return node.op in _FOR_FLOATS or (node.op in _COSTLY and node.output.size >= LARGE_TENSOR)
+    return node.op in _FOR_FLOATS or (
+        node.op in _COSTLY and typical(node.output.size) >= LARGE_TENSOR
+    )
 
 
 def _parameters(node: Node, dtype: DType) -> list[float] | None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from nbpasses.ir import Array, Node, Value
+from nbpasses.ir.sizes import is_open, pin, typical, typical_sizes
 from nbpasses.kernels.common.packing import in_vectors
 from nbpasses.kernels.kinds.elementwise import Elementwise, lower_chain
 from nbpasses.kernels.launch import Call
@@ -154,6 +155,7 @@ def _taps(indices: Array, weights: Array, largest: bool = False) -> Taps:
     return Taps(indices, None if largest else np.where(sharing, share, weights))
 
 
+@typical_sizes()
 def _is_worth(node: Node, entries: int) -> bool:
     """Tables lie outside the arena. For one long signal, they would outweigh the signal."""
     return entries <= max(
@@ -172,7 +174,8 @@ def _inside(x: Tensor, axis: int) -> list[int]:
 
 def _add_step(state: Lowering, node: Node, x: Tensor, axis: int, taps: Taps, last: bool) -> Tensor:
     order, inside = x.order, _inside(x, axis)
-    merged = [axis, *inside] if math.prod(x.shape[inner] for inner in inside) < FEW_LANES else []
+    within = math.prod(x.shape[inner] for inner in inside)
+    merged = [axis, *inside] if not is_open(within) and within < FEW_LANES else []
     x = state.with_inner(node, x, merged or inside[-1:])
     shape = (*x.shape[:axis], len(taps.indices) + taps.repeats * TABLE_PIXELS, *x.shape[axis + 1 :])
     if last:
@@ -181,7 +184,7 @@ def _add_step(state: Lowering, node: Node, x: Tensor, axis: int, taps: Taps, las
         buffer = Buffer(f"axis {axis} of {node.name}", MemorySpace.ARENA, 4 * math.prod(shape))
         y = Tensor(buffer.name, buffer, x.dtype, shape, dense_strides(shape, order))
     rows = row_axis(y)
-    if len(shape) > 3 and shape[1] < FEW_LANES and y.strides[2] > 1:
+    if len(shape) > 3 and typical(shape[1]) < FEW_LANES and y.strides[2] > 1:
         rows = 2  # A few planes go by image rows.
     if rows in merged or (rows is not None and y.strides[rows] == 1):
         rows = None
@@ -194,6 +197,7 @@ def _add_step(state: Lowering, node: Node, x: Tensor, axis: int, taps: Taps, las
 
 def _lower_taps(state: Lowering, node: Node, tables: Mapping[int, Taps]) -> bool:
     x = state.tensor(node.inputs[0])
+    pin(*(dims[axis] for dims in (x.shape, node.output.dims) for axis in tables))
     if any(stride <= 0 for _, stride in x.extents):
         x = state.laid_out(node, x)
     axes = [a for a in x.order if a in tables and not _changes_nothing(tables[a], x.shape[a])]
@@ -251,7 +255,7 @@ def filter_bins(state: Lowering, node: Node) -> bool:
         return False
     tables = {}
     for axis in (2, 3):
-        size, count = node.inputs[0].dims[axis], node.output.dims[axis]
+        size, count = int(node.inputs[0].dims[axis]), int(node.output.dims[axis])
         bins = np.arange(count)[:, None]
         first, stop = bins * size // count, -(-(bins + 1) * size // count)
         met = first + np.arange((stop - first).max())
@@ -263,10 +267,7 @@ def filter_interpolation(state: Lowering, node: Node) -> bool:
     tables, shape = {}, node.inputs[0].dims
     attrs = attrs_of(node)
     for axis in range(len(shape) - len(attrs["size"] or attrs["scale"]), len(shape)):
-        # Its kernels need tables of the axis's own length, so an open one is pinned.
-        low, high, share = sources(
-            (*shape[:axis], int(shape[axis]), *shape[axis + 1 :]), axis, **attrs
-        )
+        low, high, share = sources(shape, axis, **attrs)
         tables[axis] = _taps(np.stack([low, high], 1), np.stack([1 - share, share], 1))
     return _lower_taps(state, node, tables)
 

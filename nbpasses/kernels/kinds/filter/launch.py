@@ -56,8 +56,8 @@ def _launch_lanes(kind: Filter, binder: Binder, step: Step) -> Iterator[Call]:
     """The axis and the few elements inside it count as one."""
     (x,), y, merged = step.inputs, step.output, kind.merged
     index, weight, repeats, period = kind.taps
-    inside = math.prod(x.shape[axis] for axis in merged[1:])
-    length = x.shape[merged[0]] - repeats * period
+    inside = int(math.prod(x.shape[axis] for axis in merged[1:]))
+    length = int(x.shape[merged[0]]) - repeats * period
 
     def as_lines(tensor: Tensor, start: int, size: int, times: int, pitch: int) -> Tensor:
         shape = [1 if axis in merged else size for axis, size in enumerate(tensor.shape)]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nbpasses.ir import Array
+from nbpasses.ir.sizes import typical_sizes
 from nbpasses.kernels.arrays import aligned_copy
 from nbpasses.kernels.common.arguments import strip_call
 from nbpasses.kernels.common.epilogue import Epilogue
@@ -23,12 +24,17 @@ if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
 
 
+@typical_sizes()
+def _is_long(y: Tensor, axis: int) -> bool:
+    return y.shape[axis] >= TARGET.lanes and y.size >= MANY_PIXELS * y.shape[3]
+
+
 def is_thin(x: Tensor, y: Tensor) -> bool:
     """Of folded views. The short rows follow each other along the columns, or else the rows."""
     axis = 2 if y.shape[2] > 1 else 1
     dense = all(side.strides[axis] == side.shape[3] for side in (x, y))
     tiny = x.shape[3] <= FEW_PARTS and y.shape[3] <= FEW_LANES
-    return dense and tiny and y.shape[axis] >= TARGET.lanes and y.size >= MANY_PIXELS * y.shape[3]
+    return dense and tiny and _is_long(y, axis)
 
 
 def _pack(arrays: list[Array]) -> Array:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from nbpasses.ir import Node
+from nbpasses.ir.sizes import is_open, typical_sizes
 from nbpasses.kernels.common.images import HEIGHT, ImageKind, fills_lanes, image_step
 from nbpasses.kernels.kinds.filter import filter_bins, filter_windows
 from nbpasses.kernels.kinds.reduce import reduce_axes
@@ -55,11 +56,15 @@ def _pool(state: Lowering, node: Node, attrs: Mapping[str, Any]) -> bool:
     if all((w.taps, w.count, w.before, w.after) == (w.size, 1, 0, 0) for w in (rows, columns)):
         return reduce_axes(state, node, (2, 3), "max" if attrs["mode"] == "max" else "mean")
     # One axis at a time reads fewer taps, but stores what lies between.
-    wide = (
-        rows.taps * columns.taps > rows.taps * columns.stride + columns.taps + SEPARABLE_POOL_TAPS
-    )
-    separable = wide or not fills_lanes(state, node)
-    if separable and filter_windows(state, node, (rows, columns), attrs):
+    with typical_sizes():
+        saved_taps = rows.taps * (columns.taps - columns.stride) - columns.taps
+    separable = saved_taps > SEPARABLE_POOL_TAPS or not fills_lanes(state, node)
+    # A filter's tables are for one size only.
+    if (
+        separable
+        and not is_open(*shape[2:])
+        and filter_windows(state, node, (rows, columns), attrs)
+    ):
         return True
     step = image_step(state, node, Pool(rows, columns, attrs["mode"], attrs["count_padding"]))
     step.reaches = [rows.reach(HEIGHT)]
@@ -75,7 +80,7 @@ def lower_pool(state: Lowering, node: Node) -> bool:
 @lowers("adaptive_pool2d")
 def lower_adaptive_pool(state: Lowering, node: Node) -> bool:
     sizes = list(zip(node.inputs[0].dims[2:], node.output.dims[2:], strict=True))
-    if any(old % new for old, new in sizes):
+    if any(old % new or (new != 1 and is_open(old)) for old, new in sizes):
         return filter_bins(state, node)
     kernel = tuple(old // new for old, new in sizes)
     attrs = {"kernel": kernel, "stride": kernel, "mode": attrs_of(node)["mode"]}

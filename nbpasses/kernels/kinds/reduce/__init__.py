@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nbpasses.ir import ArrayWeight, Node
+from nbpasses.ir.sizes import is_open, typical
 from nbpasses.kernels.kinds.elementwise import Elementwise, Links, lower_chain, match_chain
 from nbpasses.kernels.kinds.rowwise import Rowwise
 from nbpasses.kernels.kinds.totals import lower_totals
@@ -139,7 +140,8 @@ def lower_reduction(state: Lowering, node: Node) -> bool:
     attrs = attrs_of(node)
     axes = reduced_axes(attrs["axes"], len(node.inputs[0].dims))
     x = state.tensor(node.inputs[0])
-    if len(axes) == 1 and 1 < x.shape[axes[0]] <= FEW_PARTS and axes[0] != x.order[-1]:
+    is_fixed = len(axes) == 1 and not is_open(x.shape[axes[0]])
+    if is_fixed and 1 < x.shape[axes[0]] <= FEW_PARTS and axes[0] != x.order[-1]:
         return _combine_parts(state, node, x, axes[0])
     return reduce_axes(state, node, axes, node.op)
 
@@ -167,9 +169,8 @@ def reduce_axes(state: Lowering, node: Node, axes: Sequence[int], mode: str) -> 
     gone = [axis for axis in order if axis in axes]
     outer = order[: order.index(gone[0])] if gone else order
     after = order[order.index(gone[-1]) + 1 :] if gone else []
-    if (
-        math.prod(x.shape[axis] for axis in after) >= MANY_LANES
-    ):  # They fill the lanes with no copy.
+    # Many elements inside the reduced axes fill the lanes with no copy.
+    if typical(math.prod(x.shape[axis] for axis in after)) >= MANY_LANES:
         outer = [axis for axis in order if axis not in gone and axis not in after]
     inner = [axis for axis in order if axis not in outer and axis not in gone]
     order = [*(axis for axis in x.order if x.shape[axis] == 1), *outer, *gone, *inner]

@@ -18,6 +18,12 @@ class Sources(NamedTuple):
     share: Word
     #: The input's last position. With open sizes, the tables are those of a longer axis.
     last: Word
+    mirrors: Word
+
+    def taken(self, table: Int, position: Int) -> Int:
+        source = load_int(table, position * 8)
+        taken: Int = source - (source - self.last).at_least(0) * (self.mirrors + 1)
+        return taken
 
 
 class ResizeArgs(NamedTuple):
@@ -41,14 +47,11 @@ def resize(args_address: Int, box_address: Int, linear: int) -> None:
 
     for item, row in strips.rows(args.items):
         tables = args.rows[: 1 + linear]
-        lines = [
-            args.x.at(box.bases, item, load_int(table, row * 8).at_most(args.rows.last))
-            for table in tables
-        ]
+        lines = [args.x.at(box.bases, item, args.rows.taken(table, row)) for table in tables]
         for strip in strips.along_row():
             offsets = [
                 [
-                    load_int(table, column * 8).at_most(args.columns.last) * args.x.column
+                    args.columns.taken(table, column) * args.x.column
                     for table in args.columns[: 1 + linear]
                 ]
                 for column in strip.places
