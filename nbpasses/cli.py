@@ -6,6 +6,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import nbpasses as nbp
 from nbpasses.analysis.gaps import gaps_of
@@ -68,6 +69,16 @@ def _parser() -> argparse.ArgumentParser:
     )
     _add_model_options(export)
     export.add_argument("folder", help="its name becomes the library's")
+    export.add_argument(
+        "--up-to",
+        action="append",
+        default=[],
+        metavar="NAME=SHAPE",
+        help="as --shape, but smaller sizes are taken too",
+    )
+    export.add_argument(
+        "--carry", action="store_const", const="auto", help="keep caches and state between runs"
+    )
     export.add_argument("--target", choices=NAMED, help="default: this CPU")
     export.add_argument(
         "--cut-before",
@@ -149,11 +160,16 @@ def _export(options: argparse.Namespace) -> None:
     graph = _load(options)
     if options.cut_before:
         graph = nbp.cut_before(graph, *options.cut_before)
-    if gaps_of(graph).is_open:
-        raise nbp.InputError(f"an export needs your sizes, as in: {_shape_options(graph)}")
-    model = nbp.compile(
-        graph, budget=options.budget, threads=options.threads, total_budget=options.total_budget
-    )
+    if gaps_of(graph).is_open and not options.up_to:
+        example = _shape_options(graph)
+        raise nbp.InputError(
+            f"an export needs your sizes, as in: {example}; or --up-to, for limits"
+        )
+    settings = {
+        name: getattr(options, name) for name in ("budget", "total_budget", "threads", "carry")
+    }
+    up_to: Any = _shapes(graph, options.up_to) or None
+    model = nbp.compile(graph, up_to=up_to, **settings)
     print(model.export(options.folder, options.target))
 
 

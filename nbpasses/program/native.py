@@ -1,5 +1,7 @@
 """From LLVM IR to machine code, and from machine code to an address in this process."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -33,7 +35,9 @@ def _engine() -> Any:
     return binding.create_mcjit_compiler(binding.parse_assembly(""), _new_machine(host()))
 
 
-def object_code(llvm_ir: str) -> bytes:
+@contextmanager
+def _optimised(llvm_ir: str) -> Iterator[tuple[Any, Any]]:
+    """The target's machine, and the module."""
     machine = _machine(TARGET.processor)
     with binding.create_context() as context, binding.parse_assembly(llvm_ir, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -41,7 +45,17 @@ def object_code(llvm_ir: str) -> bytes:
         tuning = binding.create_pipeline_tuning_options(speed_level=_OPTIMISATION)
         with binding.create_pass_builder(machine, tuning) as passes:
             passes.getModulePassManager().run(module, passes)
+        yield machine, module
+
+
+def object_code(llvm_ir: str) -> bytes:
+    with _optimised(llvm_ir) as (machine, module):
         return bytes(machine.emit_object(module))
+
+
+def assembly(llvm_ir: str) -> str:
+    with _optimised(llvm_ir) as (machine, module):
+        return str(machine.emit_assembly(module))
 
 
 def load(code: bytes, name: str) -> int:

@@ -25,7 +25,7 @@ class SizeLimits:
                 f"`{key}` is neither an input nor an open dimension; the inputs are {inputs}"
             )
         #: For each input, its fixed dimensions and its limits, with None where there is neither.
-        self._limits = {value.name: self._of_input(value) for value in graph.inputs}
+        self.by_input = {value.name: self._of_input(value) for value in graph.inputs}
         self._declared = shapes
 
     def _of_input(self, value: Value) -> list[int | None] | None:
@@ -60,7 +60,7 @@ class SizeLimits:
         return [
             None if not limits or (shape and isinstance(shape[axis], int)) else limits[axis]
             for limits, shape, rank in zip(
-                self._limits.values(), self._declared.values(), ranks, strict=True
+                self.by_input.values(), self._declared.values(), ranks, strict=True
             )
             for axis in range(rank)
         ]
@@ -68,12 +68,12 @@ class SizeLimits:
     @property
     def largest(self) -> InputShapes | None:
         """The inputs' shapes at their limits, if all that is open has one."""
-        shapes: list[Any] = list(self._limits.values())
+        shapes: list[Any] = list(self.by_input.values())
         is_whole = self.given and all(shape is not None and None not in shape for shape in shapes)
         return tuple(map(tuple, shapes)) if is_whole else None
 
     def check(self, shapes: InputShapes) -> None:
-        for (name, limits), shape in zip(self._limits.items(), shapes, strict=True):
+        for (name, limits), shape in zip(self.by_input.items(), shapes, strict=True):
             if limits is not None and len(limits) != len(shape):
                 raise InputError(f"the input `{name}` must have {len(limits)} dimensions")
             for axis, (size, limit) in enumerate(zip(shape, limits or (), strict=False)):

@@ -1,23 +1,29 @@
 """A library's data, as LLVM IR: its Programs' words and tables, and what the runtime must know."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nbpasses.kernels.emit.records import word_count
 from nbpasses.kernels.launch import Variant
+from nbpasses.ops.carried import Carried
 from nbpasses.plan.placement import ALIGNMENT
 from nbpasses.plan.steps import OVERREAD_BYTES
+from nbpasses.program.commands import ARENA
 from nbpasses.program.dispatch import LINE, board_bytes, serve
 from nbpasses.program.export import records
 from nbpasses.program.export.interface import Interface, Port
-from nbpasses.program.export.records import MAX_RANK, Need, Space, Start
+from nbpasses.program.export.records import MAX_RANK, PAGE_BYTES, Extent, Need, Space, Start, Update
 from nbpasses.program.export.weights_file import WeightsFile, rounded_up
+from nbpasses.program.formulas import resize
 from nbpasses.program.interpreter import interpret
 from nbpasses.program.program import Program, Role, Section
 from nbpasses.tuning.runtime import WAKING_SECONDS
 
+_DEAD_END = "these inputs lead into a branch or a loop that cannot take their shapes: "
 _STAMP = "nbpasses.stamp"
 
 
@@ -66,14 +72,17 @@ class _Data:
 
 
 class Describer:
-    """`symbols` has the name of each kernel's function."""
+    """`symbols` has the name of each kernel's function. A NumPy step can only be a misfit."""
 
     def __init__(
-        self, programs: Sequence[Program], weights: WeightsFile, symbols: Mapping[Variant, str]
+        self, interface: Interface, weights: WeightsFile, symbols: Mapping[Variant, str]
     ) -> None:
-        self._programs, self._weights, self._symbols = programs, weights, symbols
+        self._interface, self._weights, self._symbols = interface, weights, symbols
+        self._ports, self._order = interface.all_inputs + interface.all_outputs, interface.order
         self._data = _Data()
         self._context_bytes = 8 * word_count(records.ContextRecord)
+        held_bytes = records.HELD_BYTES * len(interface.carried)
+        self._state_bytes = rounded_up(8 * word_count(records.StateRecord) + held_bytes, PAGE_BYTES)
 
     def _reserve(self, nbytes: int) -> int:
         """The offset of that many bytes in each context."""
@@ -81,9 +90,14 @@ class Describer:
         self._context_bytes = offset + nbytes
         return offset
 
-    def module(self, interface: Interface, needs: Sequence[Need]) -> str:
-        data, programs = self._data, self._programs
+    def _code(self, function: Any) -> Symbol | int:
+        return Symbol(self._symbols[function,]) if (function,) in self._symbols else 0
+
+    def module(self, programs: Sequence[Program], arena_bytes: int, needs: Sequence[Need]) -> str:
+        data, interface = self._data, self._interface
         threads = max(program.threads for program in programs)
+        values = max((each.sizing.value_count for each in programs if each.sizing), default=0)
+        firsts = list(accumulate((len(port.most) for port in self._ports), initial=0))
         description = records.Description(
             stamp=Symbol(_STAMP),
             weights_name=data.text(interface.weights),
@@ -91,18 +105,27 @@ class Describer:
             paged_offset=self._weights.paged_offset,
             needs=data.records(need._replace(name=data.text(need.name)) for need in needs),
             need_count=len(needs),
-            infos=data.records(map(self._info, interface.inputs + interface.outputs)),
+            infos=data.records(self._info(self._ports[at]) for at in self._order),
+            links=data.records(records.Link(ARENA + 1 + at, firsts[at]) for at in self._order),
             input_count=len(interface.inputs),
             output_count=len(interface.outputs),
-            programs=data.records(map(self._program, programs)),
-            program_count=len(programs),
-            interpreter=Symbol(self._symbols[interpret,]),
-            server=Symbol(self._symbols[serve,]) if threads > 1 else 0,
+            state_header_bytes=self._state_bytes,
+            carried=data.records(map(self._carried, interface.carried)),
+            carried_count=len(interface.carried),
+            state_bytes=self._state_bytes,
+            interpreter=self._code(interpret),
+            server=self._code(serve),
+            resizer=self._code(resize),
+            dimension_count=firsts[len(interface.all_inputs)],
             threads=threads,
-            arena_bytes=max(program.arena_bytes for program in programs) + OVERREAD_BYTES,
+            arena_bytes=arena_bytes + OVERREAD_BYTES,
             board_offset=self._reserve(board_bytes(threads)),
             helpers_offset=self._reserve(records.HELPER_BYTES * threads),
             frame_offset=self._reserve(max(program.context_bytes for program in programs)),
+            tensors_offset=self._reserve(2 * records.TENSOR_BYTES * len(interface.carried)),
+            values_offset=self._reserve(8 * values),
+            programs=data.records(map(self._program, programs)),
+            program_count=len(programs),
             context_bytes=self._context_bytes,
         )
         root = data.words(description)
@@ -120,10 +143,25 @@ class Describer:
         info = records.Info(
             text(port.name), text(port.dtype.name), port.dtype.itemsize, len(port.most)
         )
-        return [*info, *port.least, *padding, *port.most, *padding]
+        return [*info, *port.least, *padding, *port.most, *padding, *port.sample, *padding]
+
+    def _carried(self, each: Carried) -> records.CarriedRecord:
+        interface, update = self._interface, Update[each.update.upper()]
+        ports = [port for port in self._ports if port.name in (each.input, each.output)]
+        nbytes = max(math.prod(port.most) * port.dtype.itemsize for port in ports)
+        offset, capacity = self._state_bytes, rounded_up(nbytes + 1, PAGE_BYTES)
+        self._state_bytes += capacity * (1 if update is Update.APPENDED else 2)
+        names = [port.name for port in interface.inputs]
+        start = (
+            Extent(names.index(size[0]), size[1]) if isinstance(size, tuple) else Extent(-1, size)
+            for size in each.start
+        )
+        return records.CarriedRecord(update, offset, capacity, self._data.records(start))
 
     def _program(self, program: Program) -> records.ProgramRecord:
-        data = self._data
+        data, sizing = self._data, program.sizing
+        places = [*[()] * program.input_count, *sizing.output_shapes] if sizing else []
+        ready_offset = self._reserve(8)
         words_offset = self._reserve(program.words.nbytes)
         faults_offset = self._reserve(8 * len(program.faults))
         kernels = [Start(Space.LIBRARY, Symbol(self._symbols[each])) for each in program.kernels]
@@ -146,8 +184,15 @@ class Describer:
             faults_offset=faults_offset,
             messages=data.records(map(data.text, message) for message in program.faults),
             fault_count=len(program.faults),
+            dead_ends=data.words(
+                data.text(_DEAD_END + step.op.attrs["cause"]) for step in program.numpy_steps
+            ),
             keeps_denormals=program.keeps_denormals,
             is_brief=program.seconds < WAKING_SECONDS,
+            ready_offset=ready_offset,
+            sizing_entry=sizing.entry if sizing else 0,
+            arena_place=sizing.arena_bytes if sizing else 0,
+            shape_places=data.words(data.words(places[at]) for at in self._order if sizing),
         )
 
     def _start(self, section: Section) -> Start:

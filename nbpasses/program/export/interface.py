@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from nbpasses.errors import UnsupportedError
 from nbpasses.ir import DType
+from nbpasses.ops.carried import Carried
 from nbpasses.program.export.records import MAX_RANK
 
 
@@ -17,6 +18,8 @@ class Port(NamedTuple):
     dtype: DType
     least: tuple[int, ...]
     most: tuple[int, ...]
+    #: The shape in one run that a new state can make.
+    sample: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -24,11 +27,19 @@ class Interface:
     #: The folder's name, made safe for C and for files.
     name: str
     target: str
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
+    #: As the Programs have them, with those of the state.
+    all_inputs: tuple[Port, ...]
+    all_outputs: tuple[Port, ...]
+    carried: tuple[Carried, ...]
 
     def __post_init__(self) -> None:
-        for port in self.inputs + self.outputs:
+        for each in self.carried:
+            if None in each.start:
+                raise UnsupportedError(
+                    f"the other inputs do not tell the first shape of `{each.input}`: fix it with "
+                    "`nbp.with_shapes`, or do not carry it"
+                )
+        for port in self.all_inputs + self.all_outputs:
             if len(port.most) > MAX_RANK:
                 raise UnsupportedError(
                     f"`{port.name}` has {len(port.most)} axes; an export takes up to {MAX_RANK}"
@@ -37,6 +48,29 @@ class Interface:
                 raise UnsupportedError(
                     f"`{port.name}` is {port.dtype}, which an export's caller cannot pass: cast it"
                 )
+
+    @property
+    def inputs(self) -> list[Port]:
+        """Those that the caller passes."""
+        carried = {each.input for each in self.carried}
+        return [port for port in self.all_inputs if port.name not in carried]
+
+    @property
+    def outputs(self) -> list[Port]:
+        carried = {each.output for each in self.carried}
+        return [port for port in self.all_outputs if port.name not in carried]
+
+    @property
+    def order(self) -> list[int]:
+        """The place in `all_inputs + all_outputs` of each, in the order of a library's tables."""
+        inputs = {port.name: at for at, port in enumerate(self.all_inputs)}
+        outputs = {port.name: at for at, port in enumerate(self.all_outputs, len(inputs))}
+        return [
+            *(inputs[port.name] for port in self.inputs),
+            *(outputs[port.name] for port in self.outputs),
+            *(inputs[each.input] for each in self.carried),
+            *(outputs[each.output] for each in self.carried),
+        ]
 
     @property
     def library(self) -> str:

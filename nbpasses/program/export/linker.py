@@ -11,16 +11,21 @@ from nbpasses.errors import FormatError, UnsupportedError
 from nbpasses.program import native
 from nbpasses.program.jit import compiling
 
+# What LLVM's intrinsics become where the CPU has no instruction for them.
+_MATHEMATICS = """
+    acos asin atan atan2 ceil cos cosh exp exp2 floor fma fmax fmin fmod ldexp log log10 log2
+    nearbyint pow rint round roundeven sin sincos sinh sqrt tan tanh trunc
+"""
 #: All that a library may call. It is linked against stand-ins that have only these names.
 _C_LIBRARY = {
     "libc.so.6": """
         __errno_location bcmp close dladdr getauxval getpid lseek madvise memcmp memcpy memmove
-        memset mmap munmap open pread pthread_attr_destroy pthread_attr_init
+        memset mmap mprotect munmap open pread pthread_attr_destroy pthread_attr_init
         pthread_attr_setstacksize pthread_create pthread_join pthread_sigmask sched_getaffinity
-        sched_yield sem_init sem_post sem_trywait sem_wait sigfillset snprintf strerror strrchr
-        usleep
+        sched_yield sem_init sem_post sem_trywait sem_wait sigfillset snprintf strerror
+        strlen strrchr usleep
     """,
-    "libm.so.6": "ceil ceilf floor floorf fmod fmodf pow powf rint rintf trunc truncf",
+    "libm.so.6": " ".join(f"{name} {name}f" for name in _MATHEMATICS.split()),
 }
 
 

@@ -9,13 +9,10 @@ import numpy as np
 from nbpasses.ir import Array
 from nbpasses.plan.placement import ALIGNMENT
 from nbpasses.plan.steps import OVERREAD_BYTES
-from nbpasses.program.export.records import MAGIC, STAMP_BYTES
+from nbpasses.program.export.records import MAGIC, PAGE_BYTES, STAMP_BYTES
 from nbpasses.program.program import Program, Role
 from nbpasses.tuning.export import WEIGHTS_WRITE_BYTES
 from nbpasses.tuning.runtime import PAGED_WRITE_BYTES
-
-#: The largest page of any Linux that the targets have.
-_PAGE_BYTES = 2**16
 
 
 def rounded_up(nbytes: int, unit: int = ALIGNMENT) -> int:
@@ -29,7 +26,7 @@ class WeightsFile:
         self._places: dict[int, tuple[int, Array]] = {}
         self._end = STAMP_BYTES
         self._place(programs, Role.WEIGHT)
-        self.paged_offset = self._end = rounded_up(self._end + OVERREAD_BYTES, _PAGE_BYTES)
+        self.paged_offset = self._end = rounded_up(self._end + OVERREAD_BYTES, PAGE_BYTES)
         self._place(programs, Role.PAGED)
         self.nbytes = self._end + OVERREAD_BYTES + STAMP_BYTES
 
@@ -45,7 +42,7 @@ class WeightsFile:
     def write(self, path: Path, rest: bytes) -> bytes:
         """Gives the stamp, which covers the `rest` of the export too."""
         digest = hashlib.sha256(rest)
-        with path.open("xb", buffering=_PAGE_BYTES) as file:
+        with path.open("xb", buffering=PAGE_BYTES) as file:
             for block in self._blocks():
                 digest.update(block)
                 file.write(block)

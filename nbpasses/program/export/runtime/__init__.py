@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nbpasses.kernels.emit.values import I32, I64, builder
-from nbpasses.program.export.runtime import contexts, loading, running
+from nbpasses.program.export.runtime import contexts, loading, running, states
 from nbpasses.program.export.runtime.threads import HELPER, helper
 from nbpasses.program.jit import function_body
 
@@ -22,6 +22,11 @@ PUBLIC: tuple[Callable[..., Any], ...] = (
     contexts.arena_bytes,
     contexts.new_context,
     contexts.free_context,
+    states.new_state,
+    states.free_state,
+    states.state_length,
+    states.truncate_state,
+    states.copy_state,
     running.output_shapes,
     running.run,
 )

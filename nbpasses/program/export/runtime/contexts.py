@@ -1,23 +1,23 @@
-"""A context: an arena, some threads, and its own relocated copy of each Program's words."""
+"""A context: an arena, some threads, and room for its own copy of each Program's words."""
 
-from nbpasses.kernels.emit.access import load_int, move_bytes, store
-from nbpasses.kernels.emit.control import Variable, loop, when
-from nbpasses.kernels.emit.records import read, word_count
+from nbpasses.kernels.emit.access import store
+from nbpasses.kernels.emit.control import either, when
+from nbpasses.kernels.emit.records import read
 from nbpasses.kernels.emit.values import Int, Unsigned, integer, select
 from nbpasses.plan.placement import ALIGNMENT
-from nbpasses.program.export.records import ContextRecord, ProgramRecord, Space, Start, Status
-from nbpasses.program.export.runtime.language import (
+from nbpasses.program.export.records import ContextRecord, Status
+from nbpasses.program.export.runtime.language import description, explain, leave, refuse, write
+from nbpasses.program.export.runtime.pages import (
     MAP_FAILED,
-    description,
-    each,
-    explain,
-    leave,
+    commit,
     new_pages,
-    refuse,
-    write,
+    reserve,
+    unmap,
+    whole_pages,
 )
 from nbpasses.program.export.runtime.threads import start_helpers, stop_helpers, usable_cores
-from nbpasses.program.libc import call_c
+
+_NO_ARENA = "there is no room for an arena of %lu bytes"
 
 
 def arena_bytes() -> Int:
@@ -38,37 +38,32 @@ def new_context(
 
     context = new_pages(about.context_bytes)
     refuse(context.equals(MAP_FAILED), error, Status.NO_MEMORY, "there is no room for a context")
-    mapped = Variable(integer(0))
-    with when(arena.equals(0)):
-        mapped.value = new_pages(about.arena_bytes)
-    with when(mapped.value.equals(MAP_FAILED)):
-        call_c("munmap", context, about.context_bytes)
-        explain(error, "there is no room for an arena of %lu bytes", about.arena_bytes)
-        leave(int(Status.NO_MEMORY))
-
     wanted = Unsigned(select(threads.equals(0), usable_cores(), threads).raw)
-    write(
-        ContextRecord,
-        context,
-        arena=(arena + mapped.value).divided_up(ALIGNMENT) * ALIGNMENT,
-        mapped_arena=mapped.value,
-        threads=wanted.at_most(about.threads),
-    )
-    for program in each(ProgramRecord, about.programs, about.program_count):
-        _relocate(program, context, model)
+    write(ContextRecord, context, weights=model, threads=wanted.at_most(about.threads))
+    for is_given in either(~arena.equals(0)):
+        if is_given:
+            aligned = arena.divided_up(ALIGNMENT) * ALIGNMENT
+            write(ContextRecord, context, arena=aligned, usable_arena=about.arena_bytes)
+            continue
+        for is_fixed in either(about.resizer.equals(0)):
+            mapped = (new_pages if is_fixed else reserve)(about.arena_bytes)
+            usable = about.arena_bytes if is_fixed else 0
+            write(ContextRecord, context, arena=mapped, mapped_arena=mapped, usable_arena=usable)
+    with when(read(ContextRecord, context).mapped_arena.equals(MAP_FAILED)):
+        unmap(context, about.context_bytes)
+        explain(error, _NO_ARENA, about.arena_bytes)
+        leave(int(Status.NO_MEMORY))
     start_helpers(context)
     store(context, result)
 
 
-def _relocate(program: ProgramRecord, context: Int, weights: Int) -> None:
-    words = context + program.words_offset
-    move_bytes(program.words_bytes, program.words, words)
-    for number in loop(0, program.relocation_count):
-        index, section = (load_int(program.relocations, number * 8 + at, 4) for at in (0, 4))
-        space, offset = read(Start, program.starts + section * (8 * word_count(Start)))
-        base = select(space.equals(int(Space.WEIGHTS)), weights, 0)
-        base = select(space.equals(int(Space.CONTEXT)), context, base)
-        store(load_int(words, index * 8) + base + offset, words, index * 8)
+def grow_arena(context: Int, nbytes: Int, error: Int) -> None:
+    record, most = read(ContextRecord, context), description().arena_bytes
+    large = "these sizes need an arena of %lu bytes, and the export has %lu"
+    refuse(nbytes > most, error, Status.BAD_SHAPE, large, nbytes, most)
+    with when(nbytes > record.usable_arena):
+        refuse(~commit(record.arena, nbytes), error, Status.NO_MEMORY, _NO_ARENA, nbytes)
+        write(ContextRecord, context, usable_arena=whole_pages(nbytes))
 
 
 def free_context(context: Int) -> None:
@@ -76,5 +71,5 @@ def free_context(context: Int) -> None:
         about, arena = description(), read(ContextRecord, context).mapped_arena
         stop_helpers(context)
         with when(~arena.equals(0)):
-            call_c("munmap", arena, about.arena_bytes)
-        call_c("munmap", context, about.context_bytes)
+            unmap(arena, about.arena_bytes)
+        unmap(context, about.context_bytes)

@@ -1,20 +1,18 @@
 """What the kernel language lacks for a runtime: text, symbols, changing records and errors."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
 
-from nbpasses.kernels.emit.access import store
+from nbpasses.kernels.emit.access import pointer, store
 from nbpasses.kernels.emit.control import loop, when
 from nbpasses.kernels.emit.records import Record, read, word_count
 from nbpasses.kernels.emit.values import I32, I64, Flag, Index, Int, builder, integer
+from nbpasses.program.dispatch import release
 from nbpasses.program.export.records import DESCRIPTION, MESSAGE_BYTES, Description, Status
 from nbpasses.program.libc import call_c
-
-# Linux's numbers, which are the same on x86-64 and AArch64.
-_READ_WRITE, _PRIVATE_ANONYMOUS = 3, 0x22
-MAP_FAILED = -1
 
 
 def address_of(symbol: Any) -> Int:
@@ -64,6 +62,12 @@ def explain(error: Int, message: str, *arguments: Index) -> None:
         call_c("snprintf", error, MESSAGE_BYTES, text(message), *arguments)
 
 
+def explain_more(error: Int, message: str, *arguments: Index) -> None:
+    with when(~error.equals(0)):
+        used = call_c("strlen", error)
+        call_c("snprintf", error + used, integer(MESSAGE_BYTES) - used, text(message), *arguments)
+
+
 def refuse(condition: Flag, error: Int, status: Status, message: str, *arguments: Index) -> None:
     """If the condition holds, explain and return."""
     with when(condition, likely=False):
@@ -71,6 +75,19 @@ def refuse(condition: Flag, error: Int, status: Status, message: str, *arguments
         leave(int(status))
 
 
-def new_pages(nbytes: Index) -> Int:
-    """Zeros that take memory only once they are written, or `MAP_FAILED`."""
-    return call_c("mmap", 0, nbytes, _READ_WRITE, _PRIVATE_ANONYMOUS, -1, 0)
+@contextmanager
+def holding(flag: Int, what: str, error: Int) -> Iterator[Int]:
+    """Keep other threads out. The function returns where this ends. Gives the process id."""
+    # By the id, a fork is not held up by a call in a thread that it has left behind.
+    process, emit = call_c("getpid"), builder()
+    holder = Int(emit.atomic_rmw("xchg", pointer(I64, flag), process.raw, "acquire"))
+    busy = f"another thread is using this {what}: give each thread its own"
+    refuse(holder.equals(process), error, Status.BUSY, busy)
+    earlier = {block for block in emit.function.blocks if block.is_terminated}
+    yield process
+    if not emit.block.is_terminated:
+        leave(int(Status.OK))
+    for block in emit.function.blocks:
+        if block not in earlier and block.terminator.opname == "ret":
+            with emit.goto_block(block):
+                release(integer(0), flag)

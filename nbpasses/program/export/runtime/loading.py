@@ -6,13 +6,13 @@ from nbpasses.kernels.emit.values import Flag, Index, Int, integer, select
 from nbpasses.program.export.records import INFO_BYTES, STAMP_BYTES, Status
 from nbpasses.program.export.runtime.cpu import check_cpu
 from nbpasses.program.export.runtime.language import (
-    MAP_FAILED,
     description,
     explain,
     leave,
     refuse,
     text,
 )
+from nbpasses.program.export.runtime.pages import MAP_FAILED
 from nbpasses.program.libc import call_c
 
 _PATH_MAX = 4096

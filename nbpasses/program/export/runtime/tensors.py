@@ -6,12 +6,13 @@ from typing import NamedTuple
 from nbpasses.kernels.emit.access import load_int
 from nbpasses.kernels.emit.control import Variable, loop
 from nbpasses.kernels.emit.records import read, word_count
-from nbpasses.kernels.emit.values import Flag, Int, Unsigned, integer, select
+from nbpasses.kernels.emit.values import Flag, Index, Int, Unsigned, integer, select
 from nbpasses.program.export.records import (
     INFO_BYTES,
     SHAPE_BYTES,
     TENSOR_BYTES,
     Info,
+    Link,
     Status,
     Tensor,
 )
@@ -19,7 +20,7 @@ from nbpasses.program.export.runtime.language import description, refuse, text
 
 
 class Port(NamedTuple):
-    """One of the caller's tensors, beside its `Info`. Inputs are numbered first."""
+    """A `Tensor`, beside its `Info`. `number` is its place among the infos."""
 
     number: Int
     address: Int
@@ -32,6 +33,10 @@ class Port(NamedTuple):
     @property
     def info(self) -> Info:
         return read(Info, self.info_address)
+
+    @property
+    def link(self) -> Link:
+        return read(Link, self.number * (8 * word_count(Link)) + description().links)
 
     @property
     def shape(self) -> Int:
@@ -52,38 +57,63 @@ class Port(NamedTuple):
         return select(is_input, text("input"), text("output")), self.info.name
 
     def needed_bytes(self) -> Int:
-        total = Variable(integer(self.info.item_bytes))
-        for axis in loop(0, self.info.rank):
-            total.value *= load_int(self.shape, axis * 8)
-        return total.value
+        return bytes_of(self.info, self.shape)
+
+
+def bytes_of(info: Info, shape: Int) -> Int:
+    total = Variable(integer(info.item_bytes))
+    for axis in loop(0, info.rank):
+        total.value *= load_int(shape, axis * 8)
+    return total.value
 
 
 class Ports:
-    def __init__(self, inputs: Int, outputs: Int) -> None:
-        self._about, self._inputs, self._outputs = description(), inputs, outputs
-        self._count = self._about.input_count + self._about.output_count
+    """Those that stand for the state are kept in the context."""
 
-    def _between(self, first: Int | int, stop: Int) -> Iterator[Port]:
-        inputs = self._about.input_count
-        for number in loop(first, stop):
-            start = select(number < inputs, self._inputs, self._outputs - inputs * TENSOR_BYTES)
-            yield Port(
-                number, start + number * TENSOR_BYTES, number * INFO_BYTES + self._about.infos
-            )
+    def __init__(self, context: Int, inputs: Int, outputs: Int) -> None:
+        self._about = about = description()
+        self._tables = inputs, outputs, context + about.tensors_offset
+        self._given = about.input_count + about.output_count
+
+    def at(self, number: Int) -> Port:
+        (inputs, outputs, carried), count = self._tables, self._about.input_count
+        start = select(number < count, inputs, outputs - count * TENSOR_BYTES)
+        start = select(number < self._given, start, carried - self._given * TENSOR_BYTES)
+        return Port(number, start + number * TENSOR_BYTES, number * INFO_BYTES + self._about.infos)
+
+    def _two_ranges(self, first: Int, count: Int, second: Int) -> Iterator[Port]:
+        for index in loop(0, count + self._about.carried_count):
+            yield self.at(select(index < count, first + index, second + index - count))
 
     def inputs(self) -> Iterator[Port]:
-        return self._between(0, self._about.input_count)
+        return self._two_ranges(integer(0), self._about.input_count, self._given)
 
     def outputs(self) -> Iterator[Port]:
-        return self._between(self._about.input_count, self._count)
+        about = self._about
+        carried = self._given + about.carried_count
+        return self._two_ranges(about.input_count, about.output_count, carried)
+
+    def _between(self, first: Index, stop: Int) -> Iterator[Port]:
+        return map(self.at, loop(first, stop))
 
     def all(self) -> Iterator[Port]:
-        return self._between(0, self._count)
+        return self._between(0, self._given + self._about.carried_count * 2)
+
+    def carried(self, index: Int) -> tuple[Port, Port]:
+        """The input and the output."""
+        number = self._given + index
+        return self.at(number), self.at(number + self._about.carried_count)
+
+    def check_present(self, error: Int) -> None:
+        (inputs, outputs, _), about = self._tables, self._about
+        missing = inputs.equals(0) & (about.input_count > 0)
+        missing |= outputs.equals(0) & (about.output_count > 0)
+        refuse(missing, error, Status.BAD_ARGUMENT, "the inputs or the outputs are NULL")
+
+    def given_outputs(self) -> Iterator[Port]:
+        return self._between(self._about.input_count, self._given)
 
     def check_shapes(self, error: Int) -> None:
-        about = self._about
-        missing = (self._inputs.equals(0) & (about.input_count > 0)) | self._outputs.equals(0)
-        refuse(missing, error, Status.BAD_ARGUMENT, "the inputs or the outputs are NULL")
         start = "axis %ld of the input `%s` has size %ld, and "
         for port in self.inputs():
             for axis in loop(0, port.info.rank):
@@ -101,7 +131,7 @@ class Ports:
     def check_memory(self, error: Int, arena: Int) -> None:
         """Once all have their shapes."""
         wrong = Status.BAD_ARGUMENT
-        for port in self.all():
+        for port in self._between(0, self._given):
             (data, given), needed = port.tensor, port.needed_bytes()
             short = "the %s `%s` has %lu bytes, and its shape takes %lu"
             refuse(Unsigned(given.raw) < needed, error, wrong, short, *port.label, given, needed)
@@ -112,7 +142,7 @@ class Ports:
             refuse(is_askew, error, wrong, askew, *port.label, port.info.dtype)
             in_arena = _overlap(data, needed, arena, self._about.arena_bytes)
             refuse(in_arena, error, wrong, "the %s `%s` overlaps the arena", *port.label)
-        for port in self.outputs():
+        for port in self.given_outputs():
             data, needed = port.tensor.data, port.needed_bytes()
             for other in self._between(0, port.number):
                 meet = _overlap(data, needed, other.tensor.data, other.needed_bytes())
