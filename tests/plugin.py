@@ -1,6 +1,7 @@
 """Pytest hooks shared by tests/ and notebooks/. pyproject.toml loads them with `-p`."""
 
 from functools import cache
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import settings
@@ -22,6 +23,8 @@ def pytest_collectstart(collector):
 
 
 def pytest_runtest_setup(item):
+    if item.path.name.endswith("deploying.ipynb") and not find_spec("ziglang"):
+        pytest.skip("this tutorial needs the `export` extra")
     if item.path.name.endswith("minilm.ipynb") and (cause := _why_minilm_is_out_of_reach()):
         pytest.skip(
             f"this tutorial needs a network, to fetch its model from Hugging Face ({cause})"
