@@ -1,6 +1,6 @@
 """Compare nbpasses with ncnn, ONNX Runtime, OpenVINO and Paddle, and print Markdown tables.
 
-Needs Linux, an idle machine, the `peers` extra and `pip install --no-deps openvino`.
+Needs Linux, an idle machine, the `peers` and `export` extras and `pip install --no-deps openvino`.
 The exit status is 1 if any engine fails or gives a wrong answer. A model that ncnn cannot convert
 or run is left blank. `--suite streams` changes the input's size at every call.
 """
@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import accuracy, chart, inputs, models, stream_timing, tables
-from benchmarks.measure import ENGINES, Measurement, Settings, WorkerError, measure
+from benchmarks.measure import ENGINES, OURS, Measurement, Settings, WorkerError, measure
 from benchmarks.streams import STREAMS
 from benchmarks.suites import SUITES, Case
 
@@ -82,7 +82,7 @@ def chosen_cases(arguments: argparse.Namespace) -> list[Case]:
 
 def conditions(settings: Settings) -> str:
     processor = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0]
-    peers = [engine for engine in settings.engines if engine != "nbpasses"]
+    peers = [engine for engine in settings.engines if engine not in OURS]
     facts = [
         processor.strip("\t: ") or os.uname().machine,
         f"threads: {settings.threads}",
@@ -138,7 +138,7 @@ def run_cases(arguments: argparse.Namespace, settings: Settings) -> list[str]:
     if results:
         sections = [
             conditions(settings),
-            tables.ratios_table(results),
+            *(tables.ratios_table(results, subject) for subject in OURS),
             tables.process_table(results),
             tables.figures_table(results),
             tables.blanks_list(results),

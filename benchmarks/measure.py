@@ -20,7 +20,9 @@ from numpy.typing import NDArray
 from benchmarks import accuracy, inputs, models, pnnx
 from benchmarks.suites import Case
 
-ENGINES = ("nbpasses", "ncnn", "onnxruntime", "openvino", "paddle")
+#: In the notebook's process, and as a library that Python with NumPy loads.
+OURS = ("nbpasses", "export")
+ENGINES = (*OURS, "ncnn", "onnxruntime", "openvino", "paddle")
 
 # Winograd trades ncnn's memory for time, so it runs both ways and gets the better of each figure.
 _VARIANTS = {"ncnn": ("ncnn", "ncnn-without-winograd")}
@@ -70,7 +72,10 @@ def measure(case: Case, settings: Settings) -> dict[str, Measurement | Blank]:
             expected, _ = oracle.finish()
 
         def start(engine: str) -> list[_Worker] | Blank:
-            path = _model_file(engine, case)
+            if engine == "export":
+                path: Path | Blank = exported(case, folder / "exported", settings.threads)
+            else:
+                path = _model_file(engine, case)
             if isinstance(path, Blank):
                 return path
             # A first process fills the file, bytecode and kernel caches for those that count.
@@ -111,6 +116,24 @@ def best_of(variants: Sequence[Measurement]) -> Measurement:
         added=min(each.added for each in variants),
         error=max(each.error for each in variants),
     )
+
+
+def exported(case: Case, folder: Path, threads: int) -> Path:
+    """By the command, so that this process holds no compiler."""
+    command = [
+        sys.executable,
+        "-m",
+        "nbpasses",
+        "export",
+        str(models.path(case.model)),
+        str(folder),
+    ]
+    for name, shape in inputs.shapes(inputs.make(case.model, case.shape)).items():
+        command += ["--shape", f"{name}={'x'.join(map(str, shape))}"]
+    done = subprocess.run([*command, f"--threads={threads}"], capture_output=True, check=False)
+    if done.returncode:
+        raise WorkerError(f"the export failed:\n{done.stderr.decode()[-2000:]}")
+    return folder
 
 
 def _model_file(engine: str, case: Case) -> Path | Blank:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from benchmarks import accuracy, inputs
-from benchmarks.measure import Blank, Measurement
+from benchmarks.measure import OURS, Blank, Measurement
 from benchmarks.suites import Case
 
 Results = Mapping[Case, Mapping[str, Measurement | Blank]]
@@ -13,6 +13,7 @@ Results = Mapping[Case, Mapping[str, Measurement | Blank]]
 MIB = 2**20
 NAMES = {
     "nbpasses": "nbpasses",
+    "export": "export",
     "ncnn": "ncnn",
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
@@ -38,8 +39,8 @@ class Comparison:
         return self.ours / self.best
 
 
-def compare(results: Results, field: str) -> dict[Case, Comparison]:
-    """`field` against the best peer, for each case that nbpasses and some peer both ran.
+def compare(results: Results, field: str, subject: str = "nbpasses") -> dict[Case, Comparison]:
+    """`field` against the best peer, for each case that `subject` and some peer both ran.
 
     A peer whose answer is wrong sets no standard.
     """
@@ -49,9 +50,9 @@ def compare(results: Results, field: str) -> dict[Case, Comparison]:
             engine: getattr(each, field)
             for engine, each in outcomes.items()
             if isinstance(each, Measurement)
-            and (engine == "nbpasses" or each.error < accuracy.LIMIT)
+            and (engine == subject or (engine not in OURS and each.error < accuracy.LIMIT))
         }
-        ours = figures.pop("nbpasses", None)
+        ours = figures.pop(subject, None)
         if ours is not None and figures:
             peer = min(figures, key=figures.__getitem__)
             comparisons[case] = Comparison(ours, figures[peer], NAMES[peer])
@@ -107,9 +108,9 @@ def blanks_list(results: Results) -> str:
     )
 
 
-def ratios_table(results: Results) -> str:
-    """nbpasses divided by the best peer in each column; empty if there is nothing to compare."""
-    columns = [compare(results, field) for field in _COMPARED]
+def ratios_table(results: Results, subject: str = "nbpasses") -> str:
+    """`subject` divided by the best peer in each column; empty if there is nothing to compare."""
+    columns = [compare(results, field, subject) for field in _COMPARED]
     cases = list(columns[0])
     if not cases:
         return ""
@@ -123,7 +124,7 @@ def ratios_table(results: Results) -> str:
     usual = [case for case in cases if case.shape == inputs.usual_shape(case.model)]
     if len(cases) / 2 < len(usual) < len(cases):
         rows.append(means("the same, each model at its usual input", usual))
-    return markdown(["nbpasses / best peer", *_COMPARED.values()], rows, text_columns=1)
+    return markdown([f"{subject} / best peer", *_COMPARED.values()], rows, text_columns=1)
 
 
 def rounded(number: float) -> str:

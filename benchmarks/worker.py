@@ -40,6 +40,10 @@ def load(
                 }
 
             return lambda feed: list(model.run(feed).values()), sizes
+        case "export":
+            sys.path.insert(0, str(path.parent))
+            package = __import__(path.name)
+            return lambda feed: list(package.run(feed).values()), dict
         case "ncnn" | "ncnn-without-winograd":
             return engines.ncnn(path, threads=threads, winograd=engine == "ncnn"), dict
         case "openvino":

@@ -61,6 +61,7 @@ def measured(seconds, added_mib, error=0.0, **sizes):
 def test_each_figure_is_compared_with_the_right_peer_that_does_best_on_it():
     sizes = {"arena": 2 * tables.MIB, "weights": 4 * tables.MIB, "footprint": 7 * tables.MIB}
     peers = {
+        "export": measured(0.5, 4),
         "ncnn": Blank("no such layer"),
         "onnxruntime": measured(0.1, 1, error=0.5),
         "openvino": measured(2, 80),
@@ -73,7 +74,8 @@ def test_each_figure_is_compared_with_the_right_peer_that_does_best_on_it():
     table = tables.ratios_table(results)
     assert "| det 1x3x32x32 | 0.50 | 0.25 |" in table
     assert "| **geometric mean** | **1.00** | **0.50** |" in table
-    row = "| det 1x3x32x32 | 2.00 | 4.00 | 7.00 | 3.00 | 10.0 |  | 1.00 | 80.0 | 40.0 |"
+    assert "| det 1x3x32x32 | 0.25 | 0.10 |" in tables.ratios_table(results, "export")
+    row = "| det 1x3x32x32 | 2.00 | 4.00 | 7.00 | 3.00 | 10.0 | 4.00 |  | 1.00 | 80.0 | 40.0 |"
     assert row in tables.process_table(results)
     assert "ncnn is blank for det 1x3x64x64: no such layer" in tables.blanks_list(results)
     labels = set(ET.fromstring(chart.chart(results)).itertext())
@@ -115,5 +117,5 @@ def test_the_harness_runs_every_engine():
             rf"\| {name} \| (\d\S*) \| (\S+) \| (\S+) \| (\S+) \|", done.stdout
         ).groups()
         assert float(time) > 0 and float(first) > 0
-        assert float(added) > 1
+        assert float(added) > (0.1 if name == "export" else 1)
         assert float(error) < accuracy.LIMIT
