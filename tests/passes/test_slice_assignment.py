@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nbpasses as nbp
-from tests.support.checks import assert_runs_right, labels, run_checked
+from tests.support.checks import assert_close, assert_runs_right, labels, random_array, run_checked
 
 PASS, SHAPE = "slice_assignment_pass", (3, 6, 5)
 
@@ -60,3 +60,21 @@ def test_an_index_out_of_range_is_still_refused():
     graph = scattered(([2, 3],))
     with pytest.raises(nbp.InputError, match="index 3"):
         nbp.compile(graph).run(nbp.zoo.sample_inputs(graph))
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_a_causal_mask_of_open_size_needs_one_plan_and_no_indices(start):
+    b = nbp.GraphBuilder()
+    x = b.input("x", (2, "tokens", "tokens"))
+    updates = b.tril(x)[:, :, start:]
+    sizes, parts = b.shape(updates), []
+    for axis, shape in enumerate([(-1, 1, 1), (-1, 1), (-1,)]):
+        line = b.arange(end=b.shape(x)[axis])[start * (axis == 2) :]
+        parts.append(b.unsqueeze(b.expand(b.reshape(line, shape=shape), shape=sizes), axes=(-1,)))
+    graph = b.build(y=b.scatter_nd(x, b.concat(*parts, axis=-1), updates))
+    model = nbp.compile(graph, up_to={"tokens": 40})
+    for tokens in (40, 7, 19):
+        feeds = {"x": random_array(2, tokens, tokens)}
+        assert_close(model.run(feeds), nbp.interpret(graph, feeds), 0)
+    assert not model._first.plans  # No size needed a plan of its own.
+    assert not {step.node.op for step in model.plan.steps} & {"scatter_nd", "arange"}

@@ -187,7 +187,7 @@ def _concat(op: _Writer, *parts: Value, axis: int) -> Value | None:
 
 def _triangle(op: _Writer, x: Value, *, diagonal: int) -> Value | None:
     rows, columns = x.dims[-2:]
-    if rows + columns > _EXACT:
+    if is_open(rows, columns, diagonal) or rows + columns > _EXACT:  # Its own kernel has no table.
         return None
     edge = op.constant(np.arange(rows)[:, None] + max(-rows, min(diagonal, columns)))
     test = "less_equal" if op.node.op == "tril" else "greater_equal"
@@ -195,7 +195,7 @@ def _triangle(op: _Writer, x: Value, *, diagonal: int) -> Value | None:
 
 
 def _one_hot(op: _Writer, indices: Value, *, depth: int) -> Value | None:
-    if depth >= _EXACT:
+    if is_open(depth) or depth >= _EXACT:
         return None
     numbers = op("reshape", op("cast", indices, dtype="float32"), shape=(*indices.dims, 1))
     from_end = op("less_than", numbers, op.constant(0))
@@ -248,7 +248,7 @@ def _conv_transpose(
 
 
 def _count_in_floats(op: _Writer) -> Value | None:
-    """Only float32 is reduced by a kernel, and it counts a mask exactly."""
+    """Float32 is reduced in vectors and in bands, and it counts a mask exactly."""
     node, maker = op.node, op.node.inputs[0].producer
     if maker is None or maker.op != "cast" or maker.epilogue or maker.inputs[0].dtype != bool:
         return None

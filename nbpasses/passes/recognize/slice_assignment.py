@@ -4,12 +4,14 @@ Those take several times the bytes of `y`. Where they form an even grid, it is a
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from nbpasses.ir import Array, Graph, Value
-from nbpasses.ir.sizes import is_open
 from nbpasses.ops import attrs_of
+from nbpasses.ops.dims import taken_by
+from nbpasses.ops.views import slice_index
 from nbpasses.passes.cleanup.constant_values import computed
 from nbpasses.passes.recognize.polynomials import plain_producer
 from nbpasses.rewrite import GraphPatternDetector, Match, Pass, Record, register_pass
@@ -30,46 +32,80 @@ class SliceAssignmentPass(Pass):
         _SCATTER.apply(graph, _rewrite, record)
 
 
+class _Steps(NamedTuple):
+    """A `range`, whose numbers may be open sizes."""
+
+    start: int
+    step: int
+    length: int
+
+    @property
+    def last(self) -> int:
+        return self.start + (self.length - 1) * self.step
+
+
 def _rewrite(match: Match) -> Value | str:
     *grid, count = match.indices.dims
     coordinates = _coordinates(match.graph, match.indices) if len(grid) == count else None
     if coordinates is None:
         return f"`{match.indices.name}` is not a constant with an axis for each coordinate"
-    cuts = [cut for axis, indices in enumerate(coordinates) if (cut := _even_steps(indices, axis))]
-    if len(cuts) < count or any(cut[-1] >= match.x.dims[axis] for axis, cut in enumerate(cuts)):
+    cuts = [
+        cut
+        for cut, length, size in zip(coordinates, grid, match.x.dims, strict=False)
+        if cut and cut.length == length and cut.start >= 0 and cut.step > 0 and cut.last < size
+    ]
+    if len(cuts) < count:
         return f"`{match.indices.name}` is not an even grid"
     if match.updates.shape == match.x.shape:
         return match.emit("assign", match.updates)
-    starts, ends, steps = zip(*((cut.start, cut.stop, cut.step) for cut in cuts), strict=True)
+    starts, ends, steps = zip(*((cut.start, cut.last + 1, cut.step) for cut in cuts), strict=True)
     bounds = {"starts": starts, "ends": ends, "steps": steps, "axes": tuple(range(count))}
     return match.emit("set_value", match.x, match.updates, **bounds)
 
 
-def _coordinates(graph: Graph, indices: Value) -> list[Array] | None:
-    """Each over the whole grid. Broadcast ones stay views, as they may be very large."""
+def _coordinates(graph: Graph, indices: Value) -> list[_Steps | None] | None:
+    """How each rises along its own axis of the grid. None if they are not known."""
     concat, rank = plain_producer(indices, "concat"), len(indices.dims)
-    if is_open(*indices.dims):
-        return None
-    if concat is None or attrs_of(concat)["axis"] % rank != rank - 1:
-        whole = computed(graph, indices)
-        return None if whole is None else list(np.moveaxis(whole, -1, 0))
-    coordinates: list[Array] = []
-    for value in concat.operands:
+    is_joined = concat is not None and attrs_of(concat)["axis"] % rank == rank - 1
+    coordinates: list[_Steps | None] = []
+    for value in concat.operands if concat and is_joined else [indices]:
+        # Look before the broadcast, which may be very large, or of open sizes.
         wrapper = plain_producer(value, "unsqueeze", "reshape")
         wrapped = wrapper.inputs[0] if wrapper else value
         expand = plain_producer(wrapped, "expand") if wrapped.shape == value.dims[:-1] else None
-        small = computed(graph, expand.inputs[0] if expand else value)
-        if small is None:
+        small = expand.inputs[0] if expand else value
+        dims = (1,) * (rank - len(small.dims) - bool(expand)) + small.dims + (1,) * bool(expand)
+        if (numbers := computed(graph, small)) is not None:
+            for coordinate in np.moveaxis(numbers.reshape(dims), -1, 0):
+                coordinates.append(_even_steps(coordinate, len(coordinates)))
+        elif (steps := _counted(small)) and dims[len(coordinates)] == small.size and dims[-1] == 1:
+            coordinates.append(steps)
+        else:
             return None
-        spread = np.broadcast_to(small[..., None] if expand else small, value.dims)
-        coordinates += list(np.moveaxis(spread, -1, 0))
     return coordinates
 
 
-def _even_steps(coordinate: Array, axis: int) -> range | None:
-    """Its numbers, if they rise evenly along this axis of the grid, and change along no other."""
+def _counted(value: Value) -> _Steps | None:
+    """For an `arange`, perhaps sliced and reshaped."""
+    node = plain_producer(value, "arange", "slice", "reshape", "unsqueeze", "assign")
+    if node is None:
+        return None
+    attrs = attrs_of(node)
+    if node.op == "arange":
+        is_whole = isinstance(attrs["start"], int) and isinstance(attrs["step"], int)
+        return _Steps(attrs["start"], attrs["step"], value.size) if is_whole else None
+    whole = _counted(node.inputs[0])
+    if whole is None or node.op != "slice":
+        return whole
+    if len(value.dims) != 1:
+        return None
+    first, step, length = taken_by(*slice_index(1, **attrs), whole.length)
+    return _Steps(whole.start + first * whole.step, step * whole.step, length)
+
+
+def _even_steps(coordinate: Array, axis: int) -> _Steps | None:
+    """Its numbers, if they go evenly along this axis of the grid, and change along no other."""
     lines = np.moveaxis(coordinate, axis, -1)
-    distinct = lines[tuple(slice(None) if stride else slice(1) for stride in lines.strides[:-1])]
-    line = distinct[(0,) * (lines.ndim - 1)].tolist()
-    cut = range(line[0], line[-1] + 1, max(1, line[1] - line[0]) if line[1:] else 1)
-    return cut if line[0] >= 0 and list(cut) == line and (distinct == line).all() else None
+    line = lines[(0,) * (lines.ndim - 1)].tolist()
+    steps = _Steps(line[0], line[1] - line[0] if line[1:] else 1, len(line))
+    return steps if (lines == steps.start + np.arange(steps.length) * steps.step).all() else None
