@@ -20,6 +20,16 @@ def assign(out: BaseLowering, x: Value) -> Value:
     return x
 
 
+@writes("extend")
+def extend(out: BaseLowering, *parts: Value) -> Value:
+    return out("concat", *parts)
+
+
+@writes("sizes")
+def sizes(out: BaseLowering, *, values: tuple[int, ...], shape: tuple[int, ...]) -> Value:
+    return out.constant(np.array(values, np.int64).reshape(shape))
+
+
 @writes("floor_divide")
 def floor_divide(out: BaseLowering, x: Value, y: Value) -> Value:
     """ONNX has no such op, and Paddle 2's rounds towards zero."""

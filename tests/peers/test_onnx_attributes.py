@@ -129,6 +129,16 @@ def depth(rng):
     return op, 13, [floats(2, 36, 6, 12)], attrs | {"blocksize": rng.choice([2, 3])}
 
 
+def columns(rng):
+    sizes, attrs = geometry(rng)
+    taps, rank = attrs.pop("kernel_shape"), len(sizes)
+    attrs.pop("auto_pad", None)
+    spans = (np.array(taps) - 1) * attrs.get("dilations", 1) + 1
+    padded = sizes + np.reshape(attrs.get("pads", [0, 0] * rank), (2, rank)).sum(axis=0)
+    blocks = np.prod((padded - spans) // attrs["strides"] + 1)
+    return "Col2Im", 18, [floats(2, 3 * np.prod(taps), blocks), sizes, taps], attrs
+
+
 def roi_align(rng):
     corners = np.float32([numbers(rng, -3, 8, 2) for _ in range(4)])
     boxes = np.hstack([corners, corners + abs(floats(4, 2)) * 6])
@@ -163,7 +173,7 @@ def model_of(op, opset, arrays, attrs, dynamic):
 
 
 MAKERS = [conv, conv_transpose, pool, resize, old_resize, pad, recurrent, einsum]
-MAKERS += [along_an_axis, norm, depth, roi_align, grid_sample]
+MAKERS += [along_an_axis, norm, depth, columns, roi_align, grid_sample]
 
 
 @pytest.mark.parametrize("make", MAKERS)

@@ -2,6 +2,7 @@
 
 from nbpasses.formats.onnx.translators import (  # noqa: F401
     arithmetic,
+    columns,
     fused,
     fused_attention,
     indexing,
