@@ -5,13 +5,23 @@ too, the first operand is bytes: the rows that `round_rows` made.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from nbpasses.errors import ShapeError
-from nbpasses.ir import Array, ArrayWeight, DerivedWeight, Graph, Node, Shape, Value
-from nbpasses.ir.narrow import NarrowWeight, code_bits
+from nbpasses.ir import Array, Graph, Node, Shape, Value
+from nbpasses.ops.blocks import (
+    TABLE_TRAILER,
+    TRAILER,
+    TableRows,
+    from_bfloat16,
+    is_centred,
+    levels_for,
+    rounded_blocks,
+    table_blocks,
+    to_bfloat16,
+)
 from nbpasses.ops.convolution import conv2d
 from nbpasses.ops.dims import same, shape_of
 from nbpasses.ops.emit import emit
@@ -19,97 +29,9 @@ from nbpasses.ops.facts import attrs_of, first_operand_reach
 from nbpasses.ops.linalg import matmul
 from nbpasses.ops.registry import OPS, Reach, Reaches, register_op
 
-#: Blocks are padded to a multiple of this many numbers, which fills the widest vector.
-GRANULE = 16
 #: A smaller range could have an infinite inverse.
 LEAST_RADIUS = 1e-30
 PLAIN_LAYERS = {"narrow_conv2d": "conv2d", "narrow_matmul": "matmul"}
-_TRAILER = np.dtype([("scale", "f4"), ("minus_sum", "i4"), ("centre", "f4"), ("spare", "f4")])
-_TABLE_TRAILER = np.dtype([("scale", "f4"), ("zero", "f4")])
-_ONE = ArrayWeight(np.ones((1, 1), np.float32))
-
-
-class Blocks(NamedTuple):
-    """A row of `depth` numbers as bytes: for each block, its padded codes and then a trailer."""
-
-    depth: int
-    length: int
-    bits: int
-    trailer: int
-
-    @property
-    def number(self) -> int:
-        return -(-self.depth // self.length)
-
-    @property
-    def padded(self) -> int:
-        return -(-self.length // GRANULE) * GRANULE
-
-    @property
-    def code_bytes(self) -> int:
-        return self.padded * self.bits // 8
-
-    @property
-    def stride(self) -> int:
-        return self.code_bytes + self.trailer
-
-    @property
-    def nbytes(self) -> int:
-        return self.number * self.stride
-
-    def split(self, rows: Array) -> Array:
-        """As [..., block, padded], with zeros for padding."""
-        blocks = np.zeros((*rows.shape[:-1], self.number, self.padded), rows.dtype)
-        whole = self.depth // self.length
-        cut = whole * self.length
-        blocks[..., :whole, : self.length] = rows[..., :cut].reshape(
-            *rows.shape[:-1], whole, self.length
-        )
-        blocks[..., whole:, : self.depth - cut] = rows[..., None, cut:]
-        return blocks
-
-    def joined(self, blocks: Array) -> Array:
-        rows = blocks[..., : self.length].reshape(*blocks.shape[:-2], self.number * self.length)
-        return rows[..., : self.depth]
-
-    def written(self, codes: Array, trailers: Array) -> Array:
-        parts = codes.view(np.uint8), trailers[..., None].view(np.uint8)[..., : self.trailer]
-        return np.concatenate(parts, -1).reshape(*codes.shape[:-2], self.nbytes)
-
-    def read(self, rows: Array) -> tuple[Array, Array]:
-        """The bytes of each block's codes, and of its trailer."""
-        blocks = rows.reshape(*rows.shape[:-1], self.number, self.stride)
-        codes, trailers = map(np.ascontiguousarray, np.split(blocks, [self.code_bytes], -1))
-        return codes, trailers
-
-
-def rounded_blocks(depth: int, arithmetic: str, block: int | None) -> Blocks:
-    trailer = _TRAILER.itemsize if arithmetic.startswith("int") else 0
-    return Blocks(depth, block or depth, code_bits(arithmetic), trailer)
-
-
-def table_blocks(width: int, format: str, block: int | None) -> Blocks:
-    return Blocks(width, block or width, code_bits(format), _TABLE_TRAILER.itemsize)
-
-
-def levels_for(arithmetic: str, length: int, largest_step: int) -> int:
-    """The largest code for a block of this length, whose products must sum within 32 bits."""
-    return int(min(2 ** (code_bits(arithmetic) - 1) - 1, (2**31 - 1) // (largest_step * length)))
-
-
-def is_centred(arithmetic: str, block: int | None) -> bool:
-    """Codes then span a row from its least to its largest. Others are symmetric about zero."""
-    return arithmetic == "int8" and block is None
-
-
-def _from_bfloat16(codes: Array) -> Array:
-    return (codes.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
-
-
-def _to_bfloat16(x: Array) -> Array:
-    bits = x.view(np.uint32)
-    nearest_even = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
-    return np.where(np.isnan(x), 0x7FC0, nearest_even).astype(np.uint16)
 
 
 def _rounded_shape(
@@ -147,9 +69,9 @@ def round_rows(
     layout = rounded_blocks(x.shape[axis], arithmetic, block)
     rows = np.moveaxis(x, axis, -1)
     blocks = layout.split(rows if factors is None else rows * factors)
-    trailers = np.zeros(blocks.shape[:-1], _TRAILER)
+    trailers = np.zeros(blocks.shape[:-1], TRAILER)
     if arithmetic == "bfloat16":
-        return np.moveaxis(layout.written(_to_bfloat16(blocks), trailers), -1, axis)
+        return np.moveaxis(layout.written(to_bfloat16(blocks), trailers), -1, axis)
     low, high, centred = (
         blocks.min(-1, initial=0),
         blocks.max(-1, initial=0),
@@ -172,9 +94,9 @@ def _unrounded(x: Array, axis: int, depth: int, arithmetic: str, block: int | No
     layout = rounded_blocks(depth, arithmetic, block)
     codes, trailers = layout.read(np.moveaxis(x, axis, -1))
     if arithmetic == "bfloat16":
-        blocks = _from_bfloat16(codes)
+        blocks = from_bfloat16(codes)
     else:
-        numbers = trailers.view(_TRAILER)
+        numbers = trailers.view(TRAILER)
         blocks = codes.view(arithmetic) * numbers["scale"] + numbers["centre"]
     return np.moveaxis(layout.joined(blocks), -1, axis)
 
@@ -250,33 +172,6 @@ def narrow_matmul(
     return matmul(_unrounded(x, -1, len(weight), arithmetic, block), weight)
 
 
-def unsigned(codes: Array) -> Array:
-    """Integer codes counted from the least of their type, but 16-bit codes as their bits."""
-    if codes.itemsize == 2:
-        return codes.view(np.uint16)
-    bits = code_bits(codes.dtype.name)
-    counted = codes.view(np.uint8) ^ np.uint8(unsigned_zero(codes.dtype.name))
-    counted &= 2**bits - 1
-    return np.asarray(counted)
-
-
-def unsigned_zero(format: str) -> int:
-    """What `unsigned` makes of 0."""
-    return int(2 ** (code_bits(format) - 1)) if format in ("int8", "int4") else 0
-
-
-def table_rows(codes: Array, scale: Array, *zero: Array, block: int | None) -> Array:
-    """The parts of a narrow matrix as the rows of bytes that `widen_rows` takes."""
-    layout = table_blocks(codes.shape[1], codes.dtype.name, block)
-    trailers = np.empty((len(codes), layout.number), _TABLE_TRAILER)
-    trailers["scale"] = scale
-    trailers["zero"] = unsigned(zero[0]) if zero else unsigned_zero(codes.dtype.name)
-    blocks = layout.split(unsigned(codes))
-    if layout.bits == 4:
-        blocks = blocks[..., ::2] | blocks[..., 1::2] << 4
-    return layout.written(blocks, trailers)
-
-
 def _widened_shape(x: Value, *, format: str, width: int, block: int | None) -> Shape:
     *outer, nbytes = shape_of(x, least=1)
     same(nbytes, table_blocks(width, format, block).nbytes, "the bytes of rows")
@@ -291,21 +186,9 @@ def widen_rows(x: Array, *, format: str, width: int, block: int | None = None) -
     if layout.bits == 4:
         codes = np.stack([codes & 15, codes >> 4], -1).reshape(*codes.shape[:-1], layout.padded)
     elif layout.bits == 16:
-        codes = codes.view(np.float16) if format == "float16" else _from_bfloat16(codes)
-    numbers = trailers.view(_TABLE_TRAILER)
+        codes = codes.view(np.float16) if format == "float16" else from_bfloat16(codes)
+    numbers = trailers.view(TABLE_TRAILER)
     return layout.joined((codes - numbers["zero"]) * numbers["scale"])
-
-
-class TableRows(DerivedWeight):
-    """A narrow matrix as `table_rows`. `layout` has the attributes of `widen_rows` for it."""
-
-    def __init__(self, table: NarrowWeight) -> None:
-        (count, width), block = table.shape, table.block if table.varies_along(1) else None
-        self.table = table
-        self.layout: dict[str, Any] = {"format": table.format, "width": width, "block": block}
-        parts = [part for part in (table.codes, table.scale or _ONE, table.zero) if part]
-        shape = count, table_blocks(**self.layout).nbytes
-        super().__init__(np.dtype(np.uint8), shape, table_rows, *parts, block=block)
 
 
 def _plain_rows(graph: Graph, rounding: Node) -> Value:

@@ -49,7 +49,8 @@ def test_each_row_keeps_its_own_size_and_a_nan_stays_in_its_row():
 @pytest.mark.parametrize(
     ("format", "block"), [("float16", None), ("bfloat16", None), ("int8", None), ("uint4", 32)]
 )
-def test_an_embedding_is_gathered_narrow(format, block):
+def test_an_embedding_is_gathered_narrow(format, block, monkeypatch):
+    monkeypatch.setattr("nbpasses.ops.blocks.LARGE_WEIGHTS_BYTES", 7000)
     table, ids = transposed(narrow_weight((90, 500), format, 0, block), (1, 0)), [[3, -1, 0, 3]]
     b = nbp.GraphBuilder()
     graph = b.build(y=b.op("gather", b.weight(table), b.input("ids", (1, 4), "int64")))

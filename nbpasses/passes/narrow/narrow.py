@@ -13,7 +13,7 @@ from nbpasses.ir import Graph, Node, Value
 from nbpasses.ir.narrow import NarrowWeight, reshaped, transposed
 from nbpasses.kernels.kinds.narrow.form import layer_of, levels_of, why_wide
 from nbpasses.ops import attrs_of, emit, op_of
-from nbpasses.ops.narrow import GRANULE, TableRows
+from nbpasses.ops.blocks import GRANULE, TableRows
 from nbpasses.ops.registry import is_builtin
 from nbpasses.passes.fold.affine import affine_of
 from nbpasses.rewrite import Pass, Record, register_pass, remove_unused, take_over

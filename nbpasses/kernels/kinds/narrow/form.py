@@ -8,7 +8,8 @@ from nbpasses.ir.narrow import NarrowWeight, code_bits, transposed
 from nbpasses.kernels.common.images import MAX_TAPS
 from nbpasses.kernels.common.packing import MOST_LANES
 from nbpasses.ops import attrs_of
-from nbpasses.ops.narrow import GRANULE, PLAIN_LAYERS, is_centred, levels_for
+from nbpasses.ops.blocks import GRANULE, is_centred, levels_for
+from nbpasses.ops.narrow import PLAIN_LAYERS
 from nbpasses.tuning.kernels import FEW_LANES
 
 #: A variant names a storage or an arithmetic by its place in these.

@@ -23,7 +23,7 @@ from nbpasses.kernels.kinds.narrow.panels import narrow_panels, pack
 from nbpasses.kernels.kinds.narrow.rows import RowsArgs, round_to_bfloat16, round_to_integers, widen
 from nbpasses.kernels.launch import Call, Variant
 from nbpasses.ops import attrs_of
-from nbpasses.ops.narrow import is_centred, rounded_blocks, table_blocks, unsigned, unsigned_zero
+from nbpasses.ops.blocks import is_centred, rounded_blocks, table_blocks, unsigned, unsigned_zero
 from nbpasses.plan.constants import constant_tensor
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import CHANNELS_LAST, Tensor, innermost

@@ -10,7 +10,7 @@ from nbpasses.kernels.common.arguments import vector_count
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.kinds.conv.panels import Panels, panels_for
 from nbpasses.kernels.kinds.narrow.form import Form
-from nbpasses.ops.narrow import unsigned, unsigned_zero
+from nbpasses.ops.blocks import unsigned, unsigned_zero
 
 
 def narrow_panels(filters: int, form: Form) -> list[Panels]:
