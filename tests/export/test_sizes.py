@@ -93,11 +93,14 @@ def test_a_model_that_needs_a_plan_for_each_size(tmp_path):
         nbp.compile(graph, [Counting], up_to={"n": 1000}).export(tmp_path / "net")
 
 
-def test_shapes_that_follow_from_a_float(tmp_path):
-    """Inference holds for one size at a time, which is no sign that the others do not fit."""
+@pytest.mark.parametrize("how", [{"scale": (1, 1.3)}, {"size": (2, 7), "mode": "linear"}])
+def test_a_resize_by_a_fraction_gets_a_plan_for_each_size(tmp_path, how):
+    """Inference holds for one size at a time, or the notebook makes tables for each."""
     b = nbp.GraphBuilder()
-    graph = b.build(y=b.interpolate(b.input("x", ("batch", 1, 2, "n")), scale=(1, 1.3)))
+    graph = b.build(y=b.interpolate(b.input("x", ("batch", 1, 2, "n")), **how))
     net = imported(nbp.compile(graph, up_to={"n": 12}).export(tmp_path / "net"))
     for n in range(1, 13):
         feeds = {"x": random_array(1, 1, 2, n)}
         assert_close(net.run(feeds), nbp.interpret(graph, feeds))
+    with pytest.raises(nbp.UnsupportedError, match="cannot be exported with open sizes"):
+        nbp.compile(graph, up_to={"n": 1000}).export(tmp_path / "net")

@@ -49,6 +49,8 @@ class _Coverer:
         declared = [dim for v, rank in self._ranked() for dim in v.shape or [UNKNOWN] * rank]
         self._open = {at for at, dim in enumerate(declared) if isinstance(dim, str)}
         self._left = self._valid_sizes()
+        #: Why the last plan with open sizes was of no use.
+        self._cause = ""
         self._programs: list[Program] = []
         #: For each Program, the sizes that it serves. Rows follow for the outputs and the arena.
         self._served: list[Array] = []
@@ -65,8 +67,11 @@ class _Coverer:
         return opened(self._graph, self._ranks, dims, {at for at in self._open if dims[at] > 1})
 
     def _valid_sizes(self) -> Array:
-        root = self._opened(self._limits)
-        table = self._with_new_states(sizes_within(root, self._limits))
+        root = tied = self._opened(self._limits)
+        if root.trace.pinned:  # Then the model may take sizes that inference has ruled out.
+            bare = self._graph.extract([], self._graph.inputs, [])
+            tied = opened(bare, self._ranks, self._limits, self._open)
+        table = self._with_new_states(sizes_within(tied, self._limits))
         spans = [(a, b) for a, b in self._spans() if not self._open.isdisjoint(range(a, b))]
         has_contents = np.any([table[a:b].all(0) for a, b in spans], 0)
         return Validity(table[:, has_contents], root, self._opened).valid_sizes()
@@ -88,27 +93,36 @@ class _Coverer:
                 )
         return table
 
-    def _add(self, plan: Plan) -> None:
-        assert plan.trace is not None
+    def _add(self, plan: Plan) -> bool:
+        """False if it would need Python at each new size."""
         program = self._build(plan)  # This adds the kernels' guards.
+        assert plan.trace is not None and program.sizing is not None
+        if tables := program.sizing.tables:
+            self._cause = f", as `{tables[0].name}` needs tables for each size"
+            return False
         holds = AtSizes(plan.trace, self._left).holds(plan.trace.guards)
         if holds.any():
             served, self._left = self._left[:, holds], self._left[:, ~holds]
             results = [*flat([tensor.shape for tensor in plan.outputs]), plan.arena_bytes]
             self._served.append(np.vstack([served, AtSizes(plan.trace, served).rows(results)]))
             self._programs.append(program)
+        return True
 
     def _add_for(self, dims: list[int]) -> None:
+        """As in a notebook, where open sizes fail, these get a plan of their own."""
         try:
-            self._add(self._compiler.open_plan(self._opened(dims)))
+            if self._add(self._compiler.open_plan(self._opened(dims))):
+                return
+        except Exception as error:  # If open sizes are not the cause, it is raised again.
+            self._cause = f" ({error})"
+        try:
+            self._add(self._compiler.open_plan(opened(self._graph, self._ranks, dims, ())))
         except UnsupportedError:
             # Few kernels take empty tensors, which only a cache must be.
             empty = [at for at in self._open if not dims[at] and at not in self._cache_rows()]
             if not empty:
                 raise
             self._left = self._left[:, self._left[empty].any(0)]
-        except Exception:  # As in a notebook, these sizes then get a plan of their own.
-            self._add(self._compiler.open_plan(opened(self._graph, self._ranks, dims, ())))
 
     def _cache_rows(self) -> list[int]:
         """Those of the table that hold the length of a state's cache."""
@@ -142,8 +156,8 @@ class _Coverer:
             if is_hopeless or attempt == MOST_EXPORTED_PLANS:
                 raise UnsupportedError(
                     f"`{self._graph.name}` cannot be exported with open sizes: after "
-                    f"{len(self._programs)} plans, none serves {self._text(_largest(self._left))}. "
-                    "Fix more of its sizes with `nbp.with_shapes`"
+                    f"{len(self._programs)} plans, none serves {self._text(_largest(self._left))}"
+                    f"{self._cause}. Fix more of its sizes with `nbp.with_shapes`"
                 )
             self._add_for(_largest(self._left))
         return self._result()

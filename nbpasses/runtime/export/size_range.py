@@ -60,19 +60,25 @@ def largest_shapes(graph: Graph, limits: SizeLimits | None) -> InputShapes:
             f"an export needs the sizes of {inputs}: give their limits as `compile(up_to=...)`, "
             "or fix them with `nbp.with_shapes`"
         )
-    given, known = dict(limits.given), limits.by_input
-    carried = {each.input: each.update for each in carried_by(graph)}
-    lengths = [(known[name] or [None])[0] for name in carried if carried[name] == "appended"]
+    carried = {each.input: each for each in carried_by(graph)}
+    caches = (limits.by_input[name] for name, each in carried.items() if each.update == "appended")
+    length = next((shape[0] for shape in caches if shape and shape[0]), None)
+    given, whole = dict(limits.given), limits
     for value in sorted(graph.inputs, key=lambda value: value.name in carried):
         for axis, dim in enumerate(value.shape or ()):
-            shape = SizeLimits(graph, given).by_input[value.name]
+            shape = whole.by_input[value.name]
             if shape is None or shape[axis] is not None or "+" in str(dim):
                 continue
-            is_batch = axis == 0 and len(shape) > 1 and value.name not in carried
-            if limit := 1 if is_batch else next(filter(None, lengths), None):
+            limit = 1 if axis == 0 and len(shape) > 1 else length
+            if each := carried.get(value.name):
+                size = each.start[axis]
+                limit = (
+                    (whole.by_input[size[0]] or [])[size[1]] if isinstance(size, tuple) else length
+                )
+            if limit:
                 shape = [*shape[:axis], limit, *shape[axis + 1 :]]
                 given |= {value.name: shape} if dim == UNKNOWN else {str(dim): limit}
-    whole = SizeLimits(graph, given)
+                whole = SizeLimits(graph, given)
     if whole.largest is None:
         lacking = (v for v in graph.inputs if None in (whole.by_input[v.name] or [None]))
         raise InputError(
