@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nbpasses.ir import Array
-from nbpasses.kernels.arrays import aligned_copy
+from nbpasses.kernels.arrays import mapped_floats
 from nbpasses.kernels.common.arguments import slide, vector_count
 from nbpasses.kernels.common.epilogue_args import bind_epilogue
 from nbpasses.kernels.common.folding import folded
@@ -40,29 +40,41 @@ def _signed(array: Array) -> Array:
     return array if array.dtype == np.int8 else np.asarray(array ^ 128).view(np.int8)
 
 
+def _panel_words(weight: Array, zero: Array, bias: Array) -> Array:
+    """For each filter of a weight [group, filter, height, width, depth]: its header and codes."""
+    weight, (*outer, depth) = _signed(weight), weight.shape
+    padded = np.zeros((*outer, -(-depth // 4) * 4), np.int8)
+    padded[..., :depth] = weight
+    codes, zero = padded.reshape(*outer[:2], -1), _signed(zero).astype(np.int32)
+    centred = codes.sum(axis=2, dtype=np.int32) - weight[0, 0].size * zero
+    return np.dstack([bias, -centred, -zero, codes.view(np.int32)])
+
+
 def _pack(arrays: list[Array], groups: int, joined: bool) -> Array:
-    """A weight is [filters, depth, height, width] or [depth, filters]."""
-    weight, zero, *bias = arrays
-    weight = _signed(weight.T[:, :, None, None] if weight.ndim == 2 else weight)
+    """A weight is [filters, depth, height, width] or [depth, filters].
+
+    It is packed a panel at a time, so that a large one is not copied on the way.
+    """
+    weight, zero, *given = arrays
+    weight = weight.T[:, None, None] if weight.ndim == 2 else weight.transpose(0, 2, 3, 1)
     if joined:
-        weight = weight.transpose(0, 3, 1, 2).reshape(len(weight), -1, weight.shape[2], 1)
-    total, depth = weight.shape[:2]
-    filters, fours = total // groups, -(-depth // 4)
-    header = np.zeros((HEADER_ROWS, total), np.int32)
-    header[0] = bias[0] if bias else 0
-    header[2] = -_signed(zero).astype(np.int32)
-    header[1] = -weight.sum(axis=(1, 2, 3), dtype=np.int32) - weight[0].size * header[2]
-    padded = np.zeros((total, *weight.shape[2:], 4 * fours), np.int8)
-    padded[..., :depth] = weight.transpose(0, 2, 3, 1)
-    words = np.concatenate([header.T, padded.reshape(total, -1).view(np.int32)], axis=1)
-    spare = vector_count(filters) * TARGET.lanes - filters
-    words = np.pad(words.reshape(groups, filters, -1), [(0, 0), (0, spare), (0, 0)])
-    sections = []
+        weight = weight.reshape(*weight.shape[:2], 1, -1)
+    filters, (height, width, depth) = len(weight) // groups, weight.shape[1:]
+    weight = weight.reshape(groups, filters, height, width, depth)
+    zero, bias = (np.resize(x, (groups, filters)) for x in (zero, *(given or [np.int32(0)])))
+    rows = HEADER_ROWS + height * width * -(-depth // 4)
+    packed = mapped_floats(groups * rows * vector_count(filters) * TARGET.lanes).view(np.int32)
+    start = 0
     for panels in panels_for(filters):
-        width = panels.vectors * TARGET.lanes
-        section = words[:, panels.first : panels.first + panels.count * width]
-        sections.append(section.reshape(groups, panels.count, width, -1).swapaxes(2, 3).ravel())
-    return aligned_copy(np.concatenate(sections))
+        lanes = panels.vectors * TARGET.lanes
+        size = groups * panels.count * rows * lanes
+        section = packed[start : start + size].reshape(groups, panels.count, rows, lanes)
+        for index in range(panels.count):
+            taken = slice(panels.first + index * lanes, panels.first + (index + 1) * lanes)
+            words = _panel_words(weight[:, taken], zero[:, taken], bias[:, taken])
+            section[:, index, :, : words.shape[1]] = words.swapaxes(1, 2)
+        start += size
+    return packed
 
 
 def _leading_affine(
