@@ -1,5 +1,6 @@
 """Slices go before the ops that make their operands."""
 
+import numpy as np
 import pytest
 
 import nbpasses as nbp
@@ -25,6 +26,15 @@ def test_a_classifier_runs_its_last_layer_on_one_token():
     assert sizes(result.graph, "attention") == [(1, 2, 65, 8), (1, 2, 1, 8)]
     step = result[PASS]
     assert sum(map(flops, step.after.nodes)) < 0.65 * sum(map(flops, step.before.nodes))
+
+
+def test_a_product_of_integers_makes_only_the_last_token():
+    b, weight = nbp.GraphBuilder(), (random_array(8, 40) * 30).astype(np.int8)
+    x = b.input("x", (2, 10, 8), "uint8")
+    logits = b.integer_matmul(x, weight, np.uint8(7), np.int8(0), dtype="float32") * 0.5
+    assert sizes(run_checked(b.build(y=logits[:, 9:]), PASS).graph, "integer_matmul") == [
+        (2, 1, 40)
+    ]
 
 
 def test_a_residual_shares_one_slice():

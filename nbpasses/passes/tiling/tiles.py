@@ -15,6 +15,7 @@ from nbpasses.ops.views import slice_index
 _SAME_ATTRS = (
     *("attention", "matmul", "conv2d", "layer_norm", "rms_norm", "softmax", "max", "mean", "sum"),
     *("transpose", "concat", "slice", "split", "gather", "take_along_axis", "rotary"),
+    "integer_matmul",
 )
 Epilogue = list[tuple[Fused, Value | None]]
 
