@@ -28,6 +28,7 @@ from nbpasses.ops.emit import emit
 from nbpasses.ops.facts import attrs_of, first_operand_reach
 from nbpasses.ops.linalg import matmul
 from nbpasses.ops.registry import OPS, Reach, Reaches, register_op
+from nbpasses.ops.storage import storage_conflicts, unshare
 
 #: A smaller range could have an infinite inverse.
 LEAST_RADIUS = 1e-30
@@ -203,6 +204,7 @@ def _plain_rows(graph: Graph, rounding: Node) -> Value:
 def undo(graph: Graph) -> None:
     """Make these ops plain layers again, in place. Their weights still allow the same rounding."""
     for block in graph.walk():
+        read_later = False
         for node in block.nodes:
             source = node.inputs[0].producer if node.inputs else None
             if node.op in PLAIN_LAYERS:
@@ -220,3 +222,6 @@ def undo(graph: Graph) -> None:
                 continue
             if not source.output.readers:
                 block.remove(source)
+            read_later = True
+        if read_later:  # What was rounded may have been written over since.
+            unshare(block, {conflict.lost.storage for conflict in storage_conflicts(block)})

@@ -5,6 +5,7 @@ import nbpasses as nbp
 from nbpasses.ir import ArrayWeight
 from nbpasses.ir.narrow import NarrowWeight, transposed
 from nbpasses.ops.narrow import rounded, undo
+from nbpasses.ops.storage import storage_conflicts
 from tests.runtime.narrow_cases import CASES, check_layer, layer
 from tests.support.narrow import narrow_weight
 
@@ -93,6 +94,17 @@ def test_the_pass_can_be_undone():
     assert np.array_equal(nbp.interpret(passed, feeds)["y"], nbp.interpret(graph, feeds)["y"])
 
 
+def test_undoing_it_keeps_an_input_whose_variable_was_reused():
+    b, weight = nbp.GraphBuilder(), narrow_weight((32, 32), "int8", 0, arithmetic="int8")
+    x = b.op("tanh", b.input("x", (4, 32)))
+    graph = b.build(y=b.op("tanh", b.op("tanh", x @ b.weight(weight)) + x @ b.weight(weight)))
+    passed = nbp.PassManager(["narrow_pass", "memory_optimize_pass"]).run(graph).graph
+    rounding = next(node for node in passed.nodes if node.op == "round_rows")
+    assert sum(value.storage == rounding.inputs[0].storage for value in passed.values) > 1
+    undo(passed)
+    assert not list(storage_conflicts(passed))
+
+
 def test_a_float16_network_keeps_half_of_the_weights_through_its_folds():
     rng, b = np.random.default_rng(0), nbp.GraphBuilder()
     weight = (rng.normal(size=(32, 64, 3, 3)) / 24).astype(np.float16)
@@ -118,6 +130,13 @@ def test_a_dequantised_matrix_is_never_widened_whole(monkeypatch):
     np.testing.assert_allclose(model.run(feeds)["y"], expected, atol=1e-5)
     assert max(widened) < codes.nbytes
     assert model.footprint.weights_bytes < 1.15 * codes.nbytes
+
+
+def test_dequantised_ones_still_count_exactly():
+    b, x = nbp.GraphBuilder(), np.tril(np.ones((16, 16), np.float32))
+    ones = b.op("dequantize", np.full((16, 16), 63, np.int8), np.float32(1 / 63), np.int8(0))
+    graph = b.build(y=b.input("x", x.shape) @ ones)
+    assert nbp.compile(graph).run({"x": x})["y"][:, 0].tolist() == list(range(1, 17))
 
 
 def test_a_weight_that_no_kernel_reads_narrow_gives_the_right_numbers():

@@ -15,8 +15,9 @@ from nbpasses.kernels.kinds.narrow.form import layer_of, levels_of, why_wide
 from nbpasses.ops import attrs_of, emit, op_of
 from nbpasses.ops.blocks import GRANULE, TableRows
 from nbpasses.ops.registry import is_builtin
+from nbpasses.ops.storage import storage_conflicts, unshare
 from nbpasses.passes.fold.affine import affine_of
-from nbpasses.rewrite import Pass, Record, register_pass, remove_unused, take_over
+from nbpasses.rewrite import Pass, Record, precision_of, register_pass, remove_unused, take_over
 
 _WEIGHT_OPERAND = {"conv2d": 1, "matmul": 1, "gather": 0}
 
@@ -36,13 +37,19 @@ class NarrowPass(Pass):
                 continue
             if not all(value.is_static for value in node.inputs):
                 continue
-            if why := _why_wide_table(node, weight) if node.op == "gather" else why_wide(node):
+            why = _why_wide_table(node, weight) if node.op == "gather" else why_wide(node)
+            if node.op != "gather" and weight.scale and weight.arithmetic == "float32":
+                # The kernel scales each sum, and not each weight.
+                why = why or precision_of(graph, record).why_as_written(node)
+            if why:
                 record.refused(node, f"its weight is widened, because {why}")
             elif node.op == "gather":
                 record.did(_narrow_table(graph, node, weight), f"widens rows of {weight.format}")
             else:
                 _narrow_layer(graph, node, rounded)
                 record.did(node, f"multiplies {weight.format} in {weight.arithmetic}")
+        if rounded:  # Taking in a product reads its operand later, perhaps after it is reused.
+            unshare(graph, {conflict.lost.storage for conflict in storage_conflicts(graph)})
 
 
 def _narrow_layer(graph: Graph, node: Node, rounded: dict[Any, Value]) -> None:
