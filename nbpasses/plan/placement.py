@@ -21,6 +21,8 @@ class Placement:
     last: int
     ring: Ring | None = None
     takes_over: Buffer | None = None
+    #: How far below that buffer it must start.
+    shift: int = 0
 
     def shared_with(self, other: "Placement") -> range:
         top = min(self.offset + self.size, other.offset + other.size)

@@ -56,10 +56,14 @@ class Rows(NamedTuple):
         position: Position = (row + self.first) * self.pitch
         return position
 
+    def keeps_proportion_to(self, other: Rows) -> bool:
+        """Whether the positions of both change by one factor when open sizes do."""
+        mine, others = self.pitch * typical(other.pitch), other.pitch * typical(self.pitch)
+        return mine == others and not is_open(self.first, other.first)
+
     def is_to_scale_with(self, other: Rows) -> bool:
         """Whether a row of one meets the same rows of the other, whatever the open sizes."""
-        mine, others = self.pitch * typical(other.pitch), other.pitch * typical(self.pitch)
-        return self.span == other.span and mine == others and not is_open(self.first, other.first)
+        return self.span == other.span and self.keeps_proportion_to(other)
 
     def below(self, position: Position) -> Position:
         """How many rows end by this position."""

@@ -2,12 +2,11 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
-from nbpasses.ir.sizes import Size, SizeTrace, typical
-from nbpasses.ir.sizes.filling import filled
+from nbpasses.ir.sizes import SizeTrace, typical
+from nbpasses.ir.sizes.filling import sizes_in
 from nbpasses.kernels.emit.records import ENDLESS, word_count, words
 from nbpasses.plan.loops import Loop
 from nbpasses.plan.plan import Plan
@@ -71,15 +70,11 @@ def build_program(
 
 
 def _sizing(plan: Plan, trace: SizeTrace, out: CommandList) -> Sizing:
-    in_python_code: list[Any] = []
-
-    def noted(size: Size) -> int:
-        in_python_code.append(size)
-        return size.value
-
-    filled((out.numpy_steps, out.assembler.sized_tables), noted)
+    held = {number: sizes_in(step) for number, step in enumerate(out.numpy_steps)}
+    in_python = [*sizes_in(out.assembler.sized_tables), *itertools.chain(*held.values())]
     shapes = [tensor.shape for tensor in plan.outputs]
-    return add_sizing(out.assembler, trace, plan.arena_bytes, shapes, in_python_code)
+    sizing = add_sizing(out.assembler, trace, plan.arena_bytes, shapes, in_python)
+    return sizing._replace(numpy_steps=frozenset(filter(held.get, held)))
 
 
 class _PlanBuilder:

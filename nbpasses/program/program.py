@@ -107,6 +107,8 @@ class Sizing(NamedTuple):
     #: The place of each size that a NumPy step or one of the `tables` holds.
     places: Mapping[Terms, int]
     tables: tuple[SizedTables, ...]
+    #: The numbers of the NumPy steps that hold any.
+    numpy_steps: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True, eq=False, repr=False)

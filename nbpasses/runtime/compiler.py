@@ -17,7 +17,6 @@ from nbpasses.memory.approaches import Candidate
 from nbpasses.memory.budgets import Budgets
 from nbpasses.memory.packing.stacking import stacked
 from nbpasses.memory.planner import Planner, Schedule, check_plannable
-from nbpasses.memory.schedule.takeover import TAKE_OVER
 from nbpasses.ops import Shapes, verify, with_shapes
 from nbpasses.ops.opening import Opened
 from nbpasses.ops.origin import ORIGIN, origin_of
@@ -146,8 +145,6 @@ class Compiler:
     def open_plan(self, opened: Opened, earlier: Sequence[Footprint] = ()) -> Plan:
         """One plan for all the sizes at which the guards of its trace hold."""
         planner = self._planner(opened.graph)
-        for node in (node for block in planner.graph.walk() for node in block.nodes):
-            node.hints.pop(TAKE_OVER, None)
         budgets = replace(self.budgets, earlier=tuple(earlier))
         with typical_sizes():
             packed = planner.plan(planner.choose(budgets))

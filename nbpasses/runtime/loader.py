@@ -142,7 +142,9 @@ class LoadedProgram:
 
     def run_numpy_step(self, frame: Frame, number: int) -> None:
         step = self.program.numpy_steps[number]
-        run_in_python(filled(step, self._number_of) if self.program.sizing else step, frame)
+        if (sizing := self.program.sizing) and number in sizing.numpy_steps:
+            step = filled(step, self._number_of)
+        run_in_python(step, frame)
 
     def _number_of(self, size: Size) -> int:
         assert self.program.sizing is not None

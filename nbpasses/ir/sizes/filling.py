@@ -30,6 +30,17 @@ def filled(held: Held, number_of: Callable[[Size], int]) -> Held:
     return result
 
 
+def sizes_in(held: Any) -> list[int]:
+    found: list[Any] = []
+
+    def noted(size: Size) -> int:
+        found.append(size)
+        return size.value
+
+    filled(held, noted)
+    return found
+
+
 def _field_names(held: Any) -> list[str]:
     if dataclasses.is_dataclass(held):
         return [field.name for field in dataclasses.fields(held)]

@@ -69,6 +69,8 @@ class Size:
     __mod__, __rmod__ = _binary(operator.mod), _binary(operator.mod, True)
     __truediv__, __rtruediv__ = _pinning(operator.truediv), _pinning(operator.truediv, True)
     __pow__, __rpow__ = _pinning(operator.pow), _pinning(operator.pow, True)
+    __and__ = __rand__ = _pinning(operator.and_)
+    __or__ = __ror__ = _pinning(operator.or_)
     __gt__, __lt__ = _binary(operator.gt), _binary(operator.gt, True)
     __le__, __ge__ = _binary(operator.le), _binary(operator.le, True)
     _equals = _binary(operator.eq)
@@ -91,6 +93,12 @@ class Size:
 
     def __abs__(self) -> Any:
         return self if self >= 0 else -self
+
+    def __lshift__(self, bits: int) -> Any:
+        return self * (1 << bits)
+
+    def __rshift__(self, bits: int) -> Any:
+        return self // (1 << bits)
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other

@@ -42,9 +42,9 @@ def place(
         offsets, takeovers = _packed(dict(zip(buffers, requests, strict=True)), takeovers)
     else:
         offsets = _by_variable(buffers, requests)
-    taken = {takeover.new: takeover.old for takeover in takeovers}
+    taken = {takeover.new: (takeover.old, takeover.open_shift) for takeover in takeovers}
     return {
-        buffer: Placement(offset, size, first, stop - 1, rings.get(buffer), taken.get(buffer))
+        buffer: Placement(offset, size, first, stop - 1, rings.get(buffer), *taken.get(buffer, ()))
         for buffer, offset, (first, stop, size) in zip(buffers, offsets, requests, strict=True)
     }
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from nbpasses.ir.sizes import largest, smaller, typical
+from nbpasses.ir.sizes import larger, largest, smaller, typical
 from nbpasses.plan.placement import ALIGNMENT, Placement
 from nbpasses.plan.plan import Plan
 from nbpasses.plan.tensors import Buffer
@@ -17,17 +17,36 @@ def stacked(plan: Plan) -> Plan:
     }
     # For each step, the top of what is placed so far, in units of the alignment.
     skyline = [0] * len(plan.steps)
-    placed: dict[Buffer, Placement] = {}
-    for buffer, place in sorted(plan.placements.items(), key=lambda item: typical(item[1].offset)):
+    placed: dict[Buffer | None, Placement] = {}
+    takers = {place.takes_over: buffer for buffer, place in plan.placements.items()}
+    for buffer, place in sorted(plan.placements.items(), key=lambda item: _rank(item[1])):
         nbytes, during = arenas.get(buffer, buffer.nbytes), slice(place.first, place.last + 1)
         if ring := place.ring:
             # Once it holds the whole tensor, more slots would stay empty.
             ring = replace(ring, rows=smaller(ring.rows, ring.full_rows))
             nbytes = nbytes // ring.full_rows * ring.rows
-        bottom, units = largest(skyline[during]), -(-nbytes // ALIGNMENT)
-        skyline[during] = [bottom + units] * (place.last + 1 - place.first)
+        floor, tops = skyline[during], skyline[during]
+        shared = range(0)
+        if below := placed.get(takers.get(buffer)):  # In their loop, it need only clear the shift.
+            shared = range(max(0, below.first - place.first), len(floor))
+            least = below.offset // ALIGNMENT + smaller(_units(below.shift), _units(below.size))
+            floor[shared.start :] = [least] * len(shared)
+        bottom, units = largest(floor), _units(nbytes)
+        skyline[during] = [
+            larger(top, bottom + units) if step in shared else bottom + units
+            for step, top in enumerate(tops)
+        ]
         placed[buffer] = replace(
             place, offset=bottom * ALIGNMENT, size=units * ALIGNMENT, ring=ring
         )
     placements = {buffer: placed[buffer] for buffer in plan.placements}
     return replace(plan, placements=placements, nested=nested)
+
+
+def _rank(place: Placement) -> tuple[int, int]:
+    """Lowest first. A buffer is below the one that it takes over, even at the same offset."""
+    return typical(place.offset), -place.first
+
+
+def _units(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT)

@@ -11,6 +11,7 @@ from enum import Enum, auto
 
 import numpy as np
 
+from nbpasses.ir.sizes import Mode, size_mode, typical
 from nbpasses.plan.flow import Flow
 from nbpasses.plan.loops import Loop
 from nbpasses.plan.tensors import Buffer, MemorySpace
@@ -34,7 +35,14 @@ class Takeover:
 
     old: Buffer
     new: Buffer
+    #: At the typical sizes. With open ones, it changes in proportion to `pitch`.
     shift: int
+    pitch: int
+
+    @property
+    @size_mode(Mode.GENERAL)
+    def open_shift(self) -> int:
+        return -(-self.shift * self.pitch // typical(self.pitch))
 
 
 def may_take_over(flow: Flow, index: int) -> bool:
@@ -63,29 +71,39 @@ def find_takeover(flow: Flow, loop: Loop) -> Takeover | None:
         max((buffer for buffer in buffers if buffer not in unswept), key=_size, default=None)
         for buffers in (used_up, left)
     )
-    return None if old is None or new is None else Takeover(old, new, _shift(flow, loop, old, new))
+    if old is None or new is None:
+        return None
+    reads = (read for index in body for read in flow.passages[index].reads)
+    uses = [read.rows for read in reads if read.buffer in (old, new)]
+    uses += (flow.written(i) for i in body if flow.steps[i].output.buffer in (old, new))
+    with size_mode(Mode.GENERAL):
+        keep_proportion = all(map(uses[0].keeps_proportion_to, uses))
+    shift = _shift(flow, loop, old, new)
+    return Takeover(old, new, shift, uses[0].pitch) if keep_proportion else None
 
 
 def _shift(flow: Flow, loop: Loop, old: Buffer, new: Buffer) -> int:
     """The most by which the bytes written of `new` run ahead of those that `old` has given up."""
-    needed = np.full(loop.bounds[:, 1:].shape, old.nbytes)  # for each step and iteration
+    needed = np.full(
+        loop.bounds[:, 1:].shape, whole := typical(old.nbytes)
+    )  # for each step and iteration
     written = np.zeros_like(needed)
     for k, index in enumerate(range(loop.first, loop.last + 1)):
         begin, end = loop.bounds[k, :-1], loop.bounds[k, 1:]
         passage, target = flow.passages[index], flow.steps[index].output
         starts = [
-            read.start(begin) * (old.nbytes // read.rows.span)
+            read.start(begin) * (whole // read.rows.span)
             for read in passage.reads
             if read.buffer is old
         ]
         if target.buffer is old:
             starts.append(flow.written(index).at(begin) * target.dtype.itemsize)
-        needed[k] = np.where(end > begin, np.minimum.reduce([needed[k], *starts]), old.nbytes)
+        needed[k] = np.where(end > begin, np.minimum.reduce([needed[k], *starts]), whole)
         if target.buffer is new:
             written[k] = flow.written(index).at(end) * target.dtype.itemsize
     in_order = needed.T.ravel()
     still_needed = np.minimum.accumulate(in_order[::-1])[::-1]
-    ahead = (written.T.ravel() - still_needed)[still_needed < old.nbytes]
+    ahead = (written.T.ravel() - still_needed)[still_needed < whole]
     return int(ahead.max(initial=0))
 
 

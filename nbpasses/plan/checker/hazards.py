@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from nbpasses.errors import PlanError
 from nbpasses.ir import Array
-from nbpasses.ir.sizes import typical
+from nbpasses.ir.sizes import is_open, smaller, surely_ascending, typical
 from nbpasses.ops import Reach, overwritable
 from nbpasses.plan.checker.rows import rows_needed
 from nbpasses.plan.loops import Loop
@@ -223,14 +223,17 @@ class _Hazards:
         buffers = list(self.lifetimes)
         for _, starts, number in sorted(self._events(buffers)):
             place = self.plan.placements[buffer := buffers[number]]
-            entry = (place.offset, place.offset + place.size, number)
+            start, stop = place.offset, place.offset + place.size
+            entry = (typical(start), typical(stop), number)
             at = bisect.bisect_left(live, entry)
             if not starts:
                 del live[at]
                 continue
             # Live buffers overlap in pairs at most, so one that reaches this far is close by.
-            for start, stop, other in live[max(0, at - 2) : at + 2]:
-                if start < entry[1] and entry[0] < stop:
+            for *_, other in live[max(0, at - 2) : at + 2]:
+                near = self.plan.placements[buffers[other]]
+                is_below = surely_ascending(near.offset + near.size, start)
+                if not (is_below or surely_ascending(stop, near.offset)):
                     self._check_sharing(buffer, buffers[other])
             live.insert(at, entry)
 
@@ -253,31 +256,42 @@ class _Hazards:
         if places[new].ring or places[old].ring or self.lifetimes[old][0] >= loop.first:
             return True
         highest = np.full((loop.iterations, loop.last - loop.first + 1), -np.inf)
-        lowest = -highest
+        lowest, uses = -highest, []
         for k, step in enumerate(self._body(loop)):
             if step.scratch in (new, old):
                 return True
             for tensor, rows in (*zip(step.inputs, step.reaches, strict=True), *_writes(step)):
-                if tensor.buffer is old:
-                    lowest[:, k] = np.minimum(lowest[:, k], self._addresses(step, tensor, rows)[0])
-                elif tensor.buffer is new:
-                    highest[:, k] = np.maximum(
-                        highest[:, k], self._addresses(step, tensor, rows)[1]
-                    )
+                if tensor.buffer in (old, new):
+                    low, high, stored_rows = self._bytes_used(step, tensor, rows)
+                    uses.append(stored_rows)
+                    if tensor.buffer is old:
+                        lowest[:, k] = np.minimum(lowest[:, k], low)
+                    else:
+                        highest[:, k] = np.maximum(highest[:, k], high)
         still_used = np.minimum.accumulate(lowest.ravel()[::-1])[::-1]
-        return bool((highest.ravel() > still_used).any())
+        ahead = int((highest.ravel() - still_used).max(initial=-typical(old.nbytes)))
+        distance = places[old].offset - places[new].offset
+        if not is_open(distance, old.nbytes, new.nbytes):
+            return distance < ahead
+        # Fewer rows use some of the same bytes, and rows of another length scale them all.
+        if not (first := uses[0]) or not all(u and u.keeps_proportion_to(first) for u in uses):
+            return True
+        return distance < smaller(-(-ahead * first.pitch // typical(first.pitch)), new.nbytes)
 
-    def _addresses(self, step: Step, tensor: Tensor, rows: Reach | None) -> tuple[Array, Array]:
-        """The range of the arena that the step touches in each iteration; empty if it is idle."""
+    def _bytes_used(
+        self, step: Step, tensor: Tensor, rows: Reach | None
+    ) -> tuple[Array, Array, Rows | None]:
+        """The range of its buffer that the step touches in each iteration; empty if it is idle."""
         size, bounds = tensor.dtype.itemsize, self._bounds(step)
         stored_rows = tensor.rows_along(rows.axis, tensor.buffer.nbytes // size) if rows else None
-        low, high = map(np.asarray, tensor.footprint())
+        low, high = (np.asarray(typical(end)) for end in tensor.footprint())
         if rows and stored_rows:
-            low, high = map(stored_rows.at, rows_needed(rows, bounds[:-1], bounds[1:]))
-        start = self.plan.placements[tensor.buffer].offset
+            low, high = _positions(stored_rows, rows_needed(rows, bounds[:-1], bounds[1:]))
         rests = (bounds[1:] == bounds[:-1]) | (low >= high)
-        return np.where(rests, np.inf, start + low * size), np.where(
-            rests, -np.inf, start + high * size
+        return (
+            np.where(rests, np.inf, low * size),
+            np.where(rests, -np.inf, high * size),
+            stored_rows,
         )
 
     def _events(self, buffers: list[Buffer]) -> Iterator[tuple[int, bool, int]]:

@@ -26,8 +26,6 @@ def check_ranges(plan: Plan, trace: SizeTrace) -> None:
         for step in plan.steps[loop.first : loop.last + 1]:
             at_most_typical(step.rows)
         _check_scales(plan, loop)
-    if any(place.takes_over for place in plan.placements.values()):
-        raise PlanError("a takeover is not proved for open sizes")
 
 
 def _check_scales(plan: Plan, loop: Loop) -> None:
@@ -37,13 +35,14 @@ def _check_scales(plan: Plan, loop: Loop) -> None:
     for step in body:
         if rows := step.written_rows:
             written[step.output.buffer].append(rows)
+    taken = {place.takes_over for place in plan.placements.values()}
     for step in body:
         uses = [*zip(step.inputs, step.reaches, strict=True)]
         uses += [(step.output, Reach(step.written_axis))] if step.written_axis is not None else []
         for tensor, reach in uses:
-            if reach is None or tensor.buffer not in written:
+            if reach is None or not (tensor.buffer in written or tensor.buffer in taken):
                 continue
-            others = list(written[tensor.buffer])
+            others = list(written.get(tensor.buffer, ()))
             if (place := plan.placements.get(tensor.buffer)) and place.ring:
                 others.append(Rows(place.ring.span, place.ring.pitch, 0))
             # `hazards.py` refuses a use that meets a writer whose items have another span.
