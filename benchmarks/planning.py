@@ -4,12 +4,9 @@ Times are of the CPU, with the kernel cache warm. Each figure of memory comes fr
 """
 
 import argparse
-import gc
 import math
 import multiprocessing
 import statistics
-import time
-import timeit
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -43,20 +40,32 @@ def row(*cells: object) -> None:
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
-def new_sizes(count: int = 30) -> None:
-    """What the first run at a size takes beyond the second, with the collector on."""
-    table("ms more for a new size", "median", "mean", "most")
-    for name in ("det", "rec", "minilm"):
-        model = nbp.compile(nbp.load(models.path(name)), threads=1)
-        model.run(inputs.make(name))
-        rng, extra = np.random.default_rng(0), []
+LIMITS = {"det": (1, 3, 960, 960), "rec": (6, 3, 48, 960), "minilm": (8, 256)}
+
+
+def new_sizes(count: int = 12) -> None:
+    """A size that one plan for all has never seen, against a plan that was made for that size."""
+    table("time over a fixed plan's", "median", "most", "sizes over 10% and 0.3 ms", "arena, most")
+    for name, largest in LIMITS.items():
+        graph, rng = nbp.load(models.path(name)), np.random.default_rng(0)
+        up_to = {value.name: largest for value in graph.inputs}
+        one, fixed = nbp.compile(graph, threads=1, up_to=up_to), nbp.compile(graph, threads=1)
+        ratios, arenas, misses = [], [], 0
         for shape in dict.fromkeys(random_shape(name, rng) for _ in range(count)):
-            feed = inputs.make(name, shape)
-            first, second = timeit.repeat(
-                partial(model.run, feed), gc.enable, time.process_time, repeat=2, number=1
-            )
-            extra.append(1000 * (first - second))
-        row(name, *(f"{f(extra):.0f}" for f in (statistics.median, statistics.mean, max)))
+            feed, other = inputs.make(name, shape), inputs.make(name, (1, *shape[1:-1], 32))
+            plan = fixed.plan_for({key: array.shape for key, array in feed.items()})
+            fixed.run(feed)
+            seconds = np.zeros((5, 2))
+            for trial, column in np.ndindex(seconds.shape):
+                one.run(other)  # It keeps nothing of a size once it has met another.
+                seconds[trial, column] = cpu_seconds(partial((one, fixed)[column].run, feed))
+            opened, planned = seconds.min(axis=0)
+            one.run(feed)
+            ratios.append(opened / planned)
+            arenas.append(one.plan.arena_bytes / plan.arena_bytes)
+            misses += opened > planned + max(0.1 * planned, 3e-4)
+        summary = (f"{figure:.2f}" for figure in (statistics.median(ratios), max(ratios)))
+        row(name, *summary, f"{misses} of {len(ratios)}", f"{max(arenas):.2f}")
 
 
 def status_bytes(field: str) -> int:
