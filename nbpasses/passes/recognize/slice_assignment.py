@@ -99,7 +99,7 @@ def _counted(value: Value) -> _Steps | None:
         return whole
     if len(value.dims) != 1:
         return None
-    first, step, length = taken_by(*slice_index(1, **attrs), whole.length)
+    first, step, length = taken_by(slice_index(1, **attrs)[0], whole.length)
     return _Steps(whole.start + first * whole.step, step * whole.step, length)
 
 
