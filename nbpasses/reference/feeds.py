@@ -62,8 +62,11 @@ def checked_input(value: Value, given: ArrayLike) -> Array:
         _check_conversion(value, array)
     shape = value.shape
     if shape is not None and shape != array.shape:
-        pairs = zip(shape, array.shape, strict=False)
-        if len(shape) != array.ndim or any(isinstance(a, int) and a != b for a, b in pairs):
+        fits = len(shape) == array.ndim
+        for declared, size in zip(shape, array.shape, strict=False):  # `any` takes twice as long.
+            if declared != size and isinstance(declared, int):
+                fits = False
+        if not fits:
             raise InputError(
                 f"the input `{value.name}` must have shape {format_shape(shape)}, "
                 f"not {format_shape(array.shape)}"

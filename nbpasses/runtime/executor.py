@@ -1,8 +1,11 @@
 """A plan that is ready to run."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
+from nbpasses.ops.carried import carried_by
 from nbpasses.plan.filling import plan_at
 from nbpasses.plan.footprint import Footprint
 from nbpasses.plan.plan import Plan
@@ -23,10 +26,16 @@ class Executor(LoadedProgram):
         self._shown: tuple[Sequence[int] | None, Plan] | None = None
         #: The largest arena that it has been fitted to, with the sizes of that run.
         self._largest: tuple[int, Sequence[int] | None] = (-1, None)
+        #: The same for the elements of its first carried output, which can grow in a fixed arena.
+        self._fullest = self._largest
+        carried = {each.output for each in carried_by(plan.graph)}
+        self._carried_at = [at for at, name in enumerate(plan.graph.outputs) if name in carried][:1]
 
     def resize(self, dims: list[int]) -> bool:
         if fits := super().resize(dims):
             self._largest = max(self._largest, (self.arena_bytes, dims))
+            for at in self._carried_at:
+                self._fullest = max(self._fullest, (math.prod(self.output_shapes[at]), dims))
         return fits
 
     @property
@@ -37,7 +46,11 @@ class Executor(LoadedProgram):
     @property
     def used_footprint(self) -> Footprint:
         """At the sizes that have needed most so far."""
-        return self._plan_at(self._largest[1]).footprint
+        footprint = self._plan_at(self._largest[1]).footprint
+        if self._carried_at:
+            fullest = self._plan_at(self._fullest[1]).footprint
+            return replace(footprint, state_bytes=fullest.state_bytes)
+        return footprint
 
     @cached_property
     def typical_footprint(self) -> Footprint:

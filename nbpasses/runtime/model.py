@@ -124,9 +124,14 @@ class Model(Displayed):
             caches = self._caches.values()
             fixed = [plan.footprint for cache in caches for plan in cache.plans]
             opened = [executor for cache in caches for executor in cache.open.executors]
-            if self._compiler.limits:
+            limits = self._compiler.limits
+            if limits and limits.largest:
                 return together(fixed + [executor.typical_footprint for executor in opened])
-            return together(fixed + [executor.used_footprint for executor in opened])
+            used = [executor.used_footprint for executor in opened]
+            if limits:  # A dimension that has no limit may have outgrown its typical size.
+                pairs = zip(used, (executor.typical_footprint for executor in opened), strict=True)
+                used = [max(pair, key=operator.attrgetter("total_bytes")) for pair in pairs]
+            return together(fixed + used)
 
     @property
     def later_plans(self) -> list[Plan]:

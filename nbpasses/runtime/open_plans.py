@@ -14,6 +14,12 @@ from nbpasses.memory import Plan
 from nbpasses.ops import with_shapes
 from nbpasses.ops.opening import InputShapes, Opened, flat, opened
 from nbpasses.plan.footprint import Footprint
+from nbpasses.runtime.cache_dims import (
+    open_lengths,
+    sequence_dims,
+    special_calls,
+    with_room_for_cache,
+)
 from nbpasses.runtime.stages import with_constants
 from nbpasses.tuning.runtime import MOST_OPEN_PLANS, ROOM_TO_GROW, UNUSED_OPEN_PLANS
 
@@ -56,7 +62,8 @@ class _Family:
 class OpenPlans:
     """A dimension is opened once it has had two sizes, or if it has a limit.
 
-    One that is 0 or 1 stays fixed, as a plan for one token differs much from one for many.
+    One that is 0 or 1 stays fixed, as a plan for one token differs much from one for many. A model
+    with a cache has its sequences open from the first run, and the cache's length even at 0 and 1.
     """
 
     def __init__(self, compiler: Compiler) -> None:
@@ -95,7 +102,10 @@ class OpenPlans:
         family = self._families.get(sizes.family) or self._new_family(sizes)
         least, most = list(map(min, dims, family.least)), list(map(max, dims, family.most))
         varies = (low < high or limit for low, high, limit in zip(least, most, limits, strict=True))
-        positions = {at for at, is_open in enumerate(varies) if is_open and dims[at] > 1}
+        positions = {at for at, is_open in enumerate(varies) if is_open}
+        positions |= sequence_dims(self._compiler.graph, sizes.ranks)
+        lengths = open_lengths(self._compiler.graph, sizes.ranks, dims)
+        positions = {at for at in positions if dims[at] > 1} | lengths
         if not positions or self._unused >= UNUSED_OPEN_PLANS:
             family.least, family.most = least, most
             return None
@@ -106,23 +116,29 @@ class OpenPlans:
         family.least, family.most = least, most
         self._unused += 1
         for each in (*self._larger(actual, sizes, positions, limits), actual):
-            for at in positions:
+            for at in positions - lengths:
                 each.trace.require(each.dims[at] - 2)
             if executor := self._add(each, sizes, load, earlier):
                 return executor
         return None
 
-    def plan_up_to(self, shapes: InputShapes, load: Load, ones: Sequence[int] = ()) -> Executor:
-        """One plan for all sizes within the limits, but with 1 at the positions `ones`."""
+    def plan_up_to(self, shapes: InputShapes, load: Load) -> Executor:
+        """Gives the plan for all sizes within the limits. A decoder's special calls get theirs."""
         sizes = RunSizes(shapes, {})
         limits = self._compiler.limits_of(sizes.ranks, len(sizes.dims))
         positions = {at for at, limit in enumerate(limits) if limit and limit > 1}
         names = [value.name for value in self._compiler.graph.inputs]
         with_shapes(self._compiler.graph, dict(zip(names, shapes, strict=True)))  # For its errors.
-        each = self._opened(sizes, sizes.dims, positions)
-        if ones:
-            dims = each.consistent([1 if at in ones else dim for at, dim in enumerate(sizes.dims)])
-            each = self._opened(sizes, dims, {at for at in positions if dims[at] > 1})
+        graphs = [general := self._opened(sizes, sizes.dims, positions)]
+        for fixed in special_calls(general, sizes.ranks):
+            dims = general.consistent([fixed.get(at, dim) for at, dim in enumerate(sizes.dims)])
+            graphs.append(self._opened(sizes, dims, positions - fixed.keys()))
+        family = self._families.get(sizes.family) or self._new_family(sizes)
+        for each in graphs:
+            family.executors.insert(0, self._plan_or_warn(each, sizes, load))
+        return family.executors[len(graphs) - 1]
+
+    def _plan_or_warn(self, each: Opened, sizes: RunSizes, load: Load) -> Executor:
         try:
             executor = load(self._compiler.open_plan(each))
             cause = (
@@ -140,10 +156,8 @@ class OpenPlans:
             warnings.warn(
                 f"no one plan serves all sizes of `{self._compiler.graph.name}`, so some will be "
                 f"planned when first seen: {cause}",
-                stacklevel=4,
+                stacklevel=5,
             )
-        family = self._families.get(sizes.family) or self._new_family(sizes)
-        family.executors.insert(0, executor)
         return executor
 
     def _new_family(self, sizes: RunSizes) -> _Family:
@@ -175,7 +189,7 @@ class OpenPlans:
                 limit or (planned if planned >= most else factor * most)
                 for limit, planned, most in zip(limits, family.planned, family.most, strict=True)
             ]
-            dims = actual.consistent(wanted)
+            dims = actual.consistent(with_room_for_cache(actual, sizes.ranks, wanted))
             is_within = all(d <= (limit or d) for d, limit in zip(dims, limits, strict=True))
             if family.plans_ahead and dims != sizes.dims and is_within:
                 try:

@@ -54,10 +54,8 @@ def lower_extend(state: Lowering, node: Node) -> bool:
     for index, (value, target) in enumerate(sections):
         if not value.size:
             continue
-        if index:
-            state.copy(node, state.tensor(value), target)
-        else:
-            state.add(Step(node, Keep(), [state.laid_out(node, state.tensor(value))], [target]))
-        writers += target.writers
+        source = state.tensor(value) if index else state.laid_out(node, state.tensor(value))
+        # With no axis of rows: bands would tie the plan to the number of old rows.
+        writers.append(state.add(Step(node, Copy() if index else Keep(), [source], [target])))
     result.writers = tuple(writers)
     return True

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ir.sizes import is_open, typical
 from nbpasses.ops import attrs_of, op_of, reach
+from nbpasses.ops.carried import carried_by
 from nbpasses.ops.control import FOR_EACH
 from nbpasses.tuning import planner as tuning
 
@@ -32,7 +33,8 @@ class Independence:
 
 
 def independence(graph: Graph) -> Independence:
-    known = [value for value in graph.inputs if value.is_static and len(value.dims) > 1]
+    carried = {each.input for each in carried_by(graph)}  # Their first axis is seldom the batch.
+    known = [v for v in graph.inputs if v.is_static and len(v.dims) > 1 and v.name not in carried]
     found = Independence(max(known, key=lambda value: typical(value.size)).dims[0] if known else 1)
     if found.items < 2:
         return found

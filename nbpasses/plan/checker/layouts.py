@@ -28,11 +28,10 @@ def same_weight(first: Weight, second: Weight) -> bool:
 def has_distinct_elements(tensor: Tensor) -> bool:
     """Whether each axis steps over all that lies inside it, so that no write hits another."""
     inside = 0
-    for stride, size in sorted(zip(tensor.strides, tensor.shape, strict=True)):
-        if size > 1:
-            if stride <= inside:
-                return 0 in tensor.shape
-            inside += (size - 1) * stride
+    for size, stride in sorted(tensor.extents, key=lambda extent: extent[1]):
+        if stride <= inside:
+            return 0 in tensor.shape
+        inside += (size - 1) * stride
     return True
 
 

@@ -16,23 +16,26 @@ _Writes = dict[Buffer, list[tuple[Step, Tensor]]]
 
 
 def check_state(plan: Plan) -> None:
-    graph, carried = plan.graph, carried_by(plan.graph)
+    graph, writes = plan.graph, _writes(plan)
+    shared = [each for each in carried_by(graph) if each.update != "replaced"]
     inputs = {value.name: value for value in graph.inputs}
-    if not any(each.update == "appended" and inputs[each.input].size for each in carried):
-        return  # A first run has nothing to keep.
-    outputs, writes = dict(zip(graph.outputs, plan.outputs, strict=True)), _writes(plan)
-    for each in carried:
-        if each.update != "replaced":
-            _check_begins_with(each.output, graph.outputs[each.output], inputs[each.input])
+    outputs = dict(zip(graph.outputs, plan.outputs, strict=True))
+    for each in shared:
+        if _begins_with(graph.outputs[each.output], inputs[each.input]):
             _check_written_once(plan, writes, each.output, outputs[each.output])
+        # Only a first run, which has nothing to keep, may make its caches in another way.
+        elif any(inputs[c.input].dims[0] > 0 for c in shared if c.update == "appended"):
+            raise PlanError(
+                f"the output `{each.output}` does not begin with the rows of `{each.input}`"
+            )
 
 
-def _check_begins_with(name: str, result: Value, old: Value) -> None:
-    node = result.producer
-    if node is not None and node.op in ("if", STAGE) and old in node.inputs:
-        return  # The op is inside it.
-    if node is None or node.op != EXTEND or node.inputs[0] is not old:
-        raise PlanError(f"the output `{name}` does not begin with the rows of `{old.name}`")
+def _begins_with(result: Value, old: Value) -> bool:
+    if (node := result.producer) is None:
+        return False
+    if node.op in ("if", STAGE):  # The op is inside it.
+        return old in node.inputs
+    return node.op == EXTEND and node.inputs[0] is old
 
 
 def _writes(plan: Plan) -> _Writes:
