@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from nbpasses.ir import Array, Graph, Node, Value
 from nbpasses.ops import emit, evaluate_graph, infer_shapes, is_elementwise, op_of, register_op
-from nbpasses.ops.facts import KNOWN_LIMIT
+from nbpasses.ops.facts import KNOWN_LIMIT, scalar
 from nbpasses.ops.registry import is_builtin
 from nbpasses.ops.storage import unshare
 from nbpasses.plan.plan import STAGE
@@ -64,13 +64,19 @@ def _is_layer(node: Node) -> bool:
     return any(value.weight and value.size >= LEAST_STAGE_WEIGHTS for value in node.operands)
 
 
+def _has_unknown_shapes(node: Node) -> bool:
+    """The branches of a merged decoder give different shapes, so those wait for its condition."""
+    is_undecided = node.op == "if" and scalar(node.inputs[0]) is None
+    return not all(value.is_static for value in node.inputs + node.outputs * is_undecided)
+
+
 def waiting_nodes(graph: Graph) -> list[Node]:
     """The layers that read a value of unknown shape, and the nodes that need their results."""
     waiting: dict[Node | None, None] = {}
     nodes = graph.nodes
     for node in nodes:
         follows = waiting and any(value.producer in waiting for value in node.inputs)
-        if follows or (not all(value.is_static for value in node.inputs) and _is_layer(node)):
+        if follows or (_has_unknown_shapes(node) and _is_layer(node)):
             waiting[node] = None
     return [node for node in nodes if node in waiting]
 

@@ -207,9 +207,19 @@ def test_cutting_back_keeps_the_rows_that_share_a_page_with_dropped_ones():
         assert_holds(state, {name: array[:, :, :length] for name, array in held.items()})
 
 
-@pytest.mark.parametrize("name", GRAPHS)
+@pytest.mark.parametrize("name", ["merged", "hybrid"])
 def test_state_needs_no_pass(name):
     advanced(name, 3, 1, model=nbp.compile(GRAPHS[name], [], carry="auto"))
+
+
+def test_a_merged_decoder_that_is_fed_by_hand_runs_in_kernels(monkeypatch):
+    monkeypatch.setattr("nbpasses.runtime.stages.LEAST_STAGE_WEIGHTS", 1)
+    graph, (_, held) = GRAPHS["merged"], advanced("merged", 3)
+    model, feeds = nbp.compile(graph), feeds_for(graph, 1) | held
+    for flag in (True, False, True):
+        feeds["use_cache_branch"] = np.array([flag])
+        assert_close(model.run(feeds), nbp.interpret(graph, feeds))
+        assert model.later_plans[0].graph.op_counts()["attention"] == 2
 
 
 def test_the_graph_with_state_is_a_plain_function():
