@@ -131,11 +131,11 @@ def others(pick):
 
 @pytest.mark.parametrize("make", [pool, adaptive_pool, resize, cut, others])
 def test_attributes_that_onnx_lacks(make, tmp_path):
-    for seed in range(30):
+    for seed in range(45):
         chooser = random.Random(seed)
         op, attrs = make(lambda *choices: chooser.choice(choices))  # noqa: B023
         x, b = floats(2, 3, chooser.choice([7, 8, 10]), chooser.choice([6, 9])), nbp.GraphBuilder()
-        shape = ("n", 3, "height", "width") if seed % 2 else x.shape
+        shape = [x.shape, ("n", 3, "height", "width"), (2, 3, "height", x.shape[3])][seed % 3]
         graph = b.build(y=b.op(op, b.input("x", shape), **attrs))
         assert_saves_right(graph, {"x": x}, tmp_path)
 
@@ -199,3 +199,11 @@ def test_onnx_runtime_rounds_no_activations_unless_the_weight_allows_it(format, 
     graph = b.build(y=b.matmul(b.input("x", ("n", 64)), weight))
     results = run(saved(graph, tmp_path), feeds, optimise=True)
     assert_same_where_finite(results, nbp.interpret(graph, feeds), 1e-5)
+
+
+@pytest.mark.parametrize(("op", "attrs"), [("interpolate", {}), ("resample", {"axes": (2, 3)})])
+def test_ten_rows_by_seven_tenths_are_seven(op, attrs, tmp_path):
+    b, x = nbp.GraphBuilder(), floats(1, 2, 10, 4)
+    graph = b.build(y=b.op(op, b.input("x", x.shape), scale=(0.7, 2), **attrs))
+    assert graph.outputs["y"].shape == (1, 2, 7, 8)
+    assert_saves_right(graph, {"x": x}, tmp_path)

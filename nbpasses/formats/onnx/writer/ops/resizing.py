@@ -24,7 +24,7 @@ from nbpasses.formats.onnx.writer.lowering import (
 from nbpasses.formats.paddle.read_ops.spatial import is_whole, repeats_evenly
 from nbpasses.ir import Value
 from nbpasses.ops.dims import axes_in
-from nbpasses.ops.resize import sources
+from nbpasses.ops.resize import COORDINATES, PRECISIONS, scaled_length, sources
 
 # Where elements are blended, the last digit of a position does not matter.
 _BLENDED_AS = {
@@ -67,6 +67,17 @@ def _in_onnx_terms(x: Value, size: Any, scale: Any, how: dict[str, Any]) -> dict
     return {"mode": mode, **_REPEATING} if repeats else None
 
 
+def _has_doubtful_size(x: Value, axes: Sequence[int], scale: Any) -> bool:
+    """10 rows by 0.7 are 7 to ONNX Runtime, and 6 to ONNX's shape inference."""
+    if x.shape is None or not isinstance(scale, tuple):
+        return False
+    return any(
+        len({scaled_length(size, float(np.float32(by)), each) for each in PRECISIONS}) > 1
+        for axis, by in zip(axes, scale, strict=False)
+        if isinstance(size := x.shape[axis], int)
+    )
+
+
 @writes("interpolate", dynamic_attrs="size scale")
 @computed_in(HALVES)
 def interpolate(out: Lowering, x: Value, *, size: Ints | None, scale: Any, **how: Any) -> Value:
@@ -84,8 +95,12 @@ def interpolate(out: Lowering, x: Value, *, size: Ints | None, scale: Any, **how
     kept = zip((x.shape or ())[: rank - 2 - rank % 2], out.node.output.shape or (), strict=False)
     keeps_outer = all(old == new or str in (type(old), type(new)) for old, new in kept)
     blends = how["mode"] == "nearest" or (2 <= rank <= 5 and keeps_outer)
-    if not (native and blends and x.dtype in (np.float32, np.int32, np.int8, np.uint8)):
-        return _by_axis(out, x, range(rank - count, rank), size, scale, how)
+    axes, has_kernel = (
+        range(rank - count, rank),
+        x.dtype in (np.float32, np.int32, np.int8, np.uint8),
+    )
+    if not (native and blends and has_kernel) or _has_doubtful_size(x, axes, scale):
+        return _by_axis(out, x, axes, size, scale, how)
     if size:
         return _resize(out, x, None, out.ints(out.dims(x, 0, rank - count), size), None, **native)
     factors = out(
@@ -103,8 +118,10 @@ def resample(
     if how["coordinates"] not in _BLENDED_AS and not (size and scale) and how["mode"] == "nearest":
         native = {key: how[key] for key in ("mode", "coordinates", "rounding")}
     is_usual = how["fit"] == "stretch" and not (how["antialias"] or how["exclude_outside"])
-    if native is None or (is_usual and how["coordinates"] == "paddle_half_pixel"):
-        require(is_usual and x.dtype.kind == "f", "ONNX has no such resize")
+    is_usual = is_usual and x.dtype.kind == "f" and how["coordinates"] in COORDINATES
+    differs = how["coordinates"] == "paddle_half_pixel" or _has_doubtful_size(x, axes, scale)
+    if native is None or (is_usual and differs):
+        require(is_usual, "ONNX has no such resize")
         return _by_axis(out, x, axes_in(axes, rank_of(x)), size, scale, how)
     options = {name: how[name] for name in ("crop", "antialias", "exclude_outside")}
     options |= {"cubic_coeff_a": float(how["cubic_a"]), "keep_aspect_ratio_policy": how["fit"]}

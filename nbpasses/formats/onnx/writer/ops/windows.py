@@ -107,6 +107,12 @@ def conv_transpose(out: Lowering, x: Value, weight: Value, *bias: Value, **attrs
     return out.put("ConvTranspose", x, weight, *bias, **named)
 
 
+def _may_start_in_padding(attrs: dict[str, Any]) -> bool:
+    """Whether, in ceil mode and at some size, a last window starts past the input's end."""
+    spans = (np.array(attrs["kernel"]) - 1) * attrs["dilation"] + 1
+    return bool(np.any(np.reshape(attrs["padding"], (2, -1))[1] + attrs["stride"] > spans))
+
+
 def _pool_attrs(out: Lowering, x: Value, attrs: dict[str, Any]) -> dict[str, Any] | None:
     """The attributes that give ONNX's pool the same windows and divisors, if there are any."""
     kernel, counts = attrs["kernel"], attrs["count_padding"] and attrs["mode"] == "avg"
@@ -124,6 +130,8 @@ def _pool_attrs(out: Lowering, x: Value, attrs: dict[str, Any]) -> dict[str, Any
         return None
     elif attrs["auto_pad"]:
         return {"auto_pad": attrs["auto_pad"].upper()} if _is_plain_same(kernel, attrs) else None
+    elif attrs["ceil_mode"] and _may_start_in_padding(attrs):
+        return None  # We leave such a window out, and ONNX's shape inference does not.
     else:
         named = {"pads": attrs["padding"], "ceil_mode": attrs["ceil_mode"]}
     # ONNX Runtime refuses padding that is as wide as the kernel.
