@@ -1,4 +1,4 @@
-"""The speed of one product in each narrow form: `python -m benchmarks.narrow`.
+"""The speed of one product in each narrow form: `python -m benchmarks.narrow_products`.
 
 A band of 120 rows shows the arithmetic. One row through 134 million weights, as a small decoder's
 token takes, shows the wait for memory.
