@@ -147,3 +147,11 @@ def test_a_weight_that_no_kernel_reads_narrow_gives_the_right_numbers():
     feeds = nbp.zoo.sample_inputs(graph)
     expected = feeds["x"] @ (codes * by_channel.array())
     np.testing.assert_allclose(nbp.compile(graph).run(feeds)["y"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("file", ["model.onnx", "model.pdmodel"])
+def test_a_graph_can_be_saved_after_the_pass(file, tmp_path):
+    graph, x, expected = layer("float16")
+    nbp.save(nbp.PassManager(["narrow_pass"]).run(graph).graph, tmp_path / file)
+    y = nbp.interpret(nbp.load(tmp_path / file), {"x": x})["y"]
+    np.testing.assert_allclose(y, expected, atol=1e-4)

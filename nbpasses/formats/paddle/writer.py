@@ -25,7 +25,7 @@ from nbpasses.formats.paddle.naming import Naming
 from nbpasses.formats.paddle.read_ops.arithmetic import BINARY, UNARY
 from nbpasses.formats.paddle.schema import OpDesc
 from nbpasses.ir import Graph, Node, Value
-from nbpasses.ops import verify
+from nbpasses.ops import narrow, verify
 from nbpasses.ops.misfit import restore
 from nbpasses.ops.storage import BORROWED, aliases_base
 
@@ -43,6 +43,7 @@ class Writer:
         self.naming = Naming()
         self._shared = shared
         self._graph = graph.copy()  # Lowerings add readers to its values.
+        narrow.undo(self._graph)
         for block in self._graph.walk():
             restore(block)
         self._parents: dict[Graph, Graph] = {}
