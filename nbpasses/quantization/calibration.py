@@ -42,8 +42,8 @@ def layer_inputs(
     values = {value.name: value for value in (*tapped.values, *tapped.weights)}
     for layer in layers:
         tapped.set_output(f"input of {layer.place}", values[layer.source.name])
-    depths = sum(layer.weight.nbytes // _filter_count(layer) for layer in layers)
-    count = math.ceil(min(KEPT_ROWS, KEPT_BYTES / depths) / len(samples))
+    row_bytes = sum(layer.depth * layer.weight.dtype.itemsize for layer in layers)
+    count = math.ceil(min(KEPT_ROWS, KEPT_BYTES / row_bytes) / len(samples))
     model, found = compile(tapped, threads=1), {layer: list[Inputs]() for layer in layers}
     for sample in progress.over(samples, "quantising: reading sample"):
         outputs = model.run(sample)
@@ -55,11 +55,6 @@ def layer_inputs(
         for layer in layers
         for parts in [found.pop(layer)]
     }
-
-
-def _filter_count(layer: Layer) -> int:
-    is_columns = layer.node.op == "matmul" and not attrs_of(layer.node)["transpose_y"]
-    return layer.weight.shape[is_columns]
 
 
 def _some_rows(layer: Layer, x: Array, count: int, rng: np.random.Generator) -> Array:

@@ -1,5 +1,6 @@
 """The ops that hold a graph's weights, and how a narrow weight takes the place of one."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -57,6 +58,15 @@ class Layer:
     @property
     def _depth_axis(self) -> int:
         return int(self.node.op != "matmul" or attrs_of(self.node)["transpose_y"])
+
+    @property
+    def filter_count(self) -> int:
+        return self.weight.shape[1 - self._depth_axis]
+
+    @property
+    def depth(self) -> int:
+        """The weights of one filter."""
+        return math.prod(self.weight.shape) // self.filter_count
 
     def filters(self, weight: Weight | None = None) -> Array:
         """Its weight, or another in its place, as [filters or rows, channels, taps]."""

@@ -15,7 +15,16 @@ from nbpasses.quantization.layers import (
     with_narrow_layers,
 )
 from nbpasses.quantization.result import Quantized, report_of
-from nbpasses.tuning.quantization import MINOR_TABLE
+from nbpasses.tuning.quantization import MINOR_TABLE, VOCABULARY_SHAPE
+
+
+def _why_bytes(layer: Layer, total_bytes: int) -> str:
+    """Why the layer keeps 8 bits where the others get 4."""
+    if layer.is_table:
+        is_minor = layer.weight.nbytes < MINOR_TABLE * total_bytes
+        return "a small table gains little from 4 bits" * is_minor
+    is_head = layer.node.op == "matmul" and layer.filter_count >= VOCABULARY_SHAPE * layer.depth
+    return "it scores a vocabulary, which 4 bits would harm most" * is_head
 
 
 def narrow_all(graph: Graph, format: Format, progress: Progress) -> Quantized:
@@ -25,8 +34,8 @@ def narrow_all(graph: Graph, format: Format, progress: Progress) -> Quantized:
     reports = []
     for layer in progress.over(layers, "quantising: layer"):
         wanted, reason = format, ""
-        if format.codes == "int4" and layer.is_table and layer.weight.nbytes < MINOR_TABLE * total:
-            wanted, reason = WITHOUT_SAMPLES["int8"], "a small table gains little from 4 bits"
+        if format.codes == "int4" and (reason := _why_bytes(layer, total)):
+            wanted = WITHOUT_SAMPLES["int8"]._replace(arithmetic=format.arithmetic)
         if layer.is_table:
             wanted = wanted._replace(arithmetic="float32")
         bits = layer.weight.bits if isinstance(layer.weight, NarrowWeight) else math.inf

@@ -149,6 +149,13 @@ def test_one_format_needs_no_samples(weights, share, error):
         nbp.quantize(result.graph, weights="float16")
 
 
+def test_a_vocabularys_scores_and_a_small_table_keep_bytes():
+    b = nbp.GraphBuilder()
+    x = b.gather(normal(16, 32), b.input("ids", (1, 4), "int64"))
+    result = nbp.quantize(b.build(y=b.relu(x @ normal(32, 64)) @ normal(64, 1024)), weights="int4")
+    assert [layer.format for layer in result.layers] == ["int8", "int4 × int8", "int8"]
+
+
 def test_layers_in_a_branch_and_weights_that_do_not_fit():
     b = nbp.GraphBuilder()
     x = b.matmul(b.input("x", (4, 32)), normal(32, 32) * 1e5, name="huge")
