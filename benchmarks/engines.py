@@ -71,8 +71,10 @@ def onnxruntime_session(path: Path, *, threads: int = 1, optimize: bool = True) 
     return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
-def openvino(path: Path, *, threads: int = 1, shapes: Shapes | None = None) -> Runner:
-    """OpenVINO in float32, tuned for latency. It is fastest when given static `shapes`."""
+def openvino(
+    path: Path, *, threads: int = 1, shapes: Shapes | None = None, precision: str = "f32"
+) -> Runner:
+    """OpenVINO, tuned for latency. It is fastest when given static `shapes`."""
     # Importing the model converter starts the telemetry package, where one is installed.
     for blocked in ("openvino_telemetry", "openvino.tools.ovc"):
         sys.modules[blocked] = None  # type: ignore[assignment]
@@ -83,7 +85,7 @@ def openvino(path: Path, *, threads: int = 1, shapes: Shapes | None = None) -> R
     if shapes:
         model.reshape({name: list(shape) for name, shape in shapes.items()})
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
     }

@@ -45,7 +45,7 @@ DECODERS = {
     ),
 }
 # These are ONNX files, and take minutes and gigabytes to make.
-ON_DEMAND = (*DECODERS, "smollm2-int8", "piper", "silero-vad", "resnet50-trained")
+ON_DEMAND = (*DECODERS, "smollm2-int8", "smollm2-int4", "piper", "silero-vad", "resnet50-trained")
 
 _PIPER_VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 _OCR_FILES = {
@@ -75,6 +75,8 @@ def path(name: str, format: str | None = None) -> Path:
         return cache.folder(name, partial(_export_decoder, name)) / DECODERS[name][2]
     if name == "smollm2-int8":
         return cache.folder(name, _quantize_smollm2) / "model.onnx"
+    if name == "smollm2-int4":
+        return cache.folder(name, _narrow_smollm2) / "model.onnx"
     if name == "piper":
         return (
             cache.folder(name, partial(_fetch, "rhasspy/piper-voices", _PIPER_VOICE)) / _PIPER_VOICE
@@ -144,6 +146,12 @@ def _quantize_smollm2(folder: Path) -> None:
     from onnxruntime.quantization import quantize_dynamic
 
     quantize_dynamic(path("smollm2"), folder / "model.onnx", per_channel=True)
+
+
+def _narrow_smollm2(folder: Path) -> None:
+    import nbpasses as nbp
+
+    nbp.save(nbp.quantize(nbp.load(path("smollm2")), weights="int4").graph, folder / "model.onnx")
 
 
 def paddle2_python() -> Path:
