@@ -34,6 +34,7 @@ from nbpasses.rewrite import (
 )
 from nbpasses.rewrite.cutting import cut_before
 from nbpasses.rewrite.interface import with_outputs, with_state
+from nbpasses.runtime.growth import growth
 from nbpasses.runtime.model import Model, compile
 from nbpasses.runtime.sizing import frontier, largest_fit
 from nbpasses.runtime.state import State
@@ -76,6 +77,7 @@ __all__ = [
     "draw",
     "explore",
     "frontier",
+    "growth",
     "interpret",
     "largest_fit",
     "load",

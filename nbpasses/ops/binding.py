@@ -6,15 +6,13 @@ from typing import Any
 
 from nbpasses.errors import InputError, ShapeError
 from nbpasses.ir import UNKNOWN, Dim, Graph, Shape, Value, format_shape
+from nbpasses.ops.dimensions import DECLARED, Dimensions, declared_shapes, sum_named
 from nbpasses.ops.inference import infer_shapes
 from nbpasses.ops.nearest import size_refusal
 from nbpasses.ops.origin import ORIGIN, origin_of, translated_again
 
 # By input name, a shape; by dimension name, a size.
 Shapes = Mapping[str, Sequence[int | str | None] | int]
-
-# The inputs as the file declared them, so that a bound graph can be bound again.
-DECLARED = "declared_shapes"
 
 
 def with_shapes(graph: Graph, shapes: Shapes) -> Graph:
@@ -51,11 +49,31 @@ def with_shapes(graph: Graph, shapes: Shapes) -> Graph:
                 _size(label, shapes[label]) if isinstance(label, str) and label in shapes else dim
                 for label, dim in zip(own, value.shape, strict=True)
             )
+    _follow_sums(bound, Dimensions(graph).sizes, shapes)
     try:
         infer_shapes(bound)
     except ShapeError as error:
         raise ShapeError(size_refusal(bound, declared, former, str(error))) from error
     return bound
+
+
+def reopened(graph: Graph) -> Graph:
+    """A copy with the shapes that were declared, whatever sizes it has been given since."""
+    return with_shapes(graph, {name: own for name, own in declared_shapes(graph).items() if own})
+
+
+def _follow_sums(bound: Graph, before: Mapping[str, int], given: Shapes) -> None:
+    """A dimension labelled "a + b" changes with `a` and `b`, unless it was given itself."""
+    dimensions = Dimensions(bound)
+
+    def size(label: Dim, dim: Dim) -> Dim:
+        total = None if label in given else sum_named(label, dimensions.sizes)
+        is_kept = total == sum_named(label, before) and not isinstance(dim, str)
+        return dim if total is None or is_kept else total
+
+    for value in bound.inputs:
+        if value.shape and value.name not in given:
+            value.shape = tuple(map(size, dimensions.shapes[value.name], value.shape))
 
 
 def _opened(declared: Shape, given: Any) -> Shape:

@@ -17,6 +17,7 @@ from nbpasses.quantization import Quantized
 from nbpasses.render import (
     footprint,
     graph,
+    growth,
     liveness,
     markup,
     passes,
@@ -28,6 +29,7 @@ from nbpasses.render import (
     timing,
 )
 from nbpasses.rewrite import PassManager, PassResult, PassStep, Record
+from nbpasses.runtime.growth import Growth
 from nbpasses.runtime.model import Model
 from nbpasses.runtime.sizing import Frontier
 
@@ -49,6 +51,7 @@ DISPLAYS: dict[type, Callable[[Any], str]] = {
     Profile: timing.profile_html,
     Frontier: timing.frontier_html,
     Quantized: quantization.quantized_html,
+    Growth: growth.growth_html,
 }
 
 

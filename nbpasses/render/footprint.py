@@ -8,21 +8,28 @@ from nbpasses.render.markup import Name, tag
 from nbpasses.units import format_bytes
 
 # One for each of `Footprint.parts`. Only the arena has a colour of the map, which lies beside it.
-_COLOURS = ("#b98a5a", "#5b8def", "#e0709b", "#3fb6c6", "#9aa3b0")
+COLOURS = {
+    "weights": "#b98a5a",
+    "arena": "#5b8def",
+    "state": "#e0709b",
+    "outputs": "#3fb6c6",
+    "code and tables": "#9aa3b0",
+}
 
 
 def footprint_html(footprint: Footprint) -> Markup:
     facts = [tag("b", footprint.gaps.figure(footprint.total_bytes))]
-    body = parts_bar(footprint), layers_table(footprint)
+    states = markup.note("That is one state. Each further one holds its own.")
+    body = parts_bar(footprint), states if footprint.state_bytes else None, layers_table(footprint)
     return markup.card("Footprint", facts, *body, gaps=footprint.gaps)
 
 
 def parts_bar(footprint: Footprint) -> Markup:
     """One bar for the total, with a legend that has the figures."""
     segments, legend = [], []
-    for (part, nbytes), colour in zip(footprint.parts.items(), _COLOURS, strict=True):
+    for part, nbytes in footprint.parts.items():
         if nbytes:
-            fill = f"display:inline-block;background-color:{colour}"
+            fill = f"display:inline-block;background-color:{COLOURS[part]}"
             width = f"width:{int(1e4 * nbytes / footprint.total_bytes) / 100}%"
             segments.append(tag("span", style=f"{fill};{width};height:10px"))
             swatch = tag("span", style=f"{fill};width:8px;height:8px;margin-right:4px")

@@ -1,5 +1,6 @@
 """One HTML file that needs nothing else: no script, no font and no network."""
 
+import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -17,7 +18,13 @@ from nbpasses.render.footprint import layers_table, parts_bar
 from nbpasses.render.graph import graph_facts, graph_tables, type_text
 from nbpasses.render.markup import code, tag
 from nbpasses.render.passes import pipeline_text, result_html
-from nbpasses.render.plan import allocations_note, fragmentation, peak_html, steps_table
+from nbpasses.render.plan import (
+    allocations_note,
+    folded_state,
+    fragmentation,
+    peak_html,
+    steps_table,
+)
 from nbpasses.render.pool_map import pool_picture
 from nbpasses.render.svg import stylesheet, with_legend
 from nbpasses.render.worth import Without, worth_table
@@ -101,8 +108,18 @@ def _budget_text(nbytes: int | None) -> str:
     return "none" if nbytes is None else f"{format_bytes(nbytes)} ({nbytes:,} bytes)"
 
 
+def _input_lines(graph: Graph) -> list[Markup]:
+    """A decoder has two like inputs for each layer, which get one line."""
+    lines = []
+    for kind, group in itertools.groupby(graph.inputs, type_text):
+        names = [code(value.name) for value in group]
+        names = [names[0] + f" and {len(names) - 1:,} more"] if len(names) > 3 else names
+        lines += [tag("div", name, " ", kind) for name in names]
+    return lines
+
+
 def settings_table(findings: Findings) -> Markup:
-    shapes = [tag("div", code(v.name), " ", type_text(v)) for v in findings.graph.inputs]
+    shapes = _input_lines(findings.graph)
     return markup.properties(
         [
             ("shapes", shapes or "no inputs"),
@@ -119,6 +136,7 @@ def _memory(graph: Graph, result: PassResult, plan: Plan) -> list[Markup]:
         tag("h2", "Footprint"),
         parts_bar(plan.footprint),
         layers_table(plan.footprint),
+        folded_state(plan, plan.footprint) or Markup(),
         tag("h2", "Arena"),
         tag("div", pool_picture(plan, 1000, 340, tips=True).inline(), class_="map"),
         _way_to_the_arena(graph, result, plan),

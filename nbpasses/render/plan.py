@@ -15,6 +15,7 @@ from nbpasses.render import markup
 from nbpasses.render.footprint import folded_layers, parts_bar
 from nbpasses.render.markup import Name, counted, prose, tag
 from nbpasses.render.pool_map import pool_picture, same_scale
+from nbpasses.render.state import state_details
 from nbpasses.runtime.model import Model
 from nbpasses.units import format_bytes
 from nbpasses.zoo.samples import example_shape
@@ -73,8 +74,14 @@ def plan_body(plan: Plan, footprint: Footprint) -> list[Markup | None]:
         tag("div", pool_picture(plan).image(), style="margin:6px 0"),
         _plan_notes(plan),
         folded_layers(footprint),
+        folded_state(plan, footprint),
         markup.folded(f"The arena's peak: {plan.gaps.figure(peak.bytes)}", peak_details(peak)),
     ]
+
+
+def folded_state(plan: Plan, footprint: Footprint) -> Markup | None:
+    summary = f"The state: {footprint.gaps.figure(plan.footprint.state_bytes)}"
+    return markup.folded(summary, state_details(plan.graph)) if footprint.state_bytes else None
 
 
 def _plan_notes(plan: Plan) -> Markup:

@@ -5,7 +5,7 @@ from nbpasses.errors import GraphError
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ir.verify import verify_structure
 from nbpasses.ops import infer_node, op_of
-from nbpasses.ops.binding import DECLARED
+from nbpasses.ops.dimensions import DECLARED
 from nbpasses.ops.registry import REPLACED
 from nbpasses.ops.storage import storage_conflicts
 from nbpasses.ops.verifier import verify_types

@@ -3,6 +3,7 @@
 from nbpasses.widgets.explorer import Explorer, explore
 from nbpasses.widgets.panes.details import DetailsPane
 from nbpasses.widgets.panes.graph import GraphPane
+from nbpasses.widgets.panes.growth import GrowthPane
 from nbpasses.widgets.panes.memory import MemoryPane
 from nbpasses.widgets.panes.passes import PassesPane
 from nbpasses.widgets.panes.run import RunPane
@@ -13,6 +14,7 @@ __all__ = [
     "DetailsPane",
     "Explorer",
     "GraphPane",
+    "GrowthPane",
     "MemoryPane",
     "PassesPane",
     "RunPane",

@@ -10,15 +10,32 @@ from markupsafe import Markup
 from nbpasses.debug.comparison import output_errors
 from nbpasses.ir import Array, Graph
 from nbpasses.ops import op_of
+from nbpasses.ops.carried import carried_by
 from nbpasses.ops.registry import is_builtin
 from nbpasses.reference.evaluation import interpret
+from nbpasses.reference.feeds import Feeds
 from nbpasses.render.runs import outputs_verdict
 from nbpasses.runtime.model import Model
+from nbpasses.runtime.state import Advance, State
 from nbpasses.units import format_seconds
 from nbpasses.zoo import sample_inputs
 
 PREPARING = "Preparing kernels and running; the first time on a machine is the slowest"
 COMPARING = "Running the NumPy reference, to compare"
+
+
+def _turned(array: Array, source: int, destination: int) -> Array:
+    """A graph has a cache's rows first, and a `State` has them where the model's file did."""
+    return array if source == destination else np.moveaxis(array, source, destination)
+
+
+def with_carried(graph: Graph, inputs: Feeds) -> Feeds:
+    """All of the graph's inputs. Carried ones come as for `new_state`, or start as its zeros."""
+    if not (carried := carried_by(graph)) or not isinstance(inputs, Mapping):
+        return inputs
+    held = {each.input: inputs[each.input] for each in carried if each.input in inputs}
+    others = {name: array for name, array in inputs.items() if name not in held}
+    return Advance(State.of(graph, held), carried).feeds(others)
 
 
 class Sample:
@@ -39,6 +56,14 @@ class Sample:
         )
         return graph is self.graph and all(same)
 
+    def start(self) -> tuple[dict[str, Array], State | None]:
+        """The feeds as a model takes them: with the carried ones in a new state."""
+        if not (carried := carried_by(self.graph)):
+            return self.feeds, None
+        held = {each.input: _turned(self.feeds[each.input], 0, each.axis) for each in carried}
+        feeds = {name: array for name, array in self.feeds.items() if name not in held}
+        return feeds, State.of(self.graph, held)
+
     def expected(self) -> dict[str, Array]:
         """Kept through toggles, unless the graph has a user's op, which may have been edited."""
         ops = (op_of(node) for block in self.graph.walk() for node in block.nodes)
@@ -58,10 +83,14 @@ class Verdict:
 
 
 def judge(model: Model, sample: Sample, say: Callable[[str], None]) -> Verdict:
-    model.run(sample.feeds)
-    start = time.perf_counter()
-    outputs = model.run(sample.feeds)
-    seconds = time.perf_counter() - start
+    for _ in range(2):  # The first run is the slower.
+        feeds, state = sample.start()
+        start = time.perf_counter()
+        outputs = model.run(feeds, state=state)
+        seconds = time.perf_counter() - start
+    if state is not None:
+        for each in carried_by(sample.graph):
+            outputs[each.output] = _turned(state[each.input], each.axis, 0)
     say(COMPARING)
     return Verdict(outputs, output_errors(outputs, sample.expected()), seconds, sample.is_given)
 

@@ -12,9 +12,11 @@ from nbpasses.ops import Shapes
 from nbpasses.reference.feeds import Feeds
 from nbpasses.render.page import Findings
 from nbpasses.rewrite import DfgPassManager, PassLike
+from nbpasses.rewrite.interface import Carry
 from nbpasses.runtime.model import Model
 from nbpasses.widgets.panes.details import DetailsPane
 from nbpasses.widgets.panes.graph import GraphPane
+from nbpasses.widgets.panes.growth import GrowthPane
 from nbpasses.widgets.panes.memory import MemoryPane
 from nbpasses.widgets.panes.passes import PassesPane
 from nbpasses.widgets.panes.run import RunPane
@@ -31,8 +33,9 @@ class Explorer(ipywidgets.Box):  # type: ignore[misc]
         self.summary_pane, self.passes_pane = SummaryPane(session), PassesPane(session)
         self.graph_pane, self.details_pane = GraphPane(session), DetailsPane(session)
         self.memory_pane, self.run_pane = MemoryPane(session), RunPane(session)
+        self.growth_pane = GrowthPane(session)
         top = [self.summary_pane, self.passes_pane, self.graph_pane, self.details_pane]
-        super().__init__([*top, self.memory_pane, self.run_pane])
+        super().__init__([*top, self.memory_pane, self.run_pane, self.growth_pane])
         self.add_class("nbp-explorer")
         self._still = Still(session, self.model_id, "Explorer")
         self.summary_pane.stills = [*self.summary_pane.stills, self._still.name]
@@ -77,14 +80,15 @@ def explore(
     budget: int | str | None = None,
     total_budget: int | str | None = None,
     threads: int | None = None,
+    carry: Carry | None = None,
 ) -> Explorer:
     """Toggle passes, look at the graph and the arena, and run, in one widget.
 
     `inputs` are what Run feeds the graph, and fix its shapes; without them it feeds seeded noise.
     The other arguments are the first settings, as for `load` and `compile`.
     """
-    budgets: dict[str, Any] = {"budget": budget, "total_budget": total_budget}
+    settings: dict[str, Any] = {"budget": budget, "total_budget": total_budget, "carry": carry}
     with collecting_seldom():
         return Explorer(
-            Session(graph, inputs, shapes=shapes, passes=passes, threads=threads, **budgets)
+            Session(graph, inputs, shapes=shapes, passes=passes, threads=threads, **settings)
         )

@@ -9,15 +9,19 @@ from nbpasses.errors import PlanError
 from nbpasses.ir import Graph, Node
 from nbpasses.memory import Plan
 from nbpasses.memory.budgets import Budgets
+from nbpasses.ops import Shapes
+from nbpasses.ops.dimensions import Dimensions
 from nbpasses.plan.paths import OpPath, ops_by_path
 from nbpasses.render.markup import counted
 from nbpasses.render.page import Findings
 from nbpasses.render.plan import plan_or_obstacle
 from nbpasses.render.worth import Without, measure
 from nbpasses.rewrite import DfgPassManager, Pass, PassResult, PassStep
+from nbpasses.rewrite.interface import Carry
 from nbpasses.runtime.model import Model
 from nbpasses.tuning.budgets import MOST_OPS_IN_KEPT_PLANS
 from nbpasses.widgets.pipeline import Entry
+from nbpasses.zoo.samples import decoding_sizes
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +32,8 @@ class Outcome:
     entries: tuple[Entry, ...]
     budgets: Budgets
     threads: int
+    #: What gave the user's graph its state, if the explorer did.
+    carry: Carry | None
     result: PassResult
     plan: Plan | None
     obstacle: str
@@ -89,12 +95,15 @@ class Outcome:
     @cached_property
     def code(self) -> str:
         """Python that compiles `graph` to this plan."""
-        shapes = {v.name: v.shape for v in self.graph.inputs if v.shape is not None}
         budgets = "".join(f", {name}={nbytes}" for name, nbytes in self.budgets.arguments.items())
+        # A graph takes its state only once, so the code leaves `graph` without it.
+        name, source = "graph", "graph"
+        if self.carry is not None:
+            name, source = "carrying", f"nbp.with_state(graph, {self.carry!r})"
         return (
             f"passes = {self.result.code}\n"
-            f"graph = nbp.with_shapes(graph, {shapes!r})\n"
-            f"model = nbp.compile(graph, passes=passes{budgets}, threads={self.threads})"
+            f"{name} = nbp.with_shapes({source}, {_shapes(self.graph)!r})\n"
+            f"model = nbp.compile({name}, passes=passes{budgets}, threads={self.threads})"
         )
 
     @property
@@ -122,6 +131,13 @@ class Outcome:
         return self.graph.copy()
 
 
+def _shapes(graph: Graph) -> Shapes:
+    """By input; or by label, for a decoder with its many caches."""
+    shapes = {value.name: value.shape for value in graph.inputs if value.shape is not None}
+    sizes = decoding_sizes(graph)
+    return sizes if sizes and Dimensions(graph).shapes_at(sizes) == shapes else shapes
+
+
 def _manager(entries: Iterable[Entry]) -> DfgPassManager:
     return DfgPassManager([entry.pass_ for entry in entries])
 
@@ -137,6 +153,7 @@ def work_out(
     entries: tuple[Entry, ...],
     budgets: Budgets,
     threads: int,
+    carry: Carry | None,
     say: Callable[[str], None],
     previous: Outcome | None = None,
 ) -> Outcome:
@@ -149,7 +166,7 @@ def work_out(
     key = _key(entry.pass_ for entry in entries)
     known = previous.nearby_plans.get(key) if previous and key is not None else None
     plan, obstacle = (known, "") if known else plan_or_obstacle(result.graph, budgets, threads)
-    outcome = Outcome(graph, entries, budgets, threads, result, plan, obstacle)
+    outcome = Outcome(graph, entries, budgets, threads, carry, result, plan, obstacle)
     if previous:
         outcome._keep((entry.pass_ for entry in previous.entries), previous.plan)
     return outcome

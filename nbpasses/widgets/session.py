@@ -23,9 +23,10 @@ from nbpasses.render.drawing.items import items_of
 from nbpasses.render.page import Findings
 from nbpasses.render.pool_map import writer_of
 from nbpasses.rewrite import DfgPassManager, PassLike, PassResult
+from nbpasses.rewrite.interface import Carry, with_state
 from nbpasses.runtime.compiler import thread_count
 from nbpasses.runtime.model import Model
-from nbpasses.widgets.execution import PREPARING, Sample, Verdict, judge
+from nbpasses.widgets.execution import PREPARING, Sample, Verdict, judge, with_carried
 from nbpasses.widgets.outcome import Outcome, work_out
 from nbpasses.widgets.pipeline import Pipeline
 from nbpasses.widgets.state import Selection, State
@@ -60,15 +61,19 @@ class Session:
         budget: int | str | None = None,
         total_budget: int | str | None = None,
         threads: int | None = None,
+        carry: Carry | None = None,
     ) -> None:
         if not isinstance(graph, Graph):
             raise InputError(
                 f"expected a Graph, not a {type(graph).__name__}: "
                 "make one with `nbp.load`, `nbp.GraphBuilder` or `nbp.zoo`"
             )
+        if carry is not None:
+            graph = with_state(as_run(graph, {}), carry)
         graph = as_run(with_shapes(graph, shapes) if shapes else graph.copy(), inputs or {})
         self._given: dict[str, Array] = {}
         if inputs is not None:
+            inputs = with_carried(graph, inputs)
             checked_inputs(graph, inputs)
             self._given = {value.name: np.asarray(inputs[value.name]) for value in graph.inputs}
             graph = with_shapes(graph, {name: fed.shape for name, fed in self._given.items()})
@@ -80,7 +85,7 @@ class Session:
         self.lock = threading.RLock()
         pipeline, threads = Pipeline.of(passes), thread_count(threads)
         budgets = Budgets.parse(budget, total_budget)
-        outcome = work_out(graph, pipeline.enabled, budgets, threads, self.say)
+        outcome = work_out(graph, pipeline.enabled, budgets, threads, carry, self.say)
         self.state = State(pipeline, outcome)
 
     def _commit(self, state: State) -> None:
@@ -177,7 +182,7 @@ class Session:
         settings = graph, pipeline.enabled, budgets
         if settings == (old.graph, old.entries, old.budgets):
             return self._update(pipeline=pipeline, stale="")
-        outcome = work_out(*settings, old.threads, self.say, old)
+        outcome = work_out(*settings, old.threads, old.carry, self.say, old)
         selection = replace(state.selection, step=None, buffer=None)
         return self._commit(
             State(pipeline, outcome, "", old.plan, selection, state.shown_pass, state.original)
@@ -254,7 +259,8 @@ class Session:
     def profile(self) -> None:
         """Time each step, for the graph's colours."""
         model, sample = self._prepared()
-        self._update(profile=self.state.profile or model.profile(sample.feeds), original=False)
+        feeds, held = sample.start()
+        self._update(profile=self.state.profile or model.profile(feeds, state=held), original=False)
 
     def _stepper(self) -> Stepper:
         """One that is under way keeps its inputs."""
@@ -262,7 +268,8 @@ class Session:
         if self.state.stepper and self.state.stepper.position:
             return self.state.stepper
         model, sample = self._prepared()
-        return self.state.stepper or model.stepper(sample.feeds).compare_with(sample.graph)
+        feeds, held = sample.start()
+        return self.state.stepper or model.stepper(feeds, state=held).compare_with(sample.graph)
 
     @contextmanager
     def stepping(self) -> Iterator[Stepper]:

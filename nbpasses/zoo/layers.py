@@ -7,7 +7,7 @@ import numpy as np
 
 from nbpasses.builder import GraphBuilder, Tensor
 from nbpasses.ir import ArrayWeight, Dim, Graph
-from nbpasses.ops.binding import DECLARED
+from nbpasses.ops.dimensions import DECLARED
 
 #: One side for a square image, or (height, width).
 Size = Dim | tuple[Dim, Dim]

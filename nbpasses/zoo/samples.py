@@ -8,6 +8,7 @@ import numpy as np
 from nbpasses.errors import InputError, ShapeError
 from nbpasses.ir import UNKNOWN, Array, Graph, Shape, Value
 from nbpasses.ops import infer_shapes
+from nbpasses.ops.dimensions import Dimensions
 
 # The sides that image models are commonly made for, the commonest first.
 _SIDES = (224, 256, 384, 512, 640, 128, 112, 96, 64, 48, 32, 28)
@@ -22,11 +23,27 @@ def example_shape(shape: Shape | None, side: int = _SIDES[0], channels: int = 3)
     return tuple(dim if isinstance(dim, int) else usual[axis] for axis, dim in enumerate(shape))
 
 
+def decoding_sizes(graph: Graph) -> dict[str, int]:
+    """By label, for one new token after 128; empty unless the graph has a cache."""
+    dimensions = Dimensions(graph)
+    if not dimensions.caches or any("[" in label for label in dimensions.labels):
+        return {}
+    shapes = [(value, dimensions.shapes.get(value.name, ())) for value in graph.inputs]
+    batches = {shape[0] for _, shape in shapes if shape}.difference(dimensions.caches)
+    long = {dim for value, shape in shapes if value.dtype.kind == "f" for dim in shape} - batches
+    return {
+        label: dimensions.sizes.get(label, 128 if label in long else 1)
+        for label in dimensions.labels
+    }
+
+
 def example_shapes(
     graph: Graph, side: int = _SIDES[0], channels: int = 3
 ) -> dict[str, tuple[int, ...] | int]:
     """`shapes` for every open input, untried: by the dimensions' names, where inputs share them."""
     inputs = [value for value in graph.inputs if not value.is_static]
+    if inputs and (decoding := decoding_sizes(graph)):
+        return {**decoding}
     sizes: dict[str, tuple[int, ...] | int] = {}
     for value in inputs:
         shape = value.shape or (UNKNOWN,)
@@ -42,6 +59,8 @@ def sample_shapes(graph: Graph) -> dict[str, tuple[int, ...] | int]:
 
     They are the first that the graph takes, from 1x3x224x224 on; or those, if it takes none.
     """
+    if decoding_sizes(graph):
+        return example_shapes(graph)
     trial = graph.copy()
     for channels, side in itertools.product((3, 1), _SIDES):
         for value, declared in zip(trial.inputs, graph.inputs, strict=True):

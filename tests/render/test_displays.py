@@ -20,9 +20,9 @@ KEPT = {"div", "span", "b", "img", "pre", "details", "summary"}
 KEPT |= {"table", "thead", "tbody", "tr", "th", "td"}
 
 
-def hostile_graph():
+def hostile_graph(rows=8):
     b = nbp.GraphBuilder(HOSTILE)
-    x = b.input(HOSTILE, (8, 8))
+    x = b.input(HOSTILE, (rows, 8))
     with b.scope(HOSTILE):
         a = b.exp(x, name=f"a{HOSTILE}")
         c = b.softmax(b.softmax(b.tanh(a, name=f"b{HOSTILE}")) + a)
@@ -58,6 +58,7 @@ def test_every_class_has_a_display_that_keeps_names_as_text_and_survives_distrus
     layer = b.matmul(b.input("x", (8, 64)), np.cos(np.arange(4096.0)).reshape(64, 64), name=HOSTILE)
     dense = b.build(y=layer)
     things.append(nbp.quantize(dense, [nbp.zoo.sample_inputs(dense)] * 2))
+    things.append(nbp.growth(hostile_graph(HOSTILE), total_budget="1MiB", limit=8))
     assert set(Displayed.__subclasses__()) == set(DISPLAYS)
     assert all(any(isinstance(thing, kind) for thing in things) for kind in DISPLAYS)
     for thing in [*things, nbp.draw(graph, "storage"), nbp.side_by_side(model.plan, model.plan)]:

@@ -15,8 +15,8 @@ import numpy as np
 from nbpasses.errors import InputError
 from nbpasses.ir import UNKNOWN, Graph, Node, Value
 from nbpasses.ops import attrs_of, emit, infer_shapes
-from nbpasses.ops.binding import DECLARED
 from nbpasses.ops.carried import CARRIED, EXTEND, Carried
+from nbpasses.ops.dimensions import DECLARED
 from nbpasses.ops.misfit import restore
 from nbpasses.ops.origin import ORIGIN
 from nbpasses.ops.storage import unshare

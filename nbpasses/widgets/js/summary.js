@@ -1,5 +1,6 @@
 // The headline figures, the input shapes and the budgets.
 import { button, h, setMarkup } from "./dom.js";
+import { exporter } from "./exporter.js";
 import { textField } from "./field.js";
 import { pane } from "./pane.js";
 
@@ -27,8 +28,9 @@ export default pane("summary", ({ body, act }) => {
   const budgetLabel = labelled("budget", budget);
   const shapes = new Map();
   const report = button("Report", "Write what is shown to a new HTML file", () => act("report"));
-  form.append(budgetLabel, labelled("total budget", total), report);
-  body.append(figures, form, cautions);
+  const exporting = exporter(act);
+  form.append(budgetLabel, labelled("total budget", total), report, exporting.toggle);
+  body.append(figures, form, exporting.form, cautions);
 
   // Inputs may share a dimension, and a shape may need a budget, so all edits are sent together.
   function submit() {
@@ -68,5 +70,6 @@ export default pane("summary", ({ body, act }) => {
     showShapes(state.inputs);
     budget.show(state.budget);
     total.show(state.total_budget);
+    exporting.show(state.export);
   };
 });

@@ -11,6 +11,7 @@ from nbpasses.render.footprint import parts_bar
 from nbpasses.render.graph import graph_tables, node_details, value_summary
 from nbpasses.render.markup import code, counted, heading, prose, tag
 from nbpasses.render.passes import statistics_table, step_facts
+from nbpasses.render.state import state_details
 from nbpasses.rewrite import Note
 from nbpasses.units import format_bytes
 from nbpasses.widgets.panes.pane import Pane, View
@@ -100,7 +101,9 @@ def _pass(state: State) -> Markup:
 def _memory(plan: Plan) -> Markup:
     footprint = plan.footprint
     weights = _weights(footprint) if footprint.layers else None
-    return markup.join([parts_bar(footprint), weights, heading("The arena's peak"), _peak(plan)])
+    state = [heading("The state"), state_details(plan.graph)] if footprint.state_bytes else None
+    peak = [heading("The arena's peak"), _peak(plan)]
+    return markup.join([parts_bar(footprint), weights, state, peak])
 
 
 def _weights(footprint: Footprint) -> Markup:
