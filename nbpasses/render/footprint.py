@@ -19,7 +19,7 @@ COLOURS = {
 
 def footprint_html(footprint: Footprint) -> Markup:
     facts = [tag("b", footprint.gaps.figure(footprint.total_bytes))]
-    states = markup.note("That is one state. Each further one holds its own.")
+    states = markup.note(markup.prose("Each further `new_state()` adds a state of its own."))
     body = parts_bar(footprint), states if footprint.state_bytes else None, layers_table(footprint)
     return markup.card("Footprint", facts, *body, gaps=footprint.gaps)
 

@@ -48,7 +48,7 @@ class Outline:
         numbers: Counter[str] = Counter()
         for child in block.children:
             if isinstance(child, Block):
-                if child.title in ("#block", "#stage"):
+                if child.title in ("#block", "#stage", "#inputs", "#outputs"):
                     numbers[child.title] += 1
                     child.title = f"{child.title[1:]} {numbers[child.title]}"
                 child.key = f"{block.key or 'block:'}/{child.title}"
@@ -150,8 +150,9 @@ def _divide(block: Block) -> None:
     block.children = []
     for ports, run in itertools.groupby(children, _is_port):
         members = list(run)
+        title = f"#{members[0].key.partition(':')[0]}s" if ports else "#stage"
         while len(members) > (CROWD if ports else STAGE + 2):
-            members = [_gathered("#stage", stage) for stage in _stages(members)]
+            members = [_gathered(title, stage) for stage in _stages(members)]
         block.children += members
 
 

@@ -94,7 +94,8 @@ def _item_box(item: Item, frame: str) -> Box:
 
 
 def _block_box(block: Block, frame: str) -> Box:
-    ops = counted(sum(item.node is not None for item in block.items), "op")
+    count = sum(item.node is not None for item in block.items)
+    ops = counted(count, "op") if count else counted(len(block.items), "tensor")
     title, shape = f"+ {clip(block.title, 30)}", _result_shape(block.items[-1])
     return Box(block.key, "block", title, frame, block.items, f"{ops} · ", shape)
 
