@@ -80,6 +80,7 @@ def test_sizes_that_need_plans_of_their_own_get_them(tmp_path):
         assert_close(net.run(feeds), nbp.interpret(graph, feeds))
 
 
+@pytest.mark.filterwarnings("ignore:no one plan serves")
 def test_a_model_that_needs_a_plan_for_each_size(tmp_path):
     class Counting(nbp.Pass):
         def run(self, graph, record):

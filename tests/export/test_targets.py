@@ -1,23 +1,28 @@
 """Random graphs and each kind of kernel, through exports for x86 and, under qemu, for Arm.
 
-`python -m tests.export.test_targets FIRST STOP` tries more graphs; `0 0`, every kernel case.
+`python -m tests.export.test_targets FIRST STOP` tries more graphs; `0 0`, each kernel.
 """
 
-import subprocess
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import nbpasses as nbp
+from nbpasses.kernels.emit.processor import NAMED
+from nbpasses.kernels.emit.target import targeting
+from nbpasses.program.build import build_program
 from tests.export.tools import assert_same_bits, built, embedder, imported, run_example
+from tests.runtime import narrow_cases
 from tests.runtime.kernel_cases import CASES, plan_of, prepared
-from tests.runtime.other_cpus import sample
+from tests.runtime.other_cpus import narrow_sample, sample
 from tests.runtime.test_integers import integers, product
 from tests.support.cases import TOLERANCE, any_case
-from tests.support.checks import assert_close, least_arena
+from tests.support.checks import assert_close, assert_same_where_finite, least_arena
+from tests.support.open_sizes import _takes_other_sizes, _with_axes
 
 ARM, OLD_ARM, V3 = "aarch64-linux", "armv8.0-linux", "x86-64-v3"
 
@@ -31,7 +36,9 @@ class Runner:
         self.commands = {V3: x86, ARM: arm, OLD_ARM: [arm[0], "-cpu", "cortex-a53", *arm[1:]]}
 
     def __call__(self, model, target, feeds, like, cpu=None):
-        folder = model.export(self.root / "net", target)
+        return self.again(model.export(self.root / "net", target), model, target, feeds, like, cpu)
+
+    def again(self, folder, model, target, feeds, like, cpu=None):
         if target is None:
             return imported(folder).run(feeds)
         typed = {v.name: np.asarray(feeds[v.name], v.dtype) for v in model.graph.inputs}
@@ -62,6 +69,38 @@ def check_random_graph(run, number, targets):
     return True
 
 
+def check_open_graph(run, number, target):
+    """Gives how many sizes it was tried on. The export must take all that the graph does."""
+    graph, drawn = any_case(number)._replace(dynamic=False, patch=None).graph()
+    shape = drawn["x" if "x" in drawn else "ids"].shape
+    axes = [axis for axis, size in enumerate(shape) if _takes_other_sizes(graph, axis, size)]
+    graph, tried = _with_axes(graph, {axis: f"axis {axis}" for axis in axes}), 0
+    with warnings.catch_warnings(action="ignore"):
+        model = nbp.compile(graph, up_to={f"axis {axis}": shape[axis] for axis in axes}, threads=2)
+    try:
+        folder = model.export(run.root / "net", target)
+    except nbp.UnsupportedError:
+        return 0
+    for ends in np.random.default_rng(number).integers(1, np.add(shape, 1), (4, len(shape))):
+        index = tuple(slice(end if axis in axes else None) for axis, end in enumerate(ends))
+        feeds = drawn | {name: drawn[name][index] for name in ("x", "z", "ids") if name in drawn}
+        try:
+            expected = nbp.interpret(graph, feeds)
+        except nbp.Error:
+            continue
+        assert_same_where_finite(
+            run.again(folder, model, target, feeds, expected), expected, TOLERANCE
+        )
+        tried += 1
+    return tried
+
+
+def check_narrow(run, name, target):
+    graph, x, expected = narrow_cases.layer(name)
+    y = run(nbp.compile(graph), target, {"x": x}, {"y": expected.astype(np.float32)})["y"]
+    np.testing.assert_allclose(y, expected, atol=2e-5 * expected.max())
+
+
 def check_kernel(run, name, target):
     _, feeds, expected = prepared(name)
     model = nbp.Model.from_plan(plan_of(name, 5, 3))
@@ -71,6 +110,15 @@ def check_kernel(run, name, target):
 def test_random_graphs(run):
     exported = [check_random_graph(run, number, [None, ARM]) for number in range(16)]
     assert sum(exported) >= 12
+
+
+def test_random_graphs_with_open_sizes(run):
+    assert sum(check_open_graph(run, number, [None, ARM][number % 2]) for number in range(6)) >= 12
+
+
+@pytest.mark.parametrize("name", narrow_sample(False))
+def test_narrow_weights_on_arm(run, name):
+    check_narrow(run, name, ARM)
 
 
 @pytest.mark.parametrize("name", sample())
@@ -110,15 +158,31 @@ def test_another_architectures_package_says_so(tmp_path):
         net.Context()
 
 
+def _each_kernel():
+    """The cases that have a kernel which no earlier one has."""
+    seen = set()
+    for name in CASES:
+        with targeting(NAMED[ARM]):
+            kernels = set(build_program(plan_of(name, 5, 3), {})[0].kernels)
+        if not kernels <= seen:
+            seen |= kernels
+            yield check_kernel, name, ARM
+    yield from ((check_narrow, name, target) for name in narrow_cases.CASES for target in (ARM, V3))
+
+
 def _soak(first, stop):
+    targets, checks = [None, ARM, V3], []
+    for number in range(first, stop):
+        checks.append((check_random_graph, number, targets))
+        checks.append((check_open_graph, number, targets[number % 3]))
     with tempfile.TemporaryDirectory() as root:
         run = Runner(Path(root))
-        checks = [(check_random_graph, n, [None, ARM, V3]) for n in range(first, stop)]
-        for check, *arguments in checks or [(check_kernel, name, ARM) for name in CASES]:
+        for check, *arguments in checks or _each_kernel():
             try:
-                check(run, *arguments)
-            except (AssertionError, nbp.Error, subprocess.SubprocessError) as error:
-                print(*arguments, repr(error)[:300], flush=True)  # noqa: T201
+                outcome = check(run, *arguments)
+            except Exception as error:
+                outcome = f"FAILED: {error!r:.300}"
+            print(check.__name__, *arguments, outcome, flush=True)  # noqa: T201
 
 
 if __name__ == "__main__":
