@@ -10,18 +10,24 @@ import argparse
 import json
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks import cache, models
-from benchmarks.generation_worker import LONG, PROMPT, Figures
+from benchmarks.generation_worker import CAPACITY
 from benchmarks.planning import MIB, row, table
 
 _ROOT = Path(__file__).parents[1]
+_SHORT, _PROMPT, _LONG = 20, 512, 2048
+# So many tokens are timed, in rounds of so many for each engine.
+_TOKENS, _ROUND = 40, 5
 
 
 def _quantize_blocks(folder: Path) -> None:
@@ -42,31 +48,72 @@ WEIGHTS: dict[str, tuple[Callable[[], Path], str]] = {
 }
 
 
-def _run(*command: object) -> str:
-    words = list(map(str, command))
-    done = subprocess.run(words, cwd=_ROOT, capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise RuntimeError(done.stderr[-2000:])
-    return done.stdout
-
-
 def _make_gguf(python: Path, folder: Path) -> None:
     from huggingface_hub import snapshot_download
 
     files = ["config.json", "model.safetensors"]
     source = snapshot_download(models.DECODERS["smollm2"][0], allow_patterns=files)
-    _run(python, "-m", "benchmarks.llama_peer", source, folder)
+    subprocess.run([python, "-m", "benchmarks.llama_peer", source, folder], cwd=_ROOT, check=True)
 
 
-def _measure(
-    python: object, engine: str, path: Path, options: argparse.Namespace
-) -> tuple[Figures, NDArray[np.float64]]:
-    clock = "process_time" if options.cpu_time else "perf_counter"
-    printed = _run(
-        python, "-m", "benchmarks.generation_worker", engine, path, options.threads, clock
-    )
-    figures, logits = json.loads(printed)
-    return Figures(*figures), np.array(logits)
+class Figures(NamedTuple):
+    #: Seconds, each.
+    token: float
+    late_token: float
+    prompt: float
+    #: Bytes: the peak of the process, less Python with NumPy.
+    added: int
+
+
+class _Worker:
+    def __init__(self, stack: ExitStack, python: object, *arguments: object) -> None:
+        command = [*map(str, (python, "-m", "benchmarks.generation_worker", *arguments))]
+        self._log = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
+        pipe = subprocess.PIPE
+        self._process = stack.enter_context(
+            subprocess.Popen(
+                command, cwd=_ROOT, stdin=pipe, stdout=pipe, stderr=self._log, text=True
+            )
+        )
+        self.added, self.logits = 0, np.zeros(0)
+
+    def reset(self) -> None:
+        print("null", file=self._process.stdin, flush=True)
+
+    def feed(self, tokens: list[int]) -> float:
+        print(json.dumps(tokens), file=self._process.stdin, flush=True)
+        assert self._process.stdout is not None
+        if not (answer := self._process.stdout.readline()):
+            self._log.seek(0)
+            raise RuntimeError(self._log.read()[-2000:])
+        seconds, self.added, logits = json.loads(answer)
+        self.logits = np.array(logits)
+        return float(seconds)
+
+
+def _measure(workers: list[_Worker]) -> tuple[list[Figures], list[NDArray[np.float64]]]:
+    """Each one's figures and first answer. They take turns, as the memory's speed drifts."""
+    ids = np.random.default_rng(0).integers(1000, 30000, CAPACITY).tolist()
+
+    def tokens_after(start: int) -> NDArray[np.float64]:
+        rounds = [
+            [[worker.feed([token]) for token in ids[at : at + _ROUND]] for worker in workers]
+            for at in range(start, start + _TOKENS, _ROUND)
+        ]
+        return np.asarray(np.median(rounds, axis=(0, 2)))
+
+    def prompt(length: int) -> list[float]:
+        for worker in workers:
+            worker.reset()
+        return [worker.feed(ids[:length]) for worker in workers]
+
+    prompt(_SHORT)
+    logits, token = [worker.logits for worker in workers], tokens_after(_SHORT)
+    prompts = np.min([prompt(_PROMPT) for _ in range(3)], axis=0)
+    for worker in workers:
+        worker.feed(ids[_PROMPT:_LONG])
+    late, added = tokens_after(_LONG), (worker.added for worker in workers)
+    return list(map(Figures, token, late, prompts, added)), logits
 
 
 def main() -> None:
@@ -76,31 +123,31 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
     options = parser.parse_args()
-    times = "a token, ms", f"a token after {LONG:,}", f"a prompt of {PROMPT}, ms"
+    manner = options.threads, "process_time" if options.cpu_time else "perf_counter"
+    times = "a token, ms", f"a token after {_LONG:,}", f"a prompt of {_PROMPT}, ms"
     table("weights", "engine", *times, "added, MiB", "error of the logits")
     exact: NDArray[np.float64] | None = None
 
     def show(weights: str, engine: str, figures: Figures, logits: NDArray[np.float64]) -> None:
         """The error is the L2 norm of the difference from our float32 answer, over its own."""
-        error = (
-            "" if exact is None else f"{np.linalg.norm(logits - exact) / np.linalg.norm(exact):.2g}"
-        )
+        error = None if exact is None else np.linalg.norm(logits - exact) / np.linalg.norm(exact)
         cells = (f"{seconds * 1e3:,.1f}" for seconds in figures[:3])
-        row(weights, engine, *cells, round(figures.added / MIB), error)
+        row(weights, engine, *cells, round(figures.added / MIB), f"{error:.2g}" if error else "")
 
     for weights in options.weights:
         find, peer_name = WEIGHTS[weights]
-        ours, logits = _measure(sys.executable, "nbpasses", find(), options)
-        show(weights, "nbpasses", ours, logits)
-        exact = logits if weights == "float32" else exact
-        if options.llama:
-            folder = cache.folder("smollm2-gguf", partial(_make_gguf, options.llama))
-            (plain, logits), (flash, _) = (
-                _measure(options.llama, engine, folder / f"{peer_name}.gguf", options)
-                for engine in ("plain", "flash")
-            )
-            peer = Figures._make(map(min, plain, flash))
-            show(peer_name, "llama.cpp", peer, logits)
+        with ExitStack() as stack:
+            workers = [_Worker(stack, sys.executable, "nbpasses", find(), *manner)]
+            for engine in ("plain", "flash") if options.llama else ():
+                folder = cache.folder("smollm2-gguf", partial(_make_gguf, options.llama))
+                path = folder / f"{peer_name}.gguf"
+                workers.append(_Worker(stack, options.llama, engine, path, *manner))
+            (ours, *peers), logits = _measure(workers)
+        show(weights, "nbpasses", ours, logits[0])
+        exact = logits[0] if weights == "float32" else exact
+        if peers:
+            peer = Figures._make(map(min, *peers))
+            show(peer_name, "llama.cpp", peer, logits[1])
             row("", "**ratio**", *(f"**{a / b:.2f}**" for a, b in zip(ours, peer, strict=True)), "")
 
 

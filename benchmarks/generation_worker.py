@@ -1,29 +1,24 @@
-"""ENGINE MODEL THREADS CLOCK: one decoder's times, in a process of its own, as a line of JSON."""
+"""ENGINE MODEL THREADS CLOCK: one decoder in a process of its own, which speaks lines of JSON.
+
+It is sent a list of tokens to feed, or null to empty its cache. It answers the tokens with the
+seconds that they took, the bytes that it has added to Python with NumPy, and the first logits.
+"""
 
 import json
-import statistics
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.worker import peak_resident_bytes
 
-SHORT, PROMPT, LONG = 20, 512, 2048
-_TOKENS, _PROMPTS = 40, 3
-
-
-class Figures(NamedTuple):
-    #: Seconds, each.
-    token: float
-    late_token: float
-    prompt: float
-    #: Bytes: the peak of the process, less Python with NumPy.
-    added: int
+#: The most tokens that a cache will hold.
+CAPACITY = 2112
+_COMPARED_LOGITS = 1000
 
 
 class Decoder(Protocol):
@@ -59,30 +54,20 @@ def _decoder(engine: str, path: Path, threads: int) -> Decoder:
         return _Ours(path, threads)
     from benchmarks import llama_peer
 
-    return llama_peer.Decoder(path, threads, LONG + _TOKENS, flash_attention=engine == "flash")
+    return llama_peer.Decoder(path, threads, CAPACITY, flash_attention=engine == "flash")
 
 
 def main(engine: str, path: Path, threads: int, clock: Callable[[], float]) -> None:
-    ids = np.random.default_rng(0).integers(1000, 30000, LONG + _TOKENS).tolist()
     before = peak_resident_bytes()
     decoder = _decoder(engine, path, threads)
-
-    def timed(start: int, stop: int) -> float:
+    for tokens in map(json.loads, sys.stdin):
+        if tokens is None:
+            decoder.reset()
+            continue
         began = clock()
-        decoder.feed(ids[start:stop])
-        return clock() - began
-
-    def token_after(start: int) -> float:
-        return statistics.median(timed(at, at + 1) for at in range(start, start + _TOKENS))
-
-    logits = decoder.feed(ids[:SHORT]).tolist()
-    token, prompts = token_after(SHORT), []
-    for _ in range(_PROMPTS):
-        decoder.reset()
-        prompts.append(timed(0, PROMPT))
-    decoder.feed(ids[PROMPT:LONG])
-    figures = Figures(token, token_after(LONG), min(prompts), peak_resident_bytes() - before)
-    print(json.dumps([figures, logits]))
+        logits = decoder.feed(tokens)[:_COMPARED_LOGITS]
+        seconds = clock() - began
+        print(json.dumps([seconds, peak_resident_bytes() - before, logits.tolist()]), flush=True)
 
 
 if __name__ == "__main__":
