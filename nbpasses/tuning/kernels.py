@@ -29,6 +29,8 @@ FEW_DOT_ROWS = 12
 FEW_QUERIES = 8
 # It prefetches this many keys ahead. Without that, it reads a cold cache at half the speed.
 PREFETCHED_KEYS = 24
+# Its chunks of keys grow between these lengths: short ones skip more, and long ones stream faster.
+CHUNK_KEYS = (128, 512)
 # Code for whole rows is compiled for each width, which repays only this share of a network's time.
 WHOLE_ROWS_SHARE = 0.08
 # A line with up to this many elements for each one that is kept is searched beside its neighbours.

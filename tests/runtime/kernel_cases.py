@@ -212,6 +212,7 @@ add("attention", attention, 6, 33, 45, 20, 28, None, group=3)
 for mask in (None, (2, 1, 1, 150), (1, 14, 3, 150), (3, 1)):
     add("attention", attention, 14, 3, 150, 20, 83, mask, group=7)
 add("attention", attention, 4, 2, 70, 64, 64, (2, 70), biased=True, group=2)
+add("attention", attention, 3, 1, 1100, 16, 16, (1100,), group=3)
 add("attention", attention, 4, 1, 1, 33, 256, None, group=4)
 add("attention", attention, 4, 1, 20, 8, 257, None, group=2)
 

@@ -6,6 +6,7 @@ rescales its sums when that grows.
 """
 
 import math
+from collections.abc import Iterator
 from functools import reduce
 from typing import NamedTuple
 
@@ -21,11 +22,11 @@ from nbpasses.kernels.emit.access import (
     prefetch,
     store,
 )
-from nbpasses.kernels.emit.control import Variable, cases, loop, stack, when
+from nbpasses.kernels.emit.control import Variable, cases, loop, repeat, stack, when
 from nbpasses.kernels.emit.functions import across_lanes, exp
 from nbpasses.kernels.emit.records import Box, Operand, read
 from nbpasses.kernels.emit.target import CACHE_LINE, TARGET
-from nbpasses.kernels.emit.values import Flag, Int, Vector, select, vector
+from nbpasses.kernels.emit.values import Flag, Int, Vector, integer, select, vector
 from nbpasses.kernels.kinds.attention import WIDEST_VALUE
 from nbpasses.kernels.kinds.attention.scores import (
     LOWEST,
@@ -35,10 +36,10 @@ from nbpasses.kernels.kinds.attention.scores import (
     zeroes_lost_rows,
 )
 from nbpasses.kernels.kinds.matmul.dots import dot_products
-from nbpasses.tuning.kernels import PREFETCHED_KEYS
+from nbpasses.tuning.kernels import CHUNK_KEYS, PREFETCHED_KEYS
 
-# The keys of a chunk, and the queries that it serves at a time: they stay in the core's cache.
-_CHUNK, _MOST_ROWS = 128, 16
+# The queries that a chunk of keys serves at a time.
+_MOST_ROWS = 16
 # The vectors of a value that a tile holds for each query.
 _TILE_VECTORS = 4
 _ROW_BYTES = 3 * CACHE_LINE + 4 * WIDEST_VALUE
@@ -85,14 +86,23 @@ def few_queries(
                 for index in loop(0, count):
                     place = item, top + (first + index) // heads, head + (first + index) % heads
                     _begin(args, box, _Row(table + index * _ROW_BYTES), place)
-                for key in loop(0, args.keys, _CHUNK):
+                for chunk in _chunks(args.keys):
                     for index in loop(0, count, height):
                         # Past the end, the last row comes again.
                         numbers = ((index + row).at_most(count - 1) for row in range(height))
                         rows = [_Row(table + number * _ROW_BYTES) for number in numbers]
-                        _Chunk(args, rows, key, bool(selects)).run(keys, values, bool(biased))
+                        _Chunk(args, rows, chunk, bool(selects)).run(keys, values, bool(biased))
                 for index in loop(0, count):
                     _finish(args, _Row(table + index * _ROW_BYTES))
+
+
+def _chunks(keys: Int) -> Iterator[tuple[Int, Int]]:
+    """The first key of each, and their number. Each is as long as all before it, within limits."""
+    first, (least, most) = Variable(integer(0)), CHUNK_KEYS
+    with repeat(lambda: first.value < keys):
+        count = first.value.at_least(least).at_most(most).at_most(keys - first.value)
+        yield first.value, count
+        first.value += count
 
 
 def _begin(args: AttentionArgs, box: Box, row: _Row, place: tuple[Int, Int, Int]) -> None:
@@ -132,19 +142,20 @@ class _Chunk:
     A row may come twice, so each stage reads the state of all rows before it writes any.
     """
 
-    def __init__(self, args: AttentionArgs, rows: list[_Row], first: Int, selects: bool) -> None:
-        self.args, self.rows, self.first = args, rows, first
-        self.count = (args.keys - first).at_most(_CHUNK)
+    def __init__(
+        self, args: AttentionArgs, rows: list[_Row], keys: tuple[Int, Int], selects: bool
+    ) -> None:
+        self.args, self.rows, (self.first, self.count) = args, rows, keys
         self.masking = Masking(args, selects)
         #: For each row: its entries of the mask, then its scores, then their exponentials.
-        self.lines = [stack(4 * _CHUNK) for _ in rows]
+        self.lines = [stack(4 * CHUNK_KEYS[1]) for _ in rows]
 
     def run(self, keys: Int, values: Int, biased: bool) -> None:
         before = [load(row.largest) for row in self.rows]
         is_visible = self._read_mask()
         outweighs = reduce(Flag.__and__, map(self.masking.outweighs_hidden, before))
         with when(is_visible | any_lane(~outweighs), likely=True):
-            largest = self._score(keys, before, biased)
+            largest = self._score(keys, values, before, biased)
             factors = [exp(old - new) for old, new in zip(before, largest, strict=True)]
             self._exponentiate(largest, factors)
             self._mix(values, factors)
@@ -170,13 +181,17 @@ class _Chunk:
                 store(entries, line, key * 4)
         return any_lane(shown.value)
 
-    def _score(self, keys: Int, before: list[Vector], biased: bool) -> list[Vector]:
+    def _score(self, keys: Int, values: Int, before: list[Vector], biased: bool) -> list[Vector]:
         """Store the masked scores, and give each row's largest so far."""
         args, largest = self.args, [Variable(old) for old in before]
         queries = [row.address("query") for row in self.rows]
         for key in loop(0, self.count, TARGET.lanes):
             start, left = keys + (self.first + key) * args.key.row, self.count - key
             taken = [start + (left - 1).at_most(i) * args.key.row for i in range(TARGET.lanes)]
+            # A few lines from further on, so that their pages are looked up in time.
+            for later in range(3 * PREFETCHED_KEYS, 3 * PREFETCHED_KEYS + TARGET.lanes, 4):
+                for cache, stride in ((keys, args.key.row), (values, args.value.row)):
+                    prefetch(cache + (self.first + key + later) * stride)
             products = dot_products(queries, taken, args.depth, PREFETCHED_KEYS * args.key.row)
             for row, line, product, top in zip(
                 self.rows, self.lines, products, largest, strict=True
