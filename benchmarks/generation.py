@@ -11,7 +11,6 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -30,21 +29,11 @@ _SHORT, _PROMPT, _LONG = 20, 512, 2048
 _TOKENS, _ROUND = 40, 5
 
 
-def _quantize_blocks(folder: Path) -> None:
-    import onnx
-    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
-
-    wide = onnx.load(models.path("smollm2"))
-    quantizer = MatMulNBitsQuantizer(wide, block_size=32, is_symmetric=True, accuracy_level=4)
-    quantizer.process()
-    onnx.save(quantizer.model.model, folder / "model.onnx")
-
-
-#: For each width of weights: what finds our model, and the name of llama.cpp's.
-WEIGHTS: dict[str, tuple[Callable[[], Path], str]] = {
-    "float32": (partial(models.path, "smollm2"), "float32"),
-    "int8": (partial(models.path, "smollm2-int8"), "Q8_0"),
-    "int4": (lambda: cache.folder("smollm2-q4", _quantize_blocks) / "model.onnx", "Q4_0"),
+#: For each width of weights: our model, and llama.cpp's.
+WEIGHTS = {
+    "float32": ("smollm2", "float32"),
+    "int8": ("smollm2-int8", "Q8_0"),
+    "int4": ("smollm2-int4", "Q4_0"),
 }
 
 
@@ -135,9 +124,9 @@ def main() -> None:
         row(weights, engine, *cells, round(figures.added / MIB), f"{error:.2g}" if error else "")
 
     for weights in options.weights:
-        find, peer_name = WEIGHTS[weights]
+        name, peer_name = WEIGHTS[weights]
         with ExitStack() as stack:
-            workers = [_Worker(stack, sys.executable, "nbpasses", find(), *manner)]
+            workers = [_Worker(stack, sys.executable, "nbpasses", models.path(name), *manner)]
             for engine in ("plain", "flash") if options.llama else ():
                 folder = cache.folder("smollm2-gguf", partial(_make_gguf, options.llama))
                 path = folder / f"{peer_name}.gguf"
