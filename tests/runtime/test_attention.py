@@ -84,3 +84,13 @@ def test_one_plan_takes_any_numbers_of_queries_and_keys(most_queries):
         feeds = {"q": random_array(1, 6, queries, 16), "k": random_array(1, 2, keys, 16)}
         feeds["mask"] = mask
         assert_same_where_finite(model.run(feeds), nbp.interpret(graph, feeds), 1e-3)
+
+
+def test_a_cache_of_transposed_keys_is_read_where_it_lies():
+    b = nbp.GraphBuilder()
+    scores = b.input("q", (2, 3, 2, 20)) @ b.input("k", (2, 3, 20, 150))
+    graph = b.build(y=b.softmax(scores * 0.2) @ b.input("v", (2, 3, 150, 24)))
+    feeds = nbp.zoo.sample_inputs(graph)
+    model = nbp.compile(graph, threads=1)
+    assert model.plan.arena_bytes < feeds["k"].nbytes / 4
+    assert_same_where_finite(model.run(feeds), nbp.interpret(graph, feeds))

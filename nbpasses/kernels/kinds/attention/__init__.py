@@ -97,8 +97,14 @@ class FewQueries(Attention):
         return kernel_seconds(step)
 
     def layouts(self, step: Step) -> Layouts:
-        yield from contiguous(-1, *step.inputs[:3], *step.inputs[4:], step.output)
+        query, key, value = step.inputs[:3]
+        yield from contiguous(-1, query, value, *step.inputs[4:], step.output)
+        yield key, _is_transposed(key) or key.is_contiguous_along(3)
         yield step.output, step.output.shape[3] <= WIDEST_VALUE
+
+
+def _is_transposed(key: Tensor) -> bool:
+    return key.shape[2] != 1 and key.strides[2] == 1
 
 
 def _shapes(node: Node) -> list[tuple[int, ...]]:
@@ -116,7 +122,8 @@ def lower_attention(state: Lowering, node: Node) -> bool:
     queries, width = node.output.dims[2:]
     is_few = typical(queries) <= FEW_QUERIES and width <= WIDEST_VALUE
     if is_few:
-        tensors[:3] = (state.with_inner(node, tensor, [3]) for tensor in tensors[:3])
+        for index in (0, 2) if _is_transposed(tensors[1]) else (0, 1, 2):
+            tensors[index] = state.with_inner(node, tensors[index], [3])
     inputs = list(map(Tensor.broadcast, tensors[:4], shapes))
     reaches = [following(inputs[0], QUERIES), None, None]
     by_rows = False

@@ -22,7 +22,7 @@ from nbpasses.kernels.emit.access import (
     prefetch,
     store,
 )
-from nbpasses.kernels.emit.control import Variable, cases, loop, repeat, stack, when
+from nbpasses.kernels.emit.control import Variable, cases, either, loop, repeat, stack, when
 from nbpasses.kernels.emit.functions import across_lanes, exp
 from nbpasses.kernels.emit.records import Box, Operand, read
 from nbpasses.kernels.emit.target import CACHE_LINE, TARGET
@@ -181,18 +181,31 @@ class _Chunk:
                 store(entries, line, key * 4)
         return any_lane(shown.value)
 
+    def _products(self, queries: list[Int], start: Int, left: Int) -> list[Vector]:
+        """Of each query with a vector of keys, which are contiguous along one axis or the other."""
+        key, depth, tile = self.args.key, self.args.depth, new_tile(len(queries))
+        for is_transposed in either(key.row.equals(4)):
+            if is_transposed:
+                features = 0, depth * 4, 4
+                multiply_into(tile, queries, features, Variable(start), key.channel, Lanes(left))
+                continue
+            taken = [start + (left - 1).at_most(i) * key.row for i in range(TARGET.lanes)]
+            products = dot_products(queries, taken, depth, PREFETCHED_KEYS * key.row)
+            for (cell,), product in zip(tile, products, strict=True):
+                cell.value = product
+        return [cell.value for (cell,) in tile]
+
     def _score(self, keys: Int, values: Int, before: list[Vector], biased: bool) -> list[Vector]:
         """Store the masked scores, and give each row's largest so far."""
         args, largest = self.args, [Variable(old) for old in before]
         queries = [row.address("query") for row in self.rows]
         for key in loop(0, self.count, TARGET.lanes):
-            start, left = keys + (self.first + key) * args.key.row, self.count - key
-            taken = [start + (left - 1).at_most(i) * args.key.row for i in range(TARGET.lanes)]
+            left, first = self.count - key, self.first + key
+            products = self._products(queries, keys + first * args.key.row, left)
             # A few lines from further on, so that their pages are looked up in time.
             for later in range(3 * PREFETCHED_KEYS, 3 * PREFETCHED_KEYS + TARGET.lanes, 4):
-                for cache, stride in ((keys, args.key.row), (values, args.value.row)):
-                    prefetch(cache + (self.first + key + later) * stride)
-            products = dot_products(queries, taken, args.depth, PREFETCHED_KEYS * args.key.row)
+                for start, stride in ((keys, args.key.row), (values, args.value.row)):
+                    prefetch(start + (first + later) * stride)
             for row, line, product, top in zip(
                 self.rows, self.lines, products, largest, strict=True
             ):

@@ -113,7 +113,7 @@ class BatchedMatmul(Matmul):
 
 
 class Dots(Matmul):
-    """The right operand lies transposed, as a decoder's keys do: each result is a dot product."""
+    """The right operand lies transposed, so each result is a dot product."""
 
     def layouts(self, step: Step) -> Layouts:
         yield from super().layouts(step)
