@@ -1,7 +1,8 @@
 """Checks made before anything runs: the caller's arrays, and what the graph lacks."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -38,13 +39,16 @@ def as_run(graph: Graph, feeds: Feeds) -> Graph:
     return graph
 
 
-def checked_inputs(graph: Graph, feeds: Feeds) -> list[Array]:
-    """The graph's inputs in order, as dense arrays of the right dtypes."""
-    inputs, arrays = graph.inputs, []
+def checked_inputs(graph: Graph, feeds: Feeds, checked: Container[str] = ()) -> list[Array]:
+    """The graph's inputs in order, as dense arrays of the right dtypes; the `checked` ones are."""
+    inputs = graph.inputs
+    arrays: list[Any] = []
     # `dict` comes first because it is much quicker to ask about.
     if isinstance(feeds, (dict, Mapping)) and len(feeds) == len(inputs):
         for value in inputs:
-            if value.name in feeds:
+            if value.name in checked:
+                arrays.append(feeds[value.name])
+            elif value.name in feeds:
                 arrays.append(checked_input(value, feeds[value.name]))
         if len(arrays) == len(inputs):
             return arrays

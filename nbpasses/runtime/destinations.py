@@ -24,12 +24,14 @@ class Destinations:
     ) -> None:
         self._out, self._inputs, self._advance = {} if out is None else out, inputs, advance
         self._carried = advance.by_output if advance else {}
+        #: With no arrays of the caller's, a call is saved for each cache.
+        self.place = advance.place if advance and not out else self._place
         if out is not None:
             _check_arrays(out, [name for name in outputs if name not in self._carried])
 
-    def place(self, name: str, shape: tuple[int, ...], dtype: DType) -> Array | None:
+    def _place(self, name: str, shape: tuple[int, ...], dtype: DType) -> Array | None:
         if self._advance and name in self._carried:
-            return self._advance.place(name, shape)
+            return self._advance.place(name, shape, dtype)
         if (target := self._out.get(name)) is None:
             return None
         _check_fit(name, target, shape, dtype)

@@ -27,7 +27,7 @@ class Executor(LoadedProgram):
         #: The largest arena that it has been fitted to, with the sizes of that run.
         self._largest: tuple[int, Sequence[int] | None] = (-1, None)
         #: The same for the elements of its first carried output, which can grow in a fixed arena.
-        self._fullest = self._largest
+        self._fullest: tuple[int, Sequence[int] | None] = (-1, None)
         carried = {each.output for each in carried_by(plan.graph)}
         self._carried_at = [at for at, name in enumerate(plan.graph.outputs) if name in carried][:1]
 

@@ -85,9 +85,11 @@ class LoadedProgram:
         compiled((resize,)).ctypes(self.words_address + sizing.entry, values.buffer_info()[0])
         if values[0]:
             self._values, self.arena_bytes = values, values[sizing.arena_bytes]
-            self.output_shapes = [
-                tuple([values[at] for at in places]) for places in sizing.output_shapes
-            ]
+            # A decoder's caches, which are many, have one shape.
+            shapes = {
+                each: tuple([values[at] for at in each]) for each in set(sizing.output_shapes)
+            }
+            self.output_shapes = list(map(shapes.__getitem__, sizing.output_shapes))
             for tables in sizing.tables:
                 tables.write(self._words, self._number_of)
         self.dims = dims if values[0] else former

@@ -216,7 +216,7 @@ class Model(Displayed):
             return self._prepare(feeds, stepwise)
         advance = Advance(state, self._carried) if state is not None or self._carried else None
         try:
-            visit = self._prepare(advance.feeds(feeds) if advance else feeds, stepwise)
+            visit = self._prepare(feeds, stepwise, advance)
         except ShapeError as error:
             if advance and (note := advance.describe()):
                 error.add_note(note)
@@ -229,11 +229,14 @@ class Model(Displayed):
         place = visit.destinations.place if visit.destinations else None
         return self._machine.start(visit.executor, visit.inputs, pool, place)
 
-    def _prepare(self, feeds: Feeds, stepwise: bool = False) -> _Visit:
+    def _prepare(self, feeds: Feeds, stepwise: bool, advance: Advance | None = None) -> _Visit:
         """What goes `stepwise` needs a plan whose sizes are numbers."""
         if self._original.has_variants:
             self._select_compiler(feeds)
-        inputs = checked_inputs(self._compiler.graph, feeds)
+        if advance:
+            inputs = checked_inputs(self._compiler.graph, advance.feeds(feeds), advance.checked)
+        else:
+            inputs = checked_inputs(self._compiler.graph, feeds)
         key = tuple(map(_shape, inputs))
         if executor := self._first.loaded(key):
             return _Visit(executor, inputs)

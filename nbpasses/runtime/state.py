@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import math
-import mmap
 import operator
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,34 +14,16 @@ from nbpasses.ir import Array, DType, Graph, Value, format_shape
 from nbpasses.ops.carried import Carried, carried_by
 from nbpasses.reference.feeds import Feeds, checked_input
 from nbpasses.rewrite.interface.state import CACHE_FLAG
-from nbpasses.runtime.frame import anonymous_pages
-from nbpasses.tuning.state import CACHE_GROWTH, LEAST_CACHE_BYTES
+from nbpasses.runtime.cache_memory import lengthened, new_cache, release_rest
 from nbpasses.units import format_bytes
 
 
-class _Held(NamedTuple):
-    """A tensor of the state. A cache lies at the start of `pages`, which have room for more."""
-
-    array: Array
-    pages: mmap.mmap | None = None
-
-
-def _room_for(shape: tuple[int, ...], dtype: DType, pages: mmap.mmap | None) -> _Held:
-    """In `pages` if it fits there. New ones are only addresses until they are written."""
-    nbytes = math.prod(shape) * dtype.itemsize
-    if pages is None or len(pages) < nbytes:
-        pages = anonymous_pages(max(LEAST_CACHE_BYTES, CACHE_GROWTH * nbytes), "a cache")
-        with suppress(AttributeError, OSError):  # A huge page would make 2 MiB of each resident.
-            pages.madvise(mmap.MADV_NOHUGEPAGE)
-    return _Held(np.ndarray(shape, dtype, pages), pages)
-
-
-def _stored(each: Carried, array: Array) -> _Held:
+def _stored(each: Carried, array: Array) -> Array:
     if each.update != "appended":
-        return _Held(np.array(array, order="C"))
-    held = _room_for(array.shape, array.dtype, None)
-    held.array[...] = array
-    return held
+        return np.array(array, order="C")
+    cache = new_cache(array.shape, array.dtype)
+    cache[...] = array
+    return cache
 
 
 class State:
@@ -56,8 +35,10 @@ class State:
 
     def __init__(self, carried: Sequence[Carried], flag: str | None = None) -> None:
         self._carried, self._flag = tuple(carried), flag
-        self._caches = [each.input for each in carried if each.update == "appended"]
-        self._held: dict[str, _Held] = {}
+        self._by_input = {each.input: each for each in carried}
+        self._by_output = {each.output: each for each in carried}
+        self._caches = dict.fromkeys(each.input for each in carried if each.update == "appended")
+        self._held: dict[str, Array] = {}
 
     @classmethod
     def of(cls, graph: Graph, initial: Feeds | None = None) -> State:
@@ -88,10 +69,10 @@ class State:
         self._restore(arrays)
 
     def _find(self, name: str) -> Carried:
-        for each in self._carried:
-            if each.input == name:
-                return each
-        raise InputError(f"`{name}` is not carried; the state has inputs such as `{each.input}`")
+        if name not in self._by_input:
+            example = self._carried[0].input
+            raise InputError(f"`{name}` is not carried; the state has inputs such as `{example}`")
+        return self._by_input[name]
 
     def _restore(self, arrays: Mapping[str, Array]) -> None:
         given = (each for each in self._carried if each.input in arrays)
@@ -100,12 +81,11 @@ class State:
     @property
     def length(self) -> int:
         """The rows, such as tokens, in the cache. 0 if the model has none."""
-        held = self._held.get(self._caches[0]) if self._caches else None
-        return len(held.array) if held else 0
+        return len(self._held.get(next(iter(self._caches)), ())) if self._caches else 0
 
     @property
     def nbytes(self) -> int:
-        return sum(held.array.nbytes for held in self._held.values())
+        return sum(array.nbytes for array in self._held.values())
 
     def keys(self) -> list[str]:
         """The inputs that it holds: none before the first run."""
@@ -119,7 +99,7 @@ class State:
         each = self._find(name)
         if name not in self._held:
             raise InputError(f"`{name}` has no contents before the first run")
-        array = self._held[name].array
+        array = self._held[name]
         return np.array(np.moveaxis(array, 0, each.axis) if each.axis else array, order="C")
 
     def reset(self) -> None:
@@ -129,7 +109,7 @@ class State:
     def copy(self) -> State:
         """A state that goes on from here by itself."""
         twin = State(self._carried, self._flag)
-        twin._restore(self.__getstate__()[-1])
+        twin._restore(self._held)
         return twin
 
     __copy__ = copy
@@ -143,29 +123,22 @@ class State:
         if length == self.length:
             return
         for each in self._carried:
-            is_uneven = (
-                each.update == "appended" and len(self._held[each.input].array) != self.length
-            )
+            is_uneven = each.input in self._caches and len(self._held[each.input]) != self.length
             if each.update == "replaced" or is_uneven:
                 raise InputError(
                     f"`{each.input}` does not keep a row for each position, so it cannot be cut "
                     "back: take a `copy` of the state to return to"
                 )
-        caches = {name: self._held[name] for name in self._caches}
-        caches = {name: _Held(array[:length], pages) for name, (array, pages) in caches.items()}
-        self._held = self._held | caches
-        for array, pages in caches.values():
-            used = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-            if pages is not None and used < len(pages):
-                with suppress(AttributeError):  # Windows has no such call.
-                    pages.madvise(mmap.MADV_DONTNEED, used)
+        self._held = self._held | {name: self._held[name][:length] for name in self._caches}
+        for name in self._caches:
+            release_rest(self._held[name])
 
     def select(self, items: ArrayLike) -> None:
         """Keep these items of the batch, in this order. An item may be taken several times."""
         chosen, arrays = np.asarray(items), {}
         if chosen.ndim != 1 or chosen.dtype.kind not in "iu" or not chosen.size:
             raise InputError(f"expected a list of positions in the batch, not {items!r}")
-        for name, (array, _) in self._held.items():
+        for name, array in self._held.items():
             if (axis := self._find(name).batch_axis) is None:
                 raise InputError(f"`{name}` has no open dimension that is known to be the batch")
             if chosen.min() < 0 or chosen.max() >= array.shape[axis]:
@@ -174,7 +147,7 @@ class State:
         self._restore(arrays)
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._carried, self._flag, {name: held.array for name, held in self._held.items()}
+        return self._carried, self._flag, self._held
 
     def __setstate__(self, saved: tuple[Any, ...]) -> None:
         State.__init__(self, *saved[:-1])
@@ -196,51 +169,44 @@ class Advance:
             raise InputError(f"pass state=model.new_state(), not {type(state).__name__}")
         if state._carried != carried:
             raise InputError("this state belongs to a model that carries other tensors")
-        self._state, self._old, self._is_first = state, state._held, not state.length
-        self.by_output = {each.output: each for each in carried}
-        self._new: dict[str, _Held] = {}
+        self._state, self._is_first, self.by_output = state, not state.length, state._by_output
+        self._held = state._held
+        #: The inputs that need no checks: a cache keeps all but its length.
+        self.checked = state._caches
 
     def feeds(self, feeds: Feeds) -> Feeds:
         """The caller's inputs, and the state's."""
         if not isinstance(feeds, Mapping):
             raise InputError(f"expected a dict of inputs, not a {type(feeds).__name__}")
-        full, flag = dict(feeds), self._state._flag
-        if flag in full and bool(np.any(full.pop(flag))) == self._is_first:
-            raise InputError(f"`{flag}` contradicts {self._state!r}: leave it out")
-        for each in self.by_output.values():
-            if each.input in full:
-                raise InputError(
-                    f"`{each.input}` is carried: leave it out, or give it to `new_state`"
-                )
-            held = self._old.get(each.input)
-            full[each.input] = _zeros(each, feeds) if held is None else held.array
+        state = self._state
+        for name in filter(state._by_input.__contains__, feeds):
+            raise InputError(f"`{name}` is carried: leave it out, or give it to `new_state`")
+        full = {**feeds, **self._held}
+        if state._flag in full and bool(np.any(full.pop(state._flag))) == self._is_first:
+            raise InputError(f"`{state._flag}` contradicts {state!r}: leave it out")
+        if len(self._held) < len(state._carried):
+            missing = (each for each in state._carried if each.input not in full)
+            full |= {each.input: _zeros(each, feeds) for each in missing}
         return full
 
-    def place(self, output: str, shape: tuple[int, ...]) -> Array | None:
+    def place(self, output: str, shape: tuple[int, ...], dtype: DType) -> Array | None:
         """Where the run should write this output; None for a new array."""
-        each = self.by_output[output]
-        old = self._old.get(each.input)
-        if each.update == "appended":
-            held = _room_for(shape, each.dtype, old.pages if old else None)
-        elif each.update == "constant" and old and not self._is_first:
-            held = old
-        else:
+        each = self.by_output.get(output)
+        if each is None or each.update == "replaced":
             return None
-        self._new[each.input] = held
-        return held.array
+        if self._is_first:
+            return new_cache(shape, dtype) if each.update == "appended" else None
+        old = self._held[each.input]
+        return lengthened(old, shape) if each.update == "appended" else old
 
     def commit(self, results: dict[str, Array]) -> None:
         """Take the state's outputs out of the results."""
-        for output, each in self.by_output.items():
-            result = results.pop(output)
-            if each.input not in self._new:
-                is_cache = each.update == "appended"  # One whose shape depends on data.
-                self._new[each.input] = _stored(each, result) if is_cache else _Held(result)
-        self._state._held = self._new
+        state = self._state
+        state._held = dict(zip(state._by_input, map(results.pop, self.by_output), strict=True))
 
     def describe(self) -> str | None:
         """For an error about shapes."""
-        for name in self._old:
+        for name in self._held:
             shape = format_shape(self._state[name].shape)
             return f"The state holds `{name}`{shape}. After `reset` it takes any batch."
         return None

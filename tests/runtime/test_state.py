@@ -1,9 +1,11 @@
 """Models that carry state, against the reference interpreter fed by hand."""
 
 import copy
+import mmap
 import pickle
 import random
 import re
+import sys
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -56,7 +58,7 @@ def assert_holds(state, held):
 
 
 def addresses(state):
-    return {name: address_of(held.array) for name, held in state._held.items()}
+    return {name: address_of(array) for name, array in state._held.items()}
 
 
 def interrupted_after_the_last_step():
@@ -186,7 +188,7 @@ def test_a_total_budget_bounds_the_state():
 
 
 def test_a_cache_that_outgrows_its_addresses_moves(monkeypatch):
-    monkeypatch.setattr("nbpasses.runtime.state.LEAST_CACHE_BYTES", 1)
+    monkeypatch.setattr("nbpasses.runtime.cache_memory.LEAST_CACHE_BYTES", 1)
     state, held = advanced("decoder", 1)
     before, feeds = addresses(state), feeds_for(GRAPHS["decoder"], 8)
     with interrupted_after_the_last_step(), pytest.raises(KeyboardInterrupt):
@@ -210,6 +212,21 @@ def test_cutting_back_keeps_the_rows_that_share_a_page_with_dropped_ones():
 @pytest.mark.parametrize("name", ["merged", "hybrid"])
 def test_state_needs_no_pass(name):
     advanced(name, 3, 1, model=nbp.compile(GRAPHS[name], [], carry="auto"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the page table in /proc")
+def test_only_the_rows_that_are_held_are_resident():
+    def resident_bytes():
+        with Path("/proc/self/pagemap").open("rb") as table:
+            table.seek(addresses(state)[KEY] // mmap.PAGESIZE * 8)
+            entries = np.frombuffer(table.read(8 * (4 * 2**20 // mmap.PAGESIZE)), np.uint64)
+        return np.count_nonzero(entries >> 62) * mmap.PAGESIZE  # In memory, or swapped out.
+
+    rows = np.ones((1, HEADS, 2**14, DEPTH), np.float32)
+    state = model_of("decoder").new_state({v.name: rows for v in GRAPHS["decoder"].inputs[1:]})
+    assert resident_bytes() == rows.nbytes
+    state.truncate(2**12)
+    assert resident_bytes() == rows.nbytes // 4
 
 
 def test_a_merged_decoder_that_is_fed_by_hand_runs_in_kernels(monkeypatch):
