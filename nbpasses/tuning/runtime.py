@@ -49,3 +49,7 @@ MOST_OPEN_PLANS = 8
 UNUSED_OPEN_PLANS = 4
 # An open plan is made anew once its arena is twice its typical one, and this much larger.
 OUTGROWN_ARENA_BYTES = 2 << 20
+
+#: New objects between two runs of Python's garbage collector, while the user waits for a plan. At
+#: Python's 700, a third of the wait for a large graph goes into scanning objects that stay alive.
+OBJECTS_PER_COLLECTION = 200_000

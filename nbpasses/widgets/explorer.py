@@ -5,6 +5,7 @@ from typing import Any
 
 import ipywidgets
 
+from nbpasses.collector import collecting_seldom
 from nbpasses.ir import Graph
 from nbpasses.memory import Plan
 from nbpasses.ops import Shapes
@@ -13,7 +14,6 @@ from nbpasses.render.page import Findings
 from nbpasses.rewrite import DfgPassManager, PassLike
 from nbpasses.rewrite.interface import Carry
 from nbpasses.runtime.model import Model
-from nbpasses.widgets.collector import collecting_seldom
 from nbpasses.widgets.panes.details import DetailsPane
 from nbpasses.widgets.panes.graph import GraphPane
 from nbpasses.widgets.panes.growth import GrowthPane

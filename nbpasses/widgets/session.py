@@ -10,6 +10,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
+from nbpasses.collector import collecting_seldom
 from nbpasses.debug.stepper import Stepper
 from nbpasses.errors import Error, InputError, PassError
 from nbpasses.ir import Array, Graph
@@ -25,7 +26,6 @@ from nbpasses.rewrite import DfgPassManager, PassLike, PassResult
 from nbpasses.rewrite.interface import Carry, with_state
 from nbpasses.runtime.compiler import thread_count
 from nbpasses.runtime.model import Model
-from nbpasses.widgets.collector import collecting_seldom
 from nbpasses.widgets.execution import PREPARING, Sample, Verdict, judge, with_carried
 from nbpasses.widgets.outcome import Outcome, work_out
 from nbpasses.widgets.pipeline import Pipeline

@@ -4,7 +4,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from nbpasses.tuning.widgets import OBJECTS_PER_COLLECTION
+from nbpasses.tuning.runtime import OBJECTS_PER_COLLECTION
 
 
 @contextmanager
