@@ -41,8 +41,11 @@ def started(lab, name, *cells):
 
 def test_run_save_restart_and_reopen(lab):
     page, arena = started(lab, "kept.ipynb", EXPLORE)
-    fidget = page.evaluate(FIDGET)  # So that passes are still unmeasured at the restart.
     page.get_by_label("stream_pass").uncheck()
+    expect(page.locator(".nbp-still")).to_contain_text(arena_text(32, UNSTREAMED))
+    lab.command("docmanager:save")
+    lab.open("kept.ipynb")  # The kernel runs on, and the picture must still follow it.
+    fidget = page.evaluate(FIDGET)  # So that passes are still unmeasured at the restart.
     enter(page, "x", "1x3x48x48")
     expect(arena).to_have_text(last := arena_text(48, UNSTREAMED))
     press(page, "Run")

@@ -1,6 +1,7 @@
 // The frame of a pane: its toolbar, its actions, its progress and its errors.
 import { button, h } from "./dom.js";
 import { kernelLink } from "./link.js";
+import { followStills } from "./stills.js";
 
 export const ACTED = "nbpasses-acted";
 const ANSWERED = "nbpasses-answered";
@@ -29,7 +30,7 @@ export function pane(name, build) {
     el.dataset.lmSuppressShortcuts = "true";
     el.append(hiding, bar, ...notices.map(({ element }) => element), body, progress);
 
-    const cleanups = [];
+    const cleanups = [followStills(model)];
     const link = kernelLink(model, updateNotices);
     async function act(action, details = {}) {
       if (action !== "measure") document.dispatchEvent(new Event(ACTED));
