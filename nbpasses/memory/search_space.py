@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbpasses.ir import Graph
-from nbpasses.ir.sizes import typical
+from nbpasses.ir.sizes import is_open, typical
 from nbpasses.kernels.lowering import lower
 from nbpasses.memory.packing.placement import place
 from nbpasses.memory.schedule.bands import LoopChoice, build_loop
@@ -27,6 +27,7 @@ from nbpasses.plan.plan import Plan
 from nbpasses.plan.steps import IN_PYTHON, Kernel, Step
 from nbpasses.plan.tensors import Buffer
 from nbpasses.tuning import planner as tuning
+from nbpasses.tuning.runtime import ROOM_TO_GROW
 
 
 class StepSummary(NamedTuple):
@@ -204,7 +205,12 @@ def _repetition(step: Step, body: Prices, threads: int) -> tuple[float, float]:
     """The step's time, as a multiple of all its regions' and some seconds more."""
     slices = step.node.attrs.get("slices", 1)
     if step.workers == 1:
-        return 1, PYTHON_CALL * slices / 2
+        # Items of an open length are mostly shorter than typical, and then wait for the weights.
+        has_open_items = step.node.op == FOR_EACH and any(
+            is_open(*t.shape[1:]) for t in step.inputs
+        )
+        waits = ROOM_TO_GROW * body.weights_wait * (slices - 1) if has_open_items else 0
+        return 1, PYTHON_CALL * slices / 2 + waits
     # Each round of slices occupies every thread, even one with no slice left to run.
     rounds, work = math.ceil(slices / step.workers), float(body.seconds.sum())
     lost = float(np.minimum(body.seconds, SHARED_STEP).sum())

@@ -65,6 +65,15 @@ class CommandList:
         yield counter
         self.add(Repeat(counter, step, stop, start - len(self.commands)))
 
+    @contextmanager
+    def unless_zero(self, count: int) -> Iterator[None]:
+        """Skip the commands that are added inside when the count, which may be open, is 0."""
+        if not is_open(count) and count:
+            yield
+            return
+        with self.skipping(JumpIfZero(ZERO, self.assembler.append([count]), 8, 0xFF)):
+            yield
+
     def add_workers(self, args: SlicesArgs, count: int) -> Address:
         """The address of `args`, whose `context_bytes` is filled in by `place_workers`."""
         address = self.assembler.append(args)

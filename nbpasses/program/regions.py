@@ -86,7 +86,7 @@ class _RegionBuilder:
             return
         first = 0
         for region, count in enumerate(repeats(**self._step.node.attrs)):
-            with self._out.counted(count) as counter:
+            with self._out.unless_zero(count), self._out.counted(count) as counter:
                 self._add_slice(region, self._arena, counter, first)
             first += count
 

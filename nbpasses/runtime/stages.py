@@ -6,7 +6,7 @@ operands have shapes, and it is planned as a graph with open input shapes is.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -70,8 +70,19 @@ def _has_unknown_shapes(node: Node) -> bool:
     return not all(value.is_static for value in node.inputs + node.outputs * is_undecided)
 
 
+def _is_product(node: Node) -> bool:
+    return node.op in ("matmul", "integer_matmul") or _is_layer(node)
+
+
 def waiting_nodes(graph: Graph) -> list[Node]:
-    """The layers that read a value of unknown shape, and the nodes that need their results."""
+    """The layers that read a value of unknown shape, and the nodes that need their results.
+
+    Products without weights do not repay a stage, but join one that there is anyway.
+    """
+    return _waiting(graph, _is_layer) and _waiting(graph, _is_product)
+
+
+def _waiting(graph: Graph, starts: Callable[[Node], bool]) -> list[Node]:
     waiting: dict[Node | None, None] = {}
     nodes = graph.nodes
     for node in nodes:

@@ -101,7 +101,22 @@ def test_a_batch_is_sliced_whatever_its_size(searches):
     for batch in (20, 1, 7):
         assert_right(model, graph, image(32, 32, batch))
         arenas.add(model.plan.arena_bytes)
-    assert len(searches) == len(arenas) == 1
+    assert len(searches) == 1 and max(arenas) <= 2 * min(arenas)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_slices_of_several_items_leave_any_number_over(threads, searches):
+    b = nbp.GraphBuilder()
+    x = b.input("x", ("n", "tokens", 256))
+    hidden = b.relu(x @ (random_array(256, 2048) / 16))
+    mixed = b.softmax(hidden @ b.transpose(hidden, (0, 2, 1)) / 2048) @ hidden
+    graph = b.build(y=mixed @ random_array(2048, 8))
+    model = nbp.compile(graph, budget="1MiB", threads=threads, up_to={"n": 32, "tokens": 24})
+    for batch, tokens in [(32, 24), (1, 3), (2, 1), (9, 5), (16, 24), (31, 2)]:
+        assert_right(model, graph, {"x": random_array(batch, tokens, 256)})
+        (step,) = model.plan.nested
+        assert step.node.attrs["sizes"][0] * step.workers > 1 and repr(model.plan)
+    assert len(searches) == 1
 
 
 def test_a_cache_that_gets_longer_needs_no_new_plan(searches):

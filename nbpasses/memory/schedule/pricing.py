@@ -56,6 +56,11 @@ class Prices:
         self._granules = np.array([step.granule for step in flow.steps])
         self._first_reads = np.array(list(map(cost.first_read, flow.steps))).reshape(-1, 2).T
 
+    @property
+    def weights_wait(self) -> float:
+        """The time to read all weights from main memory, with no arithmetic to hide it."""
+        return float(self._first_reads[0].sum())
+
     def waste(self, first: int, last: int, bands: Array) -> Array:
         """The time that short bands lose, for each band, summed from `last` backwards.
 

@@ -90,11 +90,13 @@ def _cuts(node: Node, axis: int, found: Independence) -> list[int | None] | None
 def slice_sizes(items: int) -> list[int]:
     """The sizes worth trying. A divisor is preferred, as what is left over needs its own plan."""
     sizes = [1] if items > 1 else []
-    if is_open(items):  # Any other size would leave an unknown number of items over.
-        return sizes
+    count = typical(items)
     for usual in tuning.SLICE_SIZES:
-        if nearby := range(usual, min(usual + usual // 2, items // 2) + 1):
-            sizes.append(next((size for size in nearby if items % size == 0), usual))
+        nearby = range(usual, min(usual + usual // 2, count // 2) + 1)
+        if divisors := [size for size in nearby if count % size == 0]:
+            sizes.append(divisors[0])
+        elif nearby and not is_open(items):  # An open batch's last slice is planned as a full one.
+            sizes.append(usual)
     return sizes
 
 
@@ -167,12 +169,14 @@ def _outline(graph: Graph, run: list[Node], found: Independence, size: int) -> N
         if graph.is_output(value) or not inside.issuperset(value.readers)
     ]
     axes = [*cut.values(), *(found.axes[value] for node in run for value in node.outputs)]
-    sizes = tuple(filter(None, (size, found.items % size)))
+    slices = -(-found.items // size)
+    last = found.items - (slices - 1) * size
+    sizes = (size,) if last == size else (size, last)
     bodies = [graph.extract(run, list(cut), outputs) for _ in sizes]
     for body, body_size in zip(bodies, sizes, strict=True):
         _shrink(body, axes, found.items, body_size)
     is_cut = tuple(axis is not None for axis in cut.values())
-    attrs = {"slices": -(-found.items // size), "sizes": sizes, "cut": is_cut}
+    attrs = {"slices": slices, "sizes": sizes, "cut": is_cut}
     graph.insert(Node(FOR_EACH, "batch", list(cut), attrs, regions=bodies), outputs, run[0])
     for node in reversed(run):
         graph.remove(node)

@@ -69,9 +69,8 @@ def _sliced_ends(node: Node, tensors: Sequence[Tensor], region: int) -> list[tup
     """Slices follow each other, so they cover a first axis once if they add up to it."""
     sizes, cut, items = node.attrs["sizes"], node.attrs["cut"], batch_items(**node.attrs)
     counts = repeats(**node.attrs)
-    if not len(sizes) == len(counts) == len(node.regions) or any(
-        count < 1 for count in (*sizes, *counts)
-    ):
+    is_negative = any(size <= 0 for size in sizes) or any(count < 0 for count in counts)
+    if not len(sizes) == len(counts) == len(node.regions) or is_negative:
         raise PlanError(f"the slices of `{node.name}` do not cover each item of the batch once")
     ends: list[tuple[object, ...]] = []
     for tensor, is_cut in zip(tensors, (*cut, *[True] * len(node.outputs)), strict=False):
