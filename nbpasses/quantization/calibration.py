@@ -16,8 +16,15 @@ from nbpasses.ops import attrs_of, emit
 from nbpasses.ops.narrow import rounded
 from nbpasses.ops.windows import windows
 from nbpasses.progress import Progress
-from nbpasses.quantization.formats import FOR_PRODUCTS, FOR_TABLES
-from nbpasses.quantization.layers import Layer, Narrowed, all_nodes, can_hold, with_arithmetic
+from nbpasses.quantization.formats import FOR_PRODUCTS, FOR_TABLES, FOR_UNSEEN
+from nbpasses.quantization.layers import (
+    Layer,
+    Narrowed,
+    all_nodes,
+    can_hold,
+    with_arithmetic,
+    with_narrow_layers,
+)
 from nbpasses.quantization.measure import relative_norm, squares
 from nbpasses.quantization.rounding import channel_sizes, equalizing_factors
 from nbpasses.reference.feeds import Feeds
@@ -38,6 +45,8 @@ class Inputs(NamedTuple):
 def layer_inputs(
     graph: Graph, layers: Sequence[Layer], samples: Sequence[Feeds], progress: Progress
 ) -> dict[Layer, Inputs]:
+    if not layers:
+        return {}
     tapped, rng = graph.copy(), np.random.default_rng(0)
     values = {value.name: value for value in (*tapped.values, *tapped.weights)}
     for layer in layers:
@@ -81,7 +90,7 @@ def shared_factors(inputs: Mapping[Layer, Inputs]) -> dict[Value, Array]:
     """The equalising factors of each value that layers multiply."""
     readers: dict[Value, list[Layer]] = {}
     for layer in inputs:
-        if not layer.is_table:
+        if len(inputs[layer].rows):
             readers.setdefault(layer.source, []).append(layer)
     factors = {}
     for source, layers in readers.items():
@@ -94,13 +103,16 @@ def shared_factors(inputs: Mapping[Layer, Inputs]) -> dict[Value, Array]:
 def fitted_formats(
     layer: Layer, rows: Array, factors: Array | None
 ) -> list[tuple[Narrowed, float]]:
-    """The layer in each format, with the relative error of its own result."""
+    """The layer in each format, with the relative error of its result on some of `rows`.
+
+    With no rows, the error is that of its weights.
+    """
     filters, results = layer.filters(), []
     spare = -(-len(rows) // ROWS_TO_A_CHECK)
     fitted, checked = rows[: len(rows) - spare], rows[-spare:]
-    exact = filters if layer.is_table else _product(checked, filters)
+    exact = _product(checked, filters) if len(rows) else filters
     weights: dict[object, NarrowWeight] = {}
-    for format in FOR_TABLES if layer.is_table else FOR_PRODUCTS:
+    for format in FOR_TABLES if layer.is_table else FOR_PRODUCTS if len(rows) else FOR_UNSEEN:
         if not can_hold(format, filters) or (format.equalized and factors is None):
             continue
         scaling = factors[:, None] if factors is not None and format.equalized else np.float32(1)
@@ -109,7 +121,7 @@ def fitted_formats(
             weights[key] = layer.narrowed(format, filters / scaling, samples)
         weight = with_arithmetic(weights[key], format)
         actual = layer.filters(weight)
-        if not layer.is_table:
+        if len(rows):
             block = format.row_block or format.block or filters.shape[1]
             options = format.arithmetic, block if block < filters.shape[1] else None
             actual = _product(rounded(checked * scaling, 1, *options, weight.largest_step), actual)
@@ -124,7 +136,7 @@ def _product(rows: Array, filters: Array) -> Array:
 
 def sensitivities(
     graph: Graph,
-    groups: Sequence[Mapping[Layer, NarrowWeight]],
+    groups: Sequence[Mapping[Layer, Narrowed]],
     samples: Sequence[Feeds],
     progress: Progress,
 ) -> list[float]:
@@ -136,7 +148,7 @@ def sensitivities(
     nodes = all_nodes(probe)
     gates = [probe.add_input("gate", np.float32, ()) for _ in groups]
     for gate, group in zip(gates, groups, strict=True):
-        for layer, weight in group.items():
+        for layer, (_, weight, _) in group.items():
             node = nodes[layer.place][1]
 
             def add(op: str, *operands: Value, node: Node = node, **attrs: Any) -> Value:
@@ -156,3 +168,12 @@ def sensitivities(
         actual = model.run({**sample, **closed, gates[index].name: np.float32(1)})
         records[index].append(squares(actual, expected))
     return [relative_norm(np.array(record)) for record in records]
+
+
+def joint_error(
+    graph: Graph, chosen: Mapping[Layer, Narrowed], samples: Sequence[Feeds], progress: Progress
+) -> float:
+    """The outputs' error with these layers narrow. No gate reaches into a branch or a loop."""
+    wide, narrow = (compile(each, threads=1) for each in (graph, with_narrow_layers(graph, chosen)))
+    runs = progress.over(samples, "quantising: sensitivity of a branch, sample")
+    return relative_norm(np.array([squares(narrow.run(each), wide.run(each)) for each in runs]))

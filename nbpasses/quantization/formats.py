@@ -44,6 +44,8 @@ FOR_PRODUCTS = (
     WITHOUT_SAMPLES["float16"],
     WITHOUT_SAMPLES["int4"],
 )
+#: For a layer whose input was not seen.
+FOR_UNSEEN = tuple(WITHOUT_SAMPLES[codes] for codes in ("int8", "float16", "int4"))
 FOR_TABLES = (
     Format("int8"),
     Format("int8", block=WEIGHT_BLOCK),

@@ -38,7 +38,8 @@ class Layer:
     place: int
     #: Which of the node's inputs is the weight.
     operand: int
-    is_nested: bool
+    #: The branch or loop body that it is in, or None.
+    region: Graph | None
 
     @property
     def is_table(self) -> bool:
@@ -128,7 +129,9 @@ def layers_of(graph: Graph) -> list[Layer]:
         op = op_of(node)
         if node.op in (*_PRODUCTS, *_WITHOUT_NARROW_KERNELS, "gather") and op and is_builtin(op):
             held = [index for index, value in enumerate(node.inputs[:2]) if _is_matrix(value)]
-            layers += [Layer(node, place, index, block is not graph) for index in held[-1:]]
+            layers += [
+                Layer(node, place, index, None if block is graph else block) for index in held[-1:]
+            ]
     return layers
 
 

@@ -9,13 +9,16 @@ from nbpasses.runtime.compiler import Compiler
 
 
 class Prices:
-    """Each is that of a graph with the one layer. Only their differences mean anything."""
+    """Each is that of a graph with the one layer. Like layers are planned once."""
 
     def __init__(self) -> None:
         self._known: dict[Hashable, float] = {}
 
-    def seconds(self, layer: Layer, shape: tuple[int, ...], narrowed: Narrowed | None) -> float:
-        """For an input of this shape. None is the layer as it is."""
+    def change(self, layer: Layer, shape: tuple[int, ...], narrowed: Narrowed) -> float:
+        """In seconds, for an input of this shape."""
+        return self._seconds(layer, shape, narrowed) - self._seconds(layer, shape, None)
+
+    def _seconds(self, layer: Layer, shape: tuple[int, ...], narrowed: Narrowed | None) -> float:
         node = layer.node
         form = narrowed.format if narrowed else getattr(layer.weight, "arithmetic", None)
         key = node.op, tuple(node.attrs.items()), shape, layer.weight.shape, form

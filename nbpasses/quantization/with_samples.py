@@ -1,29 +1,25 @@
 """A format for each layer, fitted to half of the samples and checked on the other half."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from nbpasses.errors import InputError
 from nbpasses.ir import Array, Graph
+from nbpasses.plan.cost import CALL
 from nbpasses.progress import Progress
-from nbpasses.quantization import calibration
 from nbpasses.quantization.layers import (
     Layer,
-    Narrowed,
     layers_of,
-    stored_bytes,
     with_narrow_layers,
 )
 from nbpasses.quantization.measure import ErrorFunction, Measured, Outputs, measure
-from nbpasses.quantization.pricing import Prices
+from nbpasses.quantization.options import Options, spread
 from nbpasses.quantization.result import LayerReport, Point, Quantized, report_of
 from nbpasses.quantization.search import (
     AS_IT_IS,
     Choice,
     Ladder,
-    Option,
     cheapest_passing,
     estimated_error,
 )
@@ -36,17 +32,11 @@ def _size(sample: Feeds) -> int:
     return sum(np.size(array) for array in sample.values())
 
 
-def _spread(samples: Sequence[Feeds], count: float) -> list[Feeds]:
-    """At most `count` of them, at least one, evenly spaced."""
-    count = int(min(max(count, 1), len(samples)))
-    return [samples[index * len(samples) // count] for index in range(count)]
-
-
 def _figures(model: Model, sample: Feeds) -> tuple[float, int]:
     """The estimated seconds and the footprint, for one sample."""
     model.run(sample)
     seconds = sum(plan.seconds for plan in (model.plan, *model.later_plans))
-    return seconds, model.footprint.total_bytes
+    return max(seconds, CALL), model.footprint.total_bytes
 
 
 class Fitting:
@@ -69,14 +59,14 @@ class Fitting:
         self.typical = sorted(fitted, key=_size)[len(fitted) // 2]
         model = compile(original, threads=1)
         self.seconds, self.footprint_bytes = _figures(model, self.typical)
-        affordable = tuning.SWEEP_SECONDS / max(self.seconds, 1e-9)
+        affordable = tuning.SWEEP_SECONDS / self.seconds
         others = [sample for sample in fitted if sample is not self.typical]
-        self.fitted = _spread([self.typical, *others], min(affordable, tuning.MOST_FITTED))
+        self.fitted = spread([self.typical, *others], min(affordable, tuning.MOST_FITTED))
         count = min(max(affordable, tuning.LEAST_CHECKED), tuning.MOST_CHECKED)
-        self.held_out = _spread(held_out, count)
+        self.held_out = spread(held_out, count)
         self.expected = self._expected(model)
-        self.reasons: dict[Layer, str] = {}
-        self.sensitivities: dict[Layer, float] = {}
+        figures = self.seconds, self.footprint_bytes
+        self.options = Options(graph, self.layers, self.fitted, *figures, progress)
         self._trials: list[tuple[Choice, Point]] = []
 
     def _expected(self, model: Model) -> list[Outputs]:
@@ -94,7 +84,7 @@ class Fitting:
         return expected
 
     def run(self, tolerance: float) -> Quantized:
-        ladder = Ladder(self._options())
+        ladder = Ladder(self.options.by_layer)
         aim = tuning.FIRST_AIM if self.function else tolerance * (1 - tuning.LEAST_MARGIN)
         rungs = ladder.rungs()
         choice = cheapest_passing(rungs, aim, tolerance, self._measure)
@@ -111,69 +101,6 @@ class Fitting:
             len(self.fitted),
             len(self.held_out),
         )
-
-    def _fitted_formats(
-        self,
-    ) -> dict[Layer, tuple[tuple[int, ...], list[tuple[Narrowed, float]]]]:
-        """For each layer that can be narrowed, its input's shape and its formats."""
-        for layer in self.layers:
-            nested = "samples are not followed into a branch or a loop" * layer.is_nested
-            if reason := layer.obstacle() or nested:
-                self.reasons[layer] = reason
-        if not (layers := [layer for layer in self.layers if layer not in self.reasons]):
-            return {}
-        inputs = calibration.layer_inputs(self.graph, layers, self.fitted, self.progress)
-        for layer in layers:
-            if not (layer.is_table or len(inputs[layer].rows)):
-                self.reasons[layer] = "the samples give it no finite input"
-                del inputs[layer]
-        factors, found = calibration.shared_factors(inputs), {}
-        for layer in self.progress.over(list(inputs), "quantising: fitting layer"):
-            shape, rows = inputs.pop(layer)
-            if formats := calibration.fitted_formats(layer, rows, factors.get(layer.source)):
-                found[layer] = shape, formats
-            else:
-                self.reasons[layer] = "its weights are not finite"
-        return found
-
-    def _options(self) -> dict[Layer, list[Option]]:
-        if not (found := self._fitted_formats()):
-            return {}
-        gains = self._gains({layer: formats[0] for layer, (_, formats) in found.items()})
-        prices, options = Prices(), {layer: list[Option]() for layer in found}
-        weights = sum(stored_bytes(layer.weight) for layer in self.layers)
-        all_bytes = max(weights, self.footprint_bytes)  # A footprint has only a table's used rows.
-        for layer in self.progress.over(list(found), "quantising: pricing layer"):
-            shape, formats = found[layer]
-            for narrowed, error in formats:
-                seconds = prices.seconds(layer, shape, narrowed) - prices.seconds(
-                    layer, shape, None
-                )
-                nbytes = narrowed.weight.stored_bytes - stored_bytes(layer.weight)
-                cost = seconds / self.seconds + tuning.BYTES_WORTH * nbytes / all_bytes
-                options[layer].append(Option(narrowed, gains[layer] * error, seconds, nbytes, cost))
-        return options
-
-    def _gains(self, probes: dict[Layer, tuple[Narrowed, float]]) -> dict[Layer, float]:
-        """By how much each layer's own error is multiplied on its way to the outputs.
-
-        If there is no time to probe each layer, neighbours are probed together and share a gain.
-        """
-        layers, runs = list(probes), tuning.PROBING_SECONDS / self.seconds
-        size = math.ceil(len(layers) / max(runs, 1))
-        groups = [layers[start : start + size] for start in range(0, len(layers), size)]
-        samples = _spread(self.fitted, min(runs / len(groups), tuning.MOST_PROBED))
-        weights = [{layer: probes[layer][0].weight for layer in group} for group in groups]
-        errors = calibration.sensitivities(self.graph, weights, samples, self.progress)
-        gains: dict[Layer, float] = {}
-        for group, error in zip(groups, errors, strict=True):
-            own = math.hypot(*(probes[layer][1] for layer in group))
-            # An error that changes a shape is infinite, but a smaller one might not change it.
-            gain = max(min(error, 1) / own if own else 1, tuning.LEAST_GAIN)
-            gains |= dict.fromkeys(group, gain)
-            shares = {layer: probes[layer][1] / own if 0 < own < math.inf else 1 for layer in group}
-            self.sensitivities |= {layer: min(error, 1) * shares[layer] for layer in group}
-        return gains
 
     def _narrowed(self, choice: Choice) -> Graph:
         chosen = {layer: option.narrowed for layer, option in choice.items() if option.narrowed}
@@ -205,9 +132,11 @@ class Fitting:
     def _report(self, layer: Layer, ladder: Ladder, choice: Choice, is_last: bool) -> LayerReport:
         """`is_last` if the tolerance held nothing back."""
         option, hull = choice.get(layer, AS_IT_IS), ladder.hulls.get(layer, [])
-        reason = self.reasons.get(layer, "" if option.narrowed else "no format would save anything")
+        reason = self.options.reasons.get(
+            layer, "" if option.narrowed else "no format would save anything"
+        )
         following = next((other for other in hull if other.cost < option.cost), None)
         if following and following.narrowed:
             harm = "save too little" if is_last else f"move the outputs by {following.error:.2g}"
             reason = f"{following.narrowed.format.name} would {harm}"
-        return report_of(layer, option.narrowed, reason, self.sensitivities.get(layer))
+        return report_of(layer, option.narrowed, reason, self.options.sensitivities.get(layer))

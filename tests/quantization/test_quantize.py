@@ -1,5 +1,5 @@
 import pickle
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -156,17 +156,19 @@ def test_a_vocabularys_scores_and_a_small_table_keep_bytes():
     assert [layer.format for layer in result.layers] == ["int8", "int4 × int8", "int8"]
 
 
-def test_layers_in_a_branch_and_weights_that_do_not_fit():
+def test_layers_in_branches_and_weights_that_do_not_fit():
     b = nbp.GraphBuilder()
-    x = b.matmul(b.input("x", (4, 32)), normal(32, 32) * 1e5, name="huge")
-    graph = b.build(
-        y=b.cond(b.sum(x) > 0, lambda: b.matmul(x, normal(32, 32), name="in"), lambda: x)
+    x = b.input("x", (4, 128))
+    taken, other = (
+        partial(b.matmul, x, normal(128, 128) * size, name=name)
+        for name, size in (("taken", 1), ("huge", 1e5))
     )
+    graph = b.build(y=b.cond(b.max(x) > 0, taken, other))
     halved = layers(nbp.quantize(graph, weights="float16"))
-    assert halved["in"].format == "float16" and "cannot hold" in halved["huge"].reason
-    with pytest.warns(UserWarning, match="would save too little"):
-        result = nbp.quantize(graph, [{"x": normal(4, 32, seed=seed)} for seed in (0, 1)])
-    assert "branch" in layers(result)["in"].reason
+    assert halved["taken"].format == "float16" and "cannot hold" in halved["huge"].reason
+    fitted = layers(nbp.quantize(graph, [{"x": normal(4, 128, seed=seed)} for seed in (0, 1)]))
+    assert fitted["taken"].is_narrowed and 0.003 < fitted["taken"].sensitivity < 0.01
+    assert not fitted["huge"].is_narrowed and "no sample" in fitted["huge"].reason
 
 
 def test_progress_is_shown_and_erased(capsys, monkeypatch):
