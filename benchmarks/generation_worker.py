@@ -43,7 +43,7 @@ class _Ours:
             "attention_mask": np.ones((1, stop), np.int64),
             "position_ids": np.arange(start, stop)[None],
         }
-        return self._model.run(feeds, state=self._state)["logits"][0]
+        return np.ravel(self._model.run(feeds, state=self._state)["logits"])
 
     def reset(self) -> None:
         self._state.reset()

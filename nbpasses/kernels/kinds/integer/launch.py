@@ -61,7 +61,9 @@ def _pack(arrays: list[Array], groups: int, joined: bool) -> Array:
         weight = weight.reshape(*weight.shape[:2], 1, -1)
     filters, (height, width, depth) = len(weight) // groups, weight.shape[1:]
     weight = weight.reshape(groups, filters, height, width, depth)
-    zero, bias = (np.resize(x, (groups, filters)) for x in (zero, *(given or [np.int32(0)])))
+    zero, bias = (
+        np.resize(x, (groups, filters)) for x in (zero, *(given or [np.zeros(1, np.int32)]))
+    )
     rows = HEADER_ROWS + height * width * -(-depth // 4)
     packed = mapped_floats(groups * rows * vector_count(filters) * TARGET.lanes).view(np.int32)
     start = 0
