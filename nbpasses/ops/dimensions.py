@@ -26,24 +26,28 @@ class Dimensions:
     """One with no label is named by its input and axis, as `x[2]`."""
 
     def __init__(self, graph: Graph) -> None:
+        known = {value.name: value.shape for value in graph.inputs if value.shape is not None}
+        declared, carried = declared_shapes(graph), carried_by(graph)
+        sources = {(each.input, axis): s for each in carried for axis, s in enumerate(each.start)}
+
+        def label(name: str, axis: int) -> Dim:
+            if (shape := declared.get(name)) and shape[axis] != UNKNOWN:
+                return shape[axis]
+            source = sources.get((name, axis))  # A state has the batch of the other inputs.
+            return label(*source) if isinstance(source, tuple) else f"{name}[{axis}]"
+
         #: By input, with a label for each dimension that was declared open.
-        self.shapes: dict[str, Shape] = {}
+        self.shapes = {n: tuple(label(n, a) for a in range(len(s))) for n, s in known.items()}
         #: Those that the graph has been given.
         self.sizes: dict[str, int] = {}
-        for value, declared in zip(graph.inputs, declared_shapes(graph).values(), strict=True):
-            if value.shape is None:
-                continue
-            self.shapes[value.name] = shape = tuple(
-                f"{value.name}[{axis}]" if dim == UNKNOWN else dim
-                for axis, dim in enumerate(declared or [UNKNOWN] * len(value.shape))
-            )
-            for label, size in zip(shape, value.shape, strict=True):
-                if isinstance(label, str) and not isinstance(size, str):
-                    self.sizes.setdefault(label, size)
+        for name, shape in known.items():
+            for dim, size in zip(self.shapes[name], shape, strict=True):
+                if isinstance(dim, str) and not isinstance(size, str):
+                    self.sizes.setdefault(dim, size)
         every = {dim: 0 for shape in self.shapes.values() for dim in shape if isinstance(dim, str)}
         #: Those that are not sums of others.
         self.labels = [label for label in every if sum_named(label, every) is None]
-        appended = [each.input for each in carried_by(graph) if each.update == "appended"]
+        appended = [each.input for each in carried if each.update == "appended"]
         rows = {self.shapes[name][0] for name in appended}
         named = {label for label in self.labels if "past" in label.lower() and "[" not in label}
         #: The labels of a decoder's earlier tokens: by its state, or as exporters name them.

@@ -79,6 +79,7 @@ class Growth(Displayed):
             part = max(first.parts, key=first.parts.__getitem__)
             needs = f"{self.gaps.figure(first.total_bytes)}, with {format_bytes(first.parts[part])}"
             return f"no {subject} fits {budget}: {first.label} needs {needs} for the {part}"
+        budget += " by partial figures" * bool(self.gaps)
         missed = next((each for each in self.readings if each.sizes > largest.sizes), None)
         beyond = f"{missed.label} does not" if missed else self.end
         return f"{subject} up to {largest.label} fits {budget}" + f"; {beyond}" * bool(beyond)

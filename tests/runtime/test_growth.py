@@ -118,3 +118,11 @@ def test_a_dimension_that_is_a_sum_follows_its_terms():
     assert mask(nbp.with_shapes(cached(), {"past": 3})) == ("batch", "past + tokens", 1)
     shared = nbp.with_shapes(graph, {"past": 5, "past + tokens": 1})
     assert mask(shared) == mask(nbp.with_shapes(shared, {"batch": 1})) == (1, 1, 1)
+
+
+def test_a_state_with_no_labels_has_the_batch_of_the_input():
+    b = nbp.GraphBuilder()
+    x, old = b.input("x", (None, None)), b.input("state", (2, None, 1))
+    graph = b.build(stateN=old + b.mean(x, axes=(1,), keepdims=True))
+    found = nbp.growth(graph, "x[0]", carry={"stateN": "state"}, threads=1)
+    assert [each.shapes["state"] for each in found.readings[:2]] == [(2, 1, 1), (2, 2, 1)]
