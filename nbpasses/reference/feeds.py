@@ -1,8 +1,7 @@
 """Checks made before anything runs: the caller's arrays, and what the graph lacks."""
 
 from collections import Counter
-from collections.abc import Container, Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -39,16 +38,17 @@ def as_run(graph: Graph, feeds: Feeds) -> Graph:
     return graph
 
 
-def checked_inputs(graph: Graph, feeds: Feeds, checked: Container[str] = ()) -> list[Array]:
-    """The graph's inputs in order, as dense arrays of the right dtypes; the `checked` ones are."""
-    inputs = graph.inputs
-    arrays: list[Any] = []
+def checked_inputs(graph: Graph, feeds: Feeds) -> list[Array]:
+    """The graph's inputs in order, as dense arrays of the right dtypes."""
+    return checked_values(graph.inputs, feeds)
+
+
+def checked_values(inputs: Sequence[Value], feeds: Feeds) -> list[Array]:
+    arrays = []
     # `dict` comes first because it is much quicker to ask about.
     if isinstance(feeds, (dict, Mapping)) and len(feeds) == len(inputs):
         for value in inputs:
-            if value.name in checked:
-                arrays.append(feeds[value.name])
-            elif value.name in feeds:
+            if value.name in feeds:
                 arrays.append(checked_input(value, feeds[value.name]))
         if len(arrays) == len(inputs):
             return arrays

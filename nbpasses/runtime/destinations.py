@@ -25,7 +25,7 @@ class Destinations:
         self._out, self._inputs, self._advance = {} if out is None else out, inputs, advance
         self._carried = advance.by_output if advance else {}
         #: With no arrays of the caller's, a call is saved for each cache.
-        self.place = advance.place if advance and not out else self._place
+        self.place = advance.place if advance and out is None else self._place
         if out is not None:
             _check_arrays(out, [name for name in outputs if name not in self._carried])
 

@@ -233,10 +233,7 @@ class Model(Displayed):
         """What goes `stepwise` needs a plan whose sizes are numbers."""
         if self._original.has_variants:
             self._select_compiler(feeds)
-        if advance:
-            inputs = checked_inputs(self._compiler.graph, advance.feeds(feeds), advance.checked)
-        else:
-            inputs = checked_inputs(self._compiler.graph, feeds)
+        inputs = (advance.inputs if advance else checked_inputs)(self._compiler.graph, feeds)
         key = tuple(map(_shape, inputs))
         if executor := self._first.loaded(key):
             return _Visit(executor, inputs)

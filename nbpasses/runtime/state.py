@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from nbpasses.errors import InputError
 from nbpasses.ir import Array, DType, Graph, Value, format_shape
 from nbpasses.ops.carried import Carried, carried_by
-from nbpasses.reference.feeds import Feeds, checked_input
+from nbpasses.reference.feeds import Feeds, checked_input, checked_values
 from nbpasses.rewrite.interface.state import CACHE_FLAG
 from nbpasses.runtime.cache_memory import lengthened, new_cache, release_rest
 from nbpasses.units import format_bytes
@@ -171,23 +171,30 @@ class Advance:
             raise InputError("this state belongs to a model that carries other tensors")
         self._state, self._is_first, self.by_output = state, not state.length, state._by_output
         self._held = state._held
-        #: The inputs that need no checks: a cache keeps all but its length.
-        self.checked = state._caches
 
-    def feeds(self, feeds: Feeds) -> Feeds:
-        """The caller's inputs, and the state's."""
-        if not isinstance(feeds, Mapping):
-            raise InputError(f"expected a dict of inputs, not a {type(feeds).__name__}")
+    def inputs(self, graph: Graph, feeds: Feeds) -> list[Array]:
+        """All of the graph's, in order: the caller's, and the state's."""
         state = self._state
-        for name in filter(state._by_input.__contains__, feeds):
-            raise InputError(f"`{name}` is carried: leave it out, or give it to `new_state`")
-        full = {**feeds, **self._held}
-        if state._flag in full and bool(np.any(full.pop(state._flag))) == self._is_first:
-            raise InputError(f"`{state._flag}` contradicts {state!r}: leave it out")
+        if isinstance(feeds, Mapping):
+            for name in filter(state._by_input.__contains__, feeds):
+                raise InputError(f"`{name}` is carried: leave it out, or give it to `new_state`")
+            if (flag := state._flag) and flag in feeds:
+                if bool(np.any(feeds[flag])) == self._is_first:
+                    raise InputError(f"`{flag}` contradicts {state!r}: leave it out")
+                feeds = {name: given for name, given in feeds.items() if name != flag}
+        fed = [value for value in graph.inputs if value.name not in state._by_input]
+        arrays = dict(zip((value.name for value in fed), checked_values(fed, feeds), strict=True))
         if len(self._held) < len(state._carried):
-            missing = (each for each in state._carried if each.input not in full)
-            full |= {each.input: _zeros(each, feeds) for each in missing}
-        return full
+            missing = (each for each in state._carried if each.input not in self._held)
+            arrays |= {each.input: _zeros(each, arrays) for each in missing}
+        arrays |= self._held
+        # An appended cache keeps all but its length. Other state may have changed its shape.
+        return [
+            arrays[value.name]
+            if value.name in state._caches
+            else checked_input(value, arrays[value.name])
+            for value in graph.inputs
+        ]
 
     def place(self, output: str, shape: tuple[int, ...], dtype: DType) -> Array | None:
         """Where the run should write this output; None for a new array."""
@@ -212,7 +219,7 @@ class Advance:
         return None
 
 
-def _zeros(each: Carried, feeds: Feeds) -> Array:
+def _zeros(each: Carried, fed: Mapping[str, Array]) -> Array:
     shape = []
     for size in each.start:
         if size is None:
@@ -220,10 +227,5 @@ def _zeros(each: Carried, feeds: Feeds) -> Array:
                 f"the other inputs do not tell the first shape of `{each.input}`: "
                 f"pass it as `new_state({{{each.input!r}: array}})`"
             )
-        if isinstance(size, tuple):
-            name, axis = size
-            if name not in feeds or np.ndim(feeds[name]) <= axis:
-                raise InputError(f"the input `{name}` is missing, or has too few axes")
-            size = np.shape(feeds[name])[axis]
-        shape.append(size)
+        shape.append(fed[size[0]].shape[size[1]] if isinstance(size, tuple) else size)
     return np.zeros(shape, each.dtype)

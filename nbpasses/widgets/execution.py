@@ -35,7 +35,8 @@ def with_carried(graph: Graph, inputs: Feeds) -> Feeds:
         return inputs
     held = {each.input: inputs[each.input] for each in carried if each.input in inputs}
     others = {name: array for name, array in inputs.items() if name not in held}
-    return Advance(State.of(graph, held), carried).feeds(others)
+    arrays = Advance(State.of(graph, held), carried).inputs(graph, others)
+    return {value.name: array for value, array in zip(graph.inputs, arrays, strict=True)}
 
 
 class Sample:
