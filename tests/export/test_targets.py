@@ -167,7 +167,7 @@ def _each_kernel():
         if not kernels <= seen:
             seen |= kernels
             yield check_kernel, name, ARM
-    yield from ((check_narrow, name, target) for name in narrow_cases.CASES for target in (ARM, V3))
+    yield from ((check_narrow, name, target) for name in narrow_cases.CASES for target in NAMED)
 
 
 def _soak(first, stop):

@@ -62,8 +62,8 @@ def _has_vnni() -> bool:
 
 
 def byte_bias() -> int:
-    """What `dot_bytes` takes from each unsigned byte: Arm's instruction needs both signed."""
-    return 128 if "+dotprod" in TARGET.features else 0
+    """What `dot_bytes` takes from each unsigned byte: Arm's instructions need both signed."""
+    return 0 if TARGET.x86 else 128
 
 
 def dot_bytes(total: Int, unsigned: Int, signed: Int) -> Int:
@@ -75,13 +75,25 @@ def dot_bytes(total: Int, unsigned: Int, signed: Int) -> Int:
     if byte_bias():
         lowered = unsigned.apply("xor", 0x80808080 - 2**32)
         factors = (_split(each, ir.IntType(8), 4) for each in (lowered, signed))
-        return Int(intrinsic("aarch64.neon.sdot.v4i32.v16i8", kind, total.raw, *factors))
+        if "+dotprod" in TARGET.features:
+            return Int(intrinsic("aarch64.neon.sdot.v4i32.v16i8", kind, total.raw, *factors))
+        return _dot_by_halves(total, *factors)
     # As even and odd bytes in 16 bits. The instruction that pairs bytes directly would saturate.
     x, w = (Int(_split(each, ir.IntType(16), 2)) for each in (unsigned, signed))
     even = x.apply("and_", 255), w.apply("shl", 8).apply("ashr", 8)
     odd = x.apply("lshr", 8), w.apply("ashr", 8)
     for pair in (even, odd):
         total = dot_shorts(total, *(Int(emit.bitcast(each.raw, kind)) for each in pair))
+    return total
+
+
+def _dot_by_halves(total: Int, first: Any, second: Any) -> Int:
+    """For the first two bytes of each lane, and then the last two: `smull` and `sadalp`."""
+    emit, shorts = builder(), ir.VectorType(ir.IntType(16), 8)
+    for start in (0, 2):
+        order = [4 * lane + start + byte for lane in range(4) for byte in (0, 1)]
+        products = emit.mul(*(emit.sext(shuffle(x, x, order), shorts) for x in (first, second)))
+        total += Int(intrinsic("aarch64.neon.saddlp.v4i32.v8i16", total.raw.type, products))
     return total
 
 

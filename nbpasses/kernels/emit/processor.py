@@ -49,12 +49,15 @@ NAMED = {
 def host() -> Processor:
     """This machine's, unless the environment names another. Asking loads LLVM."""
     from llvmlite import binding
+    from numpy._core._multiarray_umath import __cpu_features__
 
     named = os.environ.get("NBPASSES_CPU_NAME")
     try:
         found = "" if named else binding.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on every system; the CPU's name implies them.
         found = ""
+    if not named and __cpu_features__.get("ASIMDDP"):  # LLVM does not look for this one.
+        found = ",".join(filter(None, (found, "+dotprod")))
     features = os.environ.get("NBPASSES_CPU_FEATURES", found).split(",")
     cpu = named or binding.get_host_cpu_name()
     return Processor(binding.get_process_triple(), cpu, tuple(features))
