@@ -32,8 +32,8 @@ from nbpasses.rewrite import (
     make_pass,
     register_pass,
 )
-from nbpasses.rewrite.cutting import cut_before
 from nbpasses.rewrite.interface import with_outputs, with_state
+from nbpasses.rewrite.interface.cutting import cut_before
 from nbpasses.runtime.growth import growth
 from nbpasses.runtime.model import Model, compile
 from nbpasses.runtime.sizing import frontier, largest_fit

@@ -69,7 +69,7 @@ def _swap(drafts: Path, folder: Path, names: list[str]) -> None:
     (earlier := drafts / "earlier").mkdir()
     new = {name for name in names if not os.path.lexists(folder / name)}
     for name in names:
-        with (drafts / name).open("rb") as file:
+        with (drafts / name).open("r+b") as file:
             os.fsync(file.fileno())
         with suppress(OSError):  # There is none, or the file system has no links.
             os.link(folder / name, earlier / name, follow_symlinks=False)

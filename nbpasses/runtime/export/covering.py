@@ -144,7 +144,7 @@ class _Coverer:
     def cover(self, known: Sequence[Plan]) -> Covering:
         for plan in known:
             self._add(plan)
-        if self._left.size and (token := self._one_token()):
+        if not self._programs and (token := self._one_token()):
             self._add_for(token)
         for attempt in range(MOST_EXPORTED_PLANS + 1):
             if not self._left.size:
