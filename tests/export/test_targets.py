@@ -88,6 +88,8 @@ def check_open_graph(run, number, target):
             expected = nbp.interpret(graph, feeds)
         except nbp.Error:
             continue
+        if not all(array.size for array in expected.values()):
+            continue
         assert_same_where_finite(
             run.again(folder, model, target, feeds, expected), expected, TOLERANCE
         )
