@@ -10,7 +10,9 @@ import numpy as np
 from nbpasses.errors import Error, InputError
 from nbpasses.ir import Graph
 from nbpasses.ir.narrow import ARITHMETICS
-from nbpasses.ops import verify, with_shapes
+from nbpasses.ops import narrow, verify, with_shapes
+from nbpasses.ops.emit import unfuse
+from nbpasses.ops.storage import unshare
 from nbpasses.passes import DEFAULT_PIPELINE
 from nbpasses.progress import Progress
 from nbpasses.quantization.formats import WITHOUT_SAMPLES, Format
@@ -75,7 +77,12 @@ def quantize(
 
 
 def _folded(graph: Graph) -> Graph:
+    """Of what later passes may have done, it undoes whatever hides a layer or its input."""
     folded = graph.copy()
+    for block in folded.walk():
+        unshare(block, {value.storage for value in block.values})
+    unfuse(folded)
+    narrow.undo(folded)
     DfgPassManager(_FOLDING).transform(folded)
     return folded
 

@@ -76,6 +76,13 @@ def test_the_result_is_reproducible():
     assert nbp.quantize(network(), iter(samples(12)), tolerance=0.05).layers == fitted(0.05).layers
 
 
+def test_a_graph_may_have_been_through_every_pass():
+    halved = nbp.quantize(nbp.with_shapes(network(), {"tokens": 24}), weights="float16").graph
+    result = nbp.quantize(nbp.DfgPassManager().run(halved).graph, samples(12), tolerance=0.05)
+    assert result.weights_bytes < 0.7 * result.original_weights_bytes
+    assert error_of(result.graph, network(), samples(4, seed=1)) < 0.05
+
+
 def test_the_graph_pickles_and_saves(tmp_path):
     graph, (feeds,) = fitted(0.05).graph, samples(1, seed=2)
     expected = nbp.compile(graph, threads=1).run(feeds)["y"]
