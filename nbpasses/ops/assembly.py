@@ -7,6 +7,7 @@ import numpy as np
 from nbpasses.errors import ShapeError
 from nbpasses.ir import UNKNOWN, Array, Dim, Node, Shape, Value
 from nbpasses.ir.sizes import is_open, surely_ascending
+from nbpasses.ir.sizes.extremes import extremes
 from nbpasses.ops.dims import axis_in, same, shape_of, with_dim
 from nbpasses.ops.elementwise import common_dtype
 from nbpasses.ops.facts import attrs_of, scalar
@@ -54,11 +55,11 @@ def pad_sources(size: int, before: int, after: int, mode: str) -> Array:
 
 def repeats_nearby(size: int, before: int, after: int, mode: str) -> bool:
     """Whether an open axis is padded with its own ends, mirrored at most once."""
-    is_plain = is_open(size) and not is_open(before, after) and min(before, after) >= 0
-    is_long = (
-        surely_ascending(max(before, after) + 1, size) if is_plain and mode == "reflect" else 0
-    )
-    return is_plain and bool(mode == "edge" or is_long or before == after == 0)
+    if not is_open(size) or is_open(before) or before < 0 or after < 0:
+        return False
+    if mode == "reflect":
+        return surely_ascending(before + 1, size) and surely_ascending(after + 1, size)
+    return mode == "edge" or before == after == 0
 
 
 def _pad_reach(node: Node, axis: int) -> Reaches | None:
@@ -68,13 +69,14 @@ def _pad_reach(node: Node, axis: int) -> Reaches | None:
         return [Reach(axis)]
     rows = node.output.dims[axis]
     if repeats_nearby(old[axis], before, after, attrs["mode"]):  # Any row may be among the last.
-        starts = -before - 2 * after, before + 1
+        starts = -before - 2 * extremes(after)[1], before + 1
         return [Reach(axis, *(ramp(rows, start, 1, old[axis]) for start in starts))]
     if attrs["mode"] != "constant":
         taken = pad_sources(old[axis], before, after, attrs["mode"])
         first, stop = np.minimum.accumulate(taken[::-1])[::-1], np.maximum.accumulate(taken) + 1
         return [Reach(axis, first, stop)]
-    return [Reach(axis, ramp(rows, -before, 1, old[axis]), ramp(rows, 1 - before, 1, old[axis]))]
+    least, most = extremes(before)
+    return [Reach(axis, ramp(rows, -most, 1, old[axis]), ramp(rows, 1 - least, 1, old[axis]))]
 
 
 @register_op(shape=_pad_shape, reach=_pad_reach, keeps_rank=True)

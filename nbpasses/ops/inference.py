@@ -13,6 +13,7 @@ from nbpasses.ops.evaluate import evaluate
 from nbpasses.ops.facts import attrs_of, contents, has_open_sizes, is_small
 from nbpasses.ops.registry import Op, op_of
 from nbpasses.ops.size_arithmetic import result_of_sizes
+from nbpasses.ops.size_fractions import rounded_fraction
 
 Type = tuple[DType, Shape | None]
 
@@ -99,7 +100,7 @@ def _known_results(node: Node, op: Op) -> list[Array]:
     if node.op == "sizes":
         return [np.array(node.attrs["values"], object).reshape(node.output.dims)]
     if any(value.known is None and value.weight is None for value in node.inputs):
-        return []
+        return rounded_fraction(node)
     inputs = [known for value in node.inputs if (known := contents(value)) is not None]
     if len(inputs) < len(node.inputs):
         return []

@@ -1,13 +1,15 @@
 """The geometry that convolutions and pools share: a window sliding along one axis."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from nbpasses.errors import ShapeError
 from nbpasses.ir import UNKNOWN, Array, Dim
+from nbpasses.ir.sizes import larger
+from nbpasses.ir.sizes.extremes import extremes
 from nbpasses.ops.ramps import ramp
 from nbpasses.ops.registry import Reach
 
@@ -44,7 +46,8 @@ class Window:
     def reach(self, axis: int) -> Reach:
         if (self.span, self.stride, self.before, self.count) == (1, 1, 0, self.size):
             return Reach(axis)
-        starts = -self.before, self.span - self.before
+        least, most = extremes(self.before)
+        starts = -most, self.span - least
         return Reach(axis, *(ramp(self.count, own, self.stride, self.size) for own in starts))
 
 
@@ -69,20 +72,24 @@ def window(
     step, span = stride[axis], (taps - 1) * dilation[axis] + 1
     before, after = padding[axis], padding[axis + 2]
     if auto_pad is not None:
-        # A plain number, also for an open size, so that each row has the same window.
-        total = int(max(0, (-(-size // step) - 1) * step + span - size))
+        count = -(-size // step)
+        total = (count - 1) * step + span - size
+        total = larger(0, total) if span < step else total
         before = {"same_upper": total // 2, "same_lower": total - total // 2}[auto_pad]
         after = total - before
-    room = size + before + after - span
-    count = (-(-room // step) if ceil_mode else room // step) + 1
-    if ceil_mode and (count - 1) * step >= size + before:
-        count -= 1  # A window may not start in the padding at the end.
-    if ceil_mode is not None and -step < room < 0:
-        count = 1  # The runtimes round towards zero, so a pool's one window may overhang.
+    elif ceil_mode:
+        # The last window is left out if it would start in the padding at the end.
+        spare = after - span
+        count = -(-(size + before + (min(0, spare + step) if spare < 0 else spare)) // step)
+    else:
+        room = size + before + after - span
+        # The runtimes round towards zero, so a pool's one window may overhang.
+        count = 1 if ceil_mode is not None and -step < room < 0 else room // step + 1
     if count < 1 or taps < 1:
         raise ShapeError(f"a window of {span} does not fit in {size + before + after}")
-    result = Window(size, taps, step, dilation[axis], before, after, count)
-    return replace(result, after=after + result.overhang) if count_overhang else result
+    if count_overhang:
+        after = larger(after, (count - 1) * step + span - size - before)
+    return Window(size, taps, step, dilation[axis], before, after, count)
 
 
 def check_geometry(stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int]) -> None:

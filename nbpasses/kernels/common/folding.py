@@ -32,7 +32,8 @@ def folded(
         return first.shape[index], tuple(tensor.strides[index] for tensor in tensors)
 
     skipped = (row_axis, last if keep_last_axis else None)
-    free = _merged([axis_of(i) for i in first.order if first.shape[i] > 1 and i not in skipped])
+    walked = [i for i in first.order if is_open(first.shape[i]) or first.shape[i] > 1]
+    free = _merged([axis_of(i) for i in walked if i not in skipped])
     single: _Axis = (1, (0,) * len(tensors))
     row = None if row_axis is None else axis_of(row_axis)
     if keep_last_axis:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nbpasses.ir import ArrayWeight, Node
+from nbpasses.ir.sizes import typical
 from nbpasses.kernels.kinds.resize import lower_repeating_pad
 from nbpasses.kernels.kinds.views import keep_or_copy
 from nbpasses.kernels.launch import Call
@@ -60,7 +61,8 @@ class Pad(Kind):
 @lowers("pad", any_dtype=True)
 def lower_pad(state: Lowering, node: Node) -> bool:
     attrs, source = attrs_of(node), state.tensor(node.inputs[0])
-    if attrs["pads"] and all(pad <= 0 for pad in attrs["pads"]):  # It only cuts.
+    # It only cuts. An open amount that is 0 at the typical sizes is there to pad at others.
+    if attrs["pads"] and all(typical(pad) < 0 or pad == 0 for pad in attrs["pads"]):
         for cut_axis, size in enumerate(source.shape):
             before, after = attrs["pads"][cut_axis :: len(source.shape)]
             source = source.sliced(cut_axis, slice(-before, size + after))

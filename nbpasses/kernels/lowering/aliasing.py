@@ -126,7 +126,9 @@ def _moved(tensor: Tensor, source: Tensor, target: Tensor) -> _Layout | None:
     axes = [axis for axis in source.order if source.shape[axis] > 1]
     if target.strides[axes[-1]] != 1:
         return None  # Kernels count on their innermost axis.
-    last = {axis: tensor.offset // source.strides[axis] % source.shape[axis] for axis in axes}
+    last, rest = {}, tensor.offset
+    for outer in axes:
+        last[outer], rest = divmod(rest, source.strides[outer])
     offset = target.offset + sum(index * target.strides[axis] for axis, index in last.items())
     strides = []
     for size, stride in zip(tensor.shape, tensor.strides, strict=True):

@@ -8,6 +8,8 @@ pad(x, reflect)            =  concat(flip(start), x, flip(end))    for one long 
 interpolate(x, nearest)    =  reshape(expand(x))                   one long axis, a whole factor
 pool(x, argmax)            =  the first tap that is not below the pool's maximum, if unpadded
 pool(x, avg)               =  pool(x, sum) / taps                  if exact, unpadded and not 2-D
+adaptive_pool(x)           =  concat(a reduction of each bin)      for open sizes
+interpolate(signal)        =  interpolate(an image of one column)  for an open length
 concat(x, empty, y)        =  concat(x, y)
 sum(integers(mask))        =  integers(sum(floats(mask)))          and likewise max and others
 tril(x)                    =  where(column <= row, x, 0)           and likewise triu and one_hot
@@ -26,7 +28,7 @@ from numpy.typing import ArrayLike
 
 from nbpasses.analysis.precision import Precision
 from nbpasses.ir import Array, ArrayWeight, DerivedWeight, Graph, Node, Value
-from nbpasses.ir.sizes import is_open
+from nbpasses.ir.sizes import is_open, larger, surely_ascending, typical
 from nbpasses.kernels.common.images import MAX_TAPS
 from nbpasses.ops import OPS, attrs_of, emit
 from nbpasses.ops.registry import is_builtin
@@ -35,7 +37,7 @@ from nbpasses.passes.tiling.tiles import slice_attrs
 from nbpasses.rewrite import NodePass, Record, precision_of, register_pass, replace
 from nbpasses.tuning.kernels import FEW_LANES
 from nbpasses.tuning.numbers import MAX_SUMMED_TERMS
-from nbpasses.tuning.passes import LONG_SIGNAL, MAX_ARGMAX_TAPS, MAX_PARTIAL_SUMS
+from nbpasses.tuning.passes import LONG_SIGNAL, MAX_ARGMAX_TAPS, MAX_OPEN_BINS, MAX_PARTIAL_SUMS
 
 _EXACT = 2**24  # float32 holds every integer up to this
 
@@ -57,6 +59,11 @@ class _Writer:
         weight = ArrayWeight(np.asarray(numbers, np.float32))
         return self.graph.add_weight(f"{self.node.name}.constant", weight)
 
+    def counting(self, count: int, start: int = 0) -> Value:
+        if is_open(count, start):
+            return self("arange", start=start, end=start + count, dtype="float32")
+        return self.constant(np.arange(start, start + count))
+
 
 def _lrn(
     op: _Writer, x: Value, *, size: int, alpha: float, beta: float, bias: float
@@ -72,23 +79,29 @@ def _lrn(
     return op("multiply", op("exp", op("scale", logarithm, scale=-beta)), x)
 
 
+def _parts_of_sum(depth: int) -> list[slice]:
+    length = max(MAX_SUMMED_TERMS, math.ceil(typical(depth) / MAX_PARTIAL_SUMS))
+    starts = list(range(0, typical(depth), length))
+    if is_open(depth):
+        starts = [depth * part // len(starts) for part in range(len(starts))]
+    return list(itertools.starmap(slice, itertools.pairwise([*starts, depth])))
+
+
 def _matmul(
     op: _Writer, x: Value, y: Value, *, transpose_x: bool, transpose_y: bool
 ) -> Value | None:
     has_vector = min(len(x.dims), len(y.dims)) == 1
     depth = x.dims[-2 if transpose_x and len(x.dims) > 1 else -1]
-    if not has_vector and depth <= MAX_SUMMED_TERMS:
+    if not has_vector and surely_ascending(depth, MAX_SUMMED_TERMS):
         return None
     if len(x.dims) == 1:
         x, transpose_x = op("reshape", x, shape=(1, -1)), False
     if len(y.dims) == 1:
         y, transpose_y = op("reshape", y, shape=(-1, 1)), False
-    is_long, total = depth > MAX_SUMMED_TERMS, None
-    length = max(MAX_SUMMED_TERMS, math.ceil(depth / MAX_PARTIAL_SUMS)) if is_long else depth
-    for start in range(0, depth, length) if is_long else [0]:
+    is_long, total = not surely_ascending(depth, MAX_SUMMED_TERMS), None
+    for cut in _parts_of_sum(depth) if is_long else [slice(None)]:
         left, right = x, y
         if is_long:
-            cut = slice(start, start + length)
             left = op.part(x, len(x.dims) - 1 - transpose_x, cut)
             right = op.part(y, len(y.dims) - 2 + transpose_y, cut)
         product = op("matmul", left, right, transpose_x=transpose_x, transpose_y=transpose_y)
@@ -128,6 +141,34 @@ def _pad(op: _Writer, x: Value, *, pads: tuple[int, ...], mode: str, value: floa
 
 
 def _interpolate(op: _Writer, x: Value, **attrs: Any) -> Value | None:
+    return _repeat(op, x, attrs) or _resize_as_image(op, x, attrs)
+
+
+def _resize_as_image(op: _Writer, x: Value, attrs: dict[str, Any]) -> Value | None:
+    """Only an image's kernel serves more than one size."""
+    if len(x.dims) != 3 or not is_open(x.dims[2], op.node.output.dims[2]):
+        return None
+    lengths = {name: attrs[name] and (*attrs[name], 1) for name in ("size", "scale")}
+    image = op("interpolate", op("unsqueeze", x, axes=(3,)), **attrs | lengths)
+    return op("squeeze", image, axes=(3,))
+
+
+def _adaptive_pool(op: _Writer, x: Value, *, size: tuple[int, int], mode: str) -> Value | None:
+    """The kernel's table of bins is for one size only."""
+    if size == (1, 1) or not is_open(*x.dims[2:]) or is_open(*size) or max(size) > MAX_OPEN_BINS:
+        return None
+    if mode == "avg" and op.precision.why_exact(op.node.output):
+        return None
+    for axis, count in enumerate(size, 2):
+        length = x.dims[axis]
+        bins = (slice(i * length // count, -(-(i + 1) * length // count)) for i in range(count))
+        reduction = "max" if mode == "max" else "mean"
+        lines = [op(reduction, op.part(x, axis, cut), axes=(axis,), keepdim=True) for cut in bins]
+        x = op("concat", *lines, axis=axis)
+    return x
+
+
+def _repeat(op: _Writer, x: Value, attrs: dict[str, Any]) -> Value | None:
     """A resize reads a table of sources, which for a long signal would outweigh the arena."""
     dims, scale = op.node.output.dims, attrs["scale"]
     axes = [axis for axis, size in enumerate(x.dims) if size != dims[axis]]
@@ -189,9 +230,10 @@ def _triangle(op: _Writer, x: Value, *, diagonal: int) -> Value | None:
     rows, columns = x.dims[-2:]
     if is_open(rows, columns, diagonal) or rows + columns > _EXACT:  # Its own kernel has no table.
         return None
-    edge = op.constant(np.arange(rows)[:, None] + max(-rows, min(diagonal, columns)))
+    start = diagonal if is_open(rows, columns, diagonal) else max(-rows, min(diagonal, columns))
+    edge = op("unsqueeze", op.counting(rows, start), axes=(1,))
     test = "less_equal" if op.node.op == "tril" else "greater_equal"
-    return op("where", op(test, op.constant(np.arange(columns)), edge), x, op.constant(0))
+    return op("where", op(test, op.counting(columns), edge), x, op.constant(0))
 
 
 def _one_hot(op: _Writer, indices: Value, *, depth: int) -> Value | None:
@@ -236,7 +278,7 @@ def _conv_transpose(
         return None
     shape = (stride * filters, depth, count, 1)
     phases = DerivedWeight(weight.dtype, shape, _phases_as_filters, weight.weight, stride=stride)
-    after = max(0, math.ceil((top + height) / stride) - x.dims[2])
+    after = larger(0, -(-(top + height) // stride) - x.dims[2])
     kernel = op.graph.add_weight(f"{weight.name}.phases", phases)
     frames = op("conv2d", x, kernel, padding=(count - 1, 0, after, 0))
     samples = op(
@@ -271,6 +313,7 @@ _RULES: dict[str, Callable[..., Value | None]] = {
     "pad": _pad,
     "interpolate": _interpolate,
     "pool_nd": _pool,
+    "adaptive_pool2d": _adaptive_pool,
     "concat": _concat,
     "conv2d": _conv,
     "conv2d_transpose": _conv_transpose,

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nbpasses.ir import Graph, Node, Value
+from nbpasses.ir.sizes import is_open
 from nbpasses.ops import OPS
 from nbpasses.passes.cleanup.constant_values import computed
 from nbpasses.passes.recognize.polynomials import plain_producer
@@ -65,7 +66,7 @@ class SimplifyIndexingPass(Pass):
 
 def _gather(match: Match) -> Value | str:
     indices = computed(match.graph, match.indices)
-    if indices is None or match.x.size > MAX_EVALUATED_ELEMENTS:
+    if indices is None or is_open(match.x.size) or match.x.size > MAX_EVALUATED_ELEMENTS:
         return f"`{match.indices.name}` is not a constant, or is too large to check"
     positions = np.arange(match.x.size).reshape(match.x.dims)
     try:

@@ -134,7 +134,7 @@ def _or_copy(match: Match, value: Value) -> Value:
 
 def _merge_padding(match: Match) -> Value | str:
     pads, attrs = match.attrs("padded")["pads"], match.attrs("y")
-    if any(pads[:2] + pads[4:6]) or min(pads) < 0:
+    if any(pads[:2] + pads[4:6]) or any(pad < 0 for pad in pads):
         return "it cuts, or pads other axes than height and width"
     if attrs["auto_pad"] is not None:
         return "the convolution works out its own padding"

@@ -34,7 +34,7 @@ class SliceHeadsPass(Pass):
             if node.op != "attention" or (projection := _projection_of(node)) is None:
                 continue
             size = node.output.nbytes
-            if size < self.least_bytes * node.output.dims[0] or size < off_peak:
+            if size < self.least_bytes * typical(node.output.dims[0]) or size < off_peak:
                 record.refused(node, "it is too small to set the peak")
                 continue
             if _separate_projections(graph, node):

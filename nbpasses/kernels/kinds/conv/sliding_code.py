@@ -48,16 +48,23 @@ class Form(NamedTuple):
 class Counts(NamedTuple):
     """The taps that an average divides by, for each position along one axis.
 
-    Away from the padding they are all alike, so the table leaves out `skipped` after entry `inner`.
+    Each end of the window loses those that lie outside the `size` positions that count. Entry n of
+    `halves` is half of the taps, less those among the first n positions of the window's `span`.
     """
 
-    table: Word = 0
-    inner: Word = 0
-    skipped: Word = 0
+    halves: Word = 0
+    span: Word = 0
+    size: Word = 0
+    stride: Word = 0
+    before: Word = 0
 
     def at(self, position: Index) -> Vector:
-        left_out = (integer(position) - self.inner).at_least(0).at_most(self.skipped)
-        return load_splat(self.table, (integer(position) - left_out) * 4)
+        early = self.before - integer(position) * self.stride
+        first, second = (
+            load_splat(self.halves, outside.at_least(0).at_most(self.span) * 4)
+            for outside in (early, self.span - self.size - early)
+        )
+        return first + second
 
 
 class SlidingArgs(NamedTuple):

@@ -35,7 +35,7 @@ def copies(
     tensors = [source, target] if turns and ends[0] is target else [target, source]
     for views in folded(tensors, axis, column_axis=along):
         y, x = views[:: 1 if tensors[0] is target else -1]
-        if turns and views[0].strides[3] == 1 and y.shape[3] > 2:
+        if turns and views[0].strides[3] == 1 and typical(y.shape[3]) > 2:
             variant: Variant = (transpose_rows, ends[0] is source)
         else:
             variant, x, y = _kernel(binder, x, y)

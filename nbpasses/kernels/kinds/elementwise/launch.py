@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 def _joined(views: Sequence[Tensor]) -> list[Tensor] | None:
     """The views, if in each of them the rows are one run of memory, or are all one number."""
     _, rows, columns, channels = views[0].shape
-    steps = [view.strides[3 if channels > 1 else 1] for view in views]
+    steps = [view.strides[1 if channels == 1 else 3] for view in views]
     pairs = list(zip(views, steps, strict=True))
     if rows == 1 or columns != 1 or not all(step in (0, 1) for step in steps):
         return None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +13,6 @@ from nbpasses.kernels.kinds.conv.sliding import Sliding
 from nbpasses.kernels.kinds.conv.sliding_code import Counts, Mode
 from nbpasses.kernels.kinds.pool import Pool
 from nbpasses.kernels.launch import Call
-from nbpasses.ops.pooling import tap_counts
 from nbpasses.ops.windows import Window
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import CHANNELS_LAST
@@ -24,14 +22,11 @@ if TYPE_CHECKING:
 
 
 def _counts(binder: Binder, window: Window, count_padding: bool) -> Counts:
-    if not (window.before or window.after or window.overhang):
-        return Counts(binder.filled(int(window.taps), 1), 0, window.count - 1)
-    inner = -(-window.before // window.stride)
-    last_inner = min(window.count - 1, (window.size + window.before - window.span) // window.stride)
-    skipped = max(0, last_inner - inner)
-    size, count = int(window.size - skipped * window.stride), int(window.count - skipped)
-    table = tap_counts(replace(window, size=size, count=count), count_padding)
-    return Counts(binder.hold(table.astype(np.float32)), inner, skipped)
+    span, size, before = int(window.span), window.size, window.before
+    if count_padding:
+        size, before = before + size + window.after, 0
+    halves = window.taps / 2 - np.ceil(np.arange(span + 1) / window.dilation)
+    return Counts(binder.hold(halves.astype(np.float32)), span, size, window.stride, before)
 
 
 def launch(kind: Pool, binder: Binder, step: Step) -> Iterator[Call]:

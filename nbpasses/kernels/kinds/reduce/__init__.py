@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nbpasses.ir import ArrayWeight, Node
-from nbpasses.ir.sizes import is_open, typical
+from nbpasses.ir.sizes import is_open, surely_ascending, typical
 from nbpasses.kernels.kinds.elementwise import Elementwise, Links, lower_chain, match_chain
 from nbpasses.kernels.kinds.rowwise import Rowwise
 from nbpasses.kernels.kinds.totals import lower_totals
@@ -192,7 +192,7 @@ def reduce_axes(state: Lowering, node: Node, axes: Sequence[int], mode: str) -> 
     kind, axis = (Accumulate(mode), 1) if inner else (ReduceLines(mode), row_axis(seen, 2))
     reaches: list[Reach | None] = [following(seen, axis)]
     step = Step(node, kind, [seen], [target], axis, reaches)
-    if inner and mode in ("sum", "mean") and shape[1] + shape[2] > LONG_SUM:
+    if inner and mode in ("sum", "mean") and not surely_ascending(shape[1] + shape[2], LONG_SUM):
         buffer = Buffer(f"total of {node.name}", MemorySpace.ARENA, 8 * target.size)
         wide = np.dtype(np.float64)
         step.outputs.append(

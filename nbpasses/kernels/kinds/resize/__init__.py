@@ -102,4 +102,4 @@ def _repeated(size: int, before: int, after: int, mode: str) -> Array:
     if not repeats_nearby(size, before, after, mode):
         return pad_sources(size, before, after, mode)
     # The kernel deals with the far end, wherever a run has it.
-    return pad_sources(typical(size) + after, before, 0, mode)
+    return pad_sources(typical(size + after), before, 0, mode)

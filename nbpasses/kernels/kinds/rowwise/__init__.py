@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from nbpasses.ir import Node
+from nbpasses.ir.sizes import typical
 from nbpasses.kernels.kinds.totals import lower_totals
 from nbpasses.kernels.launch import Call
 from nbpasses.kernels.lowering.rules import lowers
@@ -93,7 +94,7 @@ def _as_lines(tensor: Tensor, axes: Sequence[int]) -> Tensor | None:
 def _goes_across(x: Tensor, axes: Sequence[int], parameters: Sequence[Tensor]) -> bool:
     """Whether neighbouring lines can fill the lanes, where the tensor lies."""
     inner = x.order[-1]
-    wide = inner not in axes and x.strides[inner] == 1 and x.shape[inner] >= FEW_LANES
+    wide = inner not in axes and x.strides[inner] == 1 and typical(x.shape[inner]) >= FEW_LANES
     shared = not any(parameter.strides[inner] for parameter in parameters)
     return wide and shared and _as_lines(x, axes) is not None and not dense_inside(x, axes)
 

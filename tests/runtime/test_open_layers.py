@@ -1,0 +1,104 @@
+"""Layers whose geometry changes with the size: one plan must serve each of them at all sizes."""
+
+import random
+import warnings
+
+import numpy as np
+import pytest
+
+import nbpasses as nbp
+from tests.support.checks import assert_close, random_array
+
+CHANNELS = 16
+
+
+def _conv(b, x, size=3, groups=1, **attrs):
+    weight = random_array(CHANNELS, CHANNELS // groups, size, size) / (3 * size)
+    return b.conv2d(x, weight, groups=groups, **{"padding": size // 2} | attrs)
+
+
+def _sides(b, x):
+    return b.shape(x)[2:]
+
+
+def _padded_to(b, x, sides, centred=False, **attrs):
+    missing, zeros = sides - _sides(b, x), np.zeros(2, np.int64)
+    before = b.divide(missing, 2) if centred else zeros
+    return b.pad(x, pads=b.concat(zeros, before, zeros, missing - before), **attrs)
+
+
+def _next_multiple(b, x, of):
+    return (b.ceil(_sides(b, x).astype("float32") / of) * of).astype("int64")
+
+
+def _same_by_hand(b, x):
+    """As timm's ports from TensorFlow."""
+    sides = _next_multiple(b, x, 2) + 3
+    return _conv(b, _padded_to(b, x, sides, centred=True), 5, padding=0, stride=2)
+
+
+def _rolled(b, x):
+    """As Swin shifts its windows."""
+    x = b.concat(x[:, :, 3:], x[:, :, :3], axis=2)
+    return b.concat(x[:, :, :, 3:], x[:, :, :, :3], axis=3)
+
+
+def _pool(**attrs):
+    return lambda b, x: b.pool2d(x, **attrs)
+
+
+LAYERS = {
+    "same": lambda b, x: _conv(b, x, stride=2, padding="same"),
+    "same, depthwise": lambda b, x: _conv(b, x, 5, CHANNELS, stride=2, padding="same"),
+    "same, with gaps": lambda b, x: _conv(b, x, 2, stride=3, padding=0, auto_pad="same_lower"),
+    "same average": _pool(kernel=3, stride=2, mode="avg", auto_pad="same_upper"),
+    "same by hand": _same_by_hand,
+    "ceil mode": _pool(kernel=3, stride=2, ceil_mode=True),
+    "ceil mode, padded": _pool(kernel=2, stride=3, padding=1, mode="avg", ceil_mode=True),
+    "counted overhang": _pool(
+        kernel=3, stride=2, mode="avg", ceil_mode=True, count_padding=True, count_overhang=True
+    ),
+    "dilated average": _pool(kernel=3, dilation=3, stride=2, padding=2, mode="avg"),
+    "adaptive": lambda b, x: b.adaptive_pool2d(x, size=(3, 2)),
+    "pad to a multiple": lambda b, x: _padded_to(b, x, _next_multiple(b, x, 7), value=1),
+    "pad both ends": lambda b, x: _padded_to(b, x, _next_multiple(b, x, 4), True, value=1),
+    "reflect to a multiple": lambda b, x: _padded_to(b, x, _next_multiple(b, x, 4), mode="reflect"),
+    "resize by hand": lambda b, x: b.interpolate(
+        x, size=b.floor(_sides(b, x).astype("float32") * 0.75 + 0.5).astype("int64"), mode="linear"
+    ),
+    "triangle": lambda b, x: b.tril(x, diagonal=1),
+    "running total": lambda b, x: b.cumsum(x, axis=3) / 8,
+    "rolled": _rolled,
+}
+
+
+def _with_least_arena(graph, up_to):
+    """It has the most loops. A warning would say that a size was pinned."""
+    with warnings.catch_warnings(action="error"):
+        with pytest.raises(nbp.BudgetError) as refusal:
+            nbp.compile(graph, budget=0, up_to=up_to, threads=1)
+        return nbp.compile(graph, budget=refusal.value.least_bytes, up_to=up_to, threads=1)
+
+
+def _assert_one_plan_serves(model, graph, shapes):
+    (only,) = model._first.open.executors
+    for shape in shapes:
+        feeds = {"x": random_array(*shape)}
+        model._machine._arena[:] = 0xFF  # As floats, NaN.
+        assert_close(model.run(feeds), nbp.interpret(graph, feeds))
+        assert model._first._fitted is only, shape
+    assert not [step for step in model.plan.steps if step.kernel == "reference"]
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_one_plan_serves_all_sides(name):
+    most = 56  # Every stride and multiple but 3 divides it, so the paddings are at their least.
+    b = nbp.GraphBuilder()
+    x = b.input("x", (1, CHANNELS, "height", "width"))
+    y = _conv(b, b.relu(LAYERS[name](b, b.relu(_conv(b, x)))))
+    graph = b.build(y=y)
+    model = _with_least_arena(graph, {"height": most, "width": most})
+    heights = [*range(8, 15), most - 1, most]
+    widths = random.Random(most).sample(heights, len(heights))
+    shapes = [(1, CHANNELS, *sides) for sides in zip(heights, widths, strict=True)]
+    _assert_one_plan_serves(model, graph, shapes)
