@@ -19,6 +19,7 @@ def described_model():
         bias=np.array([10, 20], np.float32),
     )
     model.producer_name, model.doc_string, model.model_version = "tests", "Adds.", 7
+    model.graph.doc_string = "Its graph."
     model.metadata_props.add(key="character", value="a\nb")
     return model
 

@@ -19,6 +19,7 @@ def metadata_of(model: ModelProto) -> dict[str, Any]:
         "model_version": model.model_version,
         "doc_string": text(model.doc_string),
         "graph_name": text(model.graph.name),
+        "graph_doc_string": text(model.graph.doc_string),
         "metadata_props": {text(entry.key): text(entry.value) for entry in model.metadata_props},
     }
 
@@ -29,6 +30,8 @@ def set_metadata(model: ModelProto, graph: Graph) -> None:
         if metadata.get(field):
             setattr(model, field, metadata[field])
     model.graph.name = metadata.get("graph_name") or graph.name or "graph"
+    if metadata.get("graph_doc_string"):
+        model.graph.doc_string = metadata["graph_doc_string"]
     props = metadata.get("metadata_props", {})
     helper.set_model_props(model, {str(key): str(content) for key, content in props.items()})
 

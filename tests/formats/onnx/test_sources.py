@@ -70,6 +70,7 @@ def test_metadata_is_kept_through_passes(tmp_path):
             "model_version": 3,
             "doc_string": "Reads 字.",
             "graph_name": "g",
+            "graph_doc_string": "",
             "metadata_props": {"labels": "cat\ndog"},
         }
 
