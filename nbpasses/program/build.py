@@ -70,11 +70,15 @@ def build_program(
 
 
 def _sizing(plan: Plan, trace: SizeTrace, out: CommandList) -> Sizing:
-    held = {number: sizes_in(step) for number, step in enumerate(out.numpy_steps)}
-    in_python = [*sizes_in(out.assembler.sized_tables), *itertools.chain(*held.values())]
+    in_python = sizes_in(out.assembler.sized_tables)
+    open_fields: dict[int, list[str]] = {}
+    for number, step in enumerate(out.numpy_steps):
+        for field, held in vars(step).items():
+            if sizes := sizes_in(held):
+                in_python += sizes
+                open_fields.setdefault(number, []).append(field)
     shapes = [tensor.shape for tensor in plan.outputs]
-    sizing = add_sizing(out.assembler, trace, plan.arena_bytes, shapes, in_python)
-    return sizing._replace(numpy_steps=frozenset(filter(held.get, held)))
+    return add_sizing(out.assembler, trace, plan.arena_bytes, shapes, in_python, open_fields)
 
 
 class _PlanBuilder:

@@ -6,7 +6,7 @@ that depends on a size. Its table of values starts with its verdict, and then th
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from functools import reduce
 from typing import NamedTuple
@@ -100,6 +100,7 @@ def add_sizing(
     arena_bytes: int,
     shapes: Sequence[Sequence[int]],
     others: Sequence[int],
+    open_fields: Mapping[int, Sequence[str]],
 ) -> Sizing:
     """Append the tables, once nothing can add a guard. `others` are those that Python needs."""
     dimensions = len(trace.typical_dims)
@@ -117,7 +118,14 @@ def add_sizing(
     entry = assembler.append(ResizeArgs._make((*starts, assembler.end, formulas.first_result)))
     values = formulas.first_result + len(formulas.places)
     return Sizing(
-        int(entry), dimensions, values, arena, outputs, places, tuple(assembler.sized_tables)
+        int(entry),
+        dimensions,
+        values,
+        arena,
+        outputs,
+        places,
+        tuple(assembler.sized_tables),
+        open_fields,
     )
 
 

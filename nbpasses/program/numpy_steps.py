@@ -46,7 +46,7 @@ def numpy_step(
 
 def _unlinked(node: Node) -> Node:
     def bare(value: Value) -> Value:
-        return Value(value.name, value.dtype, value.shape)
+        return Value(value.name, value.dtype, None)
 
     inputs = list(map(bare, node.inputs))
     copy = Node(

@@ -1,6 +1,6 @@
 """A Program: all that running a plan takes, as data that can lie at any address."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -107,8 +107,8 @@ class Sizing(NamedTuple):
     #: The place of each size that a NumPy step or one of the `tables` holds.
     places: Mapping[Terms, int]
     tables: tuple[SizedTables, ...]
-    #: The numbers of the NumPy steps that hold any.
-    numpy_steps: frozenset[int] = frozenset()
+    #: By the number of a NumPy step, its fields that hold any.
+    open_fields: Mapping[int, Sequence[str]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

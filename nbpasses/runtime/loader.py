@@ -17,7 +17,7 @@ from nbpasses.program.dispatch import serve
 from nbpasses.program.formulas import resize
 from nbpasses.program.interpreter import interpret
 from nbpasses.program.jit import compile_all, compiled
-from nbpasses.program.program import FIRST_DIMENSION, Program
+from nbpasses.program.program import FIRST_DIMENSION, NumpyStep, Program
 from nbpasses.runtime.frame import Frame, new_arena
 from nbpasses.runtime.python_steps import run_in_python
 from nbpasses.runtime.thread_pool import ALONE, ThreadPool
@@ -144,8 +144,9 @@ class LoadedProgram:
 
     def run_numpy_step(self, frame: Frame, number: int) -> None:
         step = self.program.numpy_steps[number]
-        if (sizing := self.program.sizing) and number in sizing.numpy_steps:
-            step = filled(step, self._number_of)
+        if fields := self.program.sizing and self.program.sizing.open_fields.get(number):
+            numbers = filled([getattr(step, field) for field in fields], self._number_of)
+            step = NumpyStep(**vars(step) | dict(zip(fields, numbers, strict=True)))
         run_in_python(step, frame)
 
     def _number_of(self, size: Size) -> int:

@@ -87,7 +87,7 @@ def _waiting(graph: Graph, starts: Callable[[Node], bool]) -> list[Node]:
     nodes = graph.nodes
     for node in nodes:
         follows = waiting and any(value.producer in waiting for value in node.inputs)
-        if follows or (_has_unknown_shapes(node) and _is_layer(node)):
+        if follows or (_has_unknown_shapes(node) and starts(node)):
             waiting[node] = None
     return [node for node in nodes if node in waiting]
 

@@ -11,6 +11,7 @@ from nbpasses.ir.node import Node, Value
 from nbpasses.ir.sizes.size import Size
 
 Held = TypeVar("Held")
+_PLAIN = frozenset({int, str, float, bool, type(None)})
 
 
 def filled(held: Held, number_of: Callable[[Size], int]) -> Held:
@@ -57,9 +58,9 @@ class _Filler:
         kind = type(held)
         if kind is Size:
             return self._number_of(held)
-        if kind in (int, str, float, bool, type(None)):
+        if kind in _PLAIN or isinstance(held, np.dtype):
             return held
-        if isinstance(held, tuple | list):
+        if isinstance(held, (tuple, list)):
             return getattr(kind, "_make", kind)(map(self.copy, held))
         if kind is dict:
             return {self.copy(key): self.copy(entry) for key, entry in held.items()}
