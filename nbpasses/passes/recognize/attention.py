@@ -13,7 +13,7 @@ describes, it replaces a score, so a choice stays a choice.
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -140,7 +140,7 @@ def _regrouped_axes(match: Match, scores: Scores) -> tuple[int, ...] | str | Non
     if not all(tensor.is_static for tensor in [*tensors, *masks, match.y]):
         return "its shapes are not yet known"
     shapes = [*(mask.shape for mask in scores.masks), match.scores.shape, results[0].shape]
-    groupings = [tuple(map(int, (shape or ())[:-2])) for shape in shapes]
+    groupings = [cast(tuple[int, ...], (shape or ())[:-2]) for shape in shapes]
     merged = math.prod(groupings[-1][:-1]), math.prod(groupings[-1][-1:])
     outer = next(((*axes, 1, 1)[:2] for axes in groupings if len(axes) <= 2), merged)
     pairs = zip(tensors, results, strict=True)
@@ -163,7 +163,7 @@ def _regrouped_mask(
     match: Match, made: _Made, value: Value, mask: Mask, outer: tuple[int, ...]
 ) -> Value:
     """The mask on four axes. Shifted windows add theirs to [image, window, head, query, key]."""
-    grouping = tuple(map(int, (mask.shape or ())[:-2]))
+    grouping = cast(tuple[int, ...], (mask.shape or ())[:-2])
     dims = (1,) * (len(grouping) + 2 - len(value.dims)) + value.dims
     count = _batch_axes(grouping, outer)
     batch, heads = (
