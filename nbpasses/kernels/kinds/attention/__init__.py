@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from nbpasses.ir import Node
-from nbpasses.ir.sizes import typical
+from nbpasses.ir.sizes import is_open, typical
 from nbpasses.kernels.common.packing import MOST_LANES
 from nbpasses.kernels.launch import Call
 from nbpasses.kernels.lowering.rules import lowers
@@ -19,7 +19,7 @@ from nbpasses.plan.cost import kernel_seconds
 from nbpasses.plan.kind import Kind, Layouts, contiguous, contiguous_or_constant
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import Tensor
-from nbpasses.tuning.kernels import FEW_QUERIES
+from nbpasses.tuning.kernels import CHUNK_KEYS, FEW_QUERIES
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
@@ -94,7 +94,10 @@ class FewQueries(Attention):
     """Keys lie along the lanes, and heads that share them read them together."""
 
     def seconds(self, step: Step) -> float:
-        return kernel_seconds(step)
+        # A cache outgrows the size that it is planned at, and then needs all of the threads.
+        keys = step.inputs[1].shape[2]
+        growth = CHUNK_KEYS[1] / max(1, typical(keys)) if is_open(keys) else 1
+        return kernel_seconds(step) * max(1, growth)
 
     def layouts(self, step: Step) -> Layouts:
         query, key, value = step.inputs[:3]
