@@ -1,6 +1,6 @@
 """Ops of ours in terms of simpler ones, for any format that lacks them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -75,7 +75,12 @@ def _for_each_head(out: BaseLowering, shared: Value, query: Value) -> Value:
     own, heads = ((x.shape or ())[1] for x in (shared, query))
     if isinstance(own, str) or isinstance(heads, str) or not 1 < own < heads:
         return shared
-    return out("gather", shared, out.constant(np.arange(heads) // (heads // own)), axis=1)
+    repeated = out("tile", out("unsqueeze", shared, axes=(2,)), repeats=(1, 1, heads // own, 1, 1))
+    return out("flatten", repeated, start=1, stop=2)
+
+
+def _not_numbers(out: BaseLowering, scores: Value, shares: Value) -> Value:
+    return out("isnan", shares)
 
 
 @writes("attention", dynamic_attrs="scale")
@@ -90,7 +95,9 @@ def attention(
     scale: Number,
     zero_masked_rows: bool,
     fill: float | None,
+    find_lost: Callable[[BaseLowering, Value, Value], Value] = _not_numbers,
 ) -> Value:
+    """In a form that `recognize_attention_pass` puts together again."""
     key, value = (_for_each_head(out, shared, query) for shared in (key, value))
     scores = out("scale", out("matmul", query, key, transpose_y=True), scale=scale)
     if by_distance is not None:
@@ -104,11 +111,7 @@ def attention(
         scores = out("where", absorbs, mask, scores)
     shares = out("softmax", scores)
     if zero_masked_rows:
-        row = {"axes": (-1,), "keepdim": True}
-        # oneDNN's maximum of minus infinities is finite, so they are counted as booleans.
-        is_hidden = out("min", out("equal", scores, out.constant(-np.inf, scores.dtype)), **row)
-        is_sound = out("min", out("less_than", scores, out.constant(np.inf, scores.dtype)), **row)
-        is_lost = out("logical_or", is_hidden, out("logical_not", is_sound))
+        is_lost = find_lost(out, scores, shares)
         shares = out("where", is_lost, out.constant(0, shares.dtype), shares)
     return out("matmul", shares, value)
 

@@ -94,3 +94,15 @@ def test_a_cache_of_transposed_keys_is_read_where_it_lies():
     model = nbp.compile(graph, threads=1)
     assert model.plan.arena_bytes < feeds["k"].nbytes / 4
     assert_same_where_finite(model.run(feeds), nbp.interpret(graph, feeds))
+
+
+@pytest.mark.parametrize("attrs", [{"zero_masked_rows": True}, {"fill": -1e4}])
+def test_it_is_one_op_again_after_saving_as_onnx(attrs, tmp_path):
+    graph, _, feeds = attention_of(3, scale=0.5, **attrs)
+    entries = np.float32([0, 1, LOWEST, np.inf if "fill" in attrs else -np.inf])
+    feeds["mask"] = np.resize(entries, (3, KEYS))
+    feeds["mask"][1] = entries[3]
+    loaded = nbp.load(nbp.save(graph, tmp_path / "model.onnx"))
+    again = nbp.DfgPassManager().run(loaded).graph
+    assert [(node.op, node.inputs[1].shape[1]) for node in again.nodes] == [("attention", 2)]
+    assert_same_where_finite(nbp.interpret(again, feeds), nbp.interpret(graph, feeds))

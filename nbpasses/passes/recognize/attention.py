@@ -94,7 +94,9 @@ def _rewrite(match: Match, made: _Made) -> Value | str:
         *operands,
         scale=scores.scale * query_factor * key_factor,
         zero_masked_rows=any(node.op == "isnan" for node in match.nodes),
-        fill=max((mask.fill for mask in scores.masks if mask.fill is not None), default=None),
+        fill=max(
+            (mask.fill for mask in scores.masks if mask.fill is not None), default=scores.fill
+        ),
     )
     if outer is not None:
         same = result.shape == match.y.shape

@@ -38,6 +38,8 @@ class Scores:
     masks: list[Mask] = field(default_factory=list)
     #: A very low number, to which masked scores are raised.
     floor: float | None = None
+    #: What marks in the last mask stand for, if it selects as that of `attention` does.
+    fill: float | None = None
     #: Every node from the product on.
     nodes: list[Node] = field(default_factory=list)
 
@@ -63,10 +65,12 @@ def read_scores(value: Value, steps: int = MAX_CHAIN_OPS) -> Scores | None:
                 found.masks.append(Mask(mask, 1.0, source.shape))
                 break
     elif plain_producer(value, "where"):
+        if marked := _read_marks(node, steps):
+            return marked
         found = _read_choice(node, steps)
     elif plain_producer(value, "maximum"):
         return _read_floor(node, steps)
-    if found and found.floor is not None and not is_regrouping(node):
+    if found and (found.floor, found.fill) != (None, None) and not is_regrouping(node):
         return None
     if found:
         found.nodes.append(node)
@@ -77,9 +81,33 @@ def _read_floor(node: Node, steps: int) -> Scores | None:
     source, least = node.inputs
     floor = number_beside(least, source)
     found = read_scores(source, steps - 1) if floor is not None and floor <= ABSORBING else None
-    if found is None or found.floor is not None:
+    if found is None or (found.floor, found.fill) != (None, None):
         return None
     return replace(found, floor=floor, nodes=[*found.nodes, node])
+
+
+def _compares(condition: Value, op: str, mask: Value, number: float) -> bool:
+    node = plain_producer(condition, op)
+    given = number_beside(node.inputs[1], mask) if node and node.inputs[0] is mask else None
+    return given is not None and np.float32(given) == np.float32(number)
+
+
+def _read_marks(node: Node, steps: int) -> Scores | None:
+    """`where(mask <= ABSORBING, mask, where(mask == inf, fill, scores + mask))`, as we save it."""
+    absorbs, mask, rest = node.inputs
+    inner = plain_producer(rest, "where")
+    if inner is None or not _compares(absorbs, "less_equal", mask, ABSORBING):
+        return None
+    is_marked, filler, source = inner.inputs
+    fill = number_beside(filler, source)
+    if fill is None or not _compares(is_marked, "equal", mask, np.inf):
+        return None
+    found = read_scores(source, steps - 1) if plain_producer(source, "add") else None
+    if found is None or not found.masks or found.masks[-1].value is not mask:
+        return None
+    if any(each.fill is not None for each in found.masks):
+        return None
+    return replace(found, fill=fill, nodes=[*found.nodes, inner, node])
 
 
 def _read_choice(node: Node, steps: int) -> Scores | None:

@@ -1,16 +1,30 @@
 """Norms, softmax, attention and recurrent layers."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from nbpasses.formats import spelled_out
 from nbpasses.formats.emitter import rank_of, require, size_of
+from nbpasses.formats.lowering import BaseLowering
 from nbpasses.formats.paddle.lowering import Lowering, writes
 from nbpasses.formats.paddle.read_ops.layers import CELLS, GATE_ORDER
 from nbpasses.ir import Value
 from nbpasses.ops import OPS, constant
 
 _LARGEST_EPSILON = float(np.float32(0.001))
+
+
+def _lost_rows(out: BaseLowering, scores: Value, shares: Value) -> Value:
+    """oneDNN's maximum of minus infinities is finite, so they are counted as booleans."""
+    row = {"axes": (-1,), "keepdim": True}
+    is_hidden = out("min", out("equal", scores, out.constant(-np.inf, scores.dtype)), **row)
+    is_sound = out("min", out("less_than", scores, out.constant(np.inf, scores.dtype)), **row)
+    return out("logical_or", is_hidden, out("logical_not", is_sound))
+
+
+writes("attention", dynamic_attrs="scale")(partial(spelled_out.attention, find_lost=_lost_rows))
 
 
 @writes("batch_norm")
