@@ -24,7 +24,7 @@ _PHOTOGRAPHS = {
     ),
     False: ("chelsea.png", "rocket.jpg", "camera.png", "coins.png", "clock_motion.png"),
 }
-_MEAN, _DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+_MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 
 
 @cache
@@ -47,7 +47,7 @@ def _scanned(
     image, font = Image.new("RGB", size, paper), ImageFont.load_default(size=0.62 * pitch)
     draw = ImageDraw.Draw(image)
     for index, row in enumerate(rows):
-        draw.text((rng.integers(2, pitch // 2), (index + 0.5) * pitch), row, ink, font, "lm")
+        draw.text((int(rng.integers(2, pitch // 2)), (index + 0.5) * pitch), row, ink, font, "lm")
     pixels = np.asarray(image.filter(ImageFilter.GaussianBlur(rng.uniform(0, 0.8))), np.float32)
     pixels += rng.uniform(0, 5) * rng.standard_normal(pixels.shape, np.float32)
     return np.asarray(pixels.clip(0, 255).transpose(2, 0, 1) / 127.5 - 1)
