@@ -19,7 +19,7 @@ from nbpasses.debug.poison import poisoned_run
 from nbpasses.debug.profile import Profile, Row, profile_rows
 from nbpasses.debug.stepper import Stepper
 from nbpasses.display import Displayed, with_gaps
-from nbpasses.errors import InputError, ShapeError, UnsupportedError
+from nbpasses.errors import InputError, PlanError, ShapeError, UnsupportedError
 from nbpasses.forks import forks_deferred
 from nbpasses.ir import Array, Graph
 from nbpasses.memory import Plan, check_plan
@@ -238,13 +238,14 @@ class Model(Displayed):
         if executor := self._first.loaded(key):
             return _Visit(executor, inputs)
         if not self._first.recall(key):
-            if not (executor := self._open(self._first, RunSizes(key, {}), [])):
+            executor = self._open(self._first, RunSizes(key, {}), [])
+            if executor and not stepwise:
+                return _Visit(executor, inputs)
+            if plan := executor and _proved(executor.plan):
+                self._remember(plan)
+            else:
                 names = [value.name for value in self.graph.inputs]
                 self.plan_for(dict(zip(names, key, strict=True)))
-            elif stepwise:
-                self._remember(executor.plan)
-            else:
-                return _Visit(executor, inputs)
         return _Visit(self._load_first(), inputs)
 
     def _prepare_later(
@@ -254,15 +255,14 @@ class Model(Displayed):
         shapes = tuple(map(_shape, inputs))
         key = (*shapes, *(data.tobytes() for data in constants.values()))
         if not cache.recall(key):
-            if not (executor := self._open(cache, RunSizes(shapes, constants), earlier)):
+            executor = self._open(cache, RunSizes(shapes, constants), earlier)
+            if executor and not stepwise:
+                return _Visit(executor, inputs)
+            if not (plan := executor and _proved(executor.plan)):
                 footprints = self._footprints(earlier)
                 plan = rest.compiler.plan_stage(inputs, constants, footprints)
                 self._shrink([*footprints, plan.footprint])
-                cache.add(key, plan)
-            elif stepwise:
-                cache.add(key, executor.plan)
-            else:
-                return _Visit(executor, inputs)
+            cache.add(key, plan)
         return _Visit(self._load(cache), inputs)
 
     def _run(self, visits: list[_Visit], pool: ThreadPool, manner: _Manner) -> dict[str, Array]:
@@ -384,6 +384,15 @@ class Model(Displayed):
             text = f"<Model {self.graph.name}: planned for each input shape when it is first seen>"
             return with_gaps(text, self.graph)
         return repr(self.plan).replace("Plan", f"Model {self.graph.name}", 1)
+
+
+def _proved(plan: Plan) -> Plan | None:
+    """An open plan with its sizes filled in may keep tables that suit only the typical sizes."""
+    try:
+        check_plan(plan)
+    except PlanError:
+        return None
+    return plan
 
 
 def _unlock_after_fork() -> None:

@@ -33,10 +33,14 @@ def check_open_sizes(case):
             expected = nbp.interpret(graph, feeds)
         except nbp.Error:
             continue
+        if slice(0) in index and not all(np.isfinite(y).all() for y in expected.values()):
+            continue  # The mean of nothing is NaN, which an integer does not hold.
         model._machine._arena[:] = 0xFF  # As floats, NaN.
         with contextlib.suppress(nbp.BudgetError):  # A further plan may need more than the first.
             assert_same_where_finite(model.run(feeds), expected, TOLERANCE)
             taken, served = taken + 1, served + (model._first._fitted is first)
+            if taken == 2:  # This builds a program from the plan, with the sizes filled in.
+                assert_same_where_finite(model.run(feeds, poison=True), expected, TOLERANCE)
     return taken, served
 
 
