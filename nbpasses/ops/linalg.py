@@ -10,6 +10,7 @@ from nbpasses.ops.dims import broadcast, check_broadcasts_to, same, shape_of
 from nbpasses.ops.elementwise import common_dtype
 from nbpasses.ops.facts import attrs_of, broadcast_reach
 from nbpasses.ops.normalization import softmax
+from nbpasses.ops.ramps import ramp
 from nbpasses.ops.registry import Reach, Reaches, register_op
 
 # Added to an attention score, a number this low leaves none of the score's digits.
@@ -109,8 +110,9 @@ def _attention_reach(node: Node, axis: int) -> Reaches | None:
         rows = Reach(1, shared, shared + 1)
         reaches[1:3] = (rows if operand.dims[1] > 1 else None for operand in node.operands[1:3])
     if node.operands[4:]:
-        queries, keys = np.arange(node.output.dims[2]), node.inputs[1].dims[2]
-        reaches.append([None, Reach(0), Reach(1, queries, queries + keys)][axis])
+        queries, keys, entries = node.output.dims[2], node.inputs[1].dims[2], node.inputs[4].dims[1]
+        met = Reach(1, ramp(queries, 0, 1, entries), ramp(queries, keys, 1, entries))
+        reaches.append([None, Reach(0), met][axis])
     return reaches
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from nbpasses.ir import Array
+from nbpasses.ir.sizes import is_open
 from nbpasses.kernels.common.arguments import strip_call
 from nbpasses.kernels.common.epilogue_args import bind_epilogue
 from nbpasses.kernels.common.folding import folded
@@ -53,7 +54,10 @@ def _launch_tiles(binder: Binder, step: Step, packed: bool) -> Iterator[Call]:
     # Seen from the result, the right operand is the same matrix for each row.
     beside = x if packed else right.view(step.output.shape, (*right.strides[:-2], 0, 1))
     axis = binder.sharing.window_axis(step)
-    for y, *inputs in folded([step.output, x, beside, *others], axis, True, last - 1):
+    for views in folded([step.output, x, beside, *others], axis, True, last - 1):
+        # Columns with a matrix each are launched one by one, so an open count goes to the items.
+        swaps = not packed and views[2].strides[2] != 0 and is_open(views[0].shape[2])
+        y, *inputs = (view.transposed((2, 1, 0, 3)) if swaps else view for view in views)
         if (
             packed
             and is_thin(inputs[0], y)
