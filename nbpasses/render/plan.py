@@ -61,14 +61,13 @@ def plan_card(title: str, plan: Plan, footprint: Footprint, *more_facts: str) ->
     return markup.card(
         f"{title} {plan.graph.name}",
         [*plan_facts(plan, footprint), *more_facts],
-        plan_body(plan, footprint),
+        plan_body(plan, footprint, plan.explain_peak()),
         markup.folded("Steps", steps_table(plan)),
         gaps=plan.gaps,
     )
 
 
-def plan_body(plan: Plan, footprint: Footprint) -> list[Markup | None]:
-    peak = plan.explain_peak()
+def plan_body(plan: Plan, footprint: Footprint, peak: Peak) -> list[Markup | None]:
     return [
         parts_bar(footprint),
         tag("div", pool_picture(plan).image(), style="margin:6px 0"),

@@ -12,6 +12,7 @@ from nbpasses.memory.budgets import Budgets
 from nbpasses.ops import Shapes
 from nbpasses.ops.dimensions import Dimensions
 from nbpasses.plan.paths import OpPath, ops_by_path
+from nbpasses.plan.peak import Peak
 from nbpasses.render.markup import counted
 from nbpasses.render.page import Findings
 from nbpasses.render.plan import plan_or_obstacle
@@ -67,6 +68,10 @@ class Outcome:
         if self.plan is None:
             raise PlanError(self.obstacle)
         return self.plan
+
+    @cached_property
+    def peak(self) -> Peak:
+        return self.require_plan().explain_peak()
 
     @cached_property
     def model(self) -> Model:

@@ -86,7 +86,7 @@ def still_html(title: str, state: State) -> Markup:
         tag("div", verdict_html(state.verdict)) if state.verdict else None,
     ]
     if plan:
-        parts += plan_body(plan, plan.footprint)
+        parts += plan_body(plan, plan.footprint, outcome.peak)
     else:
         parts.append(tag("div", "No plan: ", markup.prose(outcome.obstacle)))
     code = tag("pre", outcome.code, style="font-size:12px;white-space:pre")

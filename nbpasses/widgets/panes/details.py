@@ -2,8 +2,8 @@
 
 from markupsafe import Markup
 
-from nbpasses.memory import Plan
 from nbpasses.plan.footprint import Footprint
+from nbpasses.plan.peak import Peak
 from nbpasses.plan.poolmap import MapBuffer, PoolMap
 from nbpasses.render import markup
 from nbpasses.render.drawing.items import items_of
@@ -14,6 +14,7 @@ from nbpasses.render.passes import statistics_table, step_facts
 from nbpasses.render.state import state_details
 from nbpasses.rewrite import Note
 from nbpasses.units import format_bytes
+from nbpasses.widgets.outcome import Outcome
 from nbpasses.widgets.panes.pane import Pane, View
 from nbpasses.widgets.state import State
 
@@ -31,7 +32,7 @@ class DetailsPane(Pane):
         elif state.shown_pass:
             title, body = state.shown_pass, _pass(state)
         elif state.outcome.plan:
-            title, body = "What fills the memory", self.memo(_memory, state.outcome.plan)
+            title, body = "What fills the memory", self.memo(_memory, state.outcome)
         else:
             title, body = "Contents", graph_tables(state.outcome.result.graph)
         closable = bool(state.selection or state.shown_pass)
@@ -98,11 +99,12 @@ def _pass(state: State) -> Markup:
     return markup.join(parts)
 
 
-def _memory(plan: Plan) -> Markup:
+def _memory(outcome: Outcome) -> Markup:
+    plan = outcome.require_plan()
     footprint = plan.footprint
     weights = _weights(footprint) if footprint.layers else None
     state = [heading("The state"), state_details(plan.graph)] if footprint.state_bytes else None
-    peak = [heading("The arena's peak"), _peak(plan)]
+    peak = [heading("The arena's peak"), _peak(outcome.peak)]
     return markup.join([parts_bar(footprint), weights, state, peak])
 
 
@@ -122,12 +124,11 @@ def _share(nbytes: int, total: int, subject: Markup | None, remark: str) -> Mark
     return tag("div", row, tag("div", prose(remark), class_="nbp-soft"), class_="nbp-note")
 
 
-def _peak(plan: Plan) -> Markup:
-    peak = plan.explain_peak()
+def _peak(peak: Peak) -> Markup:
     if peak.step is None:
         return markup.note(peak.blocker)
     step = tag("a", code(peak.step.name), data_step=peak.step.index)
-    total = tag("b", plan.gaps.figure(peak.bytes))
+    total = tag("b", peak.gaps.figure(peak.bytes))
     parts = [tag("div", total, " at ", step), tag("div", prose(peak.blocker), class_="nbp-callout")]
     for nbytes, buffer, reason in peak.rows(_NOTE_LIMIT):
         link = tag("a", code(buffer.name), data_buffer=buffer.index) if buffer else None
