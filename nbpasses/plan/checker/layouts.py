@@ -1,6 +1,7 @@
 """Compare tensors by the elements that they list, whatever their shapes."""
 
 from nbpasses.ir import Weight
+from nbpasses.ir.sizes import typical
 from nbpasses.plan.tensors import Tensor
 
 
@@ -28,7 +29,8 @@ def same_weight(first: Weight, second: Weight) -> bool:
 def has_distinct_elements(tensor: Tensor) -> bool:
     """Whether each axis steps over all that lies inside it, so that no write hits another."""
     inside = 0
-    for size, stride in sorted(tensor.extents, key=lambda extent: extent[1]):
+    # An open axis whose typical size is 1 has the stride of the one outside it.
+    for size, stride in sorted(tensor.extents, key=lambda pair: list(map(typical, pair[::-1]))):
         if stride <= inside:
             return 0 in tensor.shape
         inside += (size - 1) * stride
