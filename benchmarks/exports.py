@@ -14,7 +14,7 @@ import nbpasses as nbp
 from benchmarks import accuracy, engines, inputs, models, state
 
 #: The limits of each model's inputs, and some sizes within them.
-OPEN_SIZES = {
+OPEN_SIZES: dict[str, list[inputs.Shape]] = {
     "det": [(1, 3, 2560, 1920), (1, 3, 320, 416), (1, 3, 96, 640)],
     "rec": [(6, 3, 48, 2000), (1, 3, 48, 320), (3, 3, 48, 517)],
     "cls": [(6, 3, 48, 192), (6, 3, 48, 192), (1, 3, 48, 100)],

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from importlib import import_module
 
 _X86_LINUX, _ARM_LINUX = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 
@@ -49,14 +50,14 @@ NAMED = {
 def host() -> Processor:
     """This machine's, unless the environment names another. Asking loads LLVM."""
     from llvmlite import binding
-    from numpy._core._multiarray_umath import __cpu_features__
 
     named = os.environ.get("NBPASSES_CPU_NAME")
     try:
         found = "" if named else binding.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on every system; the CPU's name implies them.
         found = ""
-    if not named and __cpu_features__.get("ASIMDDP"):  # LLVM does not look for this one.
+    seen_by_numpy = import_module("numpy._core._multiarray_umath").__cpu_features__
+    if not named and seen_by_numpy.get("ASIMDDP"):  # LLVM does not look for this one.
         found = ",".join(filter(None, (found, "+dotprod")))
     features = os.environ.get("NBPASSES_CPU_FEATURES", found).split(",")
     cpu = named or binding.get_host_cpu_name()
