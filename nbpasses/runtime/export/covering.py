@@ -138,7 +138,7 @@ class _Coverer:
         table, rows = self._left, list[int]()
         for start, stop in self._spans():
             rows += range(start, stop) if (table[start:stop] == 0).any() else ()
-        best = np.lexsort([table.sum(0), -np.log1p(table[rows]).sum(0)])[0]
+        best = np.lexsort([table.sum(0), (table > 1).sum(0), -np.log1p(table[rows]).sum(0)])[0]
         return table[:, best].tolist() if rows else None
 
     def cover(self, known: Sequence[Plan]) -> Covering:
