@@ -4,19 +4,26 @@ attention(q, k, v, table[buckets] + mask)           =  attention(q, k, v, mask, 
 attention(q, k, v, where(seen, table[buckets], low))  =  the same, with where(seen, 0, low)
 
 The bias is as large as the scores and is kept for all layers, but each of its diagonals is one
-number. Those numbers become a weight.
+number. Those numbers become a weight, or for open sizes are worked out at each run.
 """
 
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from nbpasses.ir import Array, ArrayWeight, DerivedWeight, Graph, Node, Value, Weight
-from nbpasses.ops import OPS, attrs_of, emit, is_view, reach, scalar
+from nbpasses.ir.sizes import is_open
+from nbpasses.ops import OPS, attrs_of, emit, is_elementwise, is_view, reach, scalar
 from nbpasses.ops.linalg import ABSORBING, is_constant_matrix
+from nbpasses.ops.registry import is_builtin
 from nbpasses.passes.cleanup.constant_values import computed
+from nbpasses.passes.cleanup.even_indices import EvenIndices, even_indices
 from nbpasses.passes.recognize.polynomials import plain_producer
 from nbpasses.rewrite import Pass, Record, register_pass, remove_unused
+from nbpasses.tuning.passes import MAX_TRACED_OPS
 
 
 @register_pass
@@ -98,10 +105,12 @@ def _lookup_of(bias: Value) -> Node | None:
         return None
     table = gather.inputs[0]
     is_table = is_constant_matrix(table) and gather.inputs[1].is_static
-    return gather if is_table and value.size == np.prod(bias.dims[-3:]) > 0 else None
+    return gather if is_table and value.size == math.prod(bias.dims[-3:]) > 0 else None
 
 
 def _by_distance(graph: Graph, gather: Node) -> Value | None:
+    if is_open(*gather.inputs[1].dims):
+        return _by_distance_at_each_run(graph, gather)
     table, buckets = gather.inputs[0], computed(graph, gather.inputs[1])
     if buckets is None or buckets.min() < -table.dims[0] or buckets.max() >= table.dims[0]:
         return None
@@ -113,6 +122,62 @@ def _by_distance(graph: Graph, gather: Node) -> Value | None:
     sources: list[Weight] = [table.weight, ArrayWeight(line)]
     weight = DerivedWeight(table.dtype, (table.dims[1], len(line)), _looked_up, *sources)
     return graph.add_weight(f"{table.name}.by_distance", weight)
+
+
+def _by_distance_at_each_run(graph: Graph, gather: Node) -> Value | None:
+    """The ops that make the buckets from distances are run on each distance once."""
+    table, buckets = gather.inputs
+    queries, keys = buckets.dims[-2:]
+    if 1 in (queries, keys):  # The bias is a line already.
+        return None
+    sources: dict[Value, EvenIndices | Node | None] = {}
+    if not _trace_distances(graph, buckets, sources):
+        return None
+
+    def op(name: str, operands: Sequence[Value], attrs: Mapping[str, Any]) -> Value:
+        return emit(
+            graph, name, operands, attrs, name=f"{gather.name}.{name}", before=gather
+        ).output
+
+    lines: dict[Value, Value] = {}
+    for value, source in sources.items():
+        if source is None:
+            lines[value] = op("reshape", [value], {"shape": (1,)})
+        elif isinstance(source, EvenIndices):
+            start, step = source.start, source.steps[-2]
+            ends = {"start": start - step * (keys - 1), "end": start + step * queries}
+            lines[value] = op("arange", [], {**ends, "step": step, "dtype": value.dtype.name})
+        elif source.op == "full":
+            lines[value] = op("full", [], source.attrs | {"shape": (1,)})
+        elif source.op == "expand":
+            lines[value] = lines[source.inputs[0]]
+        else:
+            lines[value] = op(source.op, [lines[each] for each in source.inputs], source.attrs)
+    line = op("expand", [lines[buckets]], {"shape": (queries + keys - 1,)})
+    return op("transpose", [op("gather", [table, line], {})], {"perm": (1, 0)})
+
+
+def _trace_distances(
+    graph: Graph, value: Value, sources: dict[Value, EvenIndices | Node | None]
+) -> bool:
+    """Note, operands first, what each value is: a distance, an op on those, or one number."""
+    if value in sources or not value.is_static or len(sources) > MAX_TRACED_OPS:
+        return value in sources
+    node = value.producer
+    if value.size == 1:
+        sources[value] = None
+    elif (even := even_indices(graph, value)) and any(even.steps):
+        *outer, down, across = (0, *even.steps)
+        if any(outer) or is_open(down) or down + across:
+            return False
+        sources[value] = even
+    elif node and (is_elementwise(node) or node.op in ("expand", "full")):
+        if not plain_producer(value, node.op) or not is_builtin(OPS[node.op]):
+            return False
+        if not all(_trace_distances(graph, each, sources) for each in node.inputs):
+            return False
+        sources[value] = node
+    return value in sources
 
 
 def _looked_up(table: Array, buckets: Array) -> Array:
