@@ -9,7 +9,7 @@ import numpy as np
 
 from nbpasses.errors import ShapeError
 from nbpasses.ir import UNKNOWN, Array, Dim, Node, Shape, Value, format_shape, is_static
-from nbpasses.ir.sizes import Mode, size_mode
+from nbpasses.ir.sizes import Mode, size_mode, surely_ascending
 from nbpasses.ops.dims import axes_in, axis_in, broadcast, product, shape_of, taken_by, with_dim
 from nbpasses.ops.facts import attrs_of, broadcast_reach
 from nbpasses.ops.ramps import ramp
@@ -197,6 +197,8 @@ def _section_sizes(dim: Dim, sections: tuple[int, ...] | None, parts: int | None
         if isinstance(dim, str):
             return [UNKNOWN] * parts
         each = -(-dim // parts)
+        if surely_ascending((parts - 1) * each, dim):
+            return [*[each] * (parts - 1), dim - (parts - 1) * each]
         return [max(0, min(each, dim - part * each)) for part in range(parts)]
     if isinstance(dim, str):
         return [UNKNOWN if size == -1 else size for size in sections]

@@ -42,5 +42,5 @@ MAX_ARGMAX_TAPS = 9
 LONG_SIGNAL = 2**14
 #: A very long inner axis is summed in at most this many parts, each of which is a step.
 MAX_PARTIAL_SUMS = 256
-#: An adaptive pool of open sizes takes a step for each bin of an axis, up to this many.
+#: A pool of open sizes with no kernel takes an op for each bin or tap of an axis, up to this many.
 MAX_OPEN_BINS = 16

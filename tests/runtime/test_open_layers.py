@@ -43,6 +43,18 @@ def _rolled(b, x):
     return b.concat(x[:, :, :, 3:], x[:, :, :, :3], axis=3)
 
 
+def _as_signal(b, x):
+    signal = b.pad(x.mean(3), pads=(0, 0, 2, 0, 0, 3), mode="edge")
+    return b.interpolate(signal, scale=(1.5,), mode="linear")[..., None]
+
+
+def _pool_nd(b, x, taps, padding, mode, stride=2):
+    ones = np.ones(x.ndim - 2, np.int64)
+    sizes = {"kernel": taps * ones, "stride": stride * ones, "dilation": ones}
+    lists = {name: own.tolist() for name, own in sizes.items()}
+    return b.pool_nd(x, mode=mode, padding=(padding,) * 2 * len(ones), **lists)
+
+
 def _pool(**attrs):
     return lambda b, x: b.pool2d(x, **attrs)
 
@@ -69,6 +81,12 @@ LAYERS = {
     "triangle": lambda b, x: b.tril(x, diagonal=1),
     "running total": lambda b, x: b.cumsum(x, axis=3) / 8,
     "rolled": _rolled,
+    "strip": lambda b, x: x * b.adaptive_pool2d(x, size=b.concat(b.shape(x)[2:3], np.array([1]))),
+    "halves": lambda b, x: b.concat(*b.split(x, axis=3, parts=2)[::-1], axis=3),
+    "places of maxima": lambda b, x: _pool_nd(b, x, 2, 0, "argmax").astype("float32") / 64,
+    "across channels": lambda b, x: b.lrn(x, size=5, alpha=1),
+    "volume": lambda b, x: _pool_nd(b, x[:, None], 3, 1, "max", stride=1)[:, 0],
+    "signal": _as_signal,
 }
 
 
@@ -102,3 +120,59 @@ def test_one_plan_serves_all_sides(name):
     widths = random.Random(most).sample(heights, len(heights))
     shapes = [(1, CHANNELS, *sides) for sides in zip(heights, widths, strict=True)]
     _assert_one_plan_serves(model, graph, shapes)
+
+
+def _ops_when_open(b, y, x_shape=(3, 20, 8)):
+    """The ops that are left for any batch and any number of tokens."""
+    graph = b.build(y=y)
+    with warnings.catch_warnings(action="error"):
+        model = nbp.compile(graph, up_to={"x": x_shape}, threads=1)
+    _assert_one_plan_serves(model, graph, [(2, 2, 8), (3, 7, 8), x_shape])
+    return model.plan.graph.op_counts()
+
+
+def _tokens():
+    b = nbp.GraphBuilder()
+    x = b.input("x", ("batch", "tokens", 8))
+    batch, tokens = (b.arange(end=b.shape(x)[axis]) for axis in (0, 1))
+    return b, x, batch, tokens
+
+
+@pytest.mark.parametrize("in_order", [True, False])
+def test_a_gather_in_order_is_a_reshape(in_order):
+    """As transformers reads its masks."""
+    b, x, batch, tokens = _tokens()
+    row, column = (b.shape(x)[1], 1) if in_order else (1, b.shape(x)[0])
+    y = b.gather(x.reshape(-1, 8), batch[:, None] * row + tokens * column)
+    assert ("gather" in _ops_when_open(b, y)) != in_order
+
+
+@pytest.mark.parametrize("least", [0, 1])
+def test_a_mask_that_all_positions_pass_is_dropped(least):
+    b, x, _, tokens = _tokens()
+    y = b.where(b.logical_and(tokens[:, None] >= least, x > 0), x, 0.5)
+    assert ("greater_equal" in _ops_when_open(b, y)) == bool(least)
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_the_embeddings_of_positions_are_a_slice(step):
+    b, x, _, tokens = _tokens()
+    y = x + b.gather(random_array(64, 8), tokens * step + 2)
+    assert ("gather" in _ops_when_open(b, y)) == (step != 1)
+
+
+def test_products_of_matrices_for_each_item():
+    b, x, _, _ = _tokens()
+    per_item = b.tile(random_array(1, 8, 8), repeats=b.concat(b.shape(x)[:1], np.array([1, 1])))
+    assert "tile" not in _ops_when_open(b, b.cumsum(x @ per_item, axis=0))
+
+
+@pytest.mark.parametrize("by_distance", [True, False])
+def test_a_bias_is_worked_out_once_for_each_distance(by_distance):
+    b, x, _, tokens = _tokens()
+    apart = tokens[None] - tokens[:, None] * (1 if by_distance else 2)
+    buckets = b.minimum(abs(apart), 5) + (apart > 0).astype("int64") * 6
+    bias = b.gather(random_array(12, 2), buckets).transpose(2, 0, 1)[None]
+    heads = x.reshape(0, 0, 2, 4).transpose(0, 2, 1, 3)
+    y = b.attention(heads, heads, heads, bias)
+    assert ("subtract" not in _ops_when_open(b, y)) == by_distance

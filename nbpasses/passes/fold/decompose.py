@@ -4,12 +4,11 @@ lrn(x)                     =  x * exp(-beta * log(bias + alpha * average of x^2 
 matmul(x, vector)          =  squeeze(matmul(x, column))           and likewise on the left
 matmul(x, y)               =  a sum of products of parts           for a very long inner axis
 cumsum(x, reverse)         =  flip(cumsum(flip(x)))                and by a shift if exclusive
-pad(x, reflect)            =  concat(flip(start), x, flip(end))    for one long axis
+pad(x, reflect)            =  concat(flip(start), x, flip(end))    for one long or any open axis
 interpolate(x, nearest)    =  reshape(expand(x))                   one long axis, a whole factor
-pool(x, argmax)            =  the first tap that is not below the pool's maximum, if unpadded
-pool(x, avg)               =  pool(x, sum) / taps                  if exact, unpadded and not 2-D
-adaptive_pool(x)           =  concat(a reduction of each bin)      for open sizes
+pools                      :  see `decompose_pools.py`
 interpolate(signal)        =  interpolate(an image of one column)  for an open length
+tile(x, batch, 1, ...)     =  reshape(expand(x))                   for an open batch
 concat(x, empty, y)        =  concat(x, y)
 sum(integers(mask))        =  integers(sum(floats(mask)))          and likewise max and others
 tril(x)                    =  where(column <= row, x, 0)           and likewise triu and one_hot
@@ -23,50 +22,23 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike
-
-from nbpasses.analysis.precision import Precision
-from nbpasses.ir import Array, ArrayWeight, DerivedWeight, Graph, Node, Value
+from nbpasses.ir import Array, DerivedWeight, Graph, Node, Value
 from nbpasses.ir.sizes import is_open, larger, surely_ascending, typical
 from nbpasses.kernels.common.images import MAX_TAPS
-from nbpasses.ops import OPS, attrs_of, emit
+from nbpasses.ops import OPS, attrs_of
+from nbpasses.ops.dims import with_dim
 from nbpasses.ops.registry import is_builtin
 from nbpasses.ops.windows import windows
-from nbpasses.passes.tiling.tiles import slice_attrs
+from nbpasses.passes.fold.decompose_pools import adaptive_pool, pool, summed
+from nbpasses.passes.fold.writer import EXACT, Writer
 from nbpasses.rewrite import NodePass, Record, precision_of, register_pass, replace
 from nbpasses.tuning.kernels import FEW_LANES
 from nbpasses.tuning.numbers import MAX_SUMMED_TERMS
-from nbpasses.tuning.passes import LONG_SIGNAL, MAX_ARGMAX_TAPS, MAX_OPEN_BINS, MAX_PARTIAL_SUMS
-
-_EXACT = 2**24  # float32 holds every integer up to this
-
-
-@dataclass(frozen=True)
-class _Writer:
-    graph: Graph
-    node: Node
-    precision: Precision
-
-    def __call__(self, op: str, *operands: Value, **attrs: Any) -> Value:
-        name = f"{self.node.name}.{op}"
-        return emit(self.graph, op, operands, attrs, name=name, before=self.node).output
-
-    def part(self, x: Value, axis: int, cut: slice) -> Value:
-        return self("slice", x, **slice_attrs(x, axis, cut))
-
-    def constant(self, numbers: ArrayLike) -> Value:
-        weight = ArrayWeight(np.asarray(numbers, np.float32))
-        return self.graph.add_weight(f"{self.node.name}.constant", weight)
-
-    def counting(self, count: int, start: int = 0) -> Value:
-        if is_open(count, start):
-            return self("arange", start=start, end=start + count, dtype="float32")
-        return self.constant(np.arange(start, start + count))
+from nbpasses.tuning.passes import LONG_SIGNAL, MAX_PARTIAL_SUMS
 
 
 def _lrn(
-    op: _Writer, x: Value, *, size: int, alpha: float, beta: float, bias: float
+    op: Writer, x: Value, *, size: int, alpha: float, beta: float, bias: float
 ) -> Value | None:
     if bias <= 0 or alpha < 0:
         return None
@@ -74,7 +46,7 @@ def _lrn(
     window = {"kernel": (size, *ones), "stride": (1, *ones), "dilation": (1, *ones)}
     padding = ((size - 1) // 2, *zeros, size // 2, *zeros)
     squares = op("unsqueeze", op("square", x), axes=(1,))
-    total = op("squeeze", op("pool_nd", squares, mode="sum", padding=padding, **window), axes=(1,))
+    total = op("squeeze", summed(op, squares, padding=padding, **window), axes=(1,))
     logarithm = op("log", op("scale", total, scale=alpha / size, bias=bias))
     return op("multiply", op("exp", op("scale", logarithm, scale=-beta)), x)
 
@@ -88,7 +60,7 @@ def _parts_of_sum(depth: int) -> list[slice]:
 
 
 def _matmul(
-    op: _Writer, x: Value, y: Value, *, transpose_x: bool, transpose_y: bool
+    op: Writer, x: Value, y: Value, *, transpose_x: bool, transpose_y: bool
 ) -> Value | None:
     has_vector = min(len(x.dims), len(y.dims)) == 1
     depth = x.dims[-2 if transpose_x and len(x.dims) > 1 else -1]
@@ -110,7 +82,7 @@ def _matmul(
     return op("reshape", total, shape=op.node.output.dims) if has_vector else total
 
 
-def _cumsum(op: _Writer, x: Value, *, axis: int, exclusive: bool, reverse: bool) -> Value | None:
+def _cumsum(op: Writer, x: Value, *, axis: int, exclusive: bool, reverse: bool) -> Value | None:
     if not (exclusive or reverse) or x.dims[axis] == 1:
         return None
     x = op.part(x, axis, slice(None, None, -1)) if reverse else x
@@ -126,25 +98,41 @@ def _is_long(dims: tuple[int, ...], axis: int) -> bool:
     return len(dims) != 4 if is_open(dims[axis]) else dims[axis] > LONG_SIGNAL
 
 
-def _pad(op: _Writer, x: Value, *, pads: tuple[int, ...], mode: str, value: float) -> Value | None:
+def _pad(op: Writer, x: Value, *, pads: tuple[int, ...], mode: str, value: float) -> Value | None:
     """Shorter axes are padded from a table of sources, which here would outweigh the signal."""
     rank = len(x.dims)
-    axes = [axis for axis in range(rank) if any(pads[axis::rank])]
-    if mode != "reflect" or len(axes) != 1:
+    sides = {axis: pads[axis::rank] for axis in range(rank) if any(pads[axis::rank])}
+    if mode == "constant" or is_open(*pads) or not sides or min(pads) < 0:
         return None
-    (axis,), (before, after) = axes, pads[axes[0] :: rank]
-    if not _is_long(x.dims, axis) or min(before, after) < 0 or x.dims[axis] <= max(before, after):
+    if is_open(*(x.dims[axis] for axis in sides)):  # Only an image's kernel serves any size.
+        if rank == 4 and min(sides) > 1 and mode != "wrap":
+            return None
+    elif mode != "reflect" or len(sides) > 1 or not _is_long(x.dims, *sides):
         return None
-    start = [op.part(x, axis, slice(before, 0, -1))] if before else []
-    end = [op.part(x, axis, slice(-2, -2 - after, -1))] if after else []
-    return op("concat", *start, x, *end, axis=axis)
+    if mode != "edge" and any(x.dims[axis] <= max(side) for axis, side in sides.items()):
+        return None
+    for axis, (before, after) in sides.items():
+        start = [_border(op, x, axis, before, mode, is_start=True)] if before else []
+        end = [_border(op, x, axis, after, mode, is_start=False)] if after else []
+        x = op("concat", *start, x, *end, axis=axis)
+    return x
 
 
-def _interpolate(op: _Writer, x: Value, **attrs: Any) -> Value | None:
+def _border(op: Writer, x: Value, axis: int, count: int, mode: str, is_start: bool) -> Value:
+    start, end = {
+        "reflect": (slice(count, 0, -1), slice(-2, -2 - count, -1)),
+        "wrap": (slice(-count, None), slice(count)),
+        "edge": (slice(1), slice(-1, None)),
+    }[mode]
+    taken = op.part(x, axis, start if is_start else end)
+    return op("expand", taken, shape=with_dim(x.dims, axis, count)) if mode == "edge" else taken
+
+
+def _interpolate(op: Writer, x: Value, **attrs: Any) -> Value | None:
     return _repeat(op, x, attrs) or _resize_as_image(op, x, attrs)
 
 
-def _resize_as_image(op: _Writer, x: Value, attrs: dict[str, Any]) -> Value | None:
+def _resize_as_image(op: Writer, x: Value, attrs: dict[str, Any]) -> Value | None:
     """Only an image's kernel serves more than one size."""
     if len(x.dims) != 3 or not is_open(x.dims[2], op.node.output.dims[2]):
         return None
@@ -153,22 +141,7 @@ def _resize_as_image(op: _Writer, x: Value, attrs: dict[str, Any]) -> Value | No
     return op("squeeze", image, axes=(3,))
 
 
-def _adaptive_pool(op: _Writer, x: Value, *, size: tuple[int, int], mode: str) -> Value | None:
-    """The kernel's table of bins is for one size only."""
-    if size == (1, 1) or not is_open(*x.dims[2:]) or is_open(*size) or max(size) > MAX_OPEN_BINS:
-        return None
-    if mode == "avg" and op.precision.why_exact(op.node.output):
-        return None
-    for axis, count in enumerate(size, 2):
-        length = x.dims[axis]
-        bins = (slice(i * length // count, -(-(i + 1) * length // count)) for i in range(count))
-        reduction = "max" if mode == "max" else "mean"
-        lines = [op(reduction, op.part(x, axis, cut), axes=(axis,), keepdim=True) for cut in bins]
-        x = op("concat", *lines, axis=axis)
-    return x
-
-
-def _repeat(op: _Writer, x: Value, attrs: dict[str, Any]) -> Value | None:
+def _repeat(op: Writer, x: Value, attrs: dict[str, Any]) -> Value | None:
     """A resize reads a table of sources, which for a long signal would outweigh the arena."""
     dims, scale = op.node.output.dims, attrs["scale"]
     axes = [axis for axis, size in enumerate(x.dims) if size != dims[axis]]
@@ -188,47 +161,23 @@ def _repeat(op: _Writer, x: Value, attrs: dict[str, Any]) -> Value | None:
     return op("reshape", repeated, shape=dims)
 
 
-def _average(op: _Writer, x: Value, attrs: dict[str, Any]) -> Value | None:
-    """A kernel sums exactly, but only NumPy would average so."""
-    is_padded = any(attrs["padding"]) or attrs["auto_pad"] or attrs["ceil_mode"]
-    if is_padded or not op.precision.why_exact(op.node.output):
-        return None
-    return op(
-        "divide", op("pool_nd", x, mode="sum", **attrs), op.constant(math.prod(attrs["kernel"]))
-    )
-
-
-def _pool(op: _Writer, x: Value, *, mode: str, **attrs: Any) -> Value | None:
-    if mode == "avg":
-        return _average(op, x, attrs)
-    if mode != "argmax" or len(x.dims) != 4 or math.prod(x.dims[2:]) > _EXACT:
-        return None
-    (rows, columns), width = windows(x.dims, **attrs), x.dims[3]
-    padded = any(w.positions.min() < 0 or w.positions.max() >= w.size for w in (rows, columns))
-    if padded or not 1 < rows.taps * columns.taps <= MAX_ARGMAX_TAPS:
-        return None
-    best, found = op("pool2d", x, mode="max", **attrs), None
-    for down, across in itertools.product(rows.positions.T[::-1], columns.positions.T[::-1]):
-        offset = op.constant(down[0] * width + across[0])
-        if found is not None:
-            lines = op.part(x, 2, slice(down[0], down[-1] + 1, rows.stride))
-            met = op.part(lines, 3, slice(across[0], across[-1] + 1, columns.stride))
-            offset = op("where", op("less_than", met, best), found, offset)
-        found = offset
-    assert found is not None
-    corners = op.constant(rows.positions[:, :1] * width + columns.positions[:, 0])
-    return op("cast", op("add", found, corners), dtype="int64")
-
-
-def _concat(op: _Writer, *parts: Value, axis: int) -> Value | None:
+def _concat(op: Writer, *parts: Value, axis: int) -> Value | None:
     """As with a decoder's cache before its first token."""
     filled = [part for part in parts if part.size]
     return op("concat", *filled, axis=axis) if len(filled) < len(parts) else None
 
 
-def _triangle(op: _Writer, x: Value, *, diagonal: int) -> Value | None:
+def _tile(op: Writer, x: Value, *, repeats: tuple[int, ...]) -> Value | None:
+    """A broadcast can be made for one slice of the batch at a time."""
+    if not is_open(*repeats[:1]) or any(count != 1 for count in repeats[1:]):
+        return None
+    copies = op("expand", x, shape=(repeats[0], *x.dims))
+    return op("reshape", copies, shape=op.node.output.dims)
+
+
+def _triangle(op: Writer, x: Value, *, diagonal: int) -> Value | None:
     rows, columns = x.dims[-2:]
-    if is_open(rows, columns, diagonal) or rows + columns > _EXACT:  # Its own kernel has no table.
+    if is_open(rows, columns, diagonal) or rows + columns > EXACT:  # Its own kernel has no table.
         return None
     start = diagonal if is_open(rows, columns, diagonal) else max(-rows, min(diagonal, columns))
     edge = op("unsqueeze", op.counting(rows, start), axes=(1,))
@@ -236,16 +185,16 @@ def _triangle(op: _Writer, x: Value, *, diagonal: int) -> Value | None:
     return op("where", op(test, op.counting(columns), edge), x, op.constant(0))
 
 
-def _one_hot(op: _Writer, indices: Value, *, depth: int) -> Value | None:
-    if is_open(depth) or depth >= _EXACT:
+def _one_hot(op: Writer, indices: Value, *, depth: int) -> Value | None:
+    if is_open(depth) or depth >= EXACT:
         return None
     numbers = op("reshape", op("cast", indices, dtype="float32"), shape=(*indices.dims, 1))
     from_end = op("less_than", numbers, op.constant(0))
     places = op("where", from_end, op("scale", numbers, bias=depth), numbers)
-    return op("equal", places, op.constant(np.arange(depth)))
+    return op("equal", places, op.counting(depth))
 
 
-def _conv(op: _Writer, x: Value, weight: Value, *bias: Value, **attrs: Any) -> Value | None:
+def _conv(op: Writer, x: Value, weight: Value, *bias: Value, **attrs: Any) -> Value | None:
     rows, columns = windows(x.dims, weight.dims[2:], **attrs)
     pads = (0, 0, rows.before, columns.before, 0, 0, rows.after, columns.after)
     plain = (attrs["groups"], attrs["dilation"]) == (1, (1, 1))
@@ -261,7 +210,7 @@ def _phases_as_filters(weight: Array, *, stride: int) -> Array:
 
 
 def _conv_transpose(
-    op: _Writer, x: Value, weight: Value, *bias: Value, **attrs: Any
+    op: Writer, x: Value, weight: Value, *bias: Value, **attrs: Any
 ) -> Value | None:
     (depth, filters, taps, across), (items, _, height, width) = weight.dims, op.node.output.dims
     stride, top = attrs["stride"][0], attrs["padding"][0]
@@ -289,12 +238,12 @@ def _conv_transpose(
     return op("add", result, op("reshape", *bias, shape=(-1, 1, 1))) if bias else result
 
 
-def _count_in_floats(op: _Writer) -> Value | None:
+def _count_in_floats(op: Writer) -> Value | None:
     """Float32 is reduced in vectors and in bands, and it counts a mask exactly."""
     node, maker = op.node, op.node.inputs[0].producer
     if maker is None or maker.op != "cast" or maker.epilogue or maker.inputs[0].dtype != bool:
         return None
-    if node.inputs[0].size >= _EXACT or node.inputs[0].dtype not in ("int32", "int64"):
+    if node.inputs[0].size >= EXACT or node.inputs[0].dtype not in ("int32", "int64"):
         return None
     result = op(node.op, op("cast", maker.inputs[0], dtype="float32"), **node.attrs)
     wanted = node.output.dtype
@@ -308,12 +257,13 @@ _RULES: dict[str, Callable[..., Value | None]] = {
     "tril": _triangle,
     "triu": _triangle,
     "one_hot": _one_hot,
+    "tile": _tile,
     "matmul": _matmul,
     "cumsum": _cumsum,
     "pad": _pad,
     "interpolate": _interpolate,
-    "pool_nd": _pool,
-    "adaptive_pool2d": _adaptive_pool,
+    "pool_nd": pool,
+    "adaptive_pool2d": adaptive_pool,
     "concat": _concat,
     "conv2d": _conv,
     "conv2d_transpose": _conv_transpose,
@@ -333,7 +283,7 @@ class DecomposePass(NodePass):
         sized = node.outputs if node.op == "concat" else values
         if not all(value.is_static for value in values) or not all(v.size for v in sized):
             return
-        op, operands = _Writer(graph, node, precision_of(graph, record)), node.operands
+        op, operands = Writer(graph, node, precision_of(graph, record)), node.operands
         if node.op in _RULES and (operands[0].dtype == "float32" or node.op in _ANY_DTYPE):
             result = _RULES[node.op](op, *operands, **attrs_of(node))
         else:

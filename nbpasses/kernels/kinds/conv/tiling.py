@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from nbpasses.ir.sizes import is_open, typical
+from nbpasses.ir.sizes.extremes import extremes
 from nbpasses.kernels.common.epilogue import Epilogue
 from nbpasses.kernels.common.images import MAX_TAPS
 from nbpasses.kernels.emit.records import Operand, Slide
@@ -141,7 +142,8 @@ class Product:
         plain = (columns.size, columns.taps, columns.before, self.shape[2]) == (1, 1, 0, 1)
         if not (whole and plain and rows.taps > rows.dilation == self.groups == 1):
             return self
-        if rows.before > 0 or (count - 1) * rows.stride + rows.taps > rows.size + rows.before:
+        after = (count - 1) * rows.stride + rows.taps - rows.size - rows.before
+        if any(extremes(padding)[1] > 0 for padding in (rows.before, after)):
             return self
         return replace(self._deepened(rows.taps), rows=rows._replace(taps=1))
 
