@@ -10,8 +10,8 @@ import nbpasses as nbp
 from benchmarks import cache, inputs, models
 from benchmarks.survey.manifest import NETWORKS, Exported, Stock
 
-_ROOT = Path(__file__).parents[2]
-_EXPORTERS = _ROOT / "benchmarks" / "export"
+ROOT = Path(__file__).parents[2]
+_EXPORTERS = ROOT / "benchmarks" / "export"
 FILE_NAME = "model.onnx"
 
 
@@ -29,7 +29,7 @@ def export_missing(names: Iterable[str]) -> None:
     exported = [name for name in names if isinstance(NETWORKS[name], Exported)]
     if missing := [name for name in exported if not _folder(name).exists()]:
         command = [sys.executable, "-m", "benchmarks.export.survey", *missing]
-        subprocess.run(command, cwd=_ROOT, stdout=subprocess.DEVNULL, check=True)
+        subprocess.run(command, cwd=ROOT, stdout=subprocess.DEVNULL, check=True)
 
 
 def _folder(name: str) -> Path:

@@ -74,7 +74,7 @@ def _of_array(numbers: Array) -> EvenIndices | None:
     steps = []
     for axis in range(numbers.ndim):
         gaps = np.diff(numbers.astype(np.int64), axis=axis)
-        steps.append(int(gaps.flat[0]) if gaps.size else 0)
+        steps.append(gaps.item(0) if gaps.size else 0)
         if (gaps != steps[-1]).any():
             return None
     return EvenIndices(int(numbers.flat[0]), tuple(steps))
