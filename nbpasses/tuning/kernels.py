@@ -44,6 +44,10 @@ WOVEN_ELEMENTS = 1024
 TURNED_VECTORS = 4
 # A long epilogue fills the core's window, so its loads are prefetched this many bytes ahead.
 PREFETCH_BYTES = 4096
+# Packed weights share mappings of this size. In huge pages, a decoder reads them about 5% faster.
+SLAB_BYTES = 64 * 2**20
+# The first has this much in small pages, so that a small model has no huge one half empty.
+PLAIN_SLAB_BYTES = 24 * 2**20
 # From this many bytes on, the C library's copy is faster: it does not first read what it replaces.
 LIBRARY_COPY_BYTES = 16 * 1024
 
