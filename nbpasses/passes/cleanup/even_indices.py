@@ -71,9 +71,9 @@ def even_coordinates(graph: Graph, indices: Value) -> list[EvenIndices] | None:
 
 
 def _of_array(numbers: Array) -> EvenIndices | None:
-    steps = []
+    steps: list[int] = []
     for axis in range(numbers.ndim):
-        gaps = np.diff(numbers.astype(np.int64), axis=axis)
+        gaps: Array = np.diff(numbers.astype(np.int64), axis=axis)
         steps.append(gaps.item(0) if gaps.size else 0)
         if (gaps != steps[-1]).any():
             return None

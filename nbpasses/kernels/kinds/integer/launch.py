@@ -95,7 +95,7 @@ def _leading_affine(
         operand = Operand(offset=binder.filled(numbers[op], 1))
         if epilogue_ops and epilogue_ops[0].op == op and epilogue_ops[0].operand is not None:
             tensor = inputs[epilogue_ops[0].operand]
-            shared = not any(tensor.strides[axis] for axis in axes[:3] if tensor.shape[axis] > 1)
+            shared = not any(tensor.strides[axis] for axis in axes[:3] if tensor.shape[axis] != 1)
             if shared and numbers[op] == neutral and numbers["add"] == 0:
                 operand, epilogue_ops = binder.operand(tensor, axes), epilogue_ops[1:]
         operands.append(operand)
