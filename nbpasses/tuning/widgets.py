@@ -1,1 +1,0 @@
-"""What keeps the explorer quick to answer."""
