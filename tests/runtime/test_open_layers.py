@@ -176,3 +176,18 @@ def test_a_bias_is_worked_out_once_for_each_distance(by_distance):
     heads = x.reshape(0, 0, 2, 4).transpose(0, 2, 1, 3)
     y = b.attention(heads, heads, heads, bias)
     assert ("subtract" not in _ops_when_open(b, y)) == by_distance
+
+
+def test_layers_around_a_convolution_over_tokens_stream_with_it():
+    """As in SegFormer, whose widest tensors these are."""
+    b, wide = nbp.GraphBuilder(), 16 * CHANNELS
+    x = b.input("x", (1, CHANNELS, "height", "width"))
+    tokens = b.layer_norm(x.reshape(1, CHANNELS, -1).transpose(0, 2, 1))
+    hidden = tokens @ random_array(CHANNELS, wide) + random_array(wide)
+    image = hidden.transpose(0, 2, 1).reshape(b.concat(np.array([1, wide]), _sides(b, x)))
+    image = b.conv2d(image, random_array(wide, 1, 3, 3), groups=wide, padding=1)
+    hidden = b.tanh(image.reshape(1, wide, -1).transpose(0, 2, 1))
+    graph = b.build(y=hidden @ random_array(wide, CHANNELS) + random_array(CHANNELS))
+    model = _with_least_arena(graph, {"height": 64, "width": 48})
+    _assert_one_plan_serves(model, graph, [(1, CHANNELS, *s) for s in ((2, 3), (33, 17), (64, 48))])
+    assert model.plan.arena_bytes < 4 * wide * 64 * 48 / 2

@@ -13,6 +13,7 @@ from nbpasses.ir.narrow import reshaped
 from nbpasses.ops import OPS, emit, is_elementwise, op_of
 from nbpasses.ops.linalg import is_constant_matrix
 from nbpasses.passes.fold.affine import affine_of
+from nbpasses.passes.layout.token_images import keep_tokens_as_images
 from nbpasses.passes.recognize.polynomials import plain_producer
 from nbpasses.rewrite import (
     GraphPatternDetector,
@@ -66,6 +67,7 @@ class SinkReshapesPass(Pass):
     def run(self, graph: Graph, record: Record) -> None:
         for detector in _ROWS:
             detector.apply(graph, _unmerge_rows, record)
+        keep_tokens_as_images(graph, record)
         _TOKEN_NORM.apply(graph, lambda match: _normalise_tokens(match, record), record)
         for node in graph.nodes:
             if node not in graph or node.epilogue or len(node.outputs) != 1 or node.op not in OPS:
