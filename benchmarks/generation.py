@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks import cache, models
-from benchmarks.generation_worker import CAPACITY
+from benchmarks.generation_worker import CAPACITY, compiled
 from benchmarks.planning import MIB, row, table
 
 _ROOT = Path(__file__).parents[1]
@@ -111,7 +111,9 @@ def main() -> None:
     parser.add_argument("--weights", nargs="+", choices=WEIGHTS, default=list(WEIGHTS))
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
+    parser.add_argument("--export", action="store_true", help="run ours as an exported library")
     options = parser.parse_args()
+    ours_name = "export" if options.export else "nbpasses"
     manner = options.threads, "process_time" if options.cpu_time else "perf_counter"
     times = "a token, ms", f"a token after {_LONG:,}", f"a prompt of {_PROMPT}, ms"
     table("weights", "engine", *times, "added, MiB", "error of the logits")
@@ -126,13 +128,17 @@ def main() -> None:
     for weights in options.weights:
         name, peer_name = WEIGHTS[weights]
         with ExitStack() as stack:
-            workers = [_Worker(stack, sys.executable, "nbpasses", models.path(name), *manner)]
+            path = models.path(name)
+            if options.export:
+                model = compiled(path, options.threads, up_to={"past_sequence_length": CAPACITY})
+                path = model.export(Path(stack.enter_context(tempfile.TemporaryDirectory()), "net"))
+            workers = [_Worker(stack, sys.executable, ours_name, path, *manner)]
             for engine in ("plain", "flash") if options.llama else ():
                 folder = cache.folder("smollm2-gguf", partial(_make_gguf, options.llama))
                 path = folder / f"{peer_name}.gguf"
                 workers.append(_Worker(stack, options.llama, engine, path, *manner))
             (ours, *peers), logits = _measure(workers)
-        show(weights, "nbpasses", ours, logits[0])
+        show(weights, ours_name, ours, logits[0])
         exact = logits[0] if weights == "float32" else exact
         if peers:
             peer = Figures._make(map(min, *peers))

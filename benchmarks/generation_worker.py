@@ -4,12 +4,13 @@ It is sent a list of tokens to feed, or null to empty its cache. It answers the 
 seconds that they took, the bytes that it has added to Python with NumPy, and the first logits.
 """
 
+import importlib
 import json
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,12 +30,9 @@ class Decoder(Protocol):
 
 
 class _Ours:
-    def __init__(self, path: Path, threads: int) -> None:
-        import nbpasses as nbp
-
-        last = {"logits": np.s_[:, -1]}
-        self._model = nbp.compile(nbp.load(path), threads=threads, carry="auto", outputs=last)
-        self._state = self._model.new_state()
+    def __init__(self, model: Any) -> None:
+        """A model, or an exported package."""
+        self._model, self._state = model, model.new_state()
 
     def feed(self, tokens: list[int]) -> NDArray[np.float32]:
         start, stop = self._state.length, self._state.length + len(tokens)
@@ -49,9 +47,19 @@ class _Ours:
         self._state.reset()
 
 
+def compiled(path: Path, threads: int, **options: Any) -> Any:
+    import nbpasses as nbp
+
+    last = {"logits": np.s_[:, -1]}
+    return nbp.compile(nbp.load(path), threads=threads, carry="auto", outputs=last, **options)
+
+
 def _decoder(engine: str, path: Path, threads: int) -> Decoder:
     if engine == "nbpasses":
-        return _Ours(path, threads)
+        return _Ours(compiled(path, threads))
+    if engine == "export":
+        sys.path.insert(0, str(path.parent))
+        return _Ours(importlib.import_module(path.name))
     from benchmarks import llama_peer
 
     return llama_peer.Decoder(path, threads, CAPACITY, flash_attention=engine == "flash")

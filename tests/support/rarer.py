@@ -4,6 +4,7 @@ import numpy as np
 
 from tests.support import layers, windows
 from tests.support.growth import activation, concat, cut, join, step, strided
+from tests.support.narrow import narrow_weight
 
 
 @step(2, 3, 4)
@@ -64,6 +65,17 @@ def volume(g, x):
     return g.b.sum(y, axes=(3,))
 
 
+@step(2, 3, 4)
+def narrow_layer(g, x):
+    """Its products are of floats, so the reference needs no rounding."""
+    format, filters = g.choice("float16", "bfloat16", "int8", "uint4"), g.choice(5, 16, 40)
+    is_image, seed = len(x.shape) == 4 and g.chance(0.7), g.random.randrange(100)
+    shape = (filters, x.shape[1], 3, 3) if is_image else (x.shape[-1], filters)
+    weight = g.b.weight(narrow_weight(shape, format, int(is_image), g.choice(None, 16), seed))
+    return g.b.conv2d(x, weight, padding=1) if is_image else x @ weight
+
+
 STEPS = [along_an_axis, along_an_axis, choose, filter_image, filter_image, signal, signal, volume]
 STEPS += [windows.crop, windows.crop, windows.token_layer, windows.roll, layers.conv, layers.pool]
 STEPS += [layers.pointwise, layers.transposed, activation, join, concat, cut, strided]
+STEPS += [narrow_layer, narrow_layer]

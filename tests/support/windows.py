@@ -142,11 +142,11 @@ def detector_head(g, x):
 @step(4)
 def recurrence(g, x):
     steps = g.b.transpose(g.b.mean(x, axes=(3,)), perm=(2, 0, 1))
-    units, gates = g.choice(3, 20), g.choice(3, 4)
+    units, gates = g.choice(3, 20), g.choice(3, 3, 4)
     given = steps @ g.weight(x.shape[1], gates * units, spread=0.5)
     weight, first = g.weight(gates * units, units, spread=0.3), g.weight(units)
     if gates == 3:
-        y, last = g.b.gru(given, weight, g.weight(3 * units), first, reverse=g.chance(0.5))
+        y, last = g.b.gru(given, weight, g.weight(3 * units), first, reverse=g.chance(0.7))
     else:
         y, _, last = g.b.lstm(given, weight, np.zeros(3 * units, np.float32), first, first)
     return g.choice(lambda: layers.dense(g, y), lambda: y + last, lambda: g.b.tanh(last))()
