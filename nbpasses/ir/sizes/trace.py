@@ -143,6 +143,8 @@ class SizeTrace:
             return self.number(self._over(terms_of(first), second))
         self.require(second - 1)
         whole, rest = map(self.number, divided(terms_of(first), second.terms))
+        if -second.value <= typical(rest) < 0:  # An offset counted back from the end of a row.
+            whole, rest = whole - 1, rest + second
         # An offset that is within a row of one pixel is within a row of any length.
         room = sum(coefficient for _, coefficient in terms_of(second - rest))
         is_part = all(set(monomial) <= set(second.terms[0][0]) for monomial, _ in terms_of(rest))
