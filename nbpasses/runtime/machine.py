@@ -29,13 +29,13 @@ class Machine:
         # A pass may fold a scalar into a weight, or a cut may leave it in another stage.
         self._keep_denormals = needs_denormals(source)
         self.pool, self.alone = ThreadPool(threads), ALONE
-        self._constants: Constants = WeakValueDictionary()
+        self.constants: Constants = WeakValueDictionary()
         self._arena = new_arena(0)
 
     def load(self, plan: Plan) -> Executor:
-        known = set(map(id, self._constants.values()))
+        known = set(map(id, self.constants.values()))
         try:
-            executor = Executor(plan, self._constants, self._keep_denormals)
+            executor = Executor(plan, self.constants, self._keep_denormals)
         except MemoryError as error:
             raise out_of_memory(plan.graph, error) from None
         arrays = (section.array for section in executor.program.sections)

@@ -57,7 +57,7 @@ def check_random_graph(run, number, targets):
     options = {"passes": case.passes, "threads": case.threads}
     budget = None if case.budget is None else least_arena(graph, feeds, **options)
     model, expected = nbp.compile(graph, budget=budget, **options), nbp.interpret(graph, feeds)
-    if model._load_first().program.numpy_steps:
+    if model._plans.load(model._plans.first).program.numpy_steps:
         with pytest.raises(nbp.UnsupportedError, match="run in Python"):
             run(model, None, feeds, expected)
         return False

@@ -76,5 +76,5 @@ def test_a_causal_mask_of_open_size_needs_one_plan_and_no_indices(start):
     for tokens in (40, 7, 19):
         feeds = {"x": random_array(2, tokens, tokens)}
         assert_close(model.run(feeds), nbp.interpret(graph, feeds), 0)
-    assert not model._first.plans  # No size needed a plan of its own.
+    assert not model._plans.first.plans  # No size needed a plan of its own.
     assert not {step.node.op for step in model.plan.steps} & {"scatter_nd", "arange"}

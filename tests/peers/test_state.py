@@ -41,4 +41,4 @@ def test_the_cache_of_a_fused_op_grows_in_place(op):
         np.testing.assert_allclose(model.run(feeds, state=state)["y"], expected, atol=1e-5)
     np.testing.assert_array_equal(state["past_key"], cache["past_key"])
     assert sum(isinstance(step.kind, Keep) for step in model.plan.steps) == 2
-    assert (len(model._first.open.executors), model._first.plans) == (2, [])
+    assert (len(model._plans.first.open.executors), model._plans.first.plans) == (2, [])

@@ -233,7 +233,7 @@ def test_shapes_that_keep_coming_back_earn_room_and_new_ones_take_it_away():
     *_, before, after = (serve(range(1, 31)) for _ in range(4))
     assert after == before
     serve(range(100, 130))
-    assert len(model._first._entries) == PLANS_KEPT
+    assert len(model._plans.first._entries) == PLANS_KEPT
 
 
 def test_what_is_held_of_a_dropped_plan_stays_whole():
@@ -255,7 +255,10 @@ def test_a_dropped_plan_and_its_program_go_without_the_collector():
         for height in range(40, 10, -1):
             model.plan_for({"height": height, "width": 21})
             model.run(image(height, 21))
-            dropped += [weakref.ref(model.plan), weakref.ref(model._load_first().program)]
+            dropped += [
+                weakref.ref(model.plan),
+                weakref.ref(model._plans.load(model._plans.first).program),
+            ]
         assert sum(reference() is not None for reference in dropped) <= 2 * PLANS_KEPT
     finally:
         gc.enable()
@@ -299,4 +302,4 @@ def test_only_a_run_that_is_long_enough_wakes_other_threads(length, wakes):
     model = nbp.compile(b.build(y=b.relu(b.input("x", (length,)))), threads=2)
     x = random_array(length)
     np.testing.assert_array_equal(model.run({"x": x})["y"], np.maximum(x, 0))
-    assert bool(model._machine.pool._calls) == wakes
+    assert bool(model._plans.machine.pool._calls) == wakes

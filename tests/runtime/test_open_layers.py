@@ -99,12 +99,12 @@ def _with_least_arena(graph, up_to):
 
 
 def _assert_one_plan_serves(model, graph, shapes):
-    (only,) = model._first.open.executors
+    (only,) = model._plans.first.open.executors
     for shape in shapes:
         feeds = {"x": random_array(*shape)}
-        model._machine._arena[:] = 0xFF  # As floats, NaN.
+        model._plans.machine._arena[:] = 0xFF  # As floats, NaN.
         assert_close(model.run(feeds), nbp.interpret(graph, feeds))
-        assert model._first._fitted is only, shape
+        assert model._plans.first._fitted is only, shape
     assert not [step for step in model.plan.steps if step.kernel == "reference"]
 
 

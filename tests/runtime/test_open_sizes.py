@@ -69,7 +69,7 @@ def test_with_limits_no_call_waits_and_the_footprint_is_known(searches):
 def test_memory_follows_the_size_and_not_the_limit():
     model = nbp.compile(unet(), threads=1, up_to={"x": (1, 3, 1024, 1024)})
     model.run(image(64, 64))
-    assert len(model._machine._arena) < model.footprint.arena_bytes / 10
+    assert len(model._plans.machine._arena) < model.footprint.arena_bytes / 10
 
 
 @pytest.mark.parametrize("size", [(64, 48), (200, 100), (252, 8)])
@@ -84,7 +84,7 @@ def test_the_plan_at_one_size_passes_the_checker_and_can_be_stepped(size):
 
 def test_the_checker_refuses_offsets_that_only_fit_the_typical_sizes():
     model = nbp.compile(unet(), threads=1, up_to={"height": 64, "width": 64})
-    plan = model._first.open.executors[0].planned
+    plan = model._plans.first.open.executors[0].planned
     assert plan.trace.holds_at([1, 3, 32, 64])
     buffer, place = max(plan.placements.items(), key=lambda item: typical(item[1].offset))
     sinking = replace(place, offset=place.offset - 64 * (64 - plan.inputs[0].shape[2]))

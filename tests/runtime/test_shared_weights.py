@@ -16,7 +16,7 @@ IDS = {"ids": np.array([[0, 7, 9000, ROWS - 1]])}
 
 
 def program_of(model):
-    return model._load_first().program
+    return model._plans.load(model._plans.first).program
 
 
 def stored(path, array):

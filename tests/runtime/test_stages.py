@@ -87,7 +87,7 @@ def test_a_stage_streams_within_the_budget_in_the_one_arena():
     model = assert_runs_right(vocoder(), durations(700, 900), budget="64KiB", threads=1)
     (plan,) = model.later_plans
     assert "bands" in loops_of(plan) and "reference" not in kernels_of(plan)
-    assert len(model._machine._arena) <= 64 * 1024 < plan.whole_bound_bytes
+    assert len(model._plans.machine._arena) <= 64 * 1024 < plan.whole_bound_bytes
 
 
 def test_a_stage_that_cannot_meet_the_budget_says_so_and_the_model_stays_usable():

@@ -24,7 +24,7 @@ def check_open_sizes(case):
         return 0, 0
     graph = _with_axes(graph, {axis: f"axis {axis}" for axis in axes})
     model = _compiled(graph, case, {f"axis {axis}": shape[axis] for axis in axes})
-    (first,), taken, served = model._first.open.executors, 0, 0
+    (first,), taken, served = model._plans.first.open.executors, 0, 0
     for _ in range(6):
         cuts = {axis: slice(_size(chooser, shape[axis])) for axis in axes}
         index = tuple(cuts.get(axis, slice(None)) for axis in range(len(shape)))
@@ -35,10 +35,10 @@ def check_open_sizes(case):
             continue
         if slice(0) in index and not all(np.isfinite(y).all() for y in expected.values()):
             continue  # The mean of nothing is NaN, which an integer does not hold.
-        model._machine._arena[:] = 0xFF  # As floats, NaN.
+        model._plans.machine._arena[:] = 0xFF  # As floats, NaN.
         with contextlib.suppress(nbp.BudgetError):  # A further plan may need more than the first.
             assert_same_where_finite(model.run(feeds), expected, TOLERANCE)
-            taken, served = taken + 1, served + (model._first._fitted is first)
+            taken, served = taken + 1, served + (model._plans.first._fitted is first)
             if taken == 2:  # This builds a program from the plan, with the sizes filled in.
                 assert_same_where_finite(model.run(feeds, poison=True), expected, TOLERANCE)
     return taken, served

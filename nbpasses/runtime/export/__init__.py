@@ -23,14 +23,14 @@ from nbpasses.runtime.export.covering import Covering, cover
 from nbpasses.runtime.export.refusals import refuse_numpy_steps
 
 if TYPE_CHECKING:
-    from nbpasses.runtime.model import Model
+    from nbpasses.runtime.plans import Plans
 
 
-def export(model: Model, path: PathLike, target: str | None) -> Path:
+def export(plans: Plans, path: PathLike, target: str | None) -> Path:
     """Inputs that have defaults keep them, whatever has been fed since."""
-    folder, processor, compiler = user_path(path), _processor(target), model._original
-    cache, keeps_denormals = model._caches[compiler], needs_denormals(compiler.source)
-    packed = {} if target or model._machine is None else model._machine._constants
+    folder, processor, compiler = user_path(path), _processor(target), plans.original
+    cache, keeps_denormals = plans.cache_of(compiler), needs_denormals(compiler.source)
+    packed = {} if target else plans.machine.constants
 
     def build(plan: Plan) -> Program:
         check_runnable(plan.graph)
