@@ -17,8 +17,11 @@ _OPTIMISATION = 3
 
 
 def _new_machine(processor: Processor) -> Any:
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    if processor.triple != host().triple:  # The other back ends add 8 MiB to the process.
+        binding.initialize_all_targets()
+        binding.initialize_all_asmprinters()
     target, features = binding.Target.from_triple(processor.triple), ",".join(processor.features)
     machine = partial(target.create_target_machine, processor.cpu, features, _OPTIMISATION)
     if processor.for_library:
