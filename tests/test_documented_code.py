@@ -15,7 +15,7 @@ ROOT = Path(__file__).parent.parent
 
 
 @pytest.mark.parametrize(
-    "name", ["README.md", "docs/api.md", "docs/explorer.md", "docs/displays.md"]
+    "name", ["README.md", "docs/api.md", "docs/explorer.md", "docs/displays.md", "docs/sizes.md"]
 )
 def test_the_code_runs(name, tmp_path, monkeypatch):
     text = (ROOT / name).read_text(encoding="utf-8")
