@@ -228,3 +228,15 @@ def test_bad_limits(up_to, message):
 def test_a_limit_that_the_model_cannot_take_gets_the_nearest():
     with pytest.raises(nbp.ShapeError, match="68 or 72 for `height`"):
         nbp.compile(unet(), up_to={"height": 70, "width": 40})
+
+
+def test_a_concat_streams_after_windows_without_padding(searches):
+    b = nbp.GraphBuilder()
+    x = b.conv2d(b.input("x", (1, 3, "h", "w")), random_array(16, 3, 7, 7) / 12)
+    parts = [b.relu(b.conv2d(x, random_array(width, 16, 1, 1) / 4)) for width in (48, 32, 40)]
+    graph = b.build(y=b.conv2d(b.concat(*parts, axis=1), random_array(4, 120, 3, 3) / 30))
+    model = nbp.compile(graph, threads=1, up_to={"h": 200, "w": 100})
+    assert model.plan.arena_bytes < model.plan.whole_bound_bytes / 10
+    for size in [(200, 100), (9, 9), (50, 13)]:
+        assert_right(model, graph, image(*size))
+    assert len(searches) == 1

@@ -145,11 +145,8 @@ class SizeTrace:
         whole, rest = map(self.number, divided(terms_of(first), second.terms))
         if -second.value <= typical(rest) < 0:  # An offset counted back from the end of a row.
             whole, rest = whole - 1, rest + second
-        # An offset that is within a row of one pixel is within a row of any length.
-        room = sum(coefficient for _, coefficient in terms_of(second - rest))
-        is_part = all(set(monomial) <= set(second.terms[0][0]) for monomial, _ in terms_of(rest))
-        is_offset = MODE.get() is Mode.GENERAL and is_part and room >= 0
-        is_offset = is_offset and 0 <= typical(rest) < second.value
+        is_offset = MODE.get() is Mode.GENERAL and 0 <= typical(rest) < second.value
+        is_offset = is_offset and _is_within_least(terms_of(rest), second.terms)
         if not terms_of(rest) or (is_offset and 0 <= rest < second):
             return whole
         value = typical(rest) // second.value
@@ -299,6 +296,17 @@ _OPERATIONS: dict[Any, Callable[[SizeTrace, Number, Number], Any]] = {
     operator.le: SizeTrace._is_at_most,
     operator.eq: SizeTrace._equals,
 }
+
+
+def _is_within_least(offset: Terms, row: Terms) -> bool:
+    """Whether an offset looks to be within a row of one pixel, and so within one of any length."""
+    if not offset or not divided(row, offset)[1]:
+        return True
+    is_part = all(set(monomial) <= set(row[0][0]) for monomial, _ in offset)
+    room = sum(coefficient for _, coefficient in added(row, offset, -1))
+    # After a window without padding, a row's length is less than its variable.
+    pixel = math.gcd(*(coefficient for _, coefficient in row))
+    return is_part and (room >= 0 or (not offset[0][0] and offset[0][1] < pixel))
 
 
 def evaluated(terms: Terms, values: Sequence[int]) -> int:
