@@ -168,12 +168,12 @@ def _changes_nothing(taps: Taps, size: int) -> bool:
     return same and not taps.repeats and (taps.weights is None or bool((taps.weights == 1).all()))
 
 
-def _inside(x: Tensor, axis: int) -> list[int]:
+def axes_inside(x: Tensor, axis: int) -> list[int]:
     return [inner for inner in x.order[x.order.index(axis) + 1 :] if x.shape[inner] > 1]
 
 
 def _add_step(state: Lowering, node: Node, x: Tensor, axis: int, taps: Taps, last: bool) -> Tensor:
-    order, inside = x.order, _inside(x, axis)
+    order, inside = x.order, axes_inside(x, axis)
     within = math.prod(x.shape[inner] for inner in inside)
     merged = [axis, *inside] if not is_open(within) and within < FEW_LANES else []
     x = state.with_inner(node, x, merged or inside[-1:])
@@ -212,7 +212,7 @@ def _repeats(x: Tensor, window: Window) -> int:
     """Away from its padded ends, a thin signal is pooled alike in every block."""
     thin = (
         math.prod(x.shape[3:]) == 1
-        and math.prod(x.shape[inner] for inner in _inside(x, 2)) < FEW_LANES
+        and math.prod(x.shape[inner] for inner in axes_inside(x, 2)) < FEW_LANES
     )
     forward = all(stride > 0 for _, stride in x.extents)
     alike = max(window.before, window.after) < TABLE_PIXELS * window.stride // 2

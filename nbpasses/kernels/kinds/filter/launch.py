@@ -14,7 +14,7 @@ from nbpasses.kernels.common.arguments import strip_call, vector_count
 from nbpasses.kernels.common.folding import folded
 from nbpasses.kernels.emit.records import Operand
 from nbpasses.kernels.emit.target import TARGET
-from nbpasses.kernels.kinds.filter import Filter
+from nbpasses.kernels.kinds.filter import Filter, axes_inside
 from nbpasses.kernels.kinds.filter.code import FilterArgs, filter_lanes, filter_pixels
 from nbpasses.kernels.launch import Call
 from nbpasses.plan.constants import constant_tensor
@@ -44,7 +44,11 @@ def _launch_pixels(kind: Filter, binder: Binder, step: Step) -> Iterator[Call]:
     table = constant_tensor("taps", ArrayWeight(entries)).view(y.shape, pitches)
     # The table holds the step along the axis, but a ring is known by its rows' stride.
     strides = [0 if other == axis != window else s for other, s in enumerate(x.strides)]
-    for views in folded([y, x.view(y.shape, strides), table], window):
+    tensors = [y, x.view(y.shape, strides), table]
+    # Where an open size is filled in as 1, the filtered axis must still not take the lanes.
+    if one_lane := not axes_inside(x, axis):
+        tensors = [each.view((*each.shape, 1), (*each.strides, 1)) for each in tensors]
+    for views in folded(tensors, window, keep_last_axis=one_lane):
         result, source, listed = map(binder.operand, views)
         source = source._replace(row=0) if window == axis else source
         shape = views[0].shape
