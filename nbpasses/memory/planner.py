@@ -129,7 +129,8 @@ def check_plannable(graph: Graph) -> None:
         if not value.is_static:
             raise PlanError(
                 f"the input `{value.name}` has the open shape {format_shape(value.shape)}, and a "
-                "plan needs every dimension: give `shapes` to `load`, `with_shapes` or `plan_for`"
+                "plan needs every dimension: give `shapes` to `load`, `with_shapes` or `plan_for`, "
+                "or a limit for each in `up_to`"
             )
     for value in graph.values:
         is_image = value.is_static and len(value.dims) == 4

@@ -72,6 +72,20 @@ class SizeLimits:
         is_whole = self.given and all(shape is not None and None not in shape for shape in shapes)
         return tuple(map(tuple, shapes)) if is_whole else None
 
+    @property
+    def largest_item(self) -> InputShapes | None:
+        """The same for a batch of one, if nothing but the batch lacks a limit."""
+        first = next(iter(self._declared.values()), None)
+        if not self.given or not first:
+            return None
+        shapes: list[Any] = []
+        for limits, declared in zip(self.by_input.values(), self._declared.values(), strict=True):
+            if limits is None or declared is None:
+                return None
+            is_batch = (d == first[0] and (d != UNKNOWN or not a) for a, d in enumerate(declared))
+            shapes.append([n or (1 if b else None) for n, b in zip(limits, is_batch, strict=True)])
+        return None if any(None in shape for shape in shapes) else tuple(map(tuple, shapes))
+
     def check(self, shapes: InputShapes) -> None:
         for (name, limits), shape in zip(self.by_input.items(), shapes, strict=True):
             if limits is not None and len(limits) != len(shape):

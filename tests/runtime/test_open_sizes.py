@@ -240,3 +240,24 @@ def test_a_concat_streams_after_windows_without_padding(searches):
     for size in [(200, 100), (9, 9), (50, 13)]:
         assert_right(model, graph, image(*size))
     assert len(searches) == 1
+
+
+def test_a_batch_without_a_limit_is_planned_at_one_and_grows(searches):
+    b = nbp.GraphBuilder()
+    x = b.conv2d(b.input("x", ("n", 3, "h", "w")), random_array(16, 3, 3, 3) / 5, padding=1)
+    graph = b.build(y=b.conv2d(b.relu(x), random_array(4, 16, 3, 3) / 12))
+    model = nbp.compile(graph, threads=1, up_to={"h": 64, "w": 48})
+    whole = nbp.compile(graph, threads=1, up_to={"n": 1, "h": 64, "w": 48})
+    assert model.footprint.arena_bytes == whole.footprint.arena_bytes
+    searches.clear()
+    assert_right(model, graph, {"x": random_array(1, 3, 20, 31)})
+    assert not searches
+    assert_right(model, graph, {"x": random_array(3, 3, 20, 31)})
+
+
+def test_a_filter_keeps_its_lanes_when_the_open_channels_are_one():
+    b = nbp.GraphBuilder()
+    x = b.pool2d(b.input("x", ("n", "c", 1, 1)), kernel=2, mode="avg", stride=(2, 1), padding=1)
+    model = nbp.compile(graph := b.build(y=b.sigmoid(x)), threads=1, up_to={"n": 3, "c": 4})
+    feeds = {"x": np.float32([2, -2]).reshape(1, 2, 1, 1)[:, :1]}
+    assert_close(model.run(feeds, poison=True), nbp.interpret(graph, feeds))
