@@ -15,19 +15,20 @@ def _dims(graph: Graph, ranks: Sequence[int]) -> Iterator[tuple[Value, int, Carr
         yield from ((value, axis, carried.get(value.name)) for axis in range(rank))
 
 
-def _lengths(graph: Graph, ranks: Sequence[int]) -> list[int]:
+def cache_lengths(graph: Graph, ranks: Sequence[int]) -> list[int]:
+    """The positions of the dimensions that count the rows of a cache."""
     dims = enumerate(_dims(graph, ranks))
     return [at for at, (_, axis, each) in dims if each and each.update == "appended" and not axis]
 
 
 def open_lengths(graph: Graph, ranks: Sequence[int], dims: Sequence[int]) -> set[int]:
     """Those of the caches, even at 0 or 1; but a merged decoder takes another branch at 0."""
-    return {at for at in _lengths(graph, ranks) if dims[at] or CACHE_FLAG not in graph.attrs}
+    return {at for at in cache_lengths(graph, ranks) if dims[at] or CACHE_FLAG not in graph.attrs}
 
 
 def sequence_dims(graph: Graph, ranks: Sequence[int]) -> set[int]:
     """In a model with a cache, all that is open but the batch: no two prompts are equally long."""
-    if not _lengths(graph, ranks):
+    if not cache_lengths(graph, ranks):
         return set()
     return {
         at
@@ -53,7 +54,7 @@ def with_room_for_cache(opened: Opened, ranks: Sequence[int], wanted: list[int])
     """
     if (rows := _new_rows(opened)) is None:
         return wanted
-    length, dims = _lengths(opened.graph, ranks)[0], opened.dims
+    length, dims = cache_lengths(opened.graph, ranks)[0], opened.dims
     if not is_open(dims[length]):
         return wanted
     more = next((wanted[at] for at, dim in enumerate(dims) if is_open(dim) and dim is rows), rows)
@@ -71,4 +72,4 @@ def special_calls(opened: Opened, ranks: Sequence[int]) -> Iterator[dict[int, in
     if is_open(rows) and (ones := {at: 1 for at, dim in enumerate(opened.dims) if dim is rows}):
         yield ones
     if CACHE_FLAG in opened.graph.attrs:
-        yield dict.fromkeys(_lengths(opened.graph, ranks), 0)
+        yield dict.fromkeys(cache_lengths(opened.graph, ranks), 0)

@@ -148,7 +148,8 @@ class GrowthSearch:
         shapes = self._span.shapes_at(size)
         try:
             footprint = self._footprint(shapes, are_open=True)
-        except Exception:  # Such as a user's pass that needs plain numbers. Others come again.
+        except Exception:
+            # A user's pass may need plain numbers. An error with another cause is raised again.
             footprint = self._footprint(shapes, are_open=False)
         parts = {part: typical(nbytes) for part, nbytes in footprint.parts.items()}
         reading = Reading(self._span.sizes_at(size), shapes, parts)

@@ -82,10 +82,8 @@ class SizeRange:
         """A network that halves an image and doubles it again takes only multiples of some size."""
         whole = math.gcd(*self._given)
         strides = [stride for stride in range(1, whole + 1) if whole % stride == 0]
-        for steps in (
-            (1, 2),
-            (-1, -2),
-        ):  # Upwards first: just below a multiple, rounding may hide it.
+        # Larger sizes are tried first: rounding may let through one just below a multiple.
+        for steps in ((1, 2), (-1, -2)):
             for stride in strides:
                 moved = (tuple(size + step * stride for size in self._given) for step in steps)
                 if all(min(sizes) > 0 and self._takes(sizes) for sizes in moved):

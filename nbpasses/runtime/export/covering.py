@@ -17,6 +17,7 @@ from nbpasses.ops.opening import Opened, flat, opened
 from nbpasses.plan.plan import Plan
 from nbpasses.program.export.interface import Port
 from nbpasses.program.program import Program
+from nbpasses.runtime.cache_dims import cache_lengths
 from nbpasses.runtime.compiler import Compiler
 from nbpasses.runtime.export.size_range import AtSizes, largest_column, largest_shapes, sizes_within
 from nbpasses.runtime.export.validity import Validity
@@ -48,6 +49,8 @@ class _Coverer:
         self._ranks, self._limits = list(map(len, shapes)), flat(shapes)
         declared = [dim for v, rank in self._ranked() for dim in v.shape or [UNKNOWN] * rank]
         self._open = {at for at, dim in enumerate(declared) if isinstance(dim, str)}
+        #: The rows of the table that hold the length of a state's cache.
+        self._cache_rows = cache_lengths(self._graph, self._ranks)
         self._left = self._valid_sizes()
         #: Why the last plan with open sizes was of no use.
         self._cause = ""
@@ -82,7 +85,7 @@ class _Coverer:
             value.name: span[0]
             for value, span in zip(self._graph.inputs, self._spans(), strict=True)
         }
-        rows = self._cache_rows()
+        rows = self._cache_rows
         is_new = ~table[rows].any(0) & bool(rows)
         for each in carried_by(self._graph):
             for row, size in enumerate(each.start, firsts[each.input]):
@@ -119,16 +122,10 @@ class _Coverer:
             self._add(self._compiler.open_plan(opened(self._graph, self._ranks, dims, ())))
         except UnsupportedError:
             # Few kernels take empty tensors, which only a cache must be.
-            empty = [at for at in self._open if not dims[at] and at not in self._cache_rows()]
+            empty = [at for at in self._open if not dims[at] and at not in self._cache_rows]
             if not empty:
                 raise
             self._left = self._left[:, self._left[empty].any(0)]
-
-    def _cache_rows(self) -> list[int]:
-        """Those of the table that hold the length of a state's cache."""
-        caches = {each.input for each in carried_by(self._graph) if each.update == "appended"}
-        pairs = zip(self._graph.inputs, self._spans(), strict=True)
-        return [start for value, (start, _) in pairs if value.name in caches]
 
     def _one_token(self) -> list[int] | None:
         """The largest caches and the least else, which deserves a plan of its own for speed.
@@ -169,7 +166,7 @@ class _Coverer:
     def _result(self) -> Covering:
         table, count = np.hstack(self._served), len(self._limits)
         sample = table[:, largest_column(table[:count])]
-        if rows := self._cache_rows():
+        if rows := self._cache_rows:
             sample = table[:, np.lexsort([table[:count].sum(0), table[rows].sum(0)])[0]]
         columns = iter(
             zip(table.min(1).tolist(), table.max(1).tolist(), sample.tolist(), strict=True)
