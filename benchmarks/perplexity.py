@@ -5,6 +5,7 @@ Python and a file of `benchmarks.generation`. That Python runs this module on to
 """
 
 import argparse
+import itertools
 import json
 import math
 import subprocess
@@ -34,13 +35,13 @@ def _llama(path: Path, passages: list[list[int]]) -> float:
     return math.exp(np.mean(surprises))
 
 
-def _ours(weights: str, passages: list[list[int]]) -> float:
+def _ours(weights: str, cache: str | None, passages: list[list[int]]) -> float:
     import nbpasses as nbp
     from benchmarks import models
 
     graph = nbp.load(models.path("smollm2"))
     graph = graph if weights == "float32" else nbp.quantize(graph, weights=weights).graph
-    model, surprises = nbp.compile(graph, threads=1, carry="auto"), []
+    model, surprises = nbp.compile(graph, threads=1, carry="auto", cache=cache), []
     for ids in passages:
         feeds = {
             "input_ids": np.array([ids[:-1]]),
@@ -56,6 +57,7 @@ def main() -> None:
     parser.add_argument("gguf", nargs="?", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--llama", nargs=2, type=Path, metavar=("PYTHON", "GGUF"))
     parser.add_argument("--weights", nargs="*", default=["float32", "int8", "int4"])
+    parser.add_argument("--caches", nargs="*", default=["float32", "float16", "int8"])
     options = parser.parse_args()
     if options.gguf:
         print(_llama(options.gguf, json.load(sys.stdin)))
@@ -68,16 +70,17 @@ def main() -> None:
     tokenizer = Tokenizer.from_file(str(models.path("smollm2").with_name("tokenizer.json")))
     ids = tokenizer.encode(" ".join(lifelike.prose())).ids
     passages = [ids[start : start + TOKENS] for start in range(0, PASSAGES * TOKENS, TOKENS)]
-    table("engine", "weights", "perplexity")
-    for weights in options.weights:
-        row("nbpasses", weights, f"{_ours(weights, passages):.2f}")
+    table("engine", "weights", "cache", "perplexity")
+    for weights, cache in itertools.product(options.weights, options.caches):
+        perplexity = _ours(weights, None if cache == "float32" else cache, passages)
+        row("nbpasses", weights, cache, f"{perplexity:.2f}")
     if options.llama:
         python, gguf = options.llama
         command = [python, "-m", "benchmarks.perplexity", gguf]
         done = subprocess.run(
             command, input=json.dumps(passages), capture_output=True, text=True, check=True
         )
-        row("llama.cpp", gguf.stem, f"{float(done.stdout):.2f}")
+        row("llama.cpp", gguf.stem, "float16", f"{float(done.stdout):.2f}")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Check real models that carry state against ONNX Runtime: `python -m benchmarks.state [NAME ...]`.
 
 Each decoder generates greedily in ONNX Runtime, in nbpasses with its cache fed back by hand, and in
-nbpasses with `carry`. The three must give the same tokens.
+nbpasses with `carry`. The three must give the same tokens. Narrow caches are only reported.
 """
 
 import sys
@@ -72,8 +72,9 @@ def by_hand(session: Any) -> Step:
     return step
 
 
-def carried(path: Any) -> Step:
-    model = nbp.compile(nbp.load(path), threads=1, carry="auto", outputs={"logits": np.s_[0, -1]})
+def carried(path: Any, cache: str | None = None) -> Step:
+    last = {"logits": np.s_[0, -1]}
+    model = nbp.compile(nbp.load(path), threads=1, carry="auto", cache=cache, outputs=last)
     state, names = model.new_state(), {value.name for value in model.graph.inputs}
     return lambda feeds: model.run({k: feeds[k] for k in names & set(feeds)}, state=state)["logits"]
 
@@ -103,15 +104,19 @@ def check_decoder(name: str) -> bool:
     ways: dict[str, Callable[[], Step]] = {
         "by hand": lambda: by_hand(nbp.InferenceSession(path, threads=1)),
         "with carry": lambda: carried(path),
+        "cache in float16": lambda: carried(path, "float16"),
+        "cache in int8": lambda: carried(path, "int8"),
     }
     agree = []
     for way, make in ways.items():
         tokens, logits, seconds = generate(make(), PROMPTS[name], others)
         agree.append(tokens == wanted)
-        error = np.abs(logits - exact).max() / np.abs(exact).max()
-        verdict = "the same" if agree[-1] else "OTHER"
-        print(f"  {way}: {verdict} tokens, error {error:.1e}, {1e3 * seconds:.1f} ms a token")
-    return all(agree)
+        same = int(np.cumprod(np.equal(tokens, wanted)).sum())  # Later logits follow other tokens.
+        error = np.abs(logits - exact)[: same + 1].max() / np.abs(exact).max()
+        print(
+            f"  {way}: {same} of {TOKENS} tokens, error {error:.1e}, {1e3 * seconds:.1f} ms a token"
+        )
+    return all(agree[:2])
 
 
 def check_silero() -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 from nbpasses.analysis.constants import Numbers, has_trained_filters, numbers_of
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import OPS, attrs_of, op_of, scalar
+from nbpasses.ops.carried import EXTEND
 from nbpasses.ops.narrow import PLAIN_LAYERS
 from nbpasses.ops.registry import is_builtin
 from nbpasses.tuning.numbers import LARGE_GAIN, NEAR_ZERO_DEVIATIONS
@@ -153,11 +154,20 @@ def _is_smooth(node: Node) -> bool:
     return all(result.dtype.kind == "f" for result in node.outputs)
 
 
+def _narrows(node: Node) -> bool:
+    """Whether it rounds only to save time or memory, so that either neighbour would do."""
+    if node.op == "cast" and node.output.dtype == "float16":
+        return {reader.op for reader in node.output.readers} == {EXTEND}
+    return node.op in ("round_rows", "pack_rows")
+
+
 def _affected(value: Value) -> Iterator[Node]:
     """The readers to which the value's last digit could make more than a chance difference."""
     for reader in value.readers:
         absorbs = _adds_trained_bias(reader) and reader.inputs.count(value) == 1
-        if reader.op not in ("shape", "round_rows") and not (absorbs and reader.inputs[0] is value):
+        if not (
+            reader.op == "shape" or _narrows(reader) or (absorbs and reader.inputs[0] is value)
+        ):
             yield reader
 
 

@@ -96,6 +96,7 @@ def attention(
     zero_masked_rows: bool,
     fill: float | None,
     find_lost: Callable[[BaseLowering, Value, Value], Value] = _not_numbers,
+    **narrowing: object,  # `narrow.undo` has reset these.
 ) -> Value:
     """In a form that `recognize_attention_pass` puts together again."""
     key, value = (_for_each_head(out, shared, query) for shared in (key, value))

@@ -3,6 +3,7 @@
 from nbpasses.ops import (  # noqa: F401
     assembly,
     boxes,
+    caches,
     carried,
     control,
     convolution,

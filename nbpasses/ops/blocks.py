@@ -12,6 +12,8 @@ from nbpasses.tuning.runtime import LARGE_WEIGHTS_BYTES
 GRANULE = 16
 TRAILER = np.dtype([("scale", "f4"), ("minus_sum", "i4"), ("centre", "f4"), ("spare", "f4")])
 TABLE_TRAILER = np.dtype([("scale", "f4"), ("zero", "f4")])
+#: A smaller range could have an infinite inverse.
+LEAST_RADIUS = 1e-30
 _ONE = ArrayWeight(np.ones((1, 1), np.float32))
 
 
@@ -86,6 +88,22 @@ def levels_for(arithmetic: str, length: int, largest_step: int) -> int:
 def is_centred(arithmetic: str, block: int | None) -> bool:
     """Codes then span a row from its least to its largest. Others are symmetric about zero."""
     return arithmetic == "int8" and block is None
+
+
+def rounded_rows(rows: Array, layout: Blocks, levels: int, centred: bool) -> Array:
+    """As bytes: integers up to `levels`, and as much of each block's `TRAILER` as fits."""
+    blocks = layout.split(rows)
+    low, high = blocks.min(-1, initial=0), blocks.max(-1, initial=0)
+    radius = high / 2 - low / 2 if centred else np.maximum(high, -low)
+    factor, scale = levels / np.maximum(radius, LEAST_RADIUS), radius / levels + radius * 0
+    # A whole number of steps keeps zeros exact. The quarter keeps a tie from passing `levels`.
+    middle = np.rint(high * factor + 0.25) - levels if centred else np.zeros_like(high)
+    steps = np.rint(blocks * factor[..., None].astype(np.float64) - middle[..., None])
+    steps[..., layout.length :] = 0
+    trailers = np.zeros(blocks.shape[:-1], TRAILER)
+    trailers["scale"], trailers["centre"] = scale, middle * scale
+    trailers["minus_sum"] = -steps.sum(-1)
+    return layout.written(steps.astype(f"int{layout.bits}"), trailers)
 
 
 def from_bfloat16(codes: Array) -> Array:

@@ -33,6 +33,13 @@ class Carried(NamedTuple):
     start: tuple[int | tuple[str, int] | None, ...]
     #: The axis of the model's own tensor that has been moved to the front.
     axis: int = 0
+    #: If it is kept narrower than the model's own tensor: the dtype and the last size of that.
+    wide: tuple[DType, int] | None = None
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether it holds the bytes of `pack_rows`."""
+        return self.wide is not None and self.dtype == np.uint8
 
     @property
     def batch_axis(self) -> int | None:

@@ -146,3 +146,9 @@ def reach(node: Node, axis: int) -> Reaches | None:
 def first_operand_reach(node: Node, own: Reach) -> Reaches:
     """The first operand follows the result; the others are needed whole."""
     return [own, *[None] * (len(node.operands) - 1)]
+
+
+def row_reach(node: Node, axis: int) -> Reaches | None:
+    """Each line of the result, along its `axis` or else the last, is made from one of the input."""
+    along = attrs_of(node).get("axis", -1) % len(node.output.dims)
+    return None if axis == along else first_operand_reach(node, Reach(axis))

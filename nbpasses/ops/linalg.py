@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from nbpasses.errors import ShapeError
-from nbpasses.ir import Array, Node, Shape, Value
+from nbpasses.ir import Array, DType, Node, Shape, Value
+from nbpasses.ops.caches import unpack_rows, unpacked_shape
 from nbpasses.ops.dims import broadcast, check_broadcasts_to, same, shape_of
 from nbpasses.ops.elementwise import common_dtype
 from nbpasses.ops.facts import attrs_of, broadcast_reach
@@ -73,9 +74,13 @@ def _attention_shape(
     value: Value,
     mask: Value | None = None,
     by_distance: Value | None = None,
+    *,
+    packed_width: int | None = None,
     **attrs: Any,
 ) -> Shape:
     q, k, v = shape_of(query, 4), shape_of(key, 4), shape_of(value, 4)
+    if packed_width:
+        k, v = unpacked_shape(key, width=query.dims[3]), unpacked_shape(value, width=packed_width)
     same(q[3], k[3], "the widths of queries and keys")
     keys = same(k[2], v[2], "the numbers of keys and values")
     batch, shared = broadcast([k[:2], v[:2]])
@@ -123,13 +128,20 @@ def distances(queries: int, keys: int) -> Array:
 
 def _attention_flops(node: Node) -> int:
     batch, heads, queries, width = node.output.dims
-    *_, keys, depth = node.inputs[1].dims
+    keys, depth = node.inputs[1].dims[2], node.inputs[0].dims[3]
     return 2 * batch * heads * queries * keys * (depth + width)
+
+
+def _attention_dtype(query: Value, key: Value, value: Value, *masks: Value, **attrs: Any) -> DType:
+    narrow = np.uint8 if attrs.get("packed_width") else np.float16
+    if query.dtype == np.float32 and key.dtype == value.dtype == narrow:
+        return common_dtype(query, *masks)
+    return common_dtype(query, key, value, *masks)
 
 
 @register_op(
     shape=_attention_shape,
-    dtype=common_dtype,
+    dtype=_attention_dtype,
     reach=_attention_reach,
     flops=_attention_flops,
     in_place=(0,),
@@ -144,6 +156,8 @@ def attention(
     scale: float = 1.0,
     zero_masked_rows: bool = False,
     fill: float | None = None,
+    packed_width: int | None = None,
+    arithmetic: str = "float32",
 ) -> Array:
     """`softmax(query @ key.T * scale + mask) @ value`, on [batch, heads, tokens, width].
 
@@ -152,7 +166,11 @@ def attention(
     A query whose scores are all minus infinity gives NaN, or zeros with `zero_masked_rows`.
     With a `fill`, the mask also selects, whatever the key holds: an entry of -1e30 or less is
     the score itself, and one of plus infinity makes the score `fill`.
+    Beside float32 queries, keys and values may be float16, or the bytes of `pack_rows` for values
+    of `packed_width`. An `arithmetic` of "int16" allows both products to round their factors.
     """
+    if packed_width:
+        key, value = unpack_rows(key, width=query.shape[3]), unpack_rows(value, width=packed_width)
     heads = query.shape[1]
     key, value = (
         x.repeat(heads // x.shape[1], 1) if 1 < x.shape[1] < heads else x for x in (key, value)

@@ -19,19 +19,18 @@ from nbpasses.ops.blocks import (
     is_centred,
     levels_for,
     rounded_blocks,
+    rounded_rows,
     table_blocks,
     to_bfloat16,
 )
 from nbpasses.ops.convolution import conv2d
 from nbpasses.ops.dims import same, shape_of
 from nbpasses.ops.emit import emit
-from nbpasses.ops.facts import attrs_of, first_operand_reach
+from nbpasses.ops.facts import attrs_of, row_reach
 from nbpasses.ops.linalg import matmul
-from nbpasses.ops.registry import OPS, Reach, Reaches, register_op
+from nbpasses.ops.registry import OPS, register_op
 from nbpasses.ops.storage import storage_conflicts, unshare
 
-#: A smaller range could have an infinite inverse.
-LEAST_RADIUS = 1e-30
 PLAIN_LAYERS = {"narrow_conv2d": "conv2d", "narrow_matmul": "matmul"}
 
 
@@ -47,12 +46,7 @@ def _rounded_shape(
     return tuple(shape)
 
 
-def _row_reach(node: Node, axis: int) -> Reaches | None:
-    along = attrs_of(node).get("axis", -1) % len(node.output.dims)
-    return None if axis == along else first_operand_reach(node, Reach(axis))
-
-
-@register_op(shape=_rounded_shape, dtype=lambda *operands, **attrs: np.uint8, reach=_row_reach)
+@register_op(shape=_rounded_shape, dtype=lambda *operands, **attrs: np.uint8, reach=row_reach)
 def round_rows(
     x: Array,
     factors: Array | None = None,
@@ -69,24 +63,13 @@ def round_rows(
     """
     layout = rounded_blocks(x.shape[axis], arithmetic, block)
     rows = np.moveaxis(x, axis, -1)
-    blocks = layout.split(rows if factors is None else rows * factors)
-    trailers = np.zeros(blocks.shape[:-1], TRAILER)
+    rows = rows if factors is None else rows * factors
     if arithmetic == "bfloat16":
-        return np.moveaxis(layout.written(to_bfloat16(blocks), trailers), -1, axis)
-    low, high, centred = (
-        blocks.min(-1, initial=0),
-        blocks.max(-1, initial=0),
-        is_centred(arithmetic, block),
-    )
-    radius = high / 2 - low / 2 if centred else np.maximum(high, -low)
-    factor, scale = levels / np.maximum(radius, LEAST_RADIUS), radius / levels + radius * 0
-    # A whole number of steps keeps zeros exact. The quarter keeps a tie from passing `levels`.
-    middle = np.rint(high * factor + 0.25) - levels if centred else np.zeros_like(high)
-    steps = np.rint(blocks * factor[..., None].astype(np.float64) - middle[..., None])
-    steps[..., layout.length :] = 0
-    trailers["scale"], trailers["centre"] = scale, middle * scale
-    trailers["minus_sum"] = -steps.sum(-1)
-    return np.moveaxis(layout.written(steps.astype(arithmetic), trailers), -1, axis)
+        blocks = layout.split(rows)
+        rows = layout.written(to_bfloat16(blocks), np.zeros(blocks.shape[:-1], TRAILER))
+    else:
+        rows = rounded_rows(rows, layout, levels, is_centred(arithmetic, block))
+    return np.moveaxis(rows, -1, axis)
 
 
 def _unrounded(x: Array, axis: int, depth: int, arithmetic: str, block: int | None) -> Array:
@@ -162,7 +145,7 @@ def narrow_conv2d(
 @register_op(
     shape=_layer_shape("matmul", -1, 0),
     dtype=_weight_dtype,
-    reach=_row_reach,
+    reach=row_reach,
     flops=lambda node: 2 * node.output.size * node.inputs[1].dims[0],
     takes_epilogue=True,
 )
@@ -179,7 +162,7 @@ def _widened_shape(x: Value, *, format: str, width: int, block: int | None) -> S
     return (*outer, width)
 
 
-@register_op(shape=_widened_shape, dtype=lambda x, **attrs: np.float32, reach=_row_reach)
+@register_op(shape=_widened_shape, dtype=lambda x, **attrs: np.float32, reach=row_reach)
 def widen_rows(x: Array, *, format: str, width: int, block: int | None = None) -> Array:
     """Rows of `width` floats, from rows of bytes that were gathered from a narrow table."""
     layout = table_blocks(width, format, block)
@@ -201,12 +184,28 @@ def _plain_rows(graph: Graph, rounding: Node) -> Value:
     return x
 
 
+def _widen_keys(graph: Graph, attention: Node) -> None:
+    query, *shared = attention.inputs[:3]
+    widths = query.shape[-1] if query.shape else None, attention.attrs.pop("packed_width", None)
+    attention.attrs.pop("arithmetic", None)
+    for index, (x, width) in enumerate(zip(shared, widths, strict=True)):
+        if x.dtype == np.uint8:
+            shared[index] = emit(
+                graph, "unpack_rows", [x], {"width": width}, before=attention
+            ).output
+        elif x.dtype != query.dtype:
+            shared[index] = emit(graph, "cast", [x], {"dtype": "float32"}, before=attention).output
+    graph.set_inputs(attention, [query, *shared, *attention.inputs[3:]])
+
+
 def undo(graph: Graph) -> None:
     """Make these ops plain layers again, in place. Their weights still allow the same rounding."""
     for block in graph.walk():
         read_later = False
         for node in block.nodes:
             source = node.inputs[0].producer if node.inputs else None
+            if node.op == "attention":
+                _widen_keys(block, node)
             if node.op in PLAIN_LAYERS:
                 node.op = PLAIN_LAYERS[node.op]
                 node.attrs.pop("block", None)

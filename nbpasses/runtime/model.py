@@ -279,6 +279,7 @@ def compile(
     total_budget: float | str | None = None,
     up_to: UpTo | None = None,
     carry: Carry | None = None,
+    cache: str | None = None,
     outputs: Outputs | None = None,
 ) -> Model:
     """Apply passes to a copy of the graph and plan its memory.
@@ -289,10 +290,13 @@ def compile(
     `threads`: by default, the cores that the process may use.
     `up_to` gives the largest size of open dimensions, by label, or an input's largest shape.
     `carry` ties outputs to the next run's inputs: `{output: input}`, or "auto"; see `new_state`.
+    `cache` keeps the carried keys and values in "float16" or "int8".
     `outputs` keeps only some: names, or a dict such as `{"logits": numpy.s_[:, -1]}`.
     """
+    if cache is not None and carry is None:
+        raise InputError('only a carried cache can be narrow: pass carry="auto" too')
     if isinstance(graph, Graph) and (carry is not None or outputs is not None):
         graph = as_run(graph, {})
-        graph = graph if carry is None else with_state(graph, carry)
+        graph = graph if carry is None else with_state(graph, carry, cache)
         graph = graph if outputs is None else with_outputs(graph, outputs)
     return Model(Compiler(graph, passes, budget, threads, total_budget=total_budget, up_to=up_to))

@@ -13,6 +13,7 @@ from nbpasses.errors import InputError
 from nbpasses.ir import Array, DType, Graph, Value, format_shape
 from nbpasses.ops.carried import Carried, carried_by
 from nbpasses.reference.feeds import Feeds, checked_input, checked_values
+from nbpasses.rewrite.interface.cache_form import restored_array, restored_input, stored_array
 from nbpasses.rewrite.interface.state import CACHE_FLAG
 from nbpasses.runtime.cache_memory import lengthened, new_cache, release_rest
 from nbpasses.units import format_bytes
@@ -57,12 +58,9 @@ class State:
             )
         arrays = {}
         for name, given in initial.items():
-            each, value = self._find(name), inputs[name]
-            dims = list(value.shape or ())
-            if dims:
-                dims.insert(each.axis, dims.pop(0))
-            array = checked_input(Value(name, value.dtype, tuple(dims)), given)
-            arrays[name] = np.moveaxis(array, each.axis, 0) if each.axis else array
+            each = self._find(name)
+            array = checked_input(restored_input(each, inputs[name]), given)
+            arrays[name] = stored_array(each, array)
         caches = [each.input for each in self._carried if each.update != "replaced"]
         if 0 < len(missing := [name for name in caches if name not in arrays]) < len(caches):
             raise InputError(f"give all of the caches or none: `{missing[0]}` is missing")
@@ -95,12 +93,11 @@ class State:
         return iter(self.keys())
 
     def __getitem__(self, name: str) -> Array:
-        """A copy of what the next run gets as this input, with the model's order of axes."""
+        """A copy of what the next run gets as this input, with the model's axes and dtype."""
         each = self._find(name)
         if name not in self._held:
             raise InputError(f"`{name}` has no contents before the first run")
-        array = self._held[name]
-        return np.array(np.moveaxis(array, 0, each.axis) if each.axis else array, order="C")
+        return restored_array(each, self._held[name])
 
     def reset(self) -> None:
         """Back to empty caches and zeros. The next run may have another batch size."""

@@ -41,6 +41,16 @@ def test_streams_take_turns_and_start_again(exports, name):
             state.reset()
 
 
+def test_a_packed_cache_gives_the_answers_of_the_notebook(tmp_path):
+    graph = decoders.decoder(layers=1)
+    model = nbp.compile(graph, carry="auto", cache="int8", up_to={"past": 12})
+    net = imported(model.export(tmp_path / "packed"))
+    ours, theirs = model.new_state(), net.new_state()
+    for tokens in (3, 1):
+        feeds = feeds_for(graph, tokens)
+        assert_close(net.run(feeds, state=theirs), model.run(feeds, state=ours), 1e-6)
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_a_copy_goes_on_alone_and_a_failure_changes_nothing(exports, name):
     graph, net = exports[name][0], imported(exports[name][1])

@@ -16,7 +16,7 @@ from nbpasses.kernels.emit.processor import NAMED
 from nbpasses.kernels.emit.target import targeting
 from nbpasses.program.build import build_program
 from tests.export.tools import assert_same_bits, built, embedder, imported, run_example
-from tests.runtime import narrow_cases
+from tests.runtime import attention_cases, narrow_cases
 from tests.runtime.kernel_cases import CASES, plan_of, prepared
 from tests.runtime.other_cpus import narrow_sample, sample
 from tests.runtime.test_integers import integers, product
@@ -103,6 +103,13 @@ def check_narrow(run, name, target):
     np.testing.assert_allclose(y, expected, atol=2e-5 * expected.max())
 
 
+def check_attention(run, name, target):
+    feeds = attention_cases.feeds_of(name)
+    expected = attention_cases.expected_of(name, feeds).astype(np.float32)
+    y = run(nbp.compile(attention_cases.graph_of(name), []), target, feeds, {"y": expected})["y"]
+    attention_cases.assert_right(name, y, expected)
+
+
 def check_kernel(run, name, target):
     _, feeds, expected = prepared(name)
     model = nbp.Model.from_plan(plan_of(name, 5, 3))
@@ -170,6 +177,7 @@ def _each_kernel():
             seen |= kernels
             yield check_kernel, name, ARM
     yield from ((check_narrow, name, target) for name in narrow_cases.CASES for target in NAMED)
+    yield from ((check_attention, name, to) for name in attention_cases.CASES for to in NAMED)
 
 
 def _soak(first, stop):

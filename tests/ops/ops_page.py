@@ -12,7 +12,16 @@ from nbpasses.ops.narrow import PLAIN_LAYERS
 from nbpasses.ops.registry import is_builtin
 
 PAGE = Path(__file__).parents[2] / "docs" / "ops.md"
-INTERNAL = (EXTEND, FOR_EACH, MISFIT, *PLAIN_LAYERS, "round_rows", "widen_rows")
+INTERNAL = (
+    EXTEND,
+    FOR_EACH,
+    MISFIT,
+    *PLAIN_LAYERS,
+    "round_rows",
+    "widen_rows",
+    "pack_rows",
+    "unpack_rows",
+)
 TEMPLATE = """\
 # Ops
 

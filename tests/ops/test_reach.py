@@ -54,6 +54,8 @@ def chosen():
     yield single("integer_conv2d", [image, filters, *zeros], stride=(2, 1), padding=(1, 0, 2, 1))
     yield single("integer_matmul", [image, image[0, 0, :8, :3], *zeros])
     yield single("round_rows", [(3, 20, 4)], axis=1, arithmetic="int8")
+    yield single("pack_rows", [(3, 4, 20)])
+    yield single("unpack_rows", [rng.integers(0, 64, (2, 3, 20), np.uint8)], width=9)
     yield single("widen_rows", [rng.integers(0, 64, (2, 3, 24), np.uint8)], format="int8", width=9)
     yield single("narrow_conv2d", [(2, 2, 9, 8), (3, 2, 3, 2)], stride=(2, 1))
     yield single("narrow_matmul", [(2, 3, 4), (4, 5)])

@@ -7,7 +7,7 @@ from llvmlite import binding, ir
 import nbpasses as nbp
 from nbpasses.kernels.emit.processor import NAMED
 from nbpasses.kernels.emit.target import TARGET, targeting
-from tests.runtime import narrow_cases
+from tests.runtime import attention_cases, narrow_cases
 
 ARM = NAMED["armv8.0-linux"]
 
@@ -52,6 +52,8 @@ def run(everything):
     check_every_half()
     for name in narrow_sample(everything):
         narrow_cases.check_layer(name)
+    for name in attention_cases.CASES if everything else ("float16, a token", "int8 in int16"):
+        attention_cases.check_attention(name)
     return f"{TARGET.lanes} lanes"
 
 

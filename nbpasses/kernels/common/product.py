@@ -46,6 +46,7 @@ def multiply_into(
     spacing: Index = 1,
     splat: Callable[[Int, Int], Vector] = load_splat,
     fma: Callable[[Vector, Vector, Vector], Vector] = Vector.fma,
+    load_right: Callable[[Int, int, Lanes | None], Vector] = load,
 ) -> None:
     """Add `left @ right` to the tile, and leave `right` after the rows that were used.
 
@@ -55,7 +56,7 @@ def multiply_into(
     last = len(tile[0]) - 1
     for offset in loop(*offsets):
         vectors = [
-            load(right.value, column * TARGET.vector_bytes, lanes if column == last else None)
+            load_right(right.value, column * TARGET.vector_bytes, lanes if column == last else None)
             for column in range(last + 1)
         ]
         if ahead is not None and last:  # A tile one vector wide has no load to spare.

@@ -29,6 +29,8 @@ class _Bfloat(ir.Type):  # type: ignore[misc]
 
 
 _BFLOAT = _Bfloat()
+#: A float of about this size has no fraction, and its last bits are those of an integer.
+WHOLE = 1.5 * 2**23
 
 
 def words(number: int) -> Int:

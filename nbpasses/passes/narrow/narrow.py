@@ -17,6 +17,7 @@ from nbpasses.ops.blocks import GRANULE, TableRows
 from nbpasses.ops.registry import is_builtin
 from nbpasses.ops.storage import storage_conflicts, unshare
 from nbpasses.passes.fold.affine import affine_of
+from nbpasses.passes.narrow.attention import narrow_attention
 from nbpasses.rewrite import Pass, Record, precision_of, register_pass, remove_unused, take_over
 
 _WEIGHT_OPERAND = {"conv2d": 1, "matmul": 1, "gather": 0}
@@ -25,15 +26,19 @@ _WEIGHT_OPERAND = {"conv2d": 1, "matmul": 1, "gather": 0}
 @register_pass
 @dataclass(frozen=True)
 class NarrowPass(Pass):
-    """Keep narrow weights narrow in memory, and multiply in the arithmetic that each allows."""
+    """Keep narrow weights and caches narrow, and multiply in the arithmetic that each allows."""
 
     def run(self, graph: Graph, record: Record) -> None:
         rounded: dict[Any, Value] = {}
         for node in graph.nodes:
-            if node.op not in _WEIGHT_OPERAND or node.dynamic_attrs:
+            if node.dynamic_attrs or not ((op := op_of(node)) and is_builtin(op)):
                 continue
-            weight, op = node.inputs[_WEIGHT_OPERAND[node.op]].weight, op_of(node)
-            if not (isinstance(weight, NarrowWeight) and op and is_builtin(op)):
+            if node.op == "attention":
+                narrow_attention(graph, node, record)
+            weight = (
+                node.inputs[_WEIGHT_OPERAND[node.op]].weight if node.op in _WEIGHT_OPERAND else None
+            )
+            if not isinstance(weight, NarrowWeight):
                 continue
             if not all(value.is_static for value in node.inputs):
                 continue
@@ -48,7 +53,7 @@ class NarrowPass(Pass):
             else:
                 _narrow_layer(graph, node, rounded)
                 record.did(node, f"multiplies {weight.format} in {weight.arithmetic}")
-        if rounded:  # Taking in a product reads its operand later, perhaps after it is reused.
+        if record.changed:  # An operand may now be read later, after its storage is reused.
             unshare(graph, {conflict.lost.storage for conflict in storage_conflicts(graph)})
 
 

@@ -6,6 +6,8 @@ becomes, with T the transpose that moves `axis` to the front,
 
     present_rows = extend(past_rows, T(new));  past = T'(past_rows);  present = T'(present_rows)
 
+For a narrow cache, T also rounds and T' widens.
+
 A merged decoder is an `if` on an input that says whether there is a cache. That input becomes
 `len(past_rows) > 0`, so a plan has only the branch that its shapes lead into.
 """
@@ -22,14 +24,25 @@ from nbpasses.ops.origin import ORIGIN
 from nbpasses.ops.storage import unshare
 from nbpasses.ops.verifier import compatible
 from nbpasses.rewrite.edits import remove_unused
+from nbpasses.rewrite.interface.cache_form import (
+    check_cache_format,
+    emit_restored,
+    emit_stored,
+    narrowed,
+    stored_shape,
+)
 from nbpasses.rewrite.interface.pairing import Carry, pairs_of
 
 #: In the `attrs` of a merged decoder: the name of the input that its state has taken over.
 CACHE_FLAG = "cache_flag"
 
 
-def with_state(graph: Graph, carry: Carry) -> Graph:
-    """A copy in which these outputs are state: `{output: input}`, or "auto" for the usual names."""
+def with_state(graph: Graph, carry: Carry, cache: str | None = None) -> Graph:
+    """A copy in which these outputs are state: `{output: input}`, or "auto" for the usual names.
+
+    With a `cache` of "float16" or "int8", keys and values are rounded to that as they are kept.
+    """
+    check_cache_format(cache)
     if CARRIED in graph.attrs:
         raise InputError(f"`{graph.name}` has its state already")
     graph = graph.copy()
@@ -45,12 +58,18 @@ def with_state(graph: Graph, carry: Carry) -> Graph:
     carried = []
     for output, past in pairs.items():
         each = _described(graph, output, past, merged)
-        carried.append(each._replace(start=_start_shape(each, past, fed)))
+        each = each._replace(start=_start_shape(each, past, fed))
+        carried.append(each := narrowed(each, past, cache) if cache else each)
         if each.update != "replaced":
             _grow_in_place(graph, each, past, merged)
+    if cache and not any(each.wide or each.dtype == cache for each in carried):
+        raise InputError(
+            f"`{graph.name}` has no cache to keep in {cache}: that takes floats that each run "
+            "appends to, with a last axis of fixed size"
+        )
     if merged:
-        cache = next(pairs[each.output] for each in carried if each.update == "appended")
-        _take_over_flag(graph, merged, cache)
+        appended = next(pairs[each.output] for each in carried if each.update == "appended")
+        _take_over_flag(graph, merged, appended)
     # What the file declared has the caches' axes in their old order.
     names = {value.name for value in graph.inputs} - {each.input for each in carried}
     declared = graph.attrs.get(DECLARED, {})
@@ -149,60 +168,55 @@ def _start_shape(
     return (*[0] * (each.update == "appended"), *map(size, dims))
 
 
-def _moved(graph: Graph, value: Value, rank: int, old: int, new: int, before: Node | None) -> Value:
-    """`numpy.moveaxis`."""
-    perm = [axis for axis in range(rank) if axis != old]
-    perm.insert(new, old)
-    if old == new:
-        return value
-    return emit(graph, "transpose", [value], {"perm": perm}, name=value.name, before=before).output
-
-
-def _turn_input(graph: Graph, past: Value, axis: int, keep: Node | None = None) -> None:
-    """The input has its rows first from now on. Its readers, but for `keep`, get it turned back."""
-    assert past.shape is not None
-    rank, readers = len(past.shape), [node for node in past.readers if node is not keep]
-    past.shape = (past.shape[axis], *past.shape[:axis], *past.shape[axis + 1 :])
-    turned = _moved(graph, past, rank, 0, axis, graph.nodes[0] if len(graph) else None)
+def _store(graph: Graph, held: Value, each: Carried, keep: Node | None = None) -> None:
+    """It is in the stored form from now on. Its readers, but for `keep`, get it restored."""
+    assert held.shape is not None
+    readers = [node for node in held.readers if node is not keep]
+    held.dtype, held.shape = each.dtype, stored_shape(each, held.shape)
+    before = graph.after(held.producer) if held.producer else next(iter(graph.nodes), None)
+    restored = emit_restored(graph, each, held, before)
     for node in readers:
-        graph.set_inputs(node, [turned if value is past else value for value in node.inputs])
-    for name in [name for name, value in graph.outputs.items() if value is past]:
-        graph.set_output(name, turned)
+        graph.set_inputs(node, [restored if value is held else value for value in node.inputs])
+    for name in [name for name, value in graph.outputs.items() if value is held]:
+        graph.set_output(name, restored)
+    remove_unused(graph, [restored])
 
 
-def _extended(graph: Graph, present: Value, rows: Value, axis: int) -> Value:
+def _extended(graph: Graph, present: Value, rows: Value, each: Carried) -> Value:
     """Replace the concat that makes `present`."""
     joined = _source(present)
-    concat, rank = joined.producer, len(rows.shape or ())
+    concat = joined.producer
     assert concat is not None
-    new = [_moved(graph, value, rank, axis, 0, concat) for value in concat.inputs[1:]]
+    new = [emit_stored(graph, each, value, concat) for value in concat.inputs[1:]]
     longer = emit(graph, EXTEND, [rows, *new], name=f"{joined.name}.rows", before=concat).output
-    graph.replace_uses(joined, _moved(graph, longer, rank, 0, axis, concat))
+    graph.replace_uses(joined, emit_restored(graph, each, longer, concat))
     remove_unused(graph, [joined])
     return longer
 
 
 def _grow_in_place(graph: Graph, each: Carried, past: Value, merged: Node | None) -> None:
-    present, rank = graph.outputs[each.output], len(past.shape or ())
+    present = graph.outputs[each.output]
     if merged is None or _source(present).producer is not merged:
-        _turn_input(graph, past, each.axis)
-        _set_output(graph, each.output, _extended(graph, present, past, each.axis))
+        _store(graph, past, each)
+        _set_output(graph, each.output, _extended(graph, present, past, each))
         return
     result = _source(present)
     for region in merged.regions:
         name = list(region.outputs)[merged.outputs.index(result)]
         _, rows = _ends_in(region, merged, result, past)
-        _turn_input(region, rows, each.axis)
+        _store(region, rows, each)
         if region is merged.regions[1]:
-            made = _moved(region, region.outputs[name], rank, each.axis, 0, None)
+            made = emit_stored(region, each, region.outputs[name], None)
+            if each.wide:  # This shows the passes that the rounding is only a cache's.
+                made = emit(region, EXTEND, [made], name=f"{name}.rows").output
         elif each.update == "constant":
             made = emit(region, EXTEND, [rows], name=f"{name}.rows").output
         else:
-            made = _extended(region, region.outputs[name], rows, each.axis)
+            made = _extended(region, region.outputs[name], rows, each)
         _set_output(region, name, made)
-    _turn_input(graph, past, each.axis, keep=merged)
-    result.shape = (UNKNOWN,) * rank
-    graph.replace_uses(result, _moved(graph, result, rank, 0, each.axis, graph.after(merged)))
+    _store(graph, past, each, keep=merged)
+    result.shape = (UNKNOWN,) * len(each.start)
+    _store(graph, result, each)
     _set_output(graph, each.output, result)
 
 

@@ -11,7 +11,7 @@ from nbpasses.kernels.common.packing import MOST_LANES
 from nbpasses.kernels.launch import Call
 from nbpasses.kernels.lowering.rules import lowers
 from nbpasses.kernels.lowering.state import Lowering, following
-from nbpasses.ops import Reach
+from nbpasses.ops import Reach, attrs_of
 from nbpasses.ops.linalg import heads_per_key
 from nbpasses.ops.registry import Reaches
 from nbpasses.plan.checker.access import Access
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 # Attention works on two vectors of one head's queries at a time.
 QUERY_BLOCK = 2 * MOST_LANES
+# It takes narrow keys and values this many at a time. Their products sum within 32 bits.
+STAGED_KEYS = 64
 # The axis of the queries.
 QUERIES = 2
 # The kernel for a few queries keeps their results on its stack, up to this wide.
@@ -75,19 +77,32 @@ class QueryBlocks(Attention):
 
     scratch_name = "scores"
 
+    #: Both products are of 16-bit integers.
+    is_integer: bool
+
+    def follows_op(self, step: Step) -> bool:
+        return super().follows_op(step) and (not self.is_integer or _may_round(step.node))
+
     def seconds(self, step: Step) -> float:
-        return kernel_seconds(step, 170e9)
+        return kernel_seconds(step, 240e9 if self.is_integer else 170e9)
 
     def scratch_bytes(self, step: Step, threads: int) -> int:
         # For each query of a block: its scores, itself or its result, and its row of the mask.
-        (keys, depth), width = step.inputs[1].shape[2:], step.output.shape[3]
-        floats = keys + max(depth, width) + keys * self.reads_mask_by_rows
-        return 4 * QUERY_BLOCK * floats * threads
+        keys, widest = step.inputs[1].shape[2], max(step.inputs[0].shape[3], step.output.shape[3])
+        floats = QUERY_BLOCK * (keys + widest + keys * self.reads_mask_by_rows)
+        if self._is_staged(step):  # A chunk of keys or values, and a scale for each feature.
+            floats += (STAGED_KEYS + 1) * -(-widest // MOST_LANES) * MOST_LANES
+        return 4 * floats * threads
+
+    def _is_staged(self, step: Step) -> bool:
+        return self.is_integer or _is_narrow(step.inputs[1])
 
     def layouts(self, step: Step) -> Layouts:
         if not self.reads_mask_by_rows:
             yield from contiguous_or_constant(QUERIES, *step.inputs[3:4])
         yield from contiguous(-1, *step.inputs[4:])
+        if self._is_staged(step):
+            yield from contiguous(-1, *step.inputs[1:3])
 
 
 class FewQueries(Attention):
@@ -106,25 +121,36 @@ class FewQueries(Attention):
         yield step.output, step.output.shape[3] <= WIDEST_VALUE
 
 
+def _is_narrow(key: Tensor) -> bool:
+    return key.dtype.itemsize < 4
+
+
 def _is_transposed(key: Tensor) -> bool:
-    return key.shape[2] != 1 and key.strides[2] == 1
+    return key.shape[2] != 1 and key.strides[2] == 1 and not _is_narrow(key)
+
+
+def _may_round(node: Node) -> bool:
+    return bool(attrs_of(node)["arithmetic"] == "int16")
 
 
 def _shapes(node: Node) -> list[tuple[int, ...]]:
     """Those to which the queries, keys, values and mask are broadcast."""
-    batch, heads, queries, width = node.output.dims
-    keys, depth = node.inputs[1].dims[2:]
+    batch, heads, queries, _ = node.output.dims
+    keys = node.inputs[1].dims[2]
     shared = batch, heads // heads_per_key(node), keys
     asked = batch, heads, queries
-    return [(*asked, depth), (*shared, depth), (*shared, width), (*asked, keys)]
+    depth, key_width, width = (operand.dims[3] for operand in node.inputs[:3])
+    return [(*asked, depth), (*shared, key_width), (*shared, width), (*asked, keys)]
 
 
-@lowers("attention")
+@lowers("attention", any_dtype=True)
 def lower_attention(state: Lowering, node: Node) -> bool:
+    if node.output.dtype != "float32":
+        return False
     tensors, shapes = [state.tensor(operand) for operand in node.operands], _shapes(node)
     queries, width = node.output.dims[2:]
     is_few = typical(queries) <= FEW_QUERIES and width <= WIDEST_VALUE
-    if is_few:
+    if is_few or _is_narrow(tensors[1]):
         for index in (0, 2) if _is_transposed(tensors[1]) else (0, 1, 2):
             tensors[index] = state.with_inner(node, tensors[index], [3])
     inputs = list(map(Tensor.broadcast, tensors[:4], shapes))
@@ -140,6 +166,9 @@ def lower_attention(state: Lowering, node: Node) -> bool:
     inputs += (state.with_inner(node, bias, [1]) for bias in tensors[4:])
     # Tokens outermost, so that merging the heads afterwards is a view.
     result = state.result(node, (0, 2, 1, 3), [3] if is_few else [])
-    kind = (FewQueries if is_few else QueryBlocks).from_op(node, reads_mask_by_rows=by_rows)
+    kind: Attention = FewQueries.from_op(node, reads_mask_by_rows=by_rows)
+    if not is_few:
+        is_integer = _may_round(node) and all(x.is_contiguous_along(3) for x in inputs[1:3])
+        kind = QueryBlocks.from_op(node, reads_mask_by_rows=by_rows, is_integer=is_integer)
     state.add(Step(node, kind, inputs, [result], QUERIES, reaches, granule=MOST_LANES))
     return True

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from nbpasses.kernels.common.epilogue import cells, new_tile
 from nbpasses.kernels.common.product import Prefetcher, multiply_into
+from nbpasses.kernels.common.stored_rows import FLOATS, Stored
 from nbpasses.kernels.emit.access import (
     Lanes,
     any_lane,
@@ -33,6 +34,7 @@ from nbpasses.kernels.kinds.attention.scores import (
     AttentionArgs,
     Masking,
     each_item,
+    stored_as,
     zeroes_lost_rows,
 )
 from nbpasses.kernels.kinds.matmul.dots import dot_products
@@ -72,9 +74,16 @@ _LISTED = ("query", "mask", "bias", "y")
 
 
 def few_queries(
-    args_address: Int, box_address: Int, by_queries: int, height: int, biased: int, selects: int
+    args_address: Int,
+    box_address: Int,
+    by_queries: int,
+    height: int,
+    biased: int,
+    selects: int,
+    *storage: int,
 ) -> None:
     """A tile has `height` rows, each one query of one head."""
+    keys_as, values_as = stored_as(*storage)
     box, table = read(Box, box_address), stack(_MOST_ROWS * _ROW_BYTES)
     for args, item, top, bottom in each_item(read(AttentionArgs, args_address), box, by_queries):
         for shared in loop(box.left // args.group, box.right.divided_up(args.group)):
@@ -91,7 +100,8 @@ def few_queries(
                         # Past the end, the last row comes again.
                         numbers = ((index + row).at_most(count - 1) for row in range(height))
                         rows = [_Row(table + number * _ROW_BYTES) for number in numbers]
-                        _Chunk(args, rows, chunk, bool(selects)).run(keys, values, bool(biased))
+                        tile = _Chunk(args, rows, chunk, bool(selects), keys_as, values_as)
+                        tile.run(keys, values, bool(biased))
                 for index in loop(0, count):
                     _finish(args, _Row(table + index * _ROW_BYTES))
 
@@ -127,9 +137,9 @@ def _finish(args: AttentionArgs, row: _Row) -> None:
 class _LaterValues(Prefetcher):
     """As part of a value is read, fetches the same part of a later one."""
 
-    def __init__(self, value: Variable[Int], stride: Int, vectors: int) -> None:
-        self._value, self._distance = value, PREFETCHED_KEYS * stride
-        self._offsets = range(0, vectors * TARGET.vector_bytes, CACHE_LINE)
+    def __init__(self, value: Variable[Int], distance: Int, nbytes: int) -> None:
+        self._value, self._distance = value, distance
+        self._offsets = range(0, nbytes, CACHE_LINE)
 
     def advance(self) -> None:
         for offset in self._offsets:
@@ -143,8 +153,14 @@ class _Chunk:
     """
 
     def __init__(
-        self, args: AttentionArgs, rows: list[_Row], keys: tuple[Int, Int], selects: bool
+        self,
+        args: AttentionArgs,
+        rows: list[_Row],
+        keys: tuple[Int, Int],
+        selects: bool,
+        *stored: Stored,
     ) -> None:
+        self.keys_as, self.values_as = stored
         self.args, self.rows, (self.first, self.count) = args, rows, keys
         self.masking = Masking(args, selects)
         #: For each row: its entries of the mask, then its scores, then their exponentials.
@@ -184,13 +200,13 @@ class _Chunk:
     def _products(self, queries: list[Int], start: Int, left: Int) -> list[Vector]:
         """Of each query with a vector of keys, which are contiguous along one axis or the other."""
         key, depth, tile = self.args.key, self.args.depth, new_tile(len(queries))
-        for is_transposed in either(key.row.equals(4)):
+        for is_transposed in either(key.row.equals(4)) if self.keys_as == FLOATS else [False]:
             if is_transposed:
                 features = 0, depth * 4, 4
                 multiply_into(tile, queries, features, Variable(start), key.channel, Lanes(left))
                 continue
             taken = [start + (left - 1).at_most(i) * key.row for i in range(TARGET.lanes)]
-            products = dot_products(queries, taken, depth, PREFETCHED_KEYS * key.row)
+            products = dot_products(queries, taken, depth, PREFETCHED_KEYS * key.row, self.keys_as)
             for (cell,), product in zip(tile, products, strict=True):
                 cell.value = product
         return [cell.value for (cell,) in tile]
@@ -229,16 +245,22 @@ class _Chunk:
             store(total.value, row.total)
 
     def _mix(self, values: Int, factors: list[Vector]) -> None:
-        args = self.args
+        args, stored = self.args, self.values_as
         for feature in loop(0, args.width, _TILE_VECTORS * TARGET.lanes):
-            left, start = args.width - feature, values + self.first * args.value.row + feature * 4
+            left, start = args.width - feature, values + self.first * args.value.row
             for vectors in cases(left.divided_up(TARGET.lanes), range(1, _TILE_VECTORS + 1)):
                 tile = new_tile(len(self.rows), vectors)
                 lanes = Lanes(left - (vectors - 1) * TARGET.lanes)
                 keys = 0, self.count * 4, 4
                 value = Variable(start)
-                ahead = _LaterValues(value, args.value.row, vectors)
-                multiply_into(tile, self.lines, keys, value, args.value.row, lanes, ahead)
+                later = PREFETCHED_KEYS * args.value.row + stored.offset(feature)
+                ahead = _LaterValues(value, later, vectors * TARGET.lanes * stored.bits // 8)
+
+                def part(row: Int, offset: int, used: Lanes | None, at: Int = feature) -> Vector:
+                    return stored.load(row, at + offset // 4, used)
+
+                stride = args.value.row
+                multiply_into(tile, self.lines, keys, value, stride, lanes, ahead, load_right=part)
                 sums = [row.sums + feature * 4 for row in self.rows]
                 for row, column, cell in cells(tile):
                     old = load(sums[row], column * TARGET.vector_bytes)

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 from nbpasses.ir.sizes import typical
 from nbpasses.kernels.emit.records import Operand, float_word
 from nbpasses.kernels.emit.target import TARGET
-from nbpasses.kernels.kinds.attention import QUERIES, Attention, FewQueries
+from nbpasses.kernels.kinds.attention import QUERIES, Attention, FewQueries, QueryBlocks
 from nbpasses.kernels.kinds.attention.code import attention
 from nbpasses.kernels.kinds.attention.few_queries import few_queries
 from nbpasses.kernels.kinds.attention.scores import AttentionArgs
 from nbpasses.kernels.kinds.matmul.dots import most_queries
 from nbpasses.kernels.launch import Call, Split, Variant
+from nbpasses.ops.caches import cache_blocks
 from nbpasses.plan.steps import Step
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def launch(kind: Attention, binder: Binder, step: Step) -> Iterator[Call]:
     axes = (0, QUERIES, 1, 3) if window is None or by_queries else (QUERIES, window, 1 - window, 3)
     query, key, value, *mask = (binder.operand(tensor, axes) for tensor in step.inputs[:4])
     items, rows, columns, width = (step.output.shape[axis] for axis in axes)
-    (keys, depth), fill = step.inputs[1].shape[2:], kind.fill
+    keys, depth, fill = step.inputs[1].shape[2], step.inputs[0].shape[3], kind.fill
     # As [item, head, query, key], the scores of one distance share an entry.
     biases = [
         bias.view((*step.output.shape[:3], keys), (0, bias.strides[0], 1, -1), keys - 1)
@@ -69,8 +70,14 @@ def launch(kind: Attention, binder: Binder, step: Step) -> Iterator[Call]:
     else:
         split, unit = Split.ROWS, TARGET.lanes
     masks = len(biases), fill is not None
-    variant: Variant = (attention, by_queries, kind.reads_mask_by_rows, *masks)
-    if isinstance(kind, FewQueries):
+    bits = 8 * step.inputs[1].dtype.itemsize
+    blocks = [cache_blocks(size).padded if bits == 8 else 0 for size in (depth, width)]
+    storage = bits, blocks[0], blocks[1]
+    variant: Variant
+    if isinstance(kind, QueryBlocks):
+        by_rows = kind.reads_mask_by_rows
+        variant = (attention, by_queries, by_rows, *masks, kind.is_integer, *storage)
+    else:
         height = _tile_height(typical(group * step.output.shape[QUERIES]))
-        variant = (few_queries, by_queries, height, *masks)
+        variant = (few_queries, by_queries, height, *masks, *storage)
     yield Call(variant, args, rows, columns, 1, split, unit)

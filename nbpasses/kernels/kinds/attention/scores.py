@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from nbpasses.kernels.common.stored_rows import Stored
 from nbpasses.kernels.emit.control import loop
 from nbpasses.kernels.emit.records import ENDLESS, Box, Operand, Word, word_vector
 from nbpasses.kernels.emit.values import Flag, Int, Vector, integer, select
@@ -35,6 +36,11 @@ class AttentionArgs(NamedTuple):
     scale: Word
     zero_masked_rows: Word
     fill: Word  # minus infinity if there is none
+
+
+def stored_as(bits: int, key_block: int, value_block: int) -> tuple[Stored, Stored]:
+    """The keys and the values, from the words of a variant."""
+    return Stored(bits, key_block), Stored(bits, value_block)
 
 
 def each_item(

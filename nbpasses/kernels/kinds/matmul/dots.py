@@ -13,6 +13,7 @@ from nbpasses.kernels.common.epilogue import (
     cells,
     new_tile,
 )
+from nbpasses.kernels.common.stored_rows import FLOATS, Stored
 from nbpasses.kernels.emit.access import Lanes, load, prefetch, store
 from nbpasses.kernels.emit.control import loop
 from nbpasses.kernels.emit.functions import pair_sums
@@ -70,7 +71,11 @@ def _run_row(args: DotArgs, box: Box, item: Int, row: Int, queries: int) -> None
 
 
 def dot_products(
-    queries: list[Int], keys: list[Int], depth: Int, ahead: Int | None = None
+    queries: list[Int],
+    keys: list[Int],
+    depth: Int,
+    ahead: Int | None = None,
+    stored: Stored = FLOATS,
 ) -> list[Vector]:
     """For each query, its product with each key. Half of the registers hold totals.
 
@@ -82,12 +87,12 @@ def dot_products(
     for first in range(0, len(keys), group):
         totals = new_tile(len(queries), group)
         for start, stop, lanes in ((0, bulk, None), (bulk, depth, Lanes(depth - bulk))):
-            for offset in loop(start * 4, stop * 4, TARGET.vector_bytes):
-                left = [load(query, offset, lanes) for query in queries]
-                right = [load(key, offset, lanes) for key in keys[first : first + group]]
+            for feature in loop(start, stop, TARGET.lanes):
+                left = [load(query, feature * 4, lanes) for query in queries]
+                right = [stored.load(key, feature, lanes) for key in keys[first : first + group]]
                 if ahead is not None:
                     for address in keys[first : first + group]:
-                        prefetch(address + offset + ahead, soon=True)
+                        prefetch(address + stored.offset(feature) + ahead, soon=True)
                 for query, key, total in cells(totals):
                     total.value = left[query].fma(right[key], total.value)
         parts.append([_packed_sums([total.value for total in line]) for line in totals])

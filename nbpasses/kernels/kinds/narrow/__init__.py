@@ -87,14 +87,14 @@ class NarrowMatmul(NarrowProduct, Lines):
 
 
 class Recode(Lines):
-    """Rounds rows of floats to narrow numbers, or widens rows of a narrow table."""
+    """Rounds rows of floats to narrow numbers, or widens those of a narrow table or cache."""
 
     name = "recode"
 
     def seconds(self, step: Step) -> float:
         attrs = attrs_of(step.node)
-        floats = step.output if step.node.op == "widen_rows" else step.inputs[0]
-        length = attrs["block"] or floats.shape[channel_axis(step.node)]
+        floats = step.inputs[0] if step.output.dtype == "uint8" else step.output
+        length = attrs.get("block") or floats.shape[channel_axis(step.node)]
         block = _BLOCK_SECONDS if attrs.get("arithmetic", "").startswith("int") else 0
         seconds: float = CALL + floats.size * (_NUMBER_SECONDS + block / length)
         return seconds
@@ -136,7 +136,7 @@ def lower_matmul(state: Lowering, node: Node) -> bool:
     return True
 
 
-@lowers("round_rows", "widen_rows", any_dtype=True)
+@lowers("round_rows", "widen_rows", "pack_rows", "unpack_rows", any_dtype=True)
 def lower_recode(state: Lowering, node: Node) -> bool:
     if not all(factors.weight for factors in node.inputs[1:]):
         return False

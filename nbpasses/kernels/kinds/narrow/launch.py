@@ -20,10 +20,17 @@ from nbpasses.kernels.kinds.narrow import NarrowConv, channel_axis
 from nbpasses.kernels.kinds.narrow.code import NarrowArgs, narrow_conv
 from nbpasses.kernels.kinds.narrow.form import Layer, layer_of, storage_of
 from nbpasses.kernels.kinds.narrow.panels import narrow_panels, pack
-from nbpasses.kernels.kinds.narrow.rows import RowsArgs, round_to_bfloat16, round_to_integers, widen
+from nbpasses.kernels.kinds.narrow.rows import (
+    RowsArgs,
+    round_to_bfloat16,
+    round_to_integers,
+    unpack,
+    widen,
+)
 from nbpasses.kernels.launch import Call, Variant
 from nbpasses.ops import attrs_of
 from nbpasses.ops.blocks import is_centred, rounded_blocks, table_blocks, unsigned, unsigned_zero
+from nbpasses.ops.caches import CACHE_LEVELS, cache_blocks
 from nbpasses.plan.constants import constant_tensor
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import CHANNELS_LAST, Tensor, innermost
@@ -106,12 +113,24 @@ def launch_recode(binder: Binder, step: Step) -> Iterator[Call]:
         blocks = table_blocks(**attrs)
         levels = factors = 0
         variant = widen, storage_of(attrs["format"])
+    elif step.node.op == "unpack_rows":
+        blocks, levels, factors = cache_blocks(attrs["width"]), 0, 0
+        variant = unpack, blocks.padded
+    elif step.node.op == "pack_rows":
+        blocks, levels, factors = cache_blocks(step.inputs[0].shape[inner]), CACHE_LEVELS, 0
+        variant = round_to_integers, 0, blocks.bits, 0, blocks.trailer
     else:
         form = attrs["arithmetic"], attrs["block"]
         blocks = rounded_blocks(step.inputs[0].shape[inner], *form)
         levels, has_factors = attrs["levels"], len(step.inputs) - 1
         factors = binder.packed(_aligned, step.inputs[1:]) if has_factors else 0
-        as_integers = round_to_integers, has_factors, blocks.bits, int(is_centred(*form))
+        as_integers = (
+            round_to_integers,
+            has_factors,
+            blocks.bits,
+            int(is_centred(*form)),
+            blocks.trailer,
+        )
         variant = as_integers if blocks.trailer else (round_to_bfloat16, has_factors)
     order = innermost(range(len(step.output.shape)), [inner])
     axis = binder.sharing.window_axis(step)

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
+from nbpasses.kernels.common.stored_rows import Stored
 from nbpasses.kernels.emit.access import Lanes, load, load_int, load_splat, move, pointer, store
 from nbpasses.kernels.emit.control import Variable, loop, stack, when
-from nbpasses.kernels.emit.dots import bits_as_floats, bits_of, load_words, to_bfloats, words
+from nbpasses.kernels.emit.dots import WHOLE, bits_as_floats, bits_of, load_words, to_bfloats, words
 from nbpasses.kernels.emit.elements import as_floats
 from nbpasses.kernels.emit.functions import combined_pairs
 from nbpasses.kernels.emit.records import Box, Operand, Word, read
@@ -27,10 +28,8 @@ from nbpasses.kernels.emit.values import (
 )
 from nbpasses.kernels.kinds.narrow.code import load_bytes, load_halves
 from nbpasses.kernels.kinds.narrow.form import STORAGES
-from nbpasses.ops.narrow import LEAST_RADIUS
+from nbpasses.ops.blocks import LEAST_RADIUS
 
-# A float of about this size has no fraction, and its last bits are those of an integer.
-_WHOLE = 1.5 * 2**23
 _SIGN, _TRAILER_BYTES = -(2**31), 16
 
 
@@ -92,11 +91,11 @@ def round_to_bfloat16(args_address: Int, box_address: Int, has_factors: int) -> 
 
 
 def round_to_integers(
-    args_address: Int, box_address: Int, has_factors: int, bits: int, centred: int
+    args_address: Int, box_address: Int, has_factors: int, bits: int, centred: int, trailer: int
 ) -> None:
     """As many blocks as there are lanes go together, so that each has a lane for its scale."""
     args, box = read(RowsArgs, args_address), read(Box, box_address)
-    batch = _Batch(args, has_factors, bits, bool(centred))
+    batch = _Batch(args, has_factors, bits, bool(centred), trailer)
     for block in _blocks(args, box, args.x, args.y):
         batch.add(block)
         with when(batch.count.value.equals(TARGET.lanes)):
@@ -124,9 +123,11 @@ class _Batch:
     As signed integers, the largest is the most positive float; as unsigned, the most negative.
     """
 
-    def __init__(self, args: RowsArgs, has_factors: int, bits: int, centred: bool) -> None:
+    def __init__(
+        self, args: RowsArgs, has_factors: int, bits: int, centred: bool, trailer: int
+    ) -> None:
         self.args, self.has_factors, self.bits, self.centred = args, has_factors, bits, centred
-        self.count = Variable(integer(0))
+        self.trailer, self.count = trailer, Variable(integer(0))
         # A vector for each block.
         self.lows, self.highs, self.sums = (
             stack(TARGET.lanes * TARGET.vector_bytes) for _ in range(3)
@@ -156,29 +157,29 @@ class _Batch:
         if self.centred:
             radius = high * 0.5 - bits_as_floats(_reduced(self.lows, _unsigned_max)) * 0.5
         factor, scale = levels / radius.at_least(LEAST_RADIUS), radius / levels + radius * 0
-        middle = high * factor + 0.25 + _WHOLE - _WHOLE - levels if self.centred else vector(0)
+        middle = high * factor + 0.25 + WHOLE - WHOLE - levels if self.centred else vector(0)
         factors, shifts = stack(TARGET.vector_bytes), stack(TARGET.vector_bytes)
         store(factor, factors)
-        store(_WHOLE - middle, shifts)
+        store(WHOLE - middle, shifts)
         for index, block in self._listed():
             numbers = load_splat(factors, index * 4), load_splat(shifts, index * 4)
             store(self._write_codes(block, *numbers), self.sums, index * TARGET.vector_bytes)
-        wholes = bits_of(vector(_WHOLE)) * Int(builder().trunc(self.args.padded.raw, I32))
+        wholes = bits_of(vector(WHOLE)) * Int(builder().trunc(self.args.padded.raw, I32))
         minus_sum = bits_as_floats(wholes - _reduced(self.sums, Int.__add__))
         trailers = stack(_TRAILER_BYTES * TARGET.lanes)
         for number, part in enumerate(interleaved([scale, minus_sum, middle * scale, vector(0)])):
             store(part, trailers, number * TARGET.vector_bytes)
         for index, block in self._listed():
             source = trailers + index * _TRAILER_BYTES
-            move(_TRAILER_BYTES, source, block.codes + self.args.code_bytes)
+            move(self.trailer, source, block.codes + self.args.code_bytes)
         self.count.value = integer(0)
 
     def _write_codes(self, block: _Block, factor: Vector, shift: Vector) -> Int:
-        """Gives the sum of those in each lane, each with the bits of `_WHOLE` added."""
+        """Gives the sum of those in each lane, each with the bits of `WHOLE` added."""
         total = Variable(words(0))
         for position, lanes in _vectors(block.channels, self.args.padded):
             shifted = block.load(position, lanes, self.has_factors).fma(factor, shift)
-            bits = bits_of(select(lanes.mask, shifted, _WHOLE) if lanes else shifted)
+            bits = bits_of(select(lanes.mask, shifted, WHOLE) if lanes else shifted)
             codes = builder().trunc(bits.raw, vector_of(ir.IntType(self.bits)))
             store(Int(codes), block.codes, position * (self.bits // 8))
             total.value += bits
@@ -204,3 +205,10 @@ def widen(args_address: Int, box_address: Int, storage: int) -> None:
             else:
                 codes = load_halves(name, block.codes, position * 2)
             store((codes - zero) * scale, block.floats, position * 4, lanes)
+
+
+def unpack(args_address: Int, box_address: Int, length: int) -> None:
+    args, box = read(RowsArgs, args_address), read(Box, box_address)
+    for block in _blocks(args, box, args.y, args.x):
+        for position, lanes in _vectors(block.channels, block.channels):
+            store(Stored(8, length).load(block.codes, position), block.floats, position * 4, lanes)

@@ -1,0 +1,63 @@
+"""Attention on narrow keys and values, or in integers, against the plain op in float64."""
+
+import numpy as np
+
+import nbpasses as nbp
+from nbpasses.ops.caches import pack_rows, unpack_rows
+from nbpasses.ops.linalg import attention
+from tests.support.checks import random_array
+
+# How keys and values are stored, the arithmetic, the queries, and the widths of keys and of values.
+CASES = {
+    "float16, a token": ("float16", "float32", 1, 24, 70),
+    "float16, a prompt": ("float16", "float32", 45, 33, 20),
+    "int8, a few tokens": ("int8", "float32", 3, 128, 21),
+    "int8, a prompt": ("int8", "float32", 45, 21, 128),
+    "int8 in int16": ("int8", "int16", 45, 64, 64),
+    "float32 in int16": ("float32", "int16", 45, 33, 19),
+}
+KEYS = 151
+
+
+def feeds_of(name):
+    *_, queries, depth, width = CASES[name]
+    shapes = {"q": (2, 4, queries, depth), "k": (2, 2, KEYS, depth), "v": (2, 2, KEYS, width)}
+    feeds = {name: random_array(*shape) for name, shape in shapes.items()}
+    feeds["v"] = feeds["v"] * np.exp(random_array(width)) + 3
+    feeds["q"][0, 0] = feeds["k"][1, 1] = feeds["v"][0, 1, :80] = 0
+    feeds["mask"] = np.triu(np.full((queries, KEYS), -np.inf, np.float32), KEYS - queries + 1)
+    return feeds
+
+
+def graph_of(name):
+    storage, arithmetic, _, depth, width = CASES[name]
+    b = nbp.GraphBuilder()
+    query, *shared, mask = (b.input(key, array.shape) for key, array in feeds_of(name).items())
+    shared = [b.op("pack_rows", x) if storage == "int8" else b.cast(x, storage) for x in shared]
+    attrs = {"arithmetic": arithmetic, "packed_width": width if storage == "int8" else None}
+    return b.build(y=b.op("attention", query, *shared, mask, scale=depth**-0.5, **attrs))
+
+
+def kept(array, storage):
+    if storage == "int8":
+        return unpack_rows(pack_rows(array), width=array.shape[-1])
+    return array.astype(storage)
+
+
+def expected_of(name, feeds):
+    storage, _, _, depth, _ = CASES[name]
+    with np.errstate(invalid="ignore"):
+        key, value = (kept(feeds[each], storage).astype(float) for each in "kv")
+        return attention(feeds["q"], key, value, feeds["mask"], scale=depth**-0.5)
+
+
+def assert_right(name, result, expected):
+    tolerance = 2e-3 if CASES[name][1] == "int16" else 2e-5
+    np.testing.assert_allclose(result, expected, atol=tolerance * np.nanmax(np.abs(expected)))
+
+
+def check_attention(name, threads=1):
+    feeds, model = feeds_of(name), nbp.compile(graph_of(name), [], threads=threads)
+    assert not any(step.kind.in_python for step in model.plan.steps)
+    assert_right(name, model.run(feeds, poison=True)["y"], expected_of(name, feeds))
+    return model
