@@ -1,7 +1,8 @@
 """Give a graph's inputs open sizes, and find how the model ties those to each other."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from nbpasses.ir import UNKNOWN, Graph, Value
 from nbpasses.ir.sizes import SizeTrace
@@ -25,11 +26,20 @@ class Opened:
     trace: SizeTrace
     #: Those of the inputs, one after another.
     dims: list[int]
+    #: Makes the graph again at its typical sizes, with none of them open.
+    closed: Callable[[], "Opened"]
 
     def consistent(self, dims: Sequence[int]) -> list[int]:
         """`dims`, with those that follow from others made to do so."""
         values = self.trace.values_at(dims)
         return [evaluated(terms_of(dim), values) for dim in self.dims]
+
+
+def open_positions(graph: Graph, ranks: Sequence[int], dims: Sequence[int]) -> set[int]:
+    """Those that the graph leaves open. A size of 0 or 1 stays fixed, as it takes other kernels."""
+    shapes = (v.shape or [UNKNOWN] * rank for v, rank in zip(graph.inputs, ranks, strict=True))
+    declared = (dim for shape in shapes for dim in shape)
+    return {at for at, dim in enumerate(declared) if isinstance(dim, str) and dims[at] > 1}
 
 
 def opened(
@@ -44,6 +54,7 @@ def opened(
     The inputs in `counts` hold sizes, which follow the dimensions in `typical_dims`. Raises a
     ShapeError if the model cannot take the typical ones.
     """
+    closed = partial(opened, graph, ranks, typical_dims, (), counts)
     trace, graph = SizeTrace(), graph.copy()
     labels = [
         _label(v, a) for v, rank in zip(graph.inputs, ranks, strict=True) for a in range(rank)
@@ -70,7 +81,7 @@ def opened(
             attrs["values"] = tuple(next(remaining) for _ in range(given.size))
         infer_shapes(graph)
     trace.tie(labels, typical_dims, dims)
-    return Opened(graph, trace, dims)
+    return Opened(graph, trace, dims, closed)
 
 
 def _label(value: Value, axis: int) -> str:

@@ -13,12 +13,13 @@ from nbpasses.ir.sizes import typical
 from nbpasses.memory import Plan
 from nbpasses.memory.budgets import Budgets
 from nbpasses.ops import Shapes
-from nbpasses.ops.opening import flat, opened
+from nbpasses.ops.opening import Opened, flat, open_positions, opened
 from nbpasses.plan.filling import plan_at
 from nbpasses.plan.footprint import Footprint
 from nbpasses.reference.feeds import as_run
 from nbpasses.rewrite.interface import Carry, with_state
 from nbpasses.runtime.compiler import Compiler, Passes
+from nbpasses.runtime.fallback import open_or_fixed
 from nbpasses.runtime.size_range import SizeRange
 from nbpasses.tuning.growth import CHARTED_SHARES, LONGEST_LEAP, UNBOUNDED_REACH
 from nbpasses.units import format_bytes
@@ -146,27 +147,22 @@ class GrowthSearch:
         if (size := next(self._sizes, None)) is None:
             return False
         shapes = self._span.shapes_at(size)
-        try:
-            footprint = self._footprint(shapes, are_open=True)
-        except Exception:
-            # A user's pass may need plain numbers. An error with another cause is raised again.
-            footprint = self._footprint(shapes, are_open=False)
+        footprint, _ = open_or_fixed(self._opened(shapes), self._footprint)
         parts = {part: typical(nbytes) for part, nbytes in footprint.parts.items()}
         reading = Reading(self._span.sizes_at(size), shapes, parts)
         readings = sorted([*self.found.readings, reading], key=lambda each: each.sizes)
         self.found = replace(self.found, readings=tuple(readings), gaps=footprint.gaps)
         return True
 
-    def _footprint(self, shapes: Mapping[str, Sequence[int]], are_open: bool) -> Footprint:
-        """That of `compile(up_to=shapes)`, with no kernel loaded and no weight packed."""
-        compiler, dims = self._compiler, flat(list(shapes.values()))
-        declared = (dim for value in compiler.graph.inputs for dim in value.shape or ())
-        varying = {at for at, dim in enumerate(declared) if isinstance(dim, str) and dims[at] > 1}
+    def _opened(self, shapes: Mapping[str, Sequence[int]]) -> Opened:
+        graph, dims = self._compiler.graph, flat(list(shapes.values()))
         ranks = list(map(len, shapes.values()))
+        return opened(graph, ranks, dims, open_positions(graph, ranks, dims))
+
+    def _footprint(self, each: Opened) -> Footprint:
+        """That of `compile(up_to=shapes)`, with no kernel loaded and no weight packed."""
         try:
-            plan = compiler.open_plan(
-                opened(compiler.graph, ranks, dims, varying if are_open else ())
-            )
+            plan = self._compiler.open_plan(each)
         except _Smallest as found:
             return found.footprint
         return plan_at(plan, None).footprint

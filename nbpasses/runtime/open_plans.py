@@ -8,11 +8,11 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from nbpasses.errors import BudgetError, ShapeError, UnsupportedError
+from nbpasses.errors import BudgetError, ShapeError
 from nbpasses.ir import Array
 from nbpasses.memory import Plan
 from nbpasses.ops import with_shapes
-from nbpasses.ops.opening import InputShapes, Opened, flat, opened
+from nbpasses.ops.opening import InputShapes, Opened, flat, open_positions, opened
 from nbpasses.plan.footprint import Footprint
 from nbpasses.runtime.cache_dims import (
     open_lengths,
@@ -20,6 +20,7 @@ from nbpasses.runtime.cache_dims import (
     special_calls,
     with_room_for_cache,
 )
+from nbpasses.runtime.fallback import open_or_fixed, why_failed, why_pinned
 from nbpasses.runtime.stages import with_constants
 from nbpasses.tuning.runtime import MOST_OPEN_PLANS, ROOM_TO_GROW, UNUSED_OPEN_PLANS
 
@@ -71,8 +72,9 @@ class OpenPlans:
         self._families: dict[Hashable, _Family] = {}
         #: How many plans have been tried since one last served a size that it was not made at.
         self._unused = 0
-        #: Why the last attempt gave no plan.
-        self.failure: Exception | None = None
+        #: Why the last plan serves fewer sizes than it was meant to, if that is known.
+        self._cause = ""
+        self._has_warned = False
 
     @property
     def executors(self) -> list[Executor]:
@@ -107,6 +109,8 @@ class OpenPlans:
         lengths = open_lengths(self._compiler.graph, sizes.ranks, dims)
         positions = {at for at in positions if dims[at] > 1} | lengths
         if not positions or self._unused >= UNUSED_OPEN_PLANS:
+            if positions:
+                self._warn(self._cause or f"{UNUSED_OPEN_PLANS} in a row served one size each")
             family.least, family.most = least, most
             return None
         try:
@@ -122,43 +126,58 @@ class OpenPlans:
                 return executor
         return None
 
-    def plan_up_to(self, shapes: InputShapes, load: Load) -> Executor:
-        """Gives the plan for all sizes within the limits. A decoder's special calls get theirs."""
-        sizes = RunSizes(shapes, {})
-        limits = self._compiler.limits_of(sizes.ranks, len(sizes.dims))
-        positions = {at for at, limit in enumerate(limits) if limit and limit > 1}
-        names = [value.name for value in self._compiler.graph.inputs]
-        with_shapes(self._compiler.graph, dict(zip(names, shapes, strict=True)))  # For its errors.
+    def plan_ahead(self, load: Load) -> Executor | None:
+        """Gives the plan for all sizes within the limits, unless some must first be seen."""
+        if not (limits := self._compiler.limits) or not limits.given:
+            return None
+        if limits.largest:
+            return self._plan_up_to(limits.largest, load)
+        refusal: BudgetError | None = None
+        for shapes in filter(None, (whole.largest for whole in limits.completed())):
+            try:
+                return self._plan_up_to(shapes, load)
+            except ShapeError:  # Such as for a batch of one, or past a table of positions.
+                continue
+            except BudgetError as error:
+                refusal = error
+        if refusal:
+            raise refusal
+        return None
+
+    def _plan_up_to(self, shapes: InputShapes, load: Load) -> Executor:
+        """A decoder's special calls get their plans too."""
+        sizes, graph = RunSizes(shapes, {}), self._compiler.graph
+        positions = open_positions(graph, sizes.ranks, sizes.dims)
+        names = [value.name for value in graph.inputs]
+        with_shapes(graph, dict(zip(names, shapes, strict=True)))  # For its errors.
         graphs = [general := self._opened(sizes, sizes.dims, positions)]
         for fixed in special_calls(general, sizes.ranks):
             dims = general.consistent([fixed.get(at, dim) for at, dim in enumerate(sizes.dims)])
             graphs.append(self._opened(sizes, dims, positions - fixed.keys()))
-        family = self._families.get(sizes.family) or self._new_family(sizes)
-        for each in graphs:
-            family.executors.insert(0, self._plan_or_warn(each, sizes, load))
-        return family.executors[len(graphs) - 1]
+        executors: list[Executor] = []
 
-    def _plan_or_warn(self, each: Opened, sizes: RunSizes, load: Load) -> Executor:
-        try:
-            executor = load(self._compiler.open_plan(each))
-            cause = (
-                each.trace.pinned and f"a step needs {next(iter(each.trace.pinned))} as a number"
-            )
-        except (BudgetError, UnsupportedError):
-            raise
-        except Exception as error:  # If open sizes are not the cause, it is raised again.
-            self.failure = error
-            executor = load(
-                self._compiler.open_plan(self._opened(sizes, each.trace.typical_dims, set()))
-            )
-            cause = str(error)
-        if cause:
+        def make(each: Opened) -> Executor:
+            others = [e.typical_footprint for e in executors if self._compiler.budgets.total]
+            return load(self._compiler.open_plan(each, others))
+
+        # The general plan comes last, as it spends on speed what a total budget has left.
+        for each in reversed(graphs):
+            executor, cause = open_or_fixed(each, make)
+            executors.append(executor)
+            if cause:
+                self._warn(cause)
+        family = self._new_family(sizes)
+        family.executors, family.planned = executors, sizes.dims
+        return executors[-1]
+
+    def _warn(self, cause: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
             warnings.warn(
                 f"no one plan serves all sizes of `{self._compiler.graph.name}`, so some will be "
                 f"planned when first seen: {cause}",
-                stacklevel=5,
+                stacklevel=7,
             )
-        return executor
 
     def _new_family(self, sizes: RunSizes) -> _Family:
         for old in list(self._families)[:-MOST_OPEN_PLANS]:
@@ -205,11 +224,10 @@ class OpenPlans:
         try:
             plan = self._compiler.open_plan(each, earlier)
             executor = load(plan) if each.trace.holds_at(sizes.dims) else None
-        except BudgetError:
+        except Exception as error:  # The caller tries a fixed plan, which may raise it again.
+            self._cause = why_failed(error)
             return None
-        except Exception as error:  # Such as a user's pass or op that needs plain numbers.
-            self.failure = error
-            return None
+        self._cause = why_pinned(each)
         if executor is None or not executor.resize(sizes.dims):
             family.plans_ahead = False
             return None

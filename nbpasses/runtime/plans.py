@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING
 
-from nbpasses.errors import PlanError, ShapeError, UnsupportedError
+from nbpasses.errors import PlanError, UnsupportedError
 from nbpasses.forks import forks_deferred
 from nbpasses.ir import Array
 from nbpasses.memory import Plan, check_plan
@@ -41,11 +41,8 @@ class Plans:
             self._remember(plan or compiler.plan())
             with contextlib.suppress(UnsupportedError):  # It can be looked at; `run` says why not.
                 self.load(self.first)
-        elif largest := compiler.limits and compiler.limits.largest:
-            self.first.use(self.first.open.plan_up_to(largest, self._load_open))
-        elif item := compiler.limits and compiler.limits.largest_item:
-            with contextlib.suppress(ShapeError):  # Some models take no batch of one.
-                self.first.use(self.first.open.plan_up_to(item, self._load_open))
+        elif executor := self.first.open.plan_ahead(self._load_open):
+            self.first.use(executor)
 
     @property
     def machine(self) -> Machine:

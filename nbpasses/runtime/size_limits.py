@@ -1,12 +1,14 @@
 """`up_to`: the largest sizes that a model's inputs may have."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from nbpasses.errors import InputError
 from nbpasses.ir import UNKNOWN, Dim, Graph, Value, format_shape
+from nbpasses.ops.carried import carried_by
 from nbpasses.ops.opening import InputShapes
+from nbpasses.tuning.growth import GUESS_DIVISOR
 
 #: By a dimension's label, its limit; or by an input's name, a limit for each of its dimensions.
 UpTo = Mapping[str, int | Sequence[int | None]]
@@ -14,7 +16,7 @@ UpTo = Mapping[str, int | Sequence[int | None]]
 
 class SizeLimits:
     def __init__(self, graph: Graph, up_to: UpTo) -> None:
-        self.given = up_to
+        self.given, self._graph = up_to, graph
         shapes = {value.name: value.shape for value in graph.inputs}
         labels = {dim for shape in shapes.values() for dim in shape or () if isinstance(dim, str)}
         inputs = ", ".join(f"{name}{format_shape(shape)}" for name, shape in shapes.items())
@@ -72,19 +74,47 @@ class SizeLimits:
         is_whole = self.given and all(shape is not None and None not in shape for shape in shapes)
         return tuple(map(tuple, shapes)) if is_whole else None
 
+    def completed(self) -> Iterator["SizeLimits"]:
+        """With a size for the dimensions that were left out, where a likely one is known.
+
+        A leading axis is a batch of 1. In a model with a cache, other lengths take the cache's
+        limit, and then less and less of it, for a model or a budget that cannot take so much.
+        """
+        length = self._cache_limit
+        yield (whole := self._with_guesses(length))
+        while length and (length := length // GUESS_DIVISOR or int(length > 1)):
+            if (shorter := self._with_guesses(length)).by_input != whole.by_input:
+                yield (whole := shorter)
+
     @property
-    def largest_item(self) -> InputShapes | None:
-        """The same for a batch of one, if nothing but the batch lacks a limit."""
-        first = next(iter(self._declared.values()), None)
-        if not self.given or not first:
-            return None
-        shapes: list[Any] = []
-        for limits, declared in zip(self.by_input.values(), self._declared.values(), strict=True):
-            if limits is None or declared is None:
-                return None
-            is_batch = (d == first[0] and (d != UNKNOWN or not a) for a, d in enumerate(declared))
-            shapes.append([n or (1 if b else None) for n, b in zip(limits, is_batch, strict=True)])
-        return None if any(None in shape for shape in shapes) else tuple(map(tuple, shapes))
+    def _cache_limit(self) -> int | None:
+        caches = (each.input for each in carried_by(self._graph) if each.update == "appended")
+        return next(filter(None, ((self.by_input[name] or [None])[0] for name in caches)), None)
+
+    def _with_guesses(self, length: int | None) -> "SizeLimits":
+        carried = {each.input: each for each in carried_by(self._graph)}
+        given, whole = dict(self.given), self
+        # A mask and a state follow the other inputs.
+        inputs = sorted(self._graph.inputs, key=lambda v: (v.name in carried, _is_mask(v)))
+        for value in inputs:
+            for axis, dim in enumerate(value.shape or ()):
+                shape = whole.by_input[value.name]
+                if shape is None or shape[axis] is not None or "+" in str(dim):
+                    continue
+                guess = 1 if axis == 0 and len(shape) > 1 else length
+                if each := carried.get(value.name):
+                    guess = length
+                    if isinstance(source := each.start[axis], tuple):
+                        guess = (whole.by_input[source[0]] or [])[source[1]]
+                elif length and _is_mask(value) and axis == len(shape) - 1:
+                    # It covers the old rows and the new tokens, which the first input has.
+                    tokens = (whole.by_input[inputs[0].name] or [])[1:2] or [length]
+                    guess = (self._cache_limit or 0) + (tokens[0] or length)
+                if guess:
+                    shape = [*shape[:axis], guess, *shape[axis + 1 :]]
+                    given |= {value.name: shape} if dim == UNKNOWN else {str(dim): guess}
+                    whole = SizeLimits(self._graph, given)
+        return whole
 
     def check(self, shapes: InputShapes) -> None:
         for (name, limits), shape in zip(self.by_input.items(), shapes, strict=True):
@@ -98,6 +128,10 @@ class SizeLimits:
                         f"the input `{name}` has shape {format_shape(shape)}, but the model was "
                         f"compiled for {what} up to {limit}: use a smaller input, or raise `up_to`"
                     )
+
+
+def _is_mask(value: Value) -> bool:
+    return "mask" in value.name.lower()
 
 
 def _size(name: str, limit: Any) -> int:

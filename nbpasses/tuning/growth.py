@@ -8,3 +8,5 @@ LONGEST_LEAP = 8
 CHARTED_SHARES = (1.25, 0.75, 0.5, 0.25, 0.06)
 # Where no budget ends the chart, it runs to this many times the first size.
 UNBOUNDED_REACH = 8
+#: A guessed limit that a model or its budget refuses is divided by this. Each try may be a search.
+GUESS_DIVISOR = 4

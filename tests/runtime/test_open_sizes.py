@@ -188,11 +188,13 @@ def test_a_pass_that_needs_plain_numbers_gets_them():
         graph.set_output(name, nbp.ops.emit(graph, "scale", [value], {"scale": 1 / rows}).output)
 
     model = nbp.compile(graph := unet(), [halve_by_height], threads=1)
-    for height in (8, 12, 16, 20, 24, 28, 32, 12):
+    heights = (8, 12, 16, 20, 24, 28, 32, 12)
+    with pytest.warns(UserWarning, match="planned when first seen.*needs .*height") as warned:
+        results = [model.run(image(height, 8)) for height in heights]
+    for height, result in zip(heights, results, strict=True):
         (expected,) = nbp.interpret(graph, image(height, 8)).values()
-        np.testing.assert_allclose(
-            *model.run(image(height, 8)).values(), expected / height, atol=1e-5
-        )
+        np.testing.assert_allclose(*result.values(), expected / height, atol=1e-5)
+    assert len(warned) == 1
     with pytest.warns(UserWarning, match="planned when first seen.*height"):
         nbp.compile(graph, [halve_by_height], up_to={"height": 32, "width": 8})
 

@@ -155,6 +155,23 @@ def test_with_limits_no_call_plans_and_the_footprint_is_known(name):
     assert model.footprint.parts == known.parts and known.state_bytes == state.nbytes
 
 
+@pytest.mark.parametrize("name", ["decoder", "merged"])
+def test_a_limit_on_the_cache_alone_plans_ahead_and_the_rest_grows(name):
+    model = nbp.compile(GRAPHS[name], carry="auto", up_to={"past": 9})
+    known = model.footprint
+    with plans_made() as planned:
+        advanced(name, 1, 1, 6, 1, 2, model=model)
+        assert (planned.call_count, model.footprint.parts) == (0, known.parts)
+    model.run(feeds_for(GRAPHS[name], 40, batch=2), state=(state := model.new_state()))
+    assert model.footprint.state_bytes >= state.nbytes > known.state_bytes
+
+
+def test_a_budget_is_not_refused_for_a_size_that_was_only_guessed():
+    compiled = partial(nbp.compile, GRAPHS["decoder"], carry="auto", threads=1)
+    budget = compiled(up_to={"past": 4000, "tokens": 1100}).footprint.total_bytes
+    assert compiled(up_to={"past": 4000}, total_budget=budget).footprint.total_bytes <= budget
+
+
 def test_a_limit_on_the_cache_alone_counts_in_the_footprint_of_a_model_with_a_mask():
     b = nbp.GraphBuilder()
     seen = b.concat(b.input("past", (1, "past_length")), b.input("x", (1, "new")), axis=1)
@@ -162,6 +179,7 @@ def test_a_limit_on_the_cache_alone_counts_in_the_footprint_of_a_model_with_a_ma
     masked = seen * b.gather(b.input("mask", (1, "all")), positions, axis=1)
     graph = b.build(y=b.sum(masked), present=seen)
     model = nbp.compile(graph, carry="auto", up_to={"past_length": 1000})
+    assert model.plan.inputs[2].shape[1] == model.plan.outputs[1].shape[0] == 2000
     state, ones = model.new_state(), partial(np.ones, dtype=np.float32)
     for new in (3, 1):
         mask = ones((1, state.length + new))

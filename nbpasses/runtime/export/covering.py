@@ -4,23 +4,26 @@ A notebook plans again when no plan's guards hold, which a library cannot. So an
 guards on a table of sizes, plans for the largest that is left, and repeats until none is.
 """
 
+import contextlib
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from nbpasses.errors import UnsupportedError
-from nbpasses.ir import UNKNOWN, Array, DType, Value, format_shape
+from nbpasses.errors import InputError, UnsupportedError
+from nbpasses.ir import Array, DType, Graph, Value, format_shape
 from nbpasses.ops.carried import carried_by
-from nbpasses.ops.opening import Opened, flat, opened
+from nbpasses.ops.opening import InputShapes, Opened, flat, open_positions, opened
 from nbpasses.plan.plan import Plan
 from nbpasses.program.export.interface import Port
 from nbpasses.program.program import Program
 from nbpasses.runtime.cache_dims import cache_lengths
 from nbpasses.runtime.compiler import Compiler
-from nbpasses.runtime.export.size_range import AtSizes, largest_column, largest_shapes, sizes_within
+from nbpasses.runtime.export.size_table import AtSizes, largest_column, sizes_within
 from nbpasses.runtime.export.validity import Validity
+from nbpasses.runtime.fallback import open_or_fixed
+from nbpasses.runtime.size_limits import SizeLimits
 from nbpasses.tuning.export import MOST_EXPORTED_PLANS
 from nbpasses.tuning.runtime import UNUSED_OPEN_PLANS
 
@@ -42,13 +45,34 @@ def _largest(table: Array) -> list[int]:
     return list(map(int, table[:, largest_column(table)]))
 
 
+def _largest_shapes(graph: Graph, limits: SizeLimits | None) -> InputShapes:
+    """The sizes that a notebook only plans ahead for are limits in an export."""
+    if limits is None:
+        inputs = ", ".join(repr(value) for value in graph.inputs if not value.is_static)
+        raise InputError(
+            f"an export needs the sizes of {inputs}: give their limits as `compile(up_to=...)`, "
+            "or fix them with `nbp.with_shapes`"
+        )
+    whole = next(limits.completed())
+    if whole.largest is None:
+        lacking = (v for v in graph.inputs if None in (whole.by_input[v.name] or [None]))
+        raise InputError(
+            f"an export needs a limit for each open size of {', '.join(map(repr, lacking))}: "
+            "add them to `up_to`"
+        )
+    return whole.largest
+
+
+class _NeedsTables(UnsupportedError):
+    pass
+
+
 class _Coverer:
     def __init__(self, compiler: Compiler, build: Callable[[Plan], Program]) -> None:
         self._compiler, self._build, self._graph = compiler, build, compiler.graph
-        shapes = largest_shapes(self._graph, compiler.limits)
+        shapes = _largest_shapes(self._graph, compiler.limits)
         self._ranks, self._limits = list(map(len, shapes)), flat(shapes)
-        declared = [dim for v, rank in self._ranked() for dim in v.shape or [UNKNOWN] * rank]
-        self._open = {at for at, dim in enumerate(declared) if isinstance(dim, str)}
+        self._open = open_positions(self._graph, self._ranks, [2] * len(self._limits))
         #: The rows of the table that hold the length of a state's cache.
         self._cache_rows = cache_lengths(self._graph, self._ranks)
         self._left = self._valid_sizes()
@@ -66,8 +90,8 @@ class _Coverer:
         return list(pairwise(accumulate(self._ranks, initial=0)))
 
     def _opened(self, dims: list[int]) -> Opened:
-        """As in the notebook, a size of 0 or 1 stays fixed."""
-        return opened(self._graph, self._ranks, dims, {at for at in self._open if dims[at] > 1})
+        positions = open_positions(self._graph, self._ranks, dims)
+        return opened(self._graph, self._ranks, dims, positions)
 
     def _valid_sizes(self) -> Array:
         root = tied = self._opened(self._limits)
@@ -96,30 +120,25 @@ class _Coverer:
                 )
         return table
 
-    def _add(self, plan: Plan) -> bool:
-        """False if it would need Python at each new size."""
+    def _add(self, plan: Plan) -> None:
         program = self._build(plan)  # This adds the kernels' guards.
         assert plan.trace is not None and program.sizing is not None
-        if tables := program.sizing.tables:
-            self._cause = f", as `{tables[0].name}` needs tables for each size"
-            return False
+        if tables := program.sizing.tables:  # Only Python can make those.
+            raise _NeedsTables(f"`{tables[0].name}` needs tables for each size")
         holds = AtSizes(plan.trace, self._left).holds(plan.trace.guards)
         if holds.any():
             served, self._left = self._left[:, holds], self._left[:, ~holds]
             results = [*flat([tensor.shape for tensor in plan.outputs]), plan.arena_bytes]
             self._served.append(np.vstack([served, AtSizes(plan.trace, served).rows(results)]))
             self._programs.append(program)
-        return True
 
     def _add_for(self, dims: list[int]) -> None:
         """As in a notebook, where open sizes fail, these get a plan of their own."""
         try:
-            if self._add(self._compiler.open_plan(self._opened(dims))):
-                return
-        except Exception as error:  # If open sizes are not the cause, it is raised again.
-            self._cause = f" ({error})"
-        try:
-            self._add(self._compiler.open_plan(opened(self._graph, self._ranks, dims, ())))
+            _, cause = open_or_fixed(
+                self._opened(dims), lambda each: self._add(self._compiler.open_plan(each))
+            )
+            self._cause = f", as {cause}" if cause else self._cause
         except UnsupportedError:
             # Few kernels take empty tensors, which only a cache must be.
             empty = [at for at in self._open if not dims[at] and at not in self._cache_rows]
@@ -140,7 +159,8 @@ class _Coverer:
 
     def cover(self, known: Sequence[Plan]) -> Covering:
         for plan in known:
-            self._add(plan)
+            with contextlib.suppress(_NeedsTables):
+                self._add(plan)
         if not self._programs and (token := self._one_token()):
             self._add_for(token)
         for attempt in range(MOST_EXPORTED_PLANS + 1):

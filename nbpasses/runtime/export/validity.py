@@ -12,7 +12,7 @@ from nbpasses.errors import ShapeError
 from nbpasses.ir import Array
 from nbpasses.ir.sizes import typical
 from nbpasses.ops.opening import Opened
-from nbpasses.runtime.export.size_range import AtSizes, largest_column
+from nbpasses.runtime.export.size_table import AtSizes, largest_column
 from nbpasses.tuning.export import MOST_EXPORTED_PLANS, SIZES_PROBED
 
 

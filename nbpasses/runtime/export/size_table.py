@@ -7,14 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from nbpasses.errors import InputError
-from nbpasses.ir import UNKNOWN, Array, Graph
+from nbpasses.ir import Array
 from nbpasses.ir.sizes import SizeTrace
 from nbpasses.ir.sizes.polynomials import Terms
 from nbpasses.ir.sizes.trace import Dimension, Largest, Quotient, evaluated, terms_of
-from nbpasses.ops.carried import carried_by
-from nbpasses.ops.opening import InputShapes, Opened
-from nbpasses.runtime.size_limits import SizeLimits
+from nbpasses.ops.opening import Opened
 from nbpasses.tuning.export import SIZES_TRIED
 
 
@@ -50,42 +47,6 @@ class AtSizes:
 
 def largest_column(table: Array) -> int:
     return int(np.log1p(table).sum(0).argmax())
-
-
-def largest_shapes(graph: Graph, limits: SizeLimits | None) -> InputShapes:
-    """A leading axis with no limit is a batch of 1. With a cache, others share the cache's."""
-    if limits is None:
-        inputs = ", ".join(repr(value) for value in graph.inputs if not value.is_static)
-        raise InputError(
-            f"an export needs the sizes of {inputs}: give their limits as `compile(up_to=...)`, "
-            "or fix them with `nbp.with_shapes`"
-        )
-    carried = {each.input: each for each in carried_by(graph)}
-    caches = (limits.by_input[name] for name, each in carried.items() if each.update == "appended")
-    length = next((shape[0] for shape in caches if shape and shape[0]), None)
-    given, whole = dict(limits.given), limits
-    for value in sorted(graph.inputs, key=lambda value: value.name in carried):
-        for axis, dim in enumerate(value.shape or ()):
-            shape = whole.by_input[value.name]
-            if shape is None or shape[axis] is not None or "+" in str(dim):
-                continue
-            limit = 1 if axis == 0 and len(shape) > 1 else length
-            if each := carried.get(value.name):
-                size = each.start[axis]
-                limit = (
-                    (whole.by_input[size[0]] or [])[size[1]] if isinstance(size, tuple) else length
-                )
-            if limit:
-                shape = [*shape[:axis], limit, *shape[axis + 1 :]]
-                given |= {value.name: shape} if dim == UNKNOWN else {str(dim): limit}
-                whole = SizeLimits(graph, given)
-    if whole.largest is None:
-        lacking = (v for v in graph.inputs if None in (whole.by_input[v.name] or [None]))
-        raise InputError(
-            f"an export needs a limit for each open size of {', '.join(map(repr, lacking))}: "
-            "add them to `up_to`"
-        )
-    return whole.largest
 
 
 def sizes_within(root: Opened, limits: Sequence[int]) -> Array:
