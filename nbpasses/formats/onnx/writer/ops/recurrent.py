@@ -46,6 +46,39 @@ def _unprojected(out: Lowering, x: Value, rows: int) -> tuple[Value, Value, Valu
     return x, out.put("EyeLike", square, result=out.fresh(x.dtype, square.shape)), zeros
 
 
+def _rounding_lstm(
+    out: Lowering, x: Value, weight: Value, *others: Value, reverse: bool, **attrs: Any
+) -> list[Value]:
+    """A scan of single steps, as the standard LSTM cannot round between them."""
+    peepholes, hidden, cell, *lengths = others
+    shape = out.ints(out.dims(x, 1, 2), size_of(weight, 1))
+    first = [out("expand", state, shape=shape) for state in (hidden, cell)]
+    before = [out.like(state) for state in first]
+    gates, time = out.fresh(x.dtype, x.shape and x.shape[1:]), out.fresh(np.int64, ())
+    with out.subgraph(*before, gates, time) as body:
+        parameters = out.several(2, "choose_quantization", before[0])
+        rounded = out("dequantize", out("quantize", before[0], *parameters), *parameters)
+        operands = out("unsqueeze", gates, axes=(0,)), weight, peepholes, rounded, before[1]
+        _, *after = out.several(3, "lstm", *operands, **attrs)
+        result = after[0]
+        if lengths:
+            runs = out("less_than", time, out.reshape(out.cast(lengths[0], np.int64), -1, 1))
+            result = out("where", runs, result, out.constant(0, x.dtype))
+            after = [out("where", runs, *pair) for pair in zip(after, before, strict=True)]
+        body.outputs = [*after, result]
+    times = out("arange", end=out.tensor(out.vector(out.dims(x, 0, 1)), np.int64))
+    *last, every = out.put_several(
+        "Scan",
+        [*first, x, times],
+        [*map(out.like, first), out.like(out.node.outputs[0])],
+        body=body,
+        num_scan_inputs=2,
+        scan_input_directions=[int(reverse)] * 2,
+        scan_output_directions=[int(reverse)],
+    )
+    return [every, *last]
+
+
 @writes("simple_rnn gru lstm")
 @computed_in(HALVES)
 def recurrent(
@@ -58,7 +91,11 @@ def recurrent(
     clip: float | None,
     coupled: bool | None = None,
     linear_before_reset: bool | None = None,
+    rounds_hidden: bool = False,
 ) -> list[Value]:
+    if rounds_hidden:
+        options = {"activations": activations, "clip": clip, "coupled": coupled}
+        return _rounding_lstm(out, x, weight, *others, reverse=reverse, **options)
     cell, (rows, width) = out.node.op, (size_of(weight, axis) for axis in (0, 1))
     own, others = others[0], others[cell != "simple_rnn" :]
     count, dtype = 1 + (cell == "lstm"), x.dtype
