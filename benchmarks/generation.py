@@ -10,10 +10,10 @@ import argparse
 import json
 import subprocess
 import sys
-import tempfile
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import NamedTuple
 
 import numpy as np
@@ -27,13 +27,14 @@ _ROOT = Path(__file__).parents[1]
 _SHORT, _PROMPT, _LONG = 20, 512, 2048
 # So many tokens are timed, in rounds of so many for each engine.
 _TOKENS, _ROUND = 40, 5
+_PEER_CACHE = "float16"  # Its default.
 
 
-#: For each width of weights: our model, and llama.cpp's.
+#: For each width of weights: our model, its caches, and llama.cpp's model.
 WEIGHTS = {
-    "float32": ("smollm2", "float32"),
-    "int8": ("smollm2-int8", "Q8_0"),
-    "int4": ("smollm2-int4", "Q4_0"),
+    "float32": ("smollm2", ("float32", "float16"), "float32"),
+    "int8": ("smollm2-int8", ("float32", "float16"), "Q8_0"),
+    "int4": ("smollm2-int4", ("float32", "int8"), "Q4_0"),
 }
 
 
@@ -57,7 +58,7 @@ class Figures(NamedTuple):
 class _Worker:
     def __init__(self, stack: ExitStack, python: object, *arguments: object) -> None:
         command = [*map(str, (python, "-m", "benchmarks.generation_worker", *arguments))]
-        self._log = stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
+        self._log = stack.enter_context(TemporaryFile("w+"))  # noqa: SIM115
         pipe = subprocess.PIPE
         self._process = stack.enter_context(
             subprocess.Popen(
@@ -116,34 +117,40 @@ def main() -> None:
     ours_name = "export" if options.export else "nbpasses"
     manner = options.threads, "process_time" if options.cpu_time else "perf_counter"
     times = "a token, ms", f"a token after {_LONG:,}", f"a prompt of {_PROMPT}, ms"
-    table("weights", "engine", *times, "added, MiB", "error of the logits")
+    table("weights", "engine", "cache", *times, "added, MiB", "error of the logits")
     exact: NDArray[np.float64] | None = None
 
-    def show(weights: str, engine: str, figures: Figures, logits: NDArray[np.float64]) -> None:
+    def show(labels: tuple[str, ...], figures: Figures, logits: NDArray[np.float64]) -> None:
         """The error is the L2 norm of the difference from our float32 answer, over its own."""
         error = None if exact is None else np.linalg.norm(logits - exact) / np.linalg.norm(exact)
         cells = (f"{seconds * 1e3:,.1f}" for seconds in figures[:3])
-        row(weights, engine, *cells, round(figures.added / MIB), f"{error:.2g}" if error else "")
+        row(*labels, *cells, round(figures.added / MIB), f"{error:.2g}" if error else "")
 
     for weights in options.weights:
-        name, peer_name = WEIGHTS[weights]
+        name, caches, peer_name = WEIGHTS[weights]
         with ExitStack() as stack:
-            path = models.path(name)
-            if options.export:
-                model = compiled(path, options.threads, up_to={"past_sequence_length": CAPACITY})
-                path = model.export(Path(stack.enter_context(tempfile.TemporaryDirectory()), "net"))
-            workers = [_Worker(stack, sys.executable, ours_name, path, *manner)]
+            workers = []
+            for kept in caches:
+                path = models.path(name)
+                if options.export:
+                    limits = {"past_sequence_length": CAPACITY}
+                    model = compiled(path, kept, options.threads, up_to=limits)
+                    path = model.export(Path(stack.enter_context(TemporaryDirectory()), "net"))
+                workers.append(_Worker(stack, sys.executable, ours_name, path, kept, *manner))
             for engine in ("plain", "flash") if options.llama else ():
                 folder = cache.folder("smollm2-gguf", partial(_make_gguf, options.llama))
                 path = folder / f"{peer_name}.gguf"
-                workers.append(_Worker(stack, options.llama, engine, path, *manner))
-            (ours, *peers), logits = _measure(workers)
-        show(weights, ours_name, ours, logits[0])
+                workers.append(_Worker(stack, options.llama, engine, path, _PEER_CACHE, *manner))
+            figures, logits = _measure(workers)
         exact = logits[0] if weights == "float32" else exact
-        if peers:
+        for kept, ours, answer in zip(caches, figures, logits, strict=False):
+            show((weights, ours_name, kept), ours, answer)
+        if peers := figures[len(caches) :]:
             peer = Figures._make(map(min, *peers))
-            show(peer_name, "llama.cpp", peer, logits[1])
-            row("", "**ratio**", *(f"**{a / b:.2f}**" for a, b in zip(ours, peer, strict=True)), "")
+            show((peer_name, "llama.cpp", _PEER_CACHE), peer, logits[-1])
+            for kept, ours in zip(caches, figures, strict=False):
+                ratios = (f"**{a / b:.2f}**" for a, b in zip(ours, peer, strict=True))
+                row("", "**ratio**", kept, *ratios, "")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""ENGINE MODEL THREADS CLOCK: one decoder in a process of its own, which speaks lines of JSON.
+"""ENGINE MODEL CACHE THREADS CLOCK: one decoder in its own process, which speaks lines of JSON.
 
 It is sent a list of tokens to feed, or null to empty its cache. It answers the tokens with the
 seconds that they took, the bytes that it has added to Python with NumPy, and the first logits.
@@ -47,16 +47,16 @@ class _Ours:
         self._state.reset()
 
 
-def compiled(path: Path, threads: int, **options: Any) -> Any:
+def compiled(path: Path, cache: str, threads: int, **options: Any) -> Any:
     import nbpasses as nbp
 
-    last = {"logits": np.s_[:, -1]}
-    return nbp.compile(nbp.load(path), threads=threads, carry="auto", outputs=last, **options)
+    options |= {"outputs": {"logits": np.s_[:, -1]}, "cache": None if cache == "float32" else cache}
+    return nbp.compile(nbp.load(path), threads=threads, carry="auto", **options)
 
 
-def _decoder(engine: str, path: Path, threads: int) -> Decoder:
+def _decoder(engine: str, path: Path, cache: str, threads: int) -> Decoder:
     if engine == "nbpasses":
-        return _Ours(compiled(path, threads))
+        return _Ours(compiled(path, cache, threads))
     if engine == "export":
         sys.path.insert(0, str(path.parent))
         return _Ours(importlib.import_module(path.name))
@@ -65,9 +65,9 @@ def _decoder(engine: str, path: Path, threads: int) -> Decoder:
     return llama_peer.Decoder(path, threads, CAPACITY, flash_attention=engine == "flash")
 
 
-def main(engine: str, path: Path, threads: int, clock: Callable[[], float]) -> None:
+def main(engine: str, path: Path, cache: str, threads: int, clock: Callable[[], float]) -> None:
     before = peak_resident_bytes()
-    decoder = _decoder(engine, path, threads)
+    decoder = _decoder(engine, path, cache, threads)
     for tokens in map(json.loads, sys.stdin):
         if tokens is None:
             decoder.reset()
@@ -79,4 +79,4 @@ def main(engine: str, path: Path, threads: int, clock: Callable[[], float]) -> N
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), getattr(time, sys.argv[4]))
+    main(sys.argv[1], Path(sys.argv[2]), sys.argv[3], int(sys.argv[4]), getattr(time, sys.argv[5]))

@@ -140,6 +140,16 @@ def code_bits(dtype: str) -> int:
     return int(dtype.lstrip("bfloatuin"))
 
 
+def are_equal(first: Weight, second: Weight) -> bool:
+    """Whether they hold the same numbers in the same form. If their shapes agree, it reads them."""
+    if first.shape != second.shape or not (first.available and second.available):
+        return False
+    if not (isinstance(first, NarrowWeight) and isinstance(second, NarrowWeight)):
+        return first.dtype == second.dtype and np.array_equal(first.array(), second.array())
+    forms = {(each.axis, each.block, not each.scale, not each.zero) for each in (first, second)}
+    return len(forms) == 1 and all(map(are_equal, first.parts[::-1], second.parts[::-1]))
+
+
 def transposed(weight: Weight, perm: Sequence[int]) -> Weight:
     if isinstance(weight, NarrowWeight):
         axis = None if weight.axis is None else list(perm).index(weight.axis)

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from nbpasses.errors import ShapeError
-from nbpasses.ir import Array, Graph, Node, Shape, Value
+from nbpasses.ir import Array, Graph, Node, Shape, Value, Weight
+from nbpasses.ir.narrow import transposed
 from nbpasses.ops.blocks import (
     TABLE_TRAILER,
     TRAILER,
@@ -175,6 +176,18 @@ def widen_rows(x: Array, *, format: str, width: int, block: int | None = None) -
     return layout.joined((codes - numbers["zero"]) * numbers["scale"])
 
 
+def _filters_shape(numbers: Value, weight: Value, **attrs: Any) -> Shape:
+    *outer, one = shape_of(numbers, least=1)
+    same(one, 1, "the numbers of each row")
+    return (*outer, shape_of(weight, 2)[0])
+
+
+@register_op(shape=_filters_shape, dtype=_weight_dtype, reach=row_reach)
+def take_filters(numbers: Array, weight: Array, *, arithmetic: str, block: int | None) -> Array:
+    """Columns of the weight of a `narrow_matmul` with these attributes. The `numbers` are valid."""
+    return np.asarray(weight.T[numbers[..., 0]])
+
+
 def _plain_rows(graph: Graph, rounding: Node) -> Value:
     x, *factors = rounding.inputs
     for factor in factors:
@@ -182,6 +195,15 @@ def _plain_rows(graph: Graph, rounding: Node) -> Value:
         shaped = emit(graph, "reshape", [factor], {"shape": (-1, *[1] * inner)}, before=rounding)
         x = emit(graph, "multiply", [x, shaped.output], before=rounding).output
     return x
+
+
+def _table_of(node: Node, gather: Node) -> Weight:
+    if node.op == "take_filters":
+        assert node.inputs[1].weight is not None
+        return transposed(node.inputs[1].weight, (1, 0))
+    rows = gather.inputs[0].weight
+    assert isinstance(rows, TableRows)
+    return rows.table
 
 
 def _widen_keys(graph: Graph, attention: Node) -> None:
@@ -212,11 +234,10 @@ def undo(graph: Graph) -> None:
                 if node.attrs.pop("arithmetic", "float32") == "float32" or source is None:
                     continue
                 block.set_inputs(node, [_plain_rows(block, source), *node.inputs[1:]])
-            elif node.op == "widen_rows" and source:
-                rows, indices = source.inputs
-                assert isinstance(rows.weight, TableRows)
+            elif node.op in ("widen_rows", "take_filters") and source:
+                table, (rows, indices) = _table_of(node, source), source.inputs
                 node.op, node.attrs = source.op, dict(source.attrs)
-                block.set_inputs(node, [block.add_weight(rows.name, rows.weight.table), indices])
+                block.set_inputs(node, [block.add_weight(rows.name, table), indices])
             else:
                 continue
             if not source.output.readers:

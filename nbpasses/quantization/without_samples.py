@@ -1,6 +1,9 @@
 """One format for every layer."""
 
 import math
+from collections.abc import Sequence
+
+import numpy as np
 
 from nbpasses.ir import Graph
 from nbpasses.ir.narrow import NarrowWeight, code_bits
@@ -18,23 +21,33 @@ from nbpasses.quantization.result import Quantized, report_of
 from nbpasses.tuning.quantization import MINOR_TABLE, VOCABULARY_SHAPE
 
 
-def _why_bytes(layer: Layer, total_bytes: int) -> str:
+def _is_head(layer: Layer) -> bool:
+    return layer.node.op == "matmul" and layer.filter_count >= VOCABULARY_SHAPE * layer.depth
+
+
+def _is_tied(table: Layer, head: Layer) -> bool:
+    """Exporters write a tied weight twice, so only its numbers tell."""
+    is_alike = (table.filter_count, table.depth) == (head.filter_count, head.depth)
+    return is_alike and np.array_equal(table.filters(), head.filters())
+
+
+def _why_bytes(layer: Layer, layers: Sequence[Layer]) -> str:
     """Why the layer keeps 8 bits where the others get 4."""
-    if layer.is_table:
-        is_minor = layer.weight.nbytes < MINOR_TABLE * total_bytes
-        return "a small table gains little from 4 bits" * is_minor
-    is_head = layer.node.op == "matmul" and layer.filter_count >= VOCABULARY_SHAPE * layer.depth
-    return "it scores a vocabulary, which 4 bits would harm most" * is_head
+    if not layer.is_table:
+        return "it scores a vocabulary, which 4 bits would harm most" * _is_head(layer)
+    if layer.weight.nbytes < MINOR_TABLE * sum(each.weight.nbytes for each in layers):
+        return "a small table gains little from 4 bits"
+    is_tied = any(_is_tied(layer, head) for head in filter(_is_head, layers))
+    return "it shares the weight that scores the vocabulary" * is_tied
 
 
 def narrow_all(graph: Graph, format: Format, progress: Progress) -> Quantized:
     layers = layers_of(graph)
-    total = sum(layer.weight.nbytes for layer in layers)
     chosen: dict[Layer, Narrowed] = {}
     reports = []
     for layer in progress.over(layers, "quantising: layer"):
         wanted, reason = format, ""
-        if format.codes == "int4" and (reason := _why_bytes(layer, total)):
+        if format.codes == "int4" and (reason := _why_bytes(layer, layers)):
             wanted = WITHOUT_SAMPLES["int8"]._replace(arithmetic=format.arithmetic)
         if layer.is_table:
             wanted = wanted._replace(arithmetic="float32")

@@ -21,6 +21,7 @@ INTERNAL = (
     "widen_rows",
     "pack_rows",
     "unpack_rows",
+    "take_filters",
 )
 TEMPLATE = """\
 # Ops

@@ -56,6 +56,9 @@ def chosen():
     yield single("round_rows", [(3, 20, 4)], axis=1, arithmetic="int8")
     yield single("pack_rows", [(3, 4, 20)])
     yield single("unpack_rows", [rng.integers(0, 64, (2, 3, 20), np.uint8)], width=9)
+    yield single(
+        "take_filters", [rng.integers(0, 5, (2, 3, 1)), (4, 5)], arithmetic="int8", block=None
+    )
     yield single("widen_rows", [rng.integers(0, 64, (2, 3, 24), np.uint8)], format="int8", width=9)
     yield single("narrow_conv2d", [(2, 2, 9, 8), (3, 2, 3, 2)], stride=(2, 1))
     yield single("narrow_matmul", [(2, 3, 4), (4, 5)])

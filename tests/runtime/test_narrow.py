@@ -155,3 +155,43 @@ def test_a_graph_can_be_saved_after_the_pass(file, tmp_path):
     nbp.save(nbp.PassManager(["narrow_pass"]).run(graph).graph, tmp_path / file)
     y = nbp.interpret(nbp.load(tmp_path / file), {"x": x})["y"]
     np.testing.assert_allclose(y, expected, atol=1e-4)
+
+
+def tied(table, head):
+    b = nbp.GraphBuilder()
+    rows = b.gather(b.weight(table), b.input("ids", ("batch", "tokens"), "int64"))
+    return b.build(rows=rows, logits=rows @ b.weight(head))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_tied_table_is_read_from_the_panels_of_its_product(name):
+    (format, options, _, _), words = CASES[name], 151
+    table, twin = (narrow_weight((words, 80), format, 1, **options) for _ in range(2))
+    model = nbp.compile(tied(table, transposed(twin, (1, 0))))
+    ids = np.arange(-1, words).reshape(2, -1)
+    np.testing.assert_array_equal(model.run({"ids": ids})["rows"], table.array()[ids])
+    if format != "int16":  # No table of that stays narrow.
+        assert model.footprint.weights_bytes < 1.3 * table.stored_bytes + 16 * words
+    with pytest.raises(nbp.InputError, match=str(words)):
+        model.run({"ids": ids + 1})
+
+
+def test_a_table_that_differs_from_the_product_in_one_code_is_not_tied():
+    table = narrow_weight((151, 80), "int8", 1)
+    codes = table.codes.array().copy()
+    codes[-1, -1] ^= 1
+    other = table.replace(codes=nbp.ir.ArrayWeight(codes))
+    ids = np.array([[150]])
+    rows = nbp.compile(tied(table, transposed(other, (1, 0)))).run({"ids": ids})["rows"]
+    np.testing.assert_array_equal(rows, table.array()[ids])
+
+
+def test_quantising_and_saving_keep_a_tie(tmp_path):
+    table = np.random.default_rng(0).normal(size=(2048, 128)).astype(np.float32)
+    graph = nbp.quantize(tied(table, table.T.copy()), weights="int4").graph
+    passed = nbp.DfgPassManager().run(nbp.with_shapes(graph, {"ids": (1, 3)})).graph
+    feeds = {"ids": np.array([[5, 2047, 0]])}
+    for saved in (graph, passed):
+        model = nbp.compile(nbp.load(nbp.save(saved, tmp_path / "model.onnx")))
+        np.testing.assert_allclose(model.run(feeds)["rows"], table[feeds["ids"]], atol=0.02)
+        assert model.footprint.weights_bytes < 0.3 * table.nbytes

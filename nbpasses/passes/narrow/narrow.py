@@ -2,6 +2,7 @@
 
     x @ w          =  narrow_matmul(round_rows(x), w)     if w allows that rounding
     table[indices] =  widen_rows(bytes_of_table[indices])
+    table[indices] =  take_filters(numbers[indices], w)   if the table is w transposed
 
 It comes after the passes that look for plain layers.
 """
@@ -9,8 +10,10 @@ It comes after the passes that look for plain layers.
 from dataclasses import dataclass
 from typing import Any
 
-from nbpasses.ir import Graph, Node, Value
-from nbpasses.ir.narrow import NarrowWeight, reshaped, transposed
+import numpy as np
+
+from nbpasses.ir import Array, DerivedWeight, Graph, Node, Value, Weight
+from nbpasses.ir.narrow import NarrowWeight, are_equal, reshaped, transposed
 from nbpasses.kernels.kinds.narrow.form import layer_of, levels_of, why_wide
 from nbpasses.ops import attrs_of, emit, op_of
 from nbpasses.ops.blocks import GRANULE, TableRows
@@ -30,6 +33,7 @@ class NarrowPass(Pass):
 
     def run(self, graph: Graph, record: Record) -> None:
         rounded: dict[Any, Value] = {}
+        tables = []
         for node in graph.nodes:
             if node.dynamic_attrs or not ((op := op_of(node)) and is_builtin(op)):
                 continue
@@ -49,10 +53,12 @@ class NarrowPass(Pass):
             if why:
                 record.refused(node, f"its weight is widened, because {why}")
             elif node.op == "gather":
-                record.did(_narrow_table(graph, node, weight), f"widens rows of {weight.format}")
+                tables.append((node, weight))
             else:
                 _narrow_layer(graph, node, rounded)
                 record.did(node, f"multiplies {weight.format} in {weight.arithmetic}")
+        for node, table in tables:
+            record.did(*_narrow_table(graph, node, table))
         if record.changed:  # An operand may now be read later, after its storage is reused.
             unshare(graph, {conflict.lost.storage for conflict in storage_conflicts(graph)})
 
@@ -96,12 +102,28 @@ def _why_wide_table(node: Node, table: NarrowWeight) -> str | None:
     return None
 
 
-def _narrow_table(graph: Graph, node: Node, table: NarrowWeight) -> Node:
-    rows = TableRows(table)
+def _tied_layer(graph: Graph, table: NarrowWeight) -> Node | None:
+    """The product that has the table's rows as its filters, and no bias packed with them."""
+    products = (node for node in graph.nodes if node.op == "narrow_matmul" and not node.epilogue)
+    return next((node for node in products if are_equal(layer_of(node).weight, table)), None)
+
+
+def _narrow_table(graph: Graph, node: Node, table: NarrowWeight) -> tuple[Node, str]:
+    rows: Weight
+    if tied := _tied_layer(graph, table):
+        count = table.shape[0]  # Gathering the rows' numbers checks the indices.
+        rows = DerivedWeight(np.dtype(np.int32), (count, 1), _numbers, count=count)
+        op, weights, attrs = "take_filters", tied.inputs[1:], tied.attrs
+        text = f"reads its rows from the weight of `{tied.name}`"
+    else:
+        rows = TableRows(table)
+        op, weights, attrs, text = "widen_rows", (), rows.layout, f"widens rows of {table.format}"
     operands = [graph.add_weight(f"{node.inputs[0].name}.rows", rows), node.inputs[1]]
     taken = emit(graph, "gather", operands, {"axis": 0}, name=f"{node.name}.bytes", before=node)
-    heir = emit(
-        graph, "widen_rows", [taken.output], rows.layout, name=f"{node.name}.widen", before=node
-    )
+    heir = emit(graph, op, [taken.output, *weights], attrs, name=f"{node.name}.widen", before=node)
     take_over(graph, heir, node)
-    return heir
+    return heir, text
+
+
+def _numbers(count: int) -> Array:
+    return np.arange(count, dtype=np.int32)[:, None]

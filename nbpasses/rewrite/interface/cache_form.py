@@ -6,9 +6,9 @@ import numpy as np
 
 from nbpasses.errors import InputError
 from nbpasses.ir import Array, DType, Graph, Node, Shape, Value
-from nbpasses.ops.emit import emit
 from nbpasses.ops.caches import cache_blocks, pack_rows, unpack_rows
 from nbpasses.ops.carried import Carried
+from nbpasses.ops.emit import emit
 
 #: The dtype in which each format of a cache is stored.
 _STORED: dict[str, DType] = {"float16": np.dtype(np.float16), "int8": np.dtype(np.uint8)}

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from nbpasses.ir import Node
+from nbpasses.ir.narrow import NarrowWeight
 from nbpasses.kernels.common.images import CHANNELS, Convolution, add_convolution, image_step
 from nbpasses.kernels.common.packing import split_bias, with_packed
 from nbpasses.kernels.kinds.narrow.form import layer_of, stays_narrow
@@ -30,6 +31,8 @@ _SPEEDS = {"float32": 1.0, "bfloat16": 2.1, "int16": 2.1, "int8": 4.3}
 _ROWS_PER_SCALING = 4
 # Rounding or widening one number; and finding a block's range, its scale and its sum.
 _NUMBER_SECONDS, _BLOCK_SECONDS = 0.07e-9, 6e-9
+# Widening one number of a filter, whose codes lie far apart.
+_SCATTERED_SECONDS = 2e-9
 
 
 class NarrowProduct(Kind, abstract=True):
@@ -86,6 +89,24 @@ class NarrowMatmul(NarrowProduct, Lines):
         return launch_matmul(binder, step)
 
 
+class TakeFilters(Lines):
+    """Reads the rows of a tied table from the panels of the `NarrowMatmul` that has its weight."""
+
+    name = "take_filters"
+
+    def seconds(self, step: Step) -> float:
+        return CALL + step.output.size * _SCATTERED_SECONDS
+
+    def packed_weights(self, step: Step) -> Held:
+        layer = layer_of(step.node)
+        return with_packed(step, step.inputs[1:], layer.nbytes, NarrowMatmul.name, *layer[1:])
+
+    def launches(self, binder: Binder, step: Step) -> Iterable[Call]:
+        from nbpasses.kernels.kinds.narrow.launch import launch_take_filters
+
+        return launch_take_filters(binder, step)
+
+
 class Recode(Lines):
     """Rounds rows of floats to narrow numbers, or widens those of a narrow table or cache."""
 
@@ -133,6 +154,14 @@ def lower_matmul(state: Lowering, node: Node) -> bool:
     if not stays_narrow(node):
         return False
     state.add_with_epilogue(_lines_step(state, node, NarrowMatmul()), channel_axis(node))
+    return True
+
+
+@lowers("take_filters", any_dtype=True)
+def lower_take_filters(state: Lowering, node: Node) -> bool:
+    if not isinstance(node.inputs[1].weight, NarrowWeight):
+        return False
+    state.add(_lines_step(state, node, TakeFilters()))
     return True
 
 

@@ -75,7 +75,10 @@ def narrow_conv(args_address: Int, box_address: Int, vectors: int, *form: int) -
 
 
 def load_halves(storage: str, address: Int, offset: Index) -> Vector:
-    raw = load_raw(ir.IntType(16), address, offset, None)
+    return widened_halves(storage, load_raw(ir.IntType(16), address, offset, None))
+
+
+def widened_halves(storage: str, raw: Any) -> Vector:
     if storage == "float16":
         return from_half(raw)
     if storage == "int16":
@@ -111,12 +114,8 @@ class _NarrowConv(Conv):
         self.narrow, self.form = narrow, form
         self.storage, self.arithmetic = STORAGES[form.storage], ARITHMETICS[form.arithmetic]
         self.sums_integers = self.arithmetic.startswith("int")
-        width = vectors * TARGET.lanes
         self.row_bytes = form.code_bytes(vectors) * TARGET.lanes
-        # Where a segment has its zero points, its sums and its codes.
-        self.zeros_at = width * form.scale_bytes
-        self.sums_at = self.zeros_at + width * form.has_zeros
-        self.codes_at = self.sums_at + width * 4 * form.has_sums
+        self.zeros_at, self.sums_at, self.codes_at = form.segment_starts(vectors * TARGET.lanes)
 
     def _run_panel(self, panel: Int, count: Int, weight: Int) -> None:
         args, width = self.args, self.vectors * TARGET.lanes

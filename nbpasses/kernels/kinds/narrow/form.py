@@ -55,10 +55,16 @@ class Form(NamedTuple):
         """Of one lane, in one row of codes."""
         return -(-vectors * self.bits // 8) * self.channels_in_lane
 
+    def segment_starts(self, width: int) -> tuple[int, int, int]:
+        """Where a segment of so many filters has its zero points, its sums and its codes."""
+        zeros = width * self.scale_bytes
+        sums = zeros + width * self.has_zeros
+        return zeros, sums, sums + width * 4 * self.has_sums
+
     def segment_bytes(self, vectors: int, length: int) -> int:
         """Of one lane, for a block of this length."""
         codes = -(-length // self.channels_in_lane) * self.code_bytes(vectors)
-        return vectors * (self.scale_bytes + self.has_zeros + 4 * self.has_sums) + codes
+        return self.segment_starts(vectors)[2] + codes
 
     def panel_bytes(self, vectors: int, segments: int, length: int) -> int:
         """Of one lane."""

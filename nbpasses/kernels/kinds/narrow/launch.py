@@ -16,6 +16,7 @@ from nbpasses.kernels.common.packing import split_bias
 from nbpasses.kernels.emit.records import Operand, Slide
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.kinds.conv.code import ConvArgs, block_pixels
+from nbpasses.kernels.kinds.conv.panels import Panels
 from nbpasses.kernels.kinds.narrow import NarrowConv, channel_axis
 from nbpasses.kernels.kinds.narrow.code import NarrowArgs, narrow_conv
 from nbpasses.kernels.kinds.narrow.form import Layer, layer_of, storage_of
@@ -27,6 +28,7 @@ from nbpasses.kernels.kinds.narrow.rows import (
     unpack,
     widen,
 )
+from nbpasses.kernels.kinds.narrow.tied import TiedArgs, take_filters
 from nbpasses.kernels.launch import Call, Variant
 from nbpasses.ops import attrs_of
 from nbpasses.ops.blocks import is_centred, rounded_blocks, table_blocks, unsigned, unsigned_zero
@@ -54,6 +56,23 @@ def _common_zero(weight: NarrowWeight) -> int:
     return int(unsigned(weight.zero.array()).item()) if weight.zero.nbytes == 1 else 0
 
 
+def _groups(layer: Layer, address: int) -> Iterator[tuple[Panels, int, NarrowArgs]]:
+    """Each group of like panels, and its address."""
+    form = layer.form
+    blocks = rounded_blocks(layer.weight.shape[1], layer.arithmetic, layer.block)
+    for panels in narrow_panels(layer.weight.shape[0], form):
+        narrow = NarrowArgs(
+            layer.length,
+            blocks.stride,
+            blocks.code_bytes,
+            TARGET.lanes * form.segment_bytes(panels.vectors, layer.length),
+            TARGET.lanes * form.panel_bytes(panels.vectors, layer.segments, layer.length),
+            _common_zero(layer.weight),
+        )
+        yield panels, address, narrow
+        address += panels.count * narrow.panel_bytes
+
+
 def _calls(
     binder: Binder,
     step: Step,
@@ -69,25 +88,16 @@ def _calls(
     bias, epilogue_ops = split_bias(step, channel_axis(step.node))
     epilogue = bind_epilogue(binder, epilogue_ops, inputs, locate)
     blocks = rounded_blocks(depth, layer.arithmetic, layer.block)
-    address, taps = _packed(binder, layer, bias), slides[0].taps * slides[1].taps
+    packed, taps = _packed(binder, layer, bias), slides[0].taps * slides[1].taps
     zeros = binder.filled(0, 1 if slides == (Slide(), Slide()) else blocks.nbytes // 4)
-    for panels in narrow_panels(filters, form):
+    for panels, address, narrow in _groups(layer, packed):
         block = block_pixels(taps, epilogue, blocks.nbytes, panels.vectors)
         places = locate(inputs[0]), locate(y), Operand(offset=address)
         sizes = items, depth, filters, panels.first, panels.count, block
         args = ConvArgs(*places, *slides, epilogue, *sizes, zeros)
-        narrow = NarrowArgs(
-            layer.length,
-            blocks.stride,
-            blocks.code_bytes,
-            TARGET.lanes * form.segment_bytes(panels.vectors, layer.length),
-            TARGET.lanes * form.panel_bytes(panels.vectors, layer.segments, layer.length),
-            _common_zero(layer.weight),
-        )
         box = rows, columns, panels.count
         split = binder.sharing.split(step, *box)
         yield Call((narrow_conv, panels.vectors, *form), (*args, *narrow), *box, split)
-        address += panels.count * narrow.panel_bytes
 
 
 def launch_conv(kind: NarrowConv, binder: Binder, step: Step) -> Iterator[Call]:
@@ -100,6 +110,17 @@ def launch_matmul(binder: Binder, step: Step) -> Iterator[Call]:
     axis = binder.sharing.window_axis(step)
     for y, rows, *others in folded([step.output, x, *fused], axis, True, last - 1):
         yield from _calls(binder, step, y, [rows, weight, *others], range(4), (Slide(), Slide()))
+
+
+def launch_take_filters(binder: Binder, step: Step) -> Iterator[Call]:
+    layer, axis = layer_of(step.node), binder.sharing.window_axis(step)
+    for panels, address, narrow in _groups(layer, _packed(binder, layer, [])):
+        for y, x in folded([step.output, step.inputs[0]], axis, True):
+            items, rows, columns, depth = y.shape
+            places = binder.operand(x), binder.operand(y), Operand(offset=address)
+            args = TiedArgs(*places, narrow, items, depth, panels.first, panels.count)
+            split = binder.sharing.split(step, rows, columns, 1)
+            yield Call((take_filters, panels.vectors, *layer.form), args, rows, columns, 1, split)
 
 
 def _aligned(arrays: list[Array]) -> Array:
