@@ -1,8 +1,14 @@
 """The structural rules of SSA form. `ops.verify` adds those that depend on what each op does."""
 
-from nbpasses.errors import GraphError
+from nbpasses.errors import GraphError, InputError
 from nbpasses.ir.graph import Graph
 from nbpasses.ir.node import Value
+
+
+def require_graph(given: object) -> None:
+    if not isinstance(given, Graph):
+        hint = "give its `.graph`" if hasattr(given, "graph") else "make one with `nbp.load`"
+        raise InputError(f"expected a Graph, not a {type(given).__name__}: {hint}")
 
 
 def verify_structure(graph: Graph) -> None:

@@ -10,10 +10,12 @@ from typing import Any
 
 from nbpasses.errors import InputError
 from nbpasses.formats import load
+from nbpasses.formats.onnx.declarations import labelled_shape
 from nbpasses.formats.onnx.metadata import METADATA
 from nbpasses.ir import UNKNOWN, Array, Graph, Value
 from nbpasses.ops.origin import origin_of
 from nbpasses.reference.feeds import Feeds, as_run, check_runnable
+from nbpasses.rewrite.interface.outputs import with_outputs
 from nbpasses.runtime.model import compile
 
 CPU = "CPUExecutionProvider"
@@ -82,9 +84,9 @@ def get_device() -> str:
     return "CPU"
 
 
-def _described(name: str, value: Value) -> NodeArg:
+def _described(graph: Graph, name: str, value: Value) -> NodeArg:
     kind = _TYPE_NAMES.get(value.dtype.name, value.dtype.name)
-    shape = [None if dim == UNKNOWN else dim for dim in value.shape or ()]
+    shape = [None if dim == UNKNOWN else dim for dim in labelled_shape(graph, name, value) or ()]
     return NodeArg(name, f"tensor({kind})", shape)
 
 
@@ -109,6 +111,8 @@ class InferenceSession:
         if "carry" in options:
             raise InputError("a session has no state: use `nbp.compile(graph, carry=...)`")
         self._graph = path_or_bytes if isinstance(path_or_bytes, Graph) else load(path_or_bytes)
+        if (outputs := options.pop("outputs", None)) is not None:
+            self._graph = with_outputs(self._graph, outputs)
         options = {name: given for name, given in options.items() if name not in _IGNORED_KEYWORDS}
         options.setdefault("threads", max(0, self._options.intra_op_num_threads) or None)
         #: For its footprint, plan and profile.
@@ -148,17 +152,16 @@ class InferenceSession:
         Thread(target=work, args=(dict(input_feed),)).start()
 
     def get_inputs(self) -> list[NodeArg]:
-        return [_described(value.name, value) for value in self._graph.inputs]
+        return [_described(self._graph, value.name, value) for value in self._graph.inputs]
 
     def get_outputs(self) -> list[NodeArg]:
-        """Their shapes are inferred from those of the inputs."""
-        return [_described(name, value) for name, value in self.model.graph.outputs.items()]
+        return [_described(self._graph, *output) for output in self._graph.outputs.items()]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The inputs that have defaults."""
         names = origin.defaults if (origin := origin_of(self._graph)) else ()
         inputs = as_run(self._graph, dict.fromkeys(names, 0)).inputs
-        return [_described(value.name, value) for value in inputs if value.name in names]
+        return [_described(self._graph, each.name, each) for each in inputs if each.name in names]
 
     def get_modelmeta(self) -> ModelMetadata:
         found = self._graph.attrs.get(METADATA, {})

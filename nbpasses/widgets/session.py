@@ -14,6 +14,7 @@ from nbpasses.collector import collecting_seldom
 from nbpasses.debug.stepper import Stepper
 from nbpasses.errors import Error, InputError, PassError
 from nbpasses.ir import Array, Graph
+from nbpasses.ir.verify import require_graph
 from nbpasses.memory import Plan
 from nbpasses.memory.budgets import Budgets
 from nbpasses.ops import Shapes, with_shapes
@@ -63,11 +64,7 @@ class Session:
         threads: int | None = None,
         carry: Carry | None = None,
     ) -> None:
-        if not isinstance(graph, Graph):
-            raise InputError(
-                f"expected a Graph, not a {type(graph).__name__}: "
-                "make one with `nbp.load`, `nbp.GraphBuilder` or `nbp.zoo`"
-            )
+        require_graph(graph)
         if carry is not None:
             graph = with_state(as_run(graph, {}), carry)
         graph = as_run(with_shapes(graph, shapes) if shapes else graph.copy(), inputs or {})

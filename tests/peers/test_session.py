@@ -17,9 +17,8 @@ def fields(arguments):
 def test_the_descriptions_and_constants_are_the_same():
     data = described_model().SerializeToString()
     mine, theirs = nbp.InferenceSession(data), ort.InferenceSession(data)
-    for method in ("get_inputs", "get_overridable_initializers"):
+    for method in ("get_inputs", "get_outputs", "get_overridable_initializers"):
         assert fields(getattr(mine, method)()) == fields(getattr(theirs, method)())
-    assert fields(mine.get_outputs())[0] == fields(theirs.get_outputs())[0]
     for name, value in vars(mine.get_modelmeta()).items():
         assert value == getattr(theirs.get_modelmeta(), name)
     assert mine.get_provider_options() == theirs.get_provider_options()

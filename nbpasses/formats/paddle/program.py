@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nbpasses.display import Displayed
-from nbpasses.errors import FormatError, InputError, UnsupportedError
+from nbpasses.errors import FormatError, UnsupportedError
 from nbpasses.formats.files import PathLike, blaming, read_program_bytes
 from nbpasses.formats.locate import locate, model_name
 from nbpasses.formats.paddle.blocks import Block, Variable
@@ -21,6 +21,7 @@ from nbpasses.formats.paddle.versions import restore_variables
 from nbpasses.formats.paddle.writer import Writer
 from nbpasses.formats.replacing import write_together
 from nbpasses.ir import Graph, Weight
+from nbpasses.ir.verify import require_graph
 from nbpasses.units import format_bytes
 
 #: In a graph's `attrs`: the variables that its program declared in block 0 and never used.
@@ -63,9 +64,7 @@ class Program(Displayed):
 
         `unused` are further variables to declare in block 0.
         """
-        if not isinstance(graph, Graph):
-            hint = ": give its `.graph`" if hasattr(graph, "graph") else ""
-            raise InputError(f"expected a Graph, not a {type(graph).__name__}{hint}")
+        require_graph(graph)
         writer = Writer(graph, shared)
         for variable in unused:
             if variable.name not in writer.naming.homes:

@@ -11,6 +11,7 @@ from nbpasses.analysis.gaps import Gaps, gaps_of
 from nbpasses.errors import InputError
 from nbpasses.formats.files import PathLike, blaming, user_path
 from nbpasses.ir import Graph
+from nbpasses.ir.verify import require_graph
 from nbpasses.render import markup
 from nbpasses.render.drawing import paint
 from nbpasses.render.drawing.items import Item, items_of, overlaid
@@ -118,11 +119,7 @@ def draw(graph: Graph, colour: str = "op", *, expand: bool | str = False) -> Dra
 
     `expand` opens every block, or those around the op or block with that name.
     """
-    if not isinstance(graph, Graph):
-        raise InputError(
-            f"`draw` takes a Graph, not a {type(graph).__name__}: give what `nbp.load` returns, "
-            "or the `.graph` of a pass result, a model or a plan"
-        )
+    require_graph(graph)
     drawing = Drawing(graph)
     drawing.colour_by(colour)
     outline = drawing.outline

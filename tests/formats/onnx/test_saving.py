@@ -17,6 +17,7 @@ from nbpasses.ir.narrow import NarrowWeight
 from nbpasses.ops import OPS, narrow
 from nbpasses.ops.registry import is_builtin
 from tests.formats.onnx.models import floats, model_from, saved
+from tests.support import decoders
 from tests.support.checks import assert_close
 from tests.support.narrow import narrow_weight
 
@@ -55,6 +56,33 @@ def test_open_dimensions_metadata_and_scopes_are_kept(tmp_path):
     assert again.attrs["metadata"] == graph.attrs["metadata"]
     assert again.nodes[0].scope == "head/linear"
     assert_close(nbp.interpret(again, X), nbp.interpret(graph, X))
+
+
+def test_an_output_that_has_changed_does_not_keep_the_files_labels(tmp_path):
+    graph = nbp.load(
+        model_from(
+            """g (float[batch, past] past_x, float[batch, new] x)
+            => (float[batch, total] present_x, float[batch, new] y)
+            { present_x = Concat<axis = 1>(past_x, x)  y = Relu(x) }"""
+        )
+    )
+    changed = nbp.with_outputs(nbp.with_state(graph, "auto"), {"y": np.s_[:, 1:]})
+    labels = {
+        output.name: [dim.dim_param for dim in output.type.tensor_type.shape.dim]
+        for output in checked(changed, tmp_path / "out.onnx").graph.output
+    }
+    assert labels == {"y": ["batch", ""], "present_x": ["", "batch"]}
+
+
+def test_a_saved_merged_decoder_still_has_its_cache_flag_taken_over(tmp_path):
+    checked(decoders.merged_decoder(), tmp_path / "out.onnx")
+    carried = nbp.with_state(nbp.load(tmp_path / "out.onnx"), "auto")
+    assert "use_cache_branch" not in [value.name for value in carried.inputs]
+
+
+def test_a_result_is_not_taken_for_its_graph(tmp_path):
+    with pytest.raises(nbp.InputError, match=r"not a PassResult: give its `\.graph`"):
+        nbp.save(nbp.DfgPassManager([]).run(nbp.load(dense())), tmp_path / "out.onnx")
 
 
 def test_outputs_may_be_inputs_weights_and_each_other(tmp_path):

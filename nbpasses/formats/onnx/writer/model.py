@@ -8,7 +8,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TypeProto, helper
 
 from nbpasses.formats.emitter import Untranslatable, require
 from nbpasses.formats.lowering import refusal
-from nbpasses.formats.onnx.declarations import declarations_of
+from nbpasses.formats.onnx.declarations import declared_proto, labelled_shape
 from nbpasses.formats.onnx.metadata import set_metadata
 from nbpasses.formats.onnx.tensors import declared_type
 from nbpasses.formats.onnx.writer.lowering import Body, Lowering, Step
@@ -91,19 +91,10 @@ class _Writer:
         return model
 
     def _interface_type(self, name: str, value: Value) -> TypeProto:
-        """The file's own declaration fills in what inference does not tell, such as a name."""
-        proto = TypeProto.FromString(declarations_of(self._graph).types.get(name, b""))
-        declared, shape = declared_type(name, proto), value.shape
-        if declared and declared.foreign:
+        proto = declared_proto(self._graph, name)
+        if (declared := declared_type(name, proto)) and declared.foreign:
             return proto
-        if declared and declared.shape is not None and value.producer:
-            labels = [dim if isinstance(dim, str) else UNKNOWN for dim in declared.shape]
-            if shape is None:
-                shape = tuple(labels)
-            elif len(shape) == len(labels):
-                pairs = zip(shape, labels, strict=True)
-                shape = tuple(a if isinstance(a, int) or b == UNKNOWN else b for a, b in pairs)
-        return tensor_type(value.dtype, shape)
+        return tensor_type(value.dtype, labelled_shape(self._graph, name, value))
 
     def _name(self, value: Value | None) -> str:
         if value is None:

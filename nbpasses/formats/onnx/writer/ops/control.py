@@ -25,7 +25,8 @@ def if_(out: Lowering, condition: Value, *arguments: Value) -> list[Value]:
     for name, region in zip(("then_branch", "else_branch"), out.node.regions, strict=True):
         with out.subgraph() as branches[name]:
             branches[name].outputs = out.inline(region, arguments)[: len(out.node.outputs)]
-    return out.put_several("If", [_flag(out, condition)], _results(out), **branches)
+    # If takes one element at any rank. `carry` knows a merged decoder by its flag, as it is fed.
+    return out.put_several("If", [out.cast(condition, bool)], _results(out), **branches)
 
 
 @writes("while")
