@@ -1,8 +1,9 @@
-"""Byte counts, times and shapes as people read and type them."""
+"""Byte counts, times, shapes and lists as people read and type them."""
 
 import math
 import numbers
 import re
+from collections.abc import Iterable
 
 from nbpasses.errors import InputError
 
@@ -28,6 +29,12 @@ def format_seconds(seconds: float) -> str:
     number, unit = (seconds, "s") if seconds >= 1 else (seconds * 1e3, "ms")
     decimals = 0 if number >= 100 else 1 if number >= 10 else 2 if number >= 1 else 3
     return f"{number:,.{decimals}f} {unit}"
+
+
+def format_names(names: Iterable[object], most: int = 3) -> str:
+    """The first few distinct ones, quoted, and a count of the rest."""
+    quoted = [f"`{name}`" for name in dict.fromkeys(names)]
+    return ", ".join(quoted[:most]) + f" and {len(quoted) - most:,} more" * (len(quoted) > most)
 
 
 def parse_bytes(size: float | str) -> int:

@@ -7,10 +7,8 @@ from nbpasses.errors import UnsupportedError
 from nbpasses.ir import Graph, Node, Value, format_shape
 from nbpasses.ops import op_of
 from nbpasses.ops.origin import UNTYPED, unknown_ops
-from nbpasses.units import format_bytes
+from nbpasses.units import format_bytes, format_names
 from nbpasses.zoo.samples import example_shapes
-
-_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -42,18 +40,12 @@ def gaps_of(graph: Graph) -> Gaps:
     return Gaps(tuple(filter(None, notes)), bool(open_inputs))
 
 
-def _listed(names: Iterable[str]) -> str:
-    unique = list(dict.fromkeys(names))
-    more = f" and {len(unique) - _NAMED:,} more" if len(unique) > _NAMED else ""
-    return ", ".join(f"`{name}`" for name in unique[:_NAMED]) + more
-
-
 def _open_inputs(graph: Graph) -> str:
     inputs = [f"{v.name}{format_shape(v.shape)}" for v in graph.inputs if not v.is_static]
     if not inputs:
         return ""
     return (
-        f"Sizes are unknown, because of the open dimensions of {_listed(inputs)}. "
+        f"Sizes are unknown, because of the open dimensions of {format_names(inputs)}. "
         f"Give `shapes`, as in `nbp.with_shapes(graph, {example_shapes(graph)})`."
     )
 
@@ -69,7 +61,7 @@ def _unknown_ops(graph: Graph, nodes: Sequence[Node]) -> str:
     why = f" (`{refused.op}` is refused where {refused.hints['unsupported']})" if refused else ""
     return (
         f"Figures are partial, and the graph cannot run: there is no implementation of "
-        f"{_listed(ops)}{why}, so later results may have no size. "
+        f"{format_names(ops)}{why}, so later results may have no size. "
         "Declare each with `nbp.register_op`, then load the model again."
     )
 
@@ -94,6 +86,6 @@ def _sizes_from_data(nodes: Sequence[Node]) -> str:
     if not names:
         return ""
     return (
-        f"Figures are partial: the sizes of {_listed(names)} depend on data. "
+        f"Figures are partial: the sizes of {format_names(names)} depend on data. "
         "After a run, `model.later_plans` has the plans of any layers that wait for those."
     )

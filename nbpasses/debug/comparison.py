@@ -14,6 +14,7 @@ from nbpasses.reference.evaluation import interpret
 from nbpasses.reference.feeds import Feeds, as_run, checked_inputs
 from nbpasses.rewrite import DfgPassManager, PassLike, PassManager, PassStep
 from nbpasses.rewrite.fingerprint import computation_print
+from nbpasses.units import format_names
 from nbpasses.zoo import sample_inputs
 
 #: The largest error, relative to the largest expected magnitude, that counts as agreement.
@@ -123,8 +124,7 @@ def differing_text(errors: Mapping[str, float]) -> str:
     how = how if math.isfinite(errors[worst]) else "in shape, dtype or NaNs, or is not made"
     text = f"the output `{worst}` differs from the reference {how}"
     if others:
-        more = f" and {len(others) - 3} more" if len(others) > 3 else ""
-        text += f"; also differing: {', '.join(f'`{name}`' for name in others[:3])}{more}"
+        text += f"; also differing: {format_names(others)}"
     return text
 
 

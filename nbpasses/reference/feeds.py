@@ -10,7 +10,7 @@ from nbpasses.errors import InputError, PlanError, UnsupportedError
 from nbpasses.ir import Array, Graph, Value, format_shape
 from nbpasses.ops import OPS, op_of, with_shapes
 from nbpasses.ops.origin import UNTYPED, origin_of, translated_again, unknown_ops
-from nbpasses.units import format_bytes
+from nbpasses.units import format_bytes, format_names
 
 Feeds = Mapping[str, ArrayLike]
 
@@ -52,9 +52,19 @@ def checked_values(inputs: Sequence[Value], feeds: Feeds) -> list[Array]:
                 arrays.append(checked_input(value, feeds[value.name]))
         if len(arrays) == len(inputs):
             return arrays
-    given = f"{list(feeds)}" if isinstance(feeds, Mapping) else f"a {type(feeds).__name__}"
-    expected = ", ".join(map(repr, inputs))
-    raise InputError(f"expected a dict with the inputs {expected}; got {given}")
+    raise InputError(_wrong_names(inputs, feeds))
+
+
+def _wrong_names(inputs: Sequence[Value], feeds: object) -> str:
+    """A decoder has dozens of inputs, so only those at fault are named."""
+    if not isinstance(feeds, Mapping):
+        return f"expected a dict with {format_names(map(repr, inputs))}, not {type(feeds).__name__}"
+    faults, names = [], {value.name for value in inputs}
+    if missing := [repr(value) for value in inputs if value.name not in feeds]:
+        faults.append(f"lack {format_names(missing)}")
+    if extra := [name for name in feeds if name not in names]:
+        faults.append(f"have {format_names(extra)}, which the model does not take")
+    return f"the feeds {', and '.join(faults)}"
 
 
 def checked_input(value: Value, given: ArrayLike) -> Array:

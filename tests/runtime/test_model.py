@@ -110,8 +110,8 @@ def test_any_form_of_the_same_numbers_gives_the_same_answer(teaching, disguise):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda x: {"image": x}, r"inputs x: float32\[1, 3, 24, 24\]; got \['image'\]"),
-        (lambda x: {"x": x, "z": x}, r"got \['x', 'z'\]"),
+        (lambda x: {"image": x}, r"lack `x: float32\[1, 3, 24, 24\]`, and have `image`, which"),
+        (lambda x: {"x": x, "z": x}, "feeds have `z`, which the model does not take"),
         (lambda x: x, "expected a dict"),
         (lambda x: {"x": x[0]}, r"`x` must have shape \[1, 3, 24, 24\], not \[3, 24, 24\]"),
         (lambda x: {"x": x[..., 1:]}, r"not \[1, 3, 24, 23\]"),

@@ -14,7 +14,7 @@ X = np.array([[1, -2], [3, 4]], np.float32)
 
 def described_model():
     model = model_from(
-        """adder (float[N, 2] x, float[2] bias, int64[?] ids) => (float[N, 2] y, bool[?] found)
+        """adder (float[N, 2] x, float[2] bias, int64[?] ids) => (float[N, 2] y, bool[count] found)
         { y = Add(x, bias)  found = Cast<to = 9>(ids) }""",
         bias=np.array([10, 20], np.float32),
     )
@@ -44,6 +44,7 @@ def test_outputs_come_in_the_order_that_is_asked_for(session):
 def test_it_describes_the_model(session):
     assert session.get_inputs()[1] == ort.NodeArg("ids", "tensor(int64)", [None])
     assert session.get_outputs()[0] == ort.NodeArg("y", "tensor(float)", ["N", 2])
+    assert session.get_outputs()[1].shape == ["count"]
     assert session.get_overridable_initializers() == [ort.NodeArg("bias", "tensor(float)", [2])]
     assert session.get_modelmeta().custom_metadata_map == {"character": "a\nb"}
 
@@ -70,4 +71,4 @@ def test_an_asynchronous_run_reports_its_results_or_its_error(session):
     (y,), data, error = calls.get(timeout=120)
     assert (y[0].tolist(), data, error) == ([11, 18], "mine", "")
     session.run_async(None, {"x": X}, lambda *given: calls.put(given), None)
-    assert "expected a dict with the inputs" in calls.get(timeout=120)[2]
+    assert "the feeds lack" in calls.get(timeout=120)[2]

@@ -387,7 +387,7 @@ def test_misuse_is_explained_and_changes_nothing():
         "carries other tensors": lambda: model_of("decoder").run(feeds, state=state),
         "is carried: leave it out": lambda: model.run(feeds | held, state=state),
         "contradicts": lambda: model.run(feeds | {"use_cache_branch": [False]}, state=state),
-        r"encoded: float32\[batch, frames, 16\]; got \['input_ids'\]": lambda: model.run(
+        r"the feeds lack `encoded: float32\[batch, frames, 16\]`$": lambda: model.run(
             {"input_ids": [[1]]}, state=model.new_state()
         ),
         "all of the caches or none": lambda: model.new_state({name: held[name]}),
