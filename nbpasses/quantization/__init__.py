@@ -2,7 +2,7 @@
 
 import numbers
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from nbpasses.errors import Error, InputError
 from nbpasses.ir import Graph
 from nbpasses.ir.narrow import ARITHMETICS
+from nbpasses.ir.verify import require_graph
 from nbpasses.ops import narrow, verify, with_shapes
 from nbpasses.ops.emit import unfuse
 from nbpasses.ops.storage import unshare
@@ -50,10 +51,7 @@ def quantize(
     With `weights` ("float16", "bfloat16", "int8" or "int4") every layer gets that format, and no
     error is measured. `arithmetic` ("float32", "bfloat16", "int16" or "int8") replaces its own.
     """
-    if not isinstance(graph, Graph):
-        raise InputError(
-            f"expected a Graph, not a {type(graph).__name__}: make one with `nbp.load`"
-        )
+    require_graph(graph)
     verify(graph, types=False)
     graph, shown = as_run(graph, {}), Progress(progress)
     with shown:
@@ -122,6 +120,8 @@ def _checked_samples(graph: Graph, samples: Iterable[Feeds]) -> list[Feeds]:
                 with_shapes(graph, dict(zip(names, shapes, strict=True)))
         except Error as cause:
             raise type(cause)(f"sample {index}: {cause}") from None
+        if not isinstance(samples, Sequence):  # A loader may fill one buffer again and again.
+            arrays = {name: array.copy() for name, array in arrays.items()}
         feeds.append(arrays)
     if len(feeds) < 2:
         raise InputError(

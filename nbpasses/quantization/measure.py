@@ -14,6 +14,8 @@ Outputs = Mapping[str, Array]
 #: From the narrowed graph's outputs for one sample, and the original's, to a number.
 ErrorFunction = Callable[[Outputs, Outputs], float]
 
+_MASKED = np.finfo(np.float32).max / 2
+
 
 class Measured(NamedTuple):
     error: float
@@ -28,8 +30,8 @@ def squares(actual: Outputs, expected: Outputs) -> Array:
 
 def _squares(actual: Array, expected: Array) -> tuple[float, float]:
     wanted = expected.astype(np.float64).ravel()
-    finite = np.isfinite(wanted)
-    size = float(np.square(wanted, out=np.zeros_like(wanted), where=finite).sum())
+    # Masks write an infinity or the lowest float, beside which no error would show.
+    size = float(np.square(wanted[np.abs(wanted) < _MASKED]).sum())
     if actual.shape != expected.shape:
         return math.inf, size
     with np.errstate(all="ignore"):  # An infinity that is kept is no error.
@@ -55,7 +57,8 @@ def measure(
 
 
 def _called(function: ErrorFunction, actual: Outputs, expected: Outputs) -> float:
-    result = np.asarray(function(actual, expected))
+    originals = {name: array.copy() for name, array in expected.items()}  # It may change them.
+    result = np.asarray(function(actual, originals))
     if result.shape or result.dtype.kind not in "biuf":
         raise InputError(f"`error` must return one number, not {result.dtype}{list(result.shape)}")
     return math.inf if np.isnan(result) else float(result)

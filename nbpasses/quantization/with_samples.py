@@ -75,6 +75,11 @@ class Fitting:
         for name, array in (item for outputs in expected for item in outputs.items()):
             if np.isnan(array).any():
                 raise InputError(f"a sample makes the output `{name}` NaN, so it has no error")
+        if not any(array.any() for outputs in expected for array in outputs.values()):
+            raise InputError(
+                "the held-out samples give only empty or zero outputs, which show no error: "
+                "give samples like the real inputs"
+            )
         for name, array in model.run(self.held_out[-1]).items():
             if not np.array_equal(array, expected[-1][name]):
                 raise InputError(

@@ -7,6 +7,7 @@ import pytest
 import nbpasses as nbp
 from nbpasses import progress
 from nbpasses.ir.narrow import NarrowWeight
+from nbpasses.quantization.measure import measure
 from tests.memory.plans import kernels_of
 from tests.support.pages import Page
 
@@ -72,8 +73,20 @@ def test_a_wider_tolerance_buys_more_and_the_fragile_layer_is_spared():
     assert "would move the outputs by" in fragile.reason
 
 
-def test_the_result_is_reproducible():
-    assert nbp.quantize(network(), iter(samples(12)), tolerance=0.05).layers == fitted(0.05).layers
+def test_the_result_is_reproducible_from_a_loader_that_reuses_its_buffer():
+    def loader(ids):
+        for sample in samples(12):
+            ids[:] = sample["ids"]
+            yield {"ids": ids}
+
+    result = nbp.quantize(network(), loader(np.empty((1, 24), np.int64)), tolerance=0.05)
+    assert result.layers == fitted(0.05).layers
+
+
+@pytest.mark.parametrize("masked", [-np.inf, np.finfo(np.float32).min])
+def test_a_masked_output_does_not_hide_the_error_of_the_others(masked):
+    actual, expected = ({"y": np.array([first, masked], np.float32)} for first in (5, 4))
+    assert measure([actual], [expected], None).error == 0.25
 
 
 def test_a_graph_may_have_been_through_every_pass():
@@ -102,7 +115,8 @@ def test_the_display_has_the_trade_and_the_reasons():
 
 def test_the_users_own_error_decides():
     def largest(actual, expected):
-        return np.abs(actual["y"] - expected["y"]).max()
+        expected["y"] -= actual["y"]  # Later trials must still get the original.
+        return np.abs(expected["y"]).max()
 
     result = nbp.quantize(network(), samples(12), tolerance=0.02, error=largest)
     model = nbp.compile(result.graph, threads=1)
@@ -197,7 +211,7 @@ def test_progress_is_shown_and_erased(capsys, monkeypatch):
         ({"weights": "float16", "arithmetic": "int8"}, "takes an arithmetic"),
         ({"samples": samples(1)[0]}, "list of dicts"),
         ({"samples": samples(1)}, "two samples or more"),
-        ({"samples": [*samples(2), {"x": 1}]}, "sample 2: expected a dict"),
+        ({"samples": [*samples(2), {"x": 1}]}, "sample 2: the feeds lack `ids"),
         ({"samples": [{"ids": normal(1, 4)}]}, "sample 0: .* must be int64"),
         ({"samples": [{"ids": [1, 2]}]}, "sample 0: .* must have shape"),
         ({"samples": samples(2), "tolerance": -1}, "tolerance must"),
@@ -216,6 +230,7 @@ def test_bad_arguments(arguments, message):
     [
         (lambda b, y: y, np.full((2, 8), np.nan), "sample 0: the input `x` holds NaN"),
         (lambda b, y: b.sqrt(y), normal(2, 8), "makes the output `y` NaN"),
+        (lambda b, y: y, np.zeros((2, 8)), "only empty or zero outputs"),
         (lambda b, y: y + b.gaussian(shape=(2, 8)), normal(2, 8), "differs from run to run"),
     ],
 )
