@@ -36,8 +36,8 @@ from nbpasses.tuning.quantization import KEPT_BYTES, KEPT_ROWS, ROWS_TO_A_CHECK
 class Inputs(NamedTuple):
     """What a layer read."""
 
-    #: On the first sample.
-    shape: tuple[int, ...]
+    #: By its uses, on the first sample.
+    shapes: dict[Layer, tuple[int, ...]]
     #: Some of what its filters met, as [rows, channels, taps]. A table has none.
     rows: Array
 
@@ -49,21 +49,20 @@ def layer_inputs(
         return {}
     tapped, rng = graph.copy(), np.random.default_rng(0)
     values = {value.name: value for value in (*tapped.values, *tapped.weights)}
-    for layer in layers:
-        tapped.set_output(f"input of {layer.place}", values[layer.source.name])
+    for use in (use for layer in layers for use in layer.uses):
+        tapped.set_output(f"input of {use.place}", values[use.source.name])
     row_bytes = sum(layer.depth * layer.weight.dtype.itemsize for layer in layers)
-    count = math.ceil(min(KEPT_ROWS, KEPT_BYTES / row_bytes) / len(samples))
-    model, found = compile(tapped, threads=1), {layer: list[Inputs]() for layer in layers}
+    per_sample = min(KEPT_ROWS, KEPT_BYTES / row_bytes) / len(samples)
+    model, rows = compile(tapped, threads=1), {layer: list[Array]() for layer in layers}
+    shapes = {layer: dict[Layer, tuple[int, ...]]() for layer in layers}
     for sample in progress.over(samples, "quantising: reading sample"):
         outputs = model.run(sample)
         for layer in layers:
-            x = outputs[f"input of {layer.place}"]
-            found[layer].append(Inputs(x.shape, _some_rows(layer, x, count, rng)))
-    return {
-        layer: Inputs(parts[0].shape, np.concatenate([part.rows for part in parts]))
-        for layer in layers
-        for parts in [found.pop(layer)]
-    }
+            for use in layer.uses:
+                x = outputs[f"input of {use.place}"]
+                shapes[layer].setdefault(use, x.shape)
+                rows[layer].append(_some_rows(use, x, math.ceil(per_sample / len(layer.uses)), rng))
+    return {layer: Inputs(shapes[layer], np.concatenate(rows.pop(layer))) for layer in layers}
 
 
 def _some_rows(layer: Layer, x: Array, count: int, rng: np.random.Generator) -> Array:
@@ -86,17 +85,18 @@ def _some_rows(layer: Layer, x: Array, count: int, rng: np.random.Generator) -> 
     return np.asarray(rows[np.isfinite(rows).all((1, 2))])
 
 
-def shared_factors(inputs: Mapping[Layer, Inputs]) -> dict[Value, Array]:
-    """The equalising factors of each value that layers multiply."""
-    readers: dict[Value, list[Layer]] = {}
+def shared_factors(inputs: Mapping[Layer, Inputs]) -> dict[Layer, Array]:
+    """Each layer's equalising factors. Layers that multiply the same values have the same."""
+    readers: dict[tuple[Value, ...], list[Layer]] = {}
     for layer in inputs:
         if len(inputs[layer].rows):
-            readers.setdefault(layer.source, []).append(layer)
-    factors = {}
-    for source, layers in readers.items():
+            readers.setdefault(tuple(use.source for use in layer.uses), []).append(layer)
+    factors: dict[Layer, Array] = {}
+    for layers in readers.values():
         if len({layer.node.op for layer in layers}) == 1:  # Else their channels are other axes.
             weights = np.linalg.norm([channel_sizes(layer.filters()) for layer in layers], axis=0)
-            factors[source] = equalizing_factors(channel_sizes(inputs[layers[0]].rows), weights)
+            shared = equalizing_factors(channel_sizes(inputs[layers[0]].rows), weights)
+            factors |= dict.fromkeys(layers, shared)
     return factors
 
 
@@ -148,17 +148,9 @@ def sensitivities(
     nodes = all_nodes(probe)
     gates = [probe.add_input("gate", np.float32, ()) for _ in groups]
     for gate, group in zip(gates, groups, strict=True):
-        for layer, (_, weight, _) in group.items():
-            node = nodes[layer.place][1]
-
-            def add(op: str, *operands: Value, node: Node = node, **attrs: Any) -> Value:
-                return emit(probe, op, operands, attrs, before=node).output
-
-            inputs = list(node.inputs)
-            wide = add(node.op, *inputs, **node.attrs)
-            inputs[layer.operand] = probe.add_weight("narrow", weight)
-            change = add("subtract", add(node.op, *inputs, **node.attrs), wide)
-            replace(probe, node, add("add", add("multiply", change, gate), wide))
+        for layer, narrowed in group.items():
+            for use in layer.uses:
+                _add_gate(probe, nodes[use.place][1], use.operand, narrowed.weight, gate)
     model, closed = compile(probe, threads=1), {gate.name: np.float32(0) for gate in gates}
     records: list[list[Array]] = [[] for _ in groups]
     runs = [(sample, index) for sample in samples for index in range(len(groups))]
@@ -168,6 +160,17 @@ def sensitivities(
         actual = model.run({**sample, **closed, gates[index].name: np.float32(1)})
         records[index].append(squares(actual, expected))
     return [relative_norm(np.array(record)) for record in records]
+
+
+def _add_gate(graph: Graph, node: Node, operand: int, weight: NarrowWeight, gate: Value) -> None:
+    def add(op: str, *operands: Value, **attrs: Any) -> Value:
+        return emit(graph, op, operands, attrs, before=node).output
+
+    inputs = list(node.inputs)
+    wide = add(node.op, *inputs, **node.attrs)
+    inputs[operand] = graph.add_weight("narrow", weight)
+    change = add("subtract", add(node.op, *inputs, **node.attrs), wide)
+    replace(graph, node, add("add", add("multiply", change, gate), wide))
 
 
 def joint_error(

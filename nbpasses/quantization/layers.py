@@ -1,8 +1,8 @@
 """The ops that hold a graph's weights, and how a narrow weight takes the place of one."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import ml_dtypes
@@ -38,8 +38,14 @@ class Layer:
     place: int
     #: Which of the node's inputs is the weight.
     operand: int
-    #: The branch or loop body that it is in, or None.
+    #: A branch or a loop body that it or a sharer is in, or None.
     region: Graph | None
+    #: Later nodes that use its weight in the same way. They get the same narrow one.
+    sharers: tuple["Layer", ...] = ()
+
+    @property
+    def uses(self) -> tuple["Layer", ...]:
+        return (self, *self.sharers)
 
     @property
     def is_table(self) -> bool:
@@ -124,15 +130,21 @@ def all_nodes(graph: Graph) -> list[tuple[Graph, Node]]:
 
 
 def layers_of(graph: Graph) -> list[Layer]:
-    layers = []
+    by_weight: dict[Hashable, list[Layer]] = {}
     for place, (block, node) in enumerate(all_nodes(graph)):
         op = op_of(node)
         if node.op in (*_PRODUCTS, *_WITHOUT_NARROW_KERNELS, "gather") and op and is_builtin(op):
             held = [index for index, value in enumerate(node.inputs[:2]) if _is_matrix(value)]
-            layers += [
-                Layer(node, place, index, None if block is graph else block) for index in held[-1:]
-            ]
-    return layers
+            if held:
+                use = Layer(node, place, held[-1], None if block is graph else block)
+                key = use.weight.key, node.op, use._depth_axis, use.obstacle()
+                by_weight.setdefault(key, []).append(use)
+    return list(map(_as_one, by_weight.values()))
+
+
+def _as_one(uses: list[Layer]) -> Layer:
+    region = next((use.region for use in uses if use.region), None)
+    return replace(uses[0], sharers=tuple(uses[1:]), region=region)
 
 
 def _is_matrix(value: Value) -> bool:
@@ -141,18 +153,19 @@ def _is_matrix(value: Value) -> bool:
 
 
 def with_narrow_layers(graph: Graph, chosen: Mapping[Layer, Narrowed]) -> Graph:
-    """A copy. Layers that read one value have the same factors, and share their multiplication."""
+    """A copy. Layers that scale one value by the same factors share the multiplication."""
     graph = graph.copy()
-    nodes, equalized = all_nodes(graph), dict[Value, Value]()
-    for layer in sorted(chosen, key=lambda layer: layer.place):
-        (block, node), (_, weight, factors) = nodes[layer.place], chosen[layer]
+    nodes, equalized = all_nodes(graph), dict[tuple[Value, int], Value]()
+    uses = {use: narrowed for layer, narrowed in chosen.items() for use in layer.uses}
+    for layer in sorted(uses, key=lambda use: use.place):
+        (block, node), (_, weight, factors) = nodes[layer.place], uses[layer]
         inputs = list(node.inputs)
         inputs[layer.operand] = block.add_weight(inputs[layer.operand].name, weight)
         if factors is not None:
-            if (x := inputs[0]) not in equalized:
+            if (key := (inputs[0], id(factors))) not in equalized:
                 name, spread = f"{node.name}.equalise", [1, 1] * (node.op == "conv2d")
-                operands = [x, block.add_weight(name, factors.reshape(-1, *spread))]
-                equalized[x] = emit(block, "multiply", operands, name=name, before=node).output
-            inputs[0] = equalized[x]
+                operands = [inputs[0], block.add_weight(name, factors.reshape(-1, *spread))]
+                equalized[key] = emit(block, "multiply", operands, name=name, before=node).output
+            inputs[0] = equalized[key]
         block.set_inputs(node, inputs)
     return graph

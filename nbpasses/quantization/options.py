@@ -44,8 +44,8 @@ class Options:
         #: Why a layer has no options.
         self.reasons = {layer: reason for layer in layers if (reason := layer.obstacle())}
         self.sensitivities: dict[Layer, float] = {}
-        #: The shapes of the layers' inputs. Those in a branch or a loop cannot be seen.
-        self._shapes: dict[Layer, tuple[int, ...]] = {}
+        #: The shape of each use's input. Those in a branch or a loop cannot be seen.
+        self._shapes: dict[Layer, Mapping[Layer, tuple[int, ...]]] = {}
         #: Each with the layer's own error.
         self._formats: dict[Layer, list[tuple[Narrowed, float]]] = {}
         #: By how much a layer's own error is multiplied on its way to the outputs.
@@ -64,7 +64,7 @@ class Options:
             rows = np.zeros(0)
             if layer in inputs:
                 self._shapes[layer], rows = inputs.pop(layer)
-            if formats := calibration.fitted_formats(layer, rows, factors.get(layer.source)):
+            if formats := calibration.fitted_formats(layer, rows, factors.get(layer)):
                 self._formats[layer] = formats
             else:
                 self.reasons[layer] = "its weights are not finite"
@@ -99,9 +99,9 @@ class Options:
             self._gains[layer], self.sensitivities[layer] = max(gain, LEAST_GAIN), gain * own_error
 
     def _priced(self, layer: Layer, prices: Prices) -> list[Option]:
-        options, shape = [], self._shapes.get(layer)
+        options, shapes = [], self._shapes.get(layer, {})
         for narrowed, error in self._formats[layer]:
-            seconds = 0.0 if shape is None else prices.change(layer, shape, narrowed)
+            seconds = sum(prices.change(use, shape, narrowed) for use, shape in shapes.items())
             nbytes = narrowed.weight.stored_bytes - stored_bytes(layer.weight)
             cost = seconds / self._seconds + BYTES_WORTH * nbytes / self._bytes
             options.append(Option(narrowed, self._gains[layer] * error, seconds, nbytes, cost))

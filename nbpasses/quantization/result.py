@@ -25,6 +25,8 @@ class LayerReport(NamedTuple):
     #: Why it is no narrower. Empty if no format would save more.
     reason: str = ""
     is_narrowed: bool = False
+    #: The other nodes that use its weight.
+    sharers: tuple[str, ...] = ()
 
 
 def report_of(
@@ -38,8 +40,10 @@ def report_of(
     else:
         format = "float32"
     sizes = stored_bytes(weight), stored_bytes(layer.weight)
-    node = layer.node
-    return LayerReport(node.name, node.op, format, *sizes, sensitivity, reason, bool(narrowed))
+    node, sharers = layer.node, tuple(use.node.name for use in layer.sharers)
+    return LayerReport(
+        node.name, node.op, format, *sizes, sensitivity, reason, bool(narrowed), sharers
+    )
 
 
 class Point(NamedTuple):

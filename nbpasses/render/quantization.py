@@ -44,7 +44,7 @@ def _family(format: str) -> str:
 
 def by_format(layers: Sequence[LayerReport]) -> Painter:
     """A box has the colour of most of its weights, and says its largest sensitivity."""
-    by_name = {layer.name: layer for layer in layers}
+    by_name = {name: layer for layer in layers for name in (layer.name, *layer.sharers)}
 
     def paint(boxes: Sequence[Box]) -> Paint:
         styles, remarks = [], []

@@ -170,6 +170,28 @@ def test_one_format_needs_no_samples(weights, share, error):
         nbp.quantize(result.graph, weights="float16")
 
 
+@pytest.mark.parametrize("with_samples", [False, True])
+def test_a_shared_weight_is_narrowed_and_counted_once(with_samples, tmp_path):
+    b, sizes = nbp.GraphBuilder(), np.geomspace(1, 300, 128, dtype=np.float32)
+    x, shared = b.input("x", (32, 128)), b.weight(normal(128, 128) / 16 / sizes[:, None])
+    skip = x @ (normal(128, 128, seed=1) / 64 / sizes[:, None])
+    for step in range(3):
+        x = b.matmul(x, shared, name=f"step{step}")
+        x = b.abs(b.tanh(x) * sizes) if step < 2 else x
+    graph = b.build(y=x + skip)
+    feeds = [{"x": normal(32, 128, seed=seed) * sizes} for seed in range(6)]
+    options = {"samples": feeds[:4], "tolerance": 0.05} if with_samples else {"weights": "int8"}
+    result = nbp.quantize(graph, **options)
+    assert layers(result)["step0"].sharers == ("step1", "step2")
+    assert result.original_weights_bytes == 2 * 4 * 128 * 128
+    held = nbp.compile(result.graph, threads=1).footprint.weights_bytes
+    saved = nbp.save(result.graph, tmp_path / "shared.onnx").stat().st_size
+    assert max(held, saved) < 0.35 * result.original_weights_bytes
+    if with_samples:
+        assert all("equalised" in layer.format for layer in result.layers)
+        assert error_of(result.graph, graph, feeds[4:]) < 0.05
+
+
 def test_a_vocabularys_scores_and_a_small_table_keep_bytes():
     b = nbp.GraphBuilder()
     x = b.gather(normal(16, 32), b.input("ids", (1, 4), "int64"))
