@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,19 @@ def scaled_length(length: int, factor: float, precision: str) -> int:
     if is_open(length) and surely_ascending(length * numerator, _EXACT_IN_FLOAT32):
         return length * numerator // denominator  # Nothing is rounded on the way.
     number = np.dtype(precision).type
+    meant = _fraction_meant(float(number(factor)), precision) if is_open(length) else None
+    if meant and surely_ascending(length * meant.numerator, _EXACT_IN_FLOAT32 // 4):
+        return length * meant.numerator // meant.denominator
     return math.floor(float(number(length) * number(factor)))
+
+
+def _fraction_meant(factor: float, precision: str) -> Fraction | None:
+    """The simple fraction, such as 1/300, that gives the same lengths as its rounded `factor`.
+
+    A factor that is too far below it leaves some whole products just short.
+    """
+    meant, last_digit = Fraction(factor).limit_denominator(4096), float(np.finfo(precision).eps)
+    return meant if meant and -last_digit / 4 <= Fraction(factor) / meant - 1 <= 2**-24 else None
 
 
 def _resized(

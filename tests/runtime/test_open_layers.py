@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import nbpasses as nbp
+from nbpasses.ir.sizes.trace import SizeTrace, evaluated, terms_of
+from nbpasses.ops.resize import PRECISIONS, scaled_length
 from tests.support.checks import assert_close, random_array
 
 CHANNELS = 16
@@ -78,6 +80,7 @@ LAYERS = {
     "resize by hand": lambda b, x: b.interpolate(
         x, size=b.floor(_sides(b, x).astype("float32") * 0.75 + 0.5).astype("int64"), mode="linear"
     ),
+    "resize by rounded factors": lambda b, x: b.interpolate(x, scale=(1 / 3, 0.7), mode="linear"),
     "triangle": lambda b, x: b.tril(x, diagonal=1),
     "running total": lambda b, x: b.cumsum(x, axis=3) / 8,
     "rolled": _rolled,
@@ -120,6 +123,20 @@ def test_one_plan_serves_all_sides(name):
     widths = random.Random(most).sample(heights, len(heights))
     shapes = [(1, CHANNELS, *sides) for sides in zip(heights, widths, strict=True)]
     _assert_one_plan_serves(model, graph, shapes)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_an_open_length_is_scaled_as_each_fixed_one_is(precision):
+    fractions = [top / bottom for top in (1, 2, 7, 13) for bottom in (*range(3, 50), 300)]
+    lengths, kept_open = [*range(2, 150), *range(300, 300_000, 6300)], 0
+    for factor in (*fractions, *np.float32(fractions).tolist()):
+        trace = SizeTrace()
+        scaled = terms_of(scaled_length(trace.dimension(0, "length", 900), factor, precision))
+        kept_open += not trace.pinned
+        for length in (length for length in lengths if trace.holds_at([length])):
+            actual = evaluated(scaled, trace.values_at([length]))
+            assert actual == scaled_length(length, factor, precision), (length, factor)
+    assert kept_open > len(fractions)
 
 
 def _ops_when_open(b, y, x_shape=(3, 20, 8)):
