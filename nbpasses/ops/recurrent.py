@@ -15,6 +15,7 @@ import numpy as np
 from nbpasses.errors import ShapeError
 from nbpasses.ir import Array, Node, Shape, Value
 from nbpasses.ops.dims import product, same, shape_of
+from nbpasses.ops.quantization import choose_quantization, dequantize, quantize
 from nbpasses.ops.registry import OPS, register_op
 
 # The name of an element-wise op, or that name followed by (attribute, value) pairs.
@@ -122,12 +123,14 @@ def lstm(
     *,
     reverse: bool = False,
     coupled: bool = False,
+    rounds_hidden: bool = False,
     activations: tuple[Activation, ...] = ("sigmoid", "tanh", "tanh"),
     clip: float | None = None,
 ) -> list[Array]:
     """The gates are input, output, forget, cell; `peepholes` has the first three, or three zeros.
 
-    If `coupled`, the forget gate is one minus the input gate.
+    If `coupled`, the forget gate is one minus the input gate. If it `rounds_hidden`, each step
+    multiplies the hidden state as rounded to bytes, with one scale for the whole batch.
     """
     gate, activate = (_activation(given, clip) for given in activations[:2])
     squash = _activation(activations[2])
@@ -135,6 +138,9 @@ def lstm(
     peep = peepholes.reshape(3, 1, -1) if peepholes.any() else None
 
     def step(given: Array, h: Array, c: Array) -> list[Array]:
+        if rounds_hidden:
+            parameters = choose_quantization(h)
+            h = dequantize(quantize(h, *parameters), *parameters)
         sums = (given + h @ matrix).reshape(-1, 4, width).swapaxes(0, 1)
         enter, leave, forget = gate(sums[:3] if peep is None else sums[:3] + peep * c)
         c = (1 - enter if coupled else forget) * c + enter * activate(sums[3])

@@ -47,7 +47,9 @@ class Case:
         self.model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def check(self, run):
-        session = onnxruntime.InferenceSession(self.model.SerializeToString())
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # Each thread would round its own items of an LSTM.
+        session = onnxruntime.InferenceSession(self.model.SerializeToString(), options)
         expected = session.run(None, self.feeds)
         for actual, wanted in zip(run(self.feeds).values(), expected, strict=True):
             assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape)
@@ -117,8 +119,7 @@ def lstm(*optional, directions=1, scales=(), dtype=np.int8, **attrs):
     parameters = [scale, np.full(scale.shape, middle, dtype)] * 2
     optional = [*optional, *[None] * (5 - len(optional))]
     x = Fed(floats(TOKENS, BATCH, 12), -1)
-    # ONNX Runtime also rounds the hidden state to bytes.
-    attrs |= {"hidden_size": 8, "outputs": "y,h,c", "tolerance": 0.01}
+    attrs |= {"hidden_size": 8, "outputs": "y,h,c"}
     return Case("DynamicQuantizeLSTM", x, *weights, *optional, *parameters, **attrs)
 
 
@@ -264,12 +265,18 @@ CASES = {
     "Dequantize int4 in blocks": dequantized(SIGNED, (7, 3), zero=True, block_size=16),
     "Dequantize bytes in blocks": dequantized(octets(7, 41), (2, 41), True, axis=0, block_size=4),
     "LSTM": lstm(dtype=np.uint8),
+    "LSTM both ways": lstm(
+        *(floats(2, 64), None, Fed(floats(2, BATCH, 8) / 3)),
+        directions=2,
+        direction="bidirectional",
+    ),
     "LSTM with everything": lstm(
         *(floats(2, 64), int32(5, 3), Fed(floats(2, BATCH, 8) / 3), Fed(floats(2, BATCH, 8))),
         floats(2, 24),
         directions=2,
         scales=(32,),
         direction="bidirectional",
+        tolerance=0.01,  # Items of unequal length share their scales with other steps there.
     ),
 }
 
@@ -280,11 +287,23 @@ def test_a_translation_agrees(name):
     CASES[name].check(lambda feeds: nbp.interpret(graph, feeds))
 
 
-@pytest.mark.parametrize("name", ["Attention to spans", "GroupQuery second prompt", "LSTM"])
+@pytest.mark.parametrize("name", ["LSTM both ways", "LSTM with everything"])
+def test_a_saved_lstm_still_rounds_its_hidden_state(name, tmp_path):
+    graph, feeds = nbp.load(CASES[name].model), CASES[name].feeds
+    nbp.save(graph, tmp_path / "saved.onnx")
+    saved = onnxruntime.InferenceSession(tmp_path / "saved.onnx").run(None, feeds)
+    again = nbp.interpret(nbp.load(tmp_path / "saved.onnx"), feeds).values()
+    for wanted, *results in zip(nbp.interpret(graph, feeds).values(), saved, again, strict=True):
+        np.testing.assert_allclose(results, [wanted] * 2, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "name", ["Attention to spans", "GroupQuery second prompt", "LSTM", "LSTM both ways"]
+)
 def test_a_translation_runs_on_kernels(name):
     case = CASES[name]
     shapes = {name: array.shape for name, array in case.feeds.items()}
-    model = nbp.compile(nbp.load(case.model, shapes=shapes), threads=1)
+    model = nbp.compile(nbp.load(case.model, shapes=shapes), threads=2)
     assert "reference" not in kernels_of(model.plan)
     case.check(model.run)
 

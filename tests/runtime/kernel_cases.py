@@ -330,6 +330,7 @@ add("copy", unary, "tile", (2, 9, 21), repeats=(2, 1, 3))
 for op, options in (
     *((op, {}) for op in ("lstm", "gru", "simple_rnn")),
     ("gru", {"linear_before_reset": False}),
+    ("lstm", {"rounds_hidden": True}),
 ):
     add("recurrent", recurrent, op, 9, 1, 48, **options)
     add("recurrent", recurrent, op, 5, 7, 21, reverse=True, **options)

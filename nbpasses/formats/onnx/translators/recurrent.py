@@ -57,7 +57,7 @@ def recurrent(
     input_forget: int = 0,
     _project: Callable[[int], Value] | None = None,
 ) -> tuple[Value, ...]:
-    """`_project(direction)` stands in for the product of `x` and the input weights."""
+    """A quantised LSTM gives `_project(direction)`: the product of `x` and the input weights."""
     op, directions = _OPS[b.op_type], _REVERSED[direction]
     if b.dim(own_weights, 0) != len(directions) and own_weights.is_static:
         raise ShapeError(f"its weights are not those of a {direction} layer")
@@ -88,6 +88,7 @@ def recurrent(
             operands = [inner, *operands]
         elif op == "lstm":
             attrs["coupled"] = bool(input_forget)
+            attrs["rounds_hidden"] = True if _project else None
             operands = [part(peepholes, index, np.zeros(3)), *operands, part(cell, index)]
         inputs = [gates, part(own_weights, index), *operands, lengths]
         runs.append(b.node(op, inputs, attrs, 3 if op == "lstm" else 2).outputs)
@@ -116,7 +117,7 @@ def quantized_lstm(
     clip: float | None = None,
     input_forget: int = 0,
 ) -> tuple[Value, ...]:
-    """The input is rounded to bytes, as in ONNX Runtime. The hidden state is not."""
+    """The input is rounded to bytes, and so is the hidden state at each step."""
     *optional, input_scale, input_zero, own_scale, own_zero = operands
 
     def project(index: int) -> Value:

@@ -27,7 +27,7 @@ class ConversionArgs(NamedTuple):
     channels: Word
 
 
-def _quantized(x: Vector, scale: Vector, zero: Vector, element: Element) -> Vector:
+def quantized(x: Vector, scale: Vector, zero: Vector, element: Element) -> Vector:
     """NaN gives the lowest."""
     limits, steps = np.iinfo(CONVERTIBLE[element.code]), (x / scale).call("rint") + zero
     return select(steps > float(limits.min), steps, float(limits.min)).at_most(float(limits.max))
@@ -73,7 +73,7 @@ def convert(
                 for element, address, varies in zip((FLOAT, whole), numbers, varying, strict=True)
             )
         if to_integers:
-            whole.store(_quantized(load(source, 0, lanes), scale, zero, whole), target, 0, lanes)
+            whole.store(quantized(load(source, 0, lanes), scale, zero, whole), target, 0, lanes)
         else:
             store((whole.load(source, 0, lanes) - zero) * scale, target, 0, lanes)
 
@@ -83,6 +83,14 @@ class RangeArgs(NamedTuple):
     scale: Operand
     zero: Operand
     length: Word
+
+
+def covering(lows: Vector, highs: Vector) -> tuple[Vector, Vector]:
+    """The scale and zero point with which uint8 reaches the bounds in every lane."""
+    low, high = across_lanes(lows, Vector.at_most), across_lanes(highs, Vector.at_least)
+    step = (high - low) / 255
+    scale = select(step > 0, step, 1)
+    return scale, quantized(-low, scale, vector(0), UINT8)
 
 
 def choose_quantization(args_address: Int, box_address: Int) -> None:
@@ -100,10 +108,8 @@ def choose_quantization(args_address: Int, box_address: Int) -> None:
             meet(index, load(start, offset + index * size))
     for done in loop(whole, args.length, TARGET.lanes):
         meet(0, load(start, done * 4, Lanes(args.length - done)))
-    low = across_lanes(reduce(Vector.at_most, (bound.value for bound in lows)), Vector.at_most)
-    high = across_lanes(reduce(Vector.at_least, (bound.value for bound in highs)), Vector.at_least)
-    step = (high - low) / 255
-    scale = select(step > 0, step, 1)
-    zero, first = _quantized(-low, scale, vector(0), UINT8), Lanes(integer(1))
+    low = reduce(Vector.at_most, (bound.value for bound in lows))
+    high = reduce(Vector.at_least, (bound.value for bound in highs))
+    (scale, zero), first = covering(low, high), Lanes(integer(1))
     store(scale, args.scale.start(box.bases, 0), 0, first)
     UINT8.store(zero, args.zero.start(box.bases, 0), 0, first)

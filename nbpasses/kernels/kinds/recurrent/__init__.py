@@ -27,11 +27,13 @@ class Recurrent(Kind):
 
     name = "recurrent"
     overreads = False
-    scratch_name = "reset state"
+    scratch_name = "state to multiply"
 
     reverse: bool
     #: A GRU that resets its state before the candidate's product.
     resets_first: bool
+    #: An LSTM that rounds its hidden state to bytes before the product.
+    rounds_hidden: bool = False
 
     def seconds(self, step: Step) -> float:
         return kernel_seconds(step)
@@ -40,7 +42,7 @@ class Recurrent(Kind):
         return 2 * step.node.inputs[1].nbytes  # With nothing to hide the wait, they count double.
 
     def scratch_bytes(self, step: Step, threads: int) -> int:
-        return step.outputs[1].nbytes if self.resets_first else 0
+        return step.outputs[1].nbytes if self.resets_first or self.rounds_hidden else 0
 
     def packed_weights(self, step: Step) -> Held:
         constants = step.inputs[len(step.outputs) :]
@@ -63,8 +65,8 @@ class Recurrent(Kind):
         access.writes_results()
 
     def follows_op(self, step: Step) -> bool:
-        resets_alike = self.resets_first == _resets_first(step.node)
-        return resets_alike and self.has_attributes_of(step.node, "reverse")
+        options_alike = _options(step.node).items() <= vars(self).items()
+        return options_alike and self.has_attributes_of(step.node, "reverse")
 
     def launches(self, binder: Binder, step: Step) -> Iterable[Call]:
         from nbpasses.kernels.kinds.recurrent.launch import launch
@@ -72,11 +74,15 @@ class Recurrent(Kind):
         return launch(self, binder, step)
 
 
-def _resets_first(node: Node) -> bool:
-    return not attrs_of(node).get("linear_before_reset", True)
+def _options(node: Node) -> dict[str, bool]:
+    attrs = attrs_of(node)
+    return {
+        "resets_first": not attrs.get("linear_before_reset", True),
+        "rounds_hidden": attrs.get("rounds_hidden", False),
+    }
 
 
-_ANY_VALUE = {"reverse", "linear_before_reset"}
+_ANY_VALUE = {"reverse", "linear_before_reset", "rounds_hidden"}
 
 
 def _lower(state: Lowering, node: Node, weights: Sequence[Value], first: Sequence[Value]) -> bool:
@@ -93,7 +99,7 @@ def _lower(state: Lowering, node: Node, weights: Sequence[Value], first: Sequenc
     inputs = [state.with_inner(node, state.tensor(node.inputs[0]), [2])]
     inputs += [state.with_inner(node, tensor, [1]) for tensor in starts]
     outputs = [state.allocate(value) for value in node.outputs]
-    kind = Recurrent.from_op(node, resets_first=_resets_first(node))
+    kind = Recurrent.from_op(node, **_options(node))
     step = Step(node, kind, inputs + constants, outputs)
     if not attrs["reverse"]:  # The last states carry it from one band of time steps to the next.
         step.axis, step.reaches = 0, [following(inputs[0], 0)]

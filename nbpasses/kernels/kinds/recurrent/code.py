@@ -1,6 +1,6 @@
 """Recurrent layers. A panel holds each gate of one vector of units, to end a step in registers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import IntEnum, auto
 from functools import partial
 from typing import NamedTuple
@@ -12,7 +12,8 @@ from nbpasses.kernels.emit.control import Variable, cases, loop
 from nbpasses.kernels.emit.functions import sigmoid, tanh
 from nbpasses.kernels.emit.records import Box, Operand, Word, read
 from nbpasses.kernels.emit.target import TARGET
-from nbpasses.kernels.emit.values import Int, Vector, select
+from nbpasses.kernels.emit.values import Int, Vector, select, vector
+from nbpasses.kernels.kinds.quantize.code import UINT8, covering, quantized
 
 
 class Cell(IntEnum):
@@ -29,8 +30,8 @@ GATES = {Cell.SIMPLE_RNN: (1,), Cell.GRU: (3,), Cell.LSTM: (4,), Cell.RESET_FIRS
 class RecurrentArgs(NamedTuple):
     """Operands are [1, step, batch item, unit], with steps in the order in which they run.
 
-    The box's rows are the steps, and its columns the items. Only an LSTM has a cell; a GRU that
-    resets first keeps its reset state in `last_cell`.
+    The box's rows are the steps, and its columns the items. Only an LSTM has a cell.
+    `altered` is scratch for a hidden state that is reset or rounded before it is multiplied.
     """
 
     x: Operand
@@ -39,18 +40,22 @@ class RecurrentArgs(NamedTuple):
     last_hidden: Operand
     first_cell: Operand
     last_cell: Operand
+    altered: Operand
     units: Word
     weight: Word
     second_weight: Word
 
 
-def recurrent(args_address: Int, box_address: Int, cell: int) -> None:
+def recurrent(args_address: Int, box_address: Int, cell: int, rounds_hidden: int) -> None:
     args, box = read(RecurrentArgs, args_address), read(Box, box_address)
     for number in loop(box.top, box.bottom):
         step, gates = _Step(args, box, number), GATES[Cell(cell)]
-        step.multiply(step.hidden_before, args.weight, gates[0], _ENDINGS[Cell(cell)])
+        if rounds_hidden:
+            step.round_hidden()
+        state = step.altered if rounds_hidden else step.hidden_before
+        step.multiply(state, args.weight, gates[0], _ENDINGS[Cell(cell)])
         if cell == Cell.RESET_FIRST:
-            step.multiply(step.cell, args.second_weight, gates[1], _candidate)
+            step.multiply(step.altered, args.second_weight, gates[1], _candidate)
     for item in loop(box.left, box.right):
         last = args.y.at(box.bases, 0, box.bottom - 1, item)
         kept = args.last_hidden.at(box.bases, 0, 0, item)
@@ -75,6 +80,9 @@ class _Step(NamedTuple):
     def cell(self, item: Int) -> Int:
         return self.place(self.args.last_cell, item)
 
+    def altered(self, item: Int) -> Int:
+        return self.place(self.args.altered, item)
+
     def hidden_before(self, item: Int) -> Int:
         args, place = self.args, partial(self.place, item=item)
         earlier = place(args.y, step=(self.number - 1).at_least(0))
@@ -84,6 +92,21 @@ class _Step(NamedTuple):
 
     def cell_before(self, item: Int) -> Int:
         return select(self.number > 0, self.cell(item), self.place(self.args.first_cell, item))
+
+    def round_hidden(self) -> None:
+        def vectors() -> Iterator[_Units]:
+            for item in loop(self.box.left, self.box.right):
+                for first in loop(0, self.args.units, TARGET.lanes):
+                    yield _Units(self, item, first)
+
+        low, high = Variable(vector(0)), Variable(vector(0))
+        for units in vectors():
+            hidden = units.load(self.hidden_before)
+            low.value, high.value = low.value.at_most(hidden), high.value.at_least(hidden)
+        scale, zero = covering(low.value, high.value)
+        for units in vectors():
+            codes = quantized(units.load(self.hidden_before), scale, zero, UINT8)
+            units.store((codes - zero) * scale, self.altered)
 
     def multiply(
         self, state: Callable[[Int], Int], weights: Int, gates: int, finish: "_Ending"
@@ -146,7 +169,7 @@ def _gru(units: _Units, *products: Vector) -> None:
 def _reset(units: _Units, *products: Vector) -> None:
     """The update gate waits where the new state will be."""
     update, reset = (sigmoid(units.given(gate) + products[gate]) for gate in (0, 1))
-    units.store(reset * units.load(units.step.hidden_before), units.step.cell)
+    units.store(reset * units.load(units.step.hidden_before), units.step.altered)
     units.store(update, units.step.hidden)
 
 

@@ -45,12 +45,14 @@ def launch(kind: Recurrent, binder: Binder, step: Step) -> Iterator[Call]:
         return binder.operand(tensor.sliced(1, slice(None, None, -1 if kind.reverse else 1)))
 
     ends = list(map(operand, (x, y, first[0], last[0], first[-1], last[-1])))
-    cell = Cell[step.node.op.upper()]
-    if kind.resets_first:
-        cell, ends[-1] = Cell.RESET_FIRST, binder.scratch(step)._replace(column=4 * units)
+    cell = Cell.RESET_FIRST if kind.resets_first else Cell[step.node.op.upper()]
+    alters = kind.resets_first or kind.rounds_hidden
+    ends.append(binder.scratch(step)._replace(column=4 * units) if alters else Operand())
     gates, constants = GATES[cell], step.inputs[1 + len(last) :]
     weights = [
         binder.packed(_pack, constants, sum(gates[:i]), count) for i, count in enumerate(gates)
     ]
     args = RecurrentArgs._make((*ends, units, weights[0], weights[-1]))
-    yield Call((recurrent, cell), args, steps, items, 1, Split.COLUMNS)
+    # Items that share a scale stay on one thread: there is only one channel to hand out.
+    split = Split.CHANNELS if kind.rounds_hidden else Split.COLUMNS
+    yield Call((recurrent, cell, kind.rounds_hidden), args, steps, items, 1, split)
