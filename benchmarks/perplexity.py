@@ -56,7 +56,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("gguf", nargs="?", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--llama", nargs=2, type=Path, metavar=("PYTHON", "GGUF"))
-    parser.add_argument("--weights", nargs="*", default=["float32", "int8", "int4"])
+    parser.add_argument("--weights", nargs="*", default=["float32", "int8", "int6", "int4"])
     parser.add_argument("--caches", nargs="*", default=["float32", "float16", "int8"])
     options = parser.parse_args()
     if options.gguf:

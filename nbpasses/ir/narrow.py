@@ -23,8 +23,8 @@ INTEGER_CODES = ("int8", "uint8", "int4", "uint4")
 ARITHMETICS = {
     "float32": (*FLOAT_CODES, *INTEGER_CODES, "int16"),
     "bfloat16": ("bfloat16",),
-    "int16": (*INTEGER_CODES, "int16"),
-    "int8": INTEGER_CODES,
+    "int16": (*INTEGER_CODES, "int6", "int16"),
+    "int8": (*INTEGER_CODES, "int6"),
 }
 _FLOAT32 = np.dtype(np.float32)
 
@@ -36,6 +36,8 @@ class NarrowWeight(Weight):
     `arithmetic` is a permission: a layer that multiplies by this weight may first round its other
     operand to that type. Integers get a scale for each pixel or row, or for each `row_block` of
     its channels, which is by default the weight's own block.
+
+    NumPy and ONNX have no 6-bit type, so such codes are int8 that are `six_bits` at most.
     """
 
     def __init__(
@@ -48,11 +50,13 @@ class NarrowWeight(Weight):
         block: int | None = None,
         arithmetic: str = "float32",
         row_block: int | None = None,
+        six_bits: bool = False,
     ) -> None:
         super().__init__(_FLOAT32, codes.shape)
         self.codes, self.scale, self.zero = codes, scale, zero
         self.axis = None if axis is None or block is None else axis % len(self.shape)
         self.block, self.arithmetic, self.row_block = block, arithmetic, row_block
+        self.six_bits = six_bits
         self._check()
 
     def _check(self) -> None:
@@ -60,6 +64,8 @@ class NarrowWeight(Weight):
             raise ShapeError(f"{self.format} weights cannot take {self.arithmetic} arithmetic")
         if self.zero and (self.zero.dtype != self.codes.dtype or self.bits > 8):
             raise ShapeError("zero points must have the type of the codes, and at most 8 bits")
+        if self.six_bits and (self.format != "int8" or self.zero):
+            raise ShapeError("codes of 6 bits must be int8, with no zero points")
         if self.scale and self.scale.dtype.name not in ("float32", "float16"):
             raise ShapeError(f"scales must be float32 or float16, not {self.scale.dtype}")
         if self.block is not None and (self.axis is None or self.block < 1):
@@ -75,8 +81,13 @@ class NarrowWeight(Weight):
         return str(self.codes.dtype.name)
 
     @property
+    def packed_format(self) -> str:
+        """As a layer's kernel reads it. Only integer arithmetic takes 6-bit codes as they are."""
+        return "int6" if self.six_bits and self.arithmetic.startswith("int") else self.format
+
+    @property
     def bits(self) -> int:
-        return code_bits(self.format)
+        return code_bits(self.packed_format)
 
     @property
     def parts(self) -> list[Weight]:
@@ -85,8 +96,8 @@ class NarrowWeight(Weight):
 
     @property
     def stored_bytes(self) -> int:
-        bits = (math.prod(part.shape) * code_bits(part.dtype.name) for part in self.parts)
-        return sum(-(-count // 8) for count in bits)
+        others = (math.prod(part.shape) * code_bits(part.dtype.name) for part in self.parts[1:])
+        return sum(-(-count // 8) for count in (math.prod(self.shape) * self.bits, *others))
 
     @cached_property
     def largest_step(self) -> int:
@@ -104,7 +115,7 @@ class NarrowWeight(Weight):
         return any(part.shape[axis] > 1 for part in self.parts[1:])
 
     def replace(self, **changes: Any) -> NarrowWeight:
-        names = ("codes", "scale", "zero", "axis", "block", "arithmetic", "row_block")
+        names = ("codes", "scale", "zero", "axis", "block", "arithmetic", "row_block", "six_bits")
         return NarrowWeight(**{name: getattr(self, name) for name in names} | changes)
 
     def mapped(self, function: Callable[[Weight], Weight], **changes: Any) -> NarrowWeight:
@@ -132,7 +143,8 @@ class NarrowWeight(Weight):
     @property
     def key(self) -> Hashable:
         keys = (part and part.key for part in (self.codes, self.scale, self.zero))
-        return (NarrowWeight, *keys, self.axis, self.block, self.arithmetic, self.row_block)
+        form = self.axis, self.block, self.arithmetic, self.row_block, self.six_bits
+        return (NarrowWeight, *keys, *form)
 
 
 def code_bits(dtype: str) -> int:

@@ -128,7 +128,7 @@ def unsigned(codes: Array) -> Array:
 
 def unsigned_zero(format: str) -> int:
     """What `unsigned` makes of 0."""
-    return int(2 ** (code_bits(format) - 1)) if format in ("int8", "int4") else 0
+    return int(2 ** (code_bits(format) - 1)) if format in ("int8", "int6", "int4") else 0
 
 
 def table_rows(codes: Array, scale: Array, *zero: Array, block: int | None) -> Array:

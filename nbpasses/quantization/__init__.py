@@ -48,8 +48,9 @@ def quantize(
     That is the relative L2 norm of the worst output's difference, or the mean over the samples of
     `error(outputs, original_outputs)`.
 
-    With `weights` ("float16", "bfloat16", "int8" or "int4") every layer gets that format, and no
-    error is measured. `arithmetic` ("float32", "bfloat16", "int16" or "int8") replaces its own.
+    With `weights` ("float16", "bfloat16", "int8", "int6" or "int4") every layer gets that format,
+    and no error is measured. `arithmetic` ("float32", "bfloat16", "int16" or "int8") replaces
+    its own.
     """
     require_graph(graph)
     verify(graph, types=False)

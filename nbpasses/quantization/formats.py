@@ -30,6 +30,7 @@ WITHOUT_SAMPLES = {
     "float16": Format("float16"),
     "bfloat16": Format("bfloat16", "bfloat16"),
     "int8": Format("int8", "int16", BYTE_BLOCK),
+    "int6": Format("int6", "int8", BYTE_BLOCK),
     "int4": Format("int4", "int8", WEIGHT_BLOCK),
 }
 #: The first of each list is the one whose effect on the outputs is measured.

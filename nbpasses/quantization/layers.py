@@ -89,12 +89,13 @@ class Layer:
 
     def narrowed(self, format: Format, filters: Array, rows: Array | None = None) -> NarrowWeight:
         """`rows` are samples of its input, to which integer codes are fitted."""
-        dtype = np.dtype(getattr(ml_dtypes, format.codes, format.codes))
+        six_bits = format.codes == "int6"
+        dtype = np.dtype("int8" if six_bits else getattr(ml_dtypes, format.codes, format.codes))
         if format.codes in FLOAT_CODES:
             return NarrowWeight(DerivedWeight(dtype, self.weight.shape, np.asarray, self.weight))
         codes, scales = rounded_weights(filters, format.codes, format.block, rows)
         parts = map(self._as_stored, (codes.astype(dtype), scales))
-        return NarrowWeight(*parts, axis=self._depth_axis, block=format.block)
+        return NarrowWeight(*parts, axis=self._depth_axis, block=format.block, six_bits=six_bits)
 
     def obstacle(self) -> str | None:
         """Why no format suits it, whatever the error."""

@@ -36,7 +36,7 @@ def report_of(
     if narrowed:
         format = narrowed.format.name
     elif isinstance(weight, NarrowWeight):
-        format = Format(weight.format, weight.arithmetic).name
+        format = Format(weight.packed_format, weight.arithmetic).name
     else:
         format = "float32"
     sizes = stored_bytes(weight), stored_bytes(layer.weight)

@@ -31,14 +31,21 @@ def _is_tied(table: Layer, head: Layer) -> bool:
     return is_alike and np.array_equal(table.filters(), head.filters())
 
 
-def _why_bytes(layer: Layer, layers: Sequence[Layer]) -> str:
-    """Why the layer keeps 8 bits where the others get 4."""
+def _codes_for(layer: Layer, layers: Sequence[Layer], codes: str) -> tuple[str, str]:
+    """Where the others get `codes` of under a byte; and why it keeps more bits, if it does."""
     if not layer.is_table:
-        return "it scores a vocabulary, which 4 bits would harm most" * _is_head(layer)
-    if layer.weight.nbytes < MINOR_TABLE * sum(each.weight.nbytes for each in layers):
-        return "a small table gains little from 4 bits"
-    is_tied = any(_is_tied(layer, head) for head in filter(_is_head, layers))
-    return "it shares the weight that scores the vocabulary" * is_tied
+        is_spared = codes == "int4" and _is_head(layer)
+        return (
+            ("int6", "it scores a vocabulary, which 4 bits would harm most")
+            if is_spared
+            else (codes, "")
+        )
+    if any(_is_tied(layer, head) for head in filter(_is_head, layers)):
+        return "int6", "it shares the weight that scores the vocabulary"
+    if codes == "int6":
+        return "int8", "a table of 6 bits would be held in bytes"
+    is_minor = layer.weight.nbytes < MINOR_TABLE * sum(each.weight.nbytes for each in layers)
+    return ("int8", "a small table gains little from 4 bits") if is_minor else (codes, "")
 
 
 def narrow_all(graph: Graph, format: Format, progress: Progress) -> Quantized:
@@ -47,8 +54,10 @@ def narrow_all(graph: Graph, format: Format, progress: Progress) -> Quantized:
     reports = []
     for layer in progress.over(layers, "quantising: layer"):
         wanted, reason = format, ""
-        if format.codes == "int4" and (reason := _why_bytes(layer, layers)):
-            wanted = WITHOUT_SAMPLES["int8"]._replace(arithmetic=format.arithmetic)
+        if code_bits(format.codes) < 8:
+            codes, reason = _codes_for(layer, layers, format.codes)
+            codes = "int8" if codes == "int6" and format.arithmetic == "float32" else codes
+            wanted = WITHOUT_SAMPLES[codes]._replace(arithmetic=format.arithmetic)
         if layer.is_table:
             wanted = wanted._replace(arithmetic="float32")
         bits = layer.weight.bits if isinstance(layer.weight, NarrowWeight) else math.inf

@@ -24,6 +24,7 @@ _HUES = {
     "int16": "hue6",
     "int8 × int16": "hue3",
     "int8": "hue0",
+    "int6": "hue5",
     "int4": "hue1",
 }
 _WIDTH, _HEIGHT = 390, 230

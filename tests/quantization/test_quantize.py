@@ -155,7 +155,13 @@ def test_convolutions_with_uneven_channels_are_equalised_and_fitted():
 
 @pytest.mark.parametrize(
     ("weights", "share", "error"),
-    [("float16", 0.5, 1e-3), ("bfloat16", 0.5, 1e-2), ("int8", 0.26, 2e-2), ("int4", 0.15, 0.2)],
+    [
+        ("float16", 0.5, 1e-3),
+        ("bfloat16", 0.5, 1e-2),
+        ("int8", 0.26, 2e-2),
+        ("int6", 0.24, 6e-2),
+        ("int4", 0.15, 0.2),
+    ],
 )
 def test_one_format_needs_no_samples(weights, share, error):
     b = nbp.GraphBuilder()
@@ -196,7 +202,7 @@ def test_a_vocabularys_scores_and_a_small_table_keep_bytes():
     b = nbp.GraphBuilder()
     x = b.gather(normal(16, 32), b.input("ids", (1, 4), "int64"))
     result = nbp.quantize(b.build(y=b.relu(x @ normal(32, 64)) @ normal(64, 1024)), weights="int4")
-    assert [layer.format for layer in result.layers] == ["int8", "int4 × int8", "int8"]
+    assert [layer.format for layer in result.layers] == ["int8", "int4 × int8", "int6 × int8"]
 
 
 def test_layers_in_branches_and_weights_that_do_not_fit():

@@ -16,6 +16,8 @@ CASES = {
     "uint8 by pixel": ("uint8", {"arithmetic": "int8"}, 13, 3),
     "int4 in blocks": ("int4", {"arithmetic": "int8", "block": 32, "scales": "float16"}, 29, 0),
     "uint4 in int16": ("uint4", {"arithmetic": "int16", "block": 32}, 13, 2),
+    "int6 in blocks": ("int6", {"arithmetic": "int8", "block": 64, "scales": "float16"}, 77, 0),
+    "int6 in int16": ("int6", {"arithmetic": "int16"}, 29, 2),
     "int16": ("int16", {"arithmetic": "int16"}, 13, 0),
     "uint4 in float32": ("uint4", {"block": 16}, 13, 0),
 }

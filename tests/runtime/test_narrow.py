@@ -166,7 +166,7 @@ def tied(table, head):
 @pytest.mark.parametrize("name", CASES)
 def test_a_tied_table_is_read_from_the_panels_of_its_product(name):
     (format, options, _, _), words = CASES[name], 151
-    table, twin = (narrow_weight((words, 80), format, 1, **options) for _ in range(2))
+    table, twin = (narrow_weight((words, 128), format, 1, **options) for _ in range(2))
     model = nbp.compile(tied(table, transposed(twin, (1, 0))))
     ids = np.arange(-1, words).reshape(2, -1)
     np.testing.assert_array_equal(model.run({"ids": ids})["rows"], table.array()[ids])
@@ -193,5 +193,13 @@ def test_quantising_and_saving_keep_a_tie(tmp_path):
     feeds = {"ids": np.array([[5, 2047, 0]])}
     for saved in (graph, passed):
         model = nbp.compile(nbp.load(nbp.save(saved, tmp_path / "model.onnx")))
-        np.testing.assert_allclose(model.run(feeds)["rows"], table[feeds["ids"]], atol=0.02)
-        assert model.footprint.weights_bytes < 0.3 * table.nbytes
+        np.testing.assert_allclose(model.run(feeds)["rows"], table[feeds["ids"]], atol=0.07)
+        assert model.footprint.weights_bytes < 0.22 * table.nbytes
+
+
+def test_codes_that_do_not_fit_their_six_bits_are_refused():
+    weight = narrow_weight((64, 32), "int8", 0, arithmetic="int8").replace(six_bits=True)
+    b = nbp.GraphBuilder()
+    graph = b.build(y=b.input("x", (2, 64)) @ b.weight(weight))
+    with pytest.raises(nbp.ShapeError, match="larger codes"):
+        nbp.compile(graph).run(nbp.zoo.sample_inputs(graph))

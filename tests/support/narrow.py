@@ -12,6 +12,8 @@ def narrow_weight(shape, format, depth_axis, block=None, seed=0, scales="float32
 
     Unsigned codes get zero points. `depth_axis` is 1 for a convolution's weight.
     """
+    if six_bits := format == "int6":
+        format, options["six_bits"] = "int8", True
     rng, dtype = np.random.default_rng(seed), np.dtype(getattr(ml_dtypes, format, format))
     filter_axis = 1 - depth_axis
     size = (shape[filter_axis] / np.prod(shape)) ** 0.5
@@ -21,7 +23,7 @@ def narrow_weight(shape, format, depth_axis, block=None, seed=0, scales="float32
     few[filter_axis] = shape[filter_axis]
     few[depth_axis] = -(-shape[depth_axis] // block) if block else 1
 
-    least, most = max(limits.min, -2047), min(limits.max, 2047)
+    least, most = (-32, 31) if six_bits else (max(limits.min, -2047), min(limits.max, 2047))
 
     def codes(shape):
         return ArrayWeight(rng.integers(least, most + 1, shape).astype(dtype))

@@ -56,7 +56,7 @@ class NarrowPass(Pass):
                 tables.append((node, weight))
             else:
                 _narrow_layer(graph, node, rounded)
-                record.did(node, f"multiplies {weight.format} in {weight.arithmetic}")
+                record.did(node, f"multiplies {weight.packed_format} in {weight.arithmetic}")
         for node, table in tables:
             record.did(*_narrow_table(graph, node, table))
         if record.changed:  # An operand may now be read later, after its storage is reused.

@@ -12,6 +12,7 @@ from nbpasses.ir.narrow import NarrowWeight, reshaped
 
 # A node's metadata holds what ONNX cannot say of the narrow weight that the node widens.
 ARITHMETIC_KEY, ROW_BLOCK_KEY = "nbpasses.arithmetic", "nbpasses.row_block"
+CODES_KEY, SCALES_KEY = "nbpasses.codes", "nbpasses.scales"
 _INT8_ACCURACY = 4
 
 
@@ -21,6 +22,8 @@ def noted_options(b: Emitter) -> dict[str, Any]:
         options["arithmetic"] = b.metadata[ARITHMETIC_KEY]
     if ROW_BLOCK_KEY in b.metadata:
         options["row_block"] = int(b.metadata[ROW_BLOCK_KEY])
+    if b.metadata.get(CODES_KEY) == "int6":
+        options["six_bits"] = True
     return options
 
 
@@ -123,6 +126,9 @@ def dequantized_weight(
         shape = [parameter.size if index == along else 1 for index in range(len(x.dims))]
         return reshaped(stored(parameter), shape)
 
-    parts = stored(x), spread(scale), spread(zero) if zero else None
+    scales = spread(scale)
+    if b.metadata.get(SCALES_KEY) == "float16":
+        scales = DerivedWeight(np.dtype(np.float16), scales.shape, np.asarray, scales)
+    parts = stored(x), scales, spread(zero) if zero else None
     weight = NarrowWeight(*parts, axis=axis, block=block_size or None, **noted_options(b))
     return b.graph.add_weight(x.name, weight)

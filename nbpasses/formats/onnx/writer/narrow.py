@@ -4,7 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from nbpasses.formats.onnx.translators.narrow import ARITHMETIC_KEY, ROW_BLOCK_KEY
+from nbpasses.formats.onnx.translators.narrow import (
+    ARITHMETIC_KEY,
+    CODES_KEY,
+    ROW_BLOCK_KEY,
+    SCALES_KEY,
+)
 from nbpasses.formats.onnx.writer.lowering import Step
 from nbpasses.formats.onnx.writer.tensors import type_number
 from nbpasses.ir import Array, ArrayWeight, DerivedWeight, Value, Weight
@@ -34,7 +39,11 @@ def widening(result: Value, weight: NarrowWeight) -> list[Step]:
         shape = counts if "block_size" in attrs else [max(counts)] if attrs else []
         return constant(role, DerivedWeight(dtype, shape, _broadcast, part, counts=counts))
 
+    if weight.six_bits:
+        notes[CODES_KEY] = "int6"
     # With float16 scales, the products would be rounded to float16.
+    if scale and scale.dtype == np.float16:
+        notes[SCALES_KEY] = "float16"
     factors = spread("scale", scale or ArrayWeight(np.ones(())), np.float32)
     zero = spread("zero", weight.zero, codes.dtype) if weight.zero else None
     return [Step("DequantizeLinear", [codes, factors, zero], [result], attrs, result.name, notes)]

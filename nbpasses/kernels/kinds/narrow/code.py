@@ -46,6 +46,7 @@ from nbpasses.kernels.emit.values import (
     Vector,
     builder,
     integer,
+    shuffle,
     vector_of,
 )
 from nbpasses.kernels.kinds.conv.code import Conv, ConvArgs
@@ -86,12 +87,29 @@ def widened_halves(storage: str, raw: Any) -> Vector:
     return bits_as_floats(Int(builder().zext(raw, vector_of(I32))).apply("shl", 16))
 
 
-def load_bytes(address: Int, offset: Index, count: int = 1) -> Int:
-    """`count` unsigned bytes for each lane, widened to fill it."""
-    emit, kind = builder(), ir.VectorType(ir.IntType(8), count * TARGET.lanes)
+def load_bytes(address: Int, offset: Index, count: int = 1, repeats: int = 1) -> Int:
+    """`count` unsigned bytes for each lane, widened to fill it; or fewer, several times over."""
+    emit, total = builder(), count * TARGET.lanes
+    kind = ir.VectorType(ir.IntType(8), total // repeats)
     raw = emit.load(pointer(kind, address, offset), align=1)
-    wide = emit.zext(raw, ir.VectorType(ir.IntType(32 // count), kind.count))
+    raw = shuffle(raw, raw, [*range(kind.count)] * repeats) if repeats > 1 else raw
+    wide = emit.zext(raw, ir.VectorType(ir.IntType(32 // count), total))
     return Int(emit.bitcast(wide, vector_of(I32)))
+
+
+def _load_pair(address: Int, offset: int, form: Form) -> list[Int]:
+    """Two vectors of codes of under a byte."""
+    together = form.channels_in_lane
+    ones = sum(1 << shift for shift in range(0, 32, 32 // together))
+    low = load_bytes(address, offset, together)
+    pair = [low.apply("lshr", shift).apply("and_", 15 * ones) for shift in (0, 4)]
+    if form.bits == 4:
+        return pair
+    high = load_bytes(address, offset + together * TARGET.lanes, together, repeats=2)
+    halves = vector_of(I32)([4 * (2 * lane // TARGET.lanes) for lane in range(TARGET.lanes)])
+    high = high.apply("lshr", Int(halves))
+    tops = (high.apply("shl", shift).apply("and_", 48 * ones) for shift in (4, 2))
+    return [code.apply("or_", top) for code, top in zip(pair, tops, strict=True)]
 
 
 def _prefetch_beyond(address: Int, nbytes: int) -> None:
@@ -198,9 +216,9 @@ class _NarrowConv(Conv):
         if self.form.bits == 8:
             codes = [load_bytes(address, column * size, together) for column in columns]
         else:
-            mask = sum(15 << shift for shift in range(0, 32, 32 // together))
-            pairs = [load_bytes(address, column // 2 * size, together) for column in columns]
-            codes = [pairs[i].apply("lshr", i % 2 * 4).apply("and_", mask) for i in columns]
+            offsets = range(0, self.row_bytes, self.form.code_bytes(2) * TARGET.lanes)
+            pairs = [_load_pair(address, offset, self.form) for offset in offsets]
+            codes = [pairs[column // 2][column % 2] for column in columns]
         if self.sums_integers:
             return codes
         return [as_floats(code - zero) for code, zero in zip(codes, zeros, strict=True)]

@@ -13,15 +13,15 @@ from nbpasses.ops.narrow import PLAIN_LAYERS
 from nbpasses.tuning.kernels import FEW_LANES
 
 #: A variant names a storage or an arithmetic by its place in these.
-STORAGES = ("float16", "bfloat16", "int16", "uint8", "uint4")
+STORAGES = ("float16", "bfloat16", "int16", "uint8", "uint4", "uint6")
 ARITHMETICS = ("float32", "bfloat16", "int16", "int8")
 #: A panel starts with a row of biases and a row of scales.
 HEADER_ROWS = 2
 
 
 def storage_of(format: str) -> int:
-    """Signed bytes and nibbles are stored unsigned."""
-    return STORAGES.index(f"u{format}" if format in ("int8", "int4") else format)
+    """Signed codes of up to a byte are stored unsigned."""
+    return STORAGES.index(f"u{format}" if format in ("int8", "int6", "int4") else format)
 
 
 class Form(NamedTuple):
@@ -29,7 +29,9 @@ class Form(NamedTuple):
 
     That is a row of scales, one of zero points and one of the filters' sums, each only if the form
     has it, and then the codes. A row of codes has as many channels in a lane as one instruction
-    multiplies. Two vectors of filters share each byte of 4-bit codes.
+    multiplies. Two vectors of filters share each byte of 4-bit codes. 6-bit codes have their low
+    bits in that way, and then half as many bytes with the high bits of the same two vectors: from
+    the least significant on, of both vectors' first halves, and of their second halves.
     """
 
     storage: int
@@ -53,7 +55,8 @@ class Form(NamedTuple):
 
     def code_bytes(self, vectors: int) -> int:
         """Of one lane, in one row of codes."""
-        return -(-vectors * self.bits // 8) * self.channels_in_lane
+        held = vectors + vectors % 2 if self.bits < 8 else vectors
+        return held * self.channels_in_lane * self.bits // 8
 
     def segment_starts(self, width: int) -> tuple[int, int, int]:
         """Where a segment of so many filters has its zero points, its sums and its codes."""
@@ -91,7 +94,7 @@ class Layer(NamedTuple):
     def form(self) -> Form:
         weight, scale, zero = self.weight, self.weight.scale, self.weight.zero
         return Form(
-            storage_of(weight.format),
+            storage_of(weight.packed_format),
             ARITHMETICS.index(self.arithmetic),
             scale.dtype.itemsize if scale and math.prod(scale.shape[1:]) > 1 else 0,
             int(zero is not None and math.prod(zero.shape) > 1),

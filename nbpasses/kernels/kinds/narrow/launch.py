@@ -52,7 +52,7 @@ def _packed(binder: Binder, layer: Layer, bias: Sequence[Tensor]) -> int:
 
 def _common_zero(weight: NarrowWeight) -> int:
     if weight.zero is None:
-        return unsigned_zero(weight.format)
+        return unsigned_zero(weight.packed_format)
     return int(unsigned(weight.zero.array()).item()) if weight.zero.nbytes == 1 else 0
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from nbpasses.errors import ShapeError
 from nbpasses.ir import Array
 from nbpasses.kernels.arrays import mapped_floats
 from nbpasses.kernels.common.arguments import vector_count
@@ -14,8 +15,8 @@ from nbpasses.ops.blocks import unsigned, unsigned_zero
 
 
 def narrow_panels(filters: int, form: Form) -> list[Panels]:
-    """An odd width would waste half of some bytes of 4-bit codes, so only the last may have one."""
-    if form.bits != 4:
+    """An odd width would waste bytes of codes that go in pairs, so only the last may have one."""
+    if form.bits >= 8:
         return panels_for(filters)
     width = max(TARGET.tile_rows) // 2 * 2
     count, rest = divmod(vector_count(filters), width)
@@ -28,6 +29,8 @@ def pack(arrays: list[Array], roles: tuple[str, ...], form: Form, length: int, b
     given = dict(zip(roles, arrays, strict=True))
     codes = given["codes"].reshape(*given["codes"].shape[:2], -1)
     filters, depth, taps = codes.shape
+    if form.bits == 6:
+        codes = _six_bit_codes(codes)
     blocks = np.arange(0, depth, length) // block
 
     def by_segment(role: str, default: Array) -> Array:
@@ -38,10 +41,11 @@ def pack(arrays: list[Array], roles: tuple[str, ...], form: Form, length: int, b
         return part.swapaxes(1, 2).reshape(filters, -1)
 
     single = (1,) * given["codes"].ndim
+    format = "int6" if form.bits == 6 else codes.dtype.name
     scales = by_segment("scale", np.ones(single, np.float32))
     if "zero" in given:
         given["zero"] = unsigned(given["zero"])
-    zeros = by_segment("zero", np.full(single, unsigned_zero(codes.dtype.name), np.uint8))
+    zeros = by_segment("zero", np.full(single, unsigned_zero(format), np.uint8))
     bias = np.resize(given.get("bias", 0), filters)
 
     def panels() -> Iterator[Array]:
@@ -62,6 +66,24 @@ def pack(arrays: list[Array], roles: tuple[str, ...], form: Form, length: int, b
     return packed
 
 
+def _six_bit_codes(codes: Array) -> Array:
+    counted = (codes + np.int8(unsigned_zero("int6"))).view(np.uint8)
+    if counted.max() >= 2**6:
+        raise ShapeError("a weight that is marked as of 6 bits has larger codes")
+    return counted
+
+
+def _in_pairs(lanes: Array, bits: int) -> Array:
+    """Each lane is an integer with a code in each byte. From [filter, row]."""
+    first, second = np.moveaxis(lanes.reshape(-1, 2, TARGET.lanes, lanes.shape[1]), 1, 0)
+    ones = int.from_bytes(bytes([1]) * lanes.itemsize)
+    planes = [first & 15 * ones | (second & 15 * ones) << 4]
+    if bits == 6:
+        front, back = np.split(first >> 4 & 3 * ones | second >> 2 & 12 * ones, 2, axis=1)
+        planes.append(front | back << 4)
+    return np.concatenate(planes, 1).reshape(-1, lanes.shape[1])
+
+
 def _panel(
     form: Form, length: int, width: int, codes: Array, scales: Array, zeros: Array, bias: Array
 ) -> Iterator[Array]:
@@ -78,7 +100,7 @@ def _panel(
     yield rows(np.stack([bias, last_scale], 1), np.float32)
     codes, together = unsigned(codes), form.channels_in_lane
     vectors = width // TARGET.lanes
-    spare = vectors % 2 * TARGET.lanes if form.bits == 4 else 0
+    spare = vectors % 2 * TARGET.lanes if form.bits < 8 else 0
     padded = -(-length // together) * together
     # Only a lone block may need padding to whole lanes, so the channels are padded at their end.
     filled = np.zeros((width + spare, taps, count // taps * padded), codes.dtype)
@@ -89,8 +111,7 @@ def _panel(
         sums = filled[:used].sum(2, np.int64) - depth * zeros.astype(np.int64)
         parts.append(rows(sums * scales.astype(float) if form.scale_bytes else sums, np.float32))
     lanes = filled.reshape(len(filled), -1).view(f"u{together * codes.itemsize}")
-    if form.bits == 4:
-        pairs = lanes.reshape(-1, 2, TARGET.lanes, lanes.shape[1])
-        lanes = (pairs[:, 0] | pairs[:, 1] << 4).reshape(-1, lanes.shape[1])
+    if form.bits < 8:
+        lanes = _in_pairs(lanes, form.bits)
     parts.append(np.ascontiguousarray(lanes.T).view(np.uint8).reshape(count, -1))
     yield np.concatenate(parts, 1)

@@ -48,14 +48,25 @@ def _half(storage: str, address: Int) -> Vector:
     return widened_halves(storage, repeated(ir.IntType(16), address))
 
 
+def _code(form: Form, row: Int, place: Int, channel: Int) -> Int:
+    """An unsigned code of up to a byte, out of a row of codes."""
+    together = form.channels_in_lane
+    if form.bits == 8:
+        return _byte(row + place * together + channel)
+    column, size = place // TARGET.lanes, together * TARGET.lanes
+    pair = row + column // 2 * form.code_bytes(2) * TARGET.lanes
+    at = place % TARGET.lanes * together + channel
+    code = _byte(pair + at).apply("lshr", column % 2 * 4) % 16
+    if form.bits == 6:
+        high = _byte(pair + size + at % (size // 2))
+        code += high.apply("lshr", at // (size // 2) * 4 + column % 2 * 2) % 4 * 16
+    return code
+
+
 def _widen_filter(args: TiedArgs, form: Form, vectors: int, panel: Int, place: Int, y: Int) -> None:
     """One number at a time, as neighbouring lanes belong to other filters."""
     narrow, width, together = args.narrow, vectors * TARGET.lanes, form.channels_in_lane
     zeros_at, _, codes_at = form.segment_starts(width)
-    lane, shift = place, place * 0
-    if form.bits == 4:
-        column = place // TARGET.lanes
-        lane, shift = column // 2 * TARGET.lanes + place % TARGET.lanes, column % 2 * 4
     for first in loop(0, args.depth, narrow.length):
         segment = panel + HEADER_ROWS * 4 * width + first // narrow.length * narrow.segment_bytes
         if form.scale_bytes == 2:
@@ -65,9 +76,10 @@ def _widen_filter(args: TiedArgs, form: Form, vectors: int, panel: Int, place: I
         zero = _byte(segment + zeros_at + place) if form.has_zeros else narrow.zero
         for channel in loop(0, (args.depth - first).at_most(narrow.length)):
             row = segment + codes_at + channel // together * form.code_bytes(vectors) * TARGET.lanes
-            at = row + (lane * together + channel % together) * -(-form.bits // 8)
             if form.bits == 16:
-                code = _half(STORAGES[form.storage], at)
+                code = _half(
+                    STORAGES[form.storage], row + (place * together + channel % together) * 2
+                )
             else:
-                code = (_byte(at).apply("lshr", shift) % 2**form.bits - zero).to_vector()
+                code = (_code(form, row, place, channel % together) - zero).to_vector()
             store((code * scale).first(), y, (first + channel) * 4)
