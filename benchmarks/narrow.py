@@ -80,8 +80,8 @@ def _ours(path: Path, feed: Feed) -> tuple[engines.Runner, int]:
     return lambda feed: list(model.run(feed).values()), model.footprint.weights_bytes
 
 
-def _least_times(
-    runners: Sequence[engines.Runner], feed: Feed, clock: Callable[[], float]
+def least_times(
+    runners: Sequence[Callable[[Feed], object]], feed: Feed, clock: Callable[[], float]
 ) -> list[float]:
     """The engines take turns, so that a slow spell of the machine meets them all."""
     times: list[list[float]] = [[] for _ in runners]
@@ -109,7 +109,7 @@ def _report(name: str, folder: Path, clock: Callable[[], float]) -> list[float]:
         np.linalg.norm(np.subtract(a, expected)) / np.linalg.norm(expected)
         for a in (actual, theirs)
     ]
-    ours, ours_wide, halves, *others = _least_times(
+    ours, ours_wide, halves, *others = least_times(
         [narrow, wide, bfloat16, *peers], feeds[0], clock
     )
     ratios = [ours / min(others), ours / halves, narrow_bytes / wide_bytes]

@@ -52,7 +52,10 @@ class BaseLowering(Emitter):
     def lower(self, node: Node) -> list[Value]:
         self._nodes.append(node)
         try:
-            results = self.without_epilogue(node)
+            if node.ends_in_bytes:  # Rules go by the type of the op's own result.
+                results: Any = self(node.op, *node.operands, **node.attrs | node.dynamic_values)
+            else:
+                results = self.without_epilogue(node)
         finally:
             self._nodes.pop()
         for step, operand in node.fused_steps():

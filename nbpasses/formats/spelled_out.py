@@ -133,6 +133,16 @@ def dequantize(out: BaseLowering, x: Value, scale: Value, zero: Value) -> Value:
     return out("multiply", centred(out, x, zero, scale.dtype), scale)
 
 
+@writes("to_bytes")
+def to_bytes(out: BaseLowering, x: Value, *, scale: float, zero: int) -> Value:
+    return out("quantize", x, out.constant(scale, np.float32), out.constant(zero, np.uint8))
+
+
+@writes("look_up")
+def look_up(out: BaseLowering, x: Value, *, table: tuple[int, ...]) -> Value:
+    return out.cast(out("gather", out.constant(table, np.int32), out.cast(x, np.int32)), x.dtype)
+
+
 def on_centres(
     out: BaseLowering, x: Value, grid: Value, padding: str, align_corners: bool, ties: str
 ) -> Value:

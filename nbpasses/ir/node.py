@@ -81,9 +81,10 @@ class Source:
 
 @dataclass(frozen=True)
 class Fused:
-    """An element-wise op applied to a node's result, which keeps its shape and dtype.
+    """An element-wise op applied to a node's result, which keeps its shape.
 
     A binary op takes the node's next fused operand: on the right, or on the left if `swapped`.
+    Only `to_bytes`, which comes last, changes the dtype.
     """
 
     op: str
@@ -161,6 +162,11 @@ class Node:
         extra = iter(self.inputs[len(self.operands) + len(self.dynamic_attrs) :])
         for step in self.epilogue:
             yield step, next(extra) if step.binary else None
+
+    @property
+    def ends_in_bytes(self) -> bool:
+        """Whether its last fused op rounds its float32 results to uint8."""
+        return bool(self.epilogue) and self.epilogue[-1].op == "to_bytes"
 
     @property
     def label(self) -> str:

@@ -106,7 +106,8 @@ def unfuse(graph: Graph) -> None:
                 continue
             steps, result, following = list(node.fused_steps()), node.output, block.after(node)
             block.set_inputs(node, node.inputs[: len(node.operands) + len(node.dynamic_attrs)])
-            current = block.new_value(f"{result.name}.{node.op}", result.dtype, result.shape)
+            dtype = np.dtype(np.float32) if node.ends_in_bytes else result.dtype
+            current = block.new_value(f"{result.name}.{node.op}", dtype, result.shape)
             node.epilogue, node.outputs, current.producer = (), (current,), node
             for step, operand in steps:
                 operands = [current] if operand is None else [current, operand]

@@ -37,6 +37,8 @@ def _result_types(node: Node, op: Op, count: int | None) -> list[Type]:
         operands = node.operands
         shapes = _shapes(node, op, attrs)
         dtypes = op.dtype(*operands, **attrs) if op.dtype else operands[0].dtype
+        if node.ends_in_bytes:
+            dtypes = np.uint8
         if node.epilogue and shapes is not None:
             for _, operand in node.fused_steps():
                 if operand is not None and operand.shape is not None:

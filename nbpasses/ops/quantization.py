@@ -14,6 +14,7 @@ from nbpasses.ops.linalg import matmul
 from nbpasses.ops.registry import OPS, Reach, Reaches, register_op
 
 BYTES = (np.dtype(np.uint8), np.dtype(np.int8))
+INTEGER_PRODUCTS = ("integer_conv2d", "integer_matmul")
 
 
 def _check_kinds(integers: list[Value], floats: list[Value]) -> None:
@@ -45,6 +46,34 @@ def quantize(x: Array, scale: Array, zero: Array) -> Array:
 def dequantize(x: Array, scale: Array, zero: Array) -> Array:
     """`(x - zero) * scale`."""
     return np.asarray((x.astype(np.float32) - zero.astype(np.float32)) * scale)
+
+
+def _bytes_dtype(x: Value, **attrs: Any) -> DType:
+    _check_kinds([], [x])
+    return BYTES[0]
+
+
+@elementwise(dtype=_bytes_dtype, fusible=True, jumps=True)
+def to_bytes(x: Array, *, scale: float = 1.0, zero: int = 0) -> Array:
+    """`quantize` to uint8, in a form that can be the last of a node's fused ops."""
+    return quantize(x, np.asarray(scale, np.float32), np.asarray(zero, np.uint8))
+
+
+def can_end_in_bytes(node: Node) -> bool:
+    """Whether its kernel can store what a fused `to_bytes` gives."""
+    return node.op in (*INTEGER_PRODUCTS, "cast") or OPS[node.op].fusible
+
+
+def _looked_up_dtype(x: Value, *, table: tuple[int, ...]) -> DType:
+    if x.dtype != np.uint8 or len(table) != 256 or not 0 <= min(table) <= max(table) <= 255:
+        raise ShapeError("it takes uint8, and a table of 256 such numbers")
+    return x.dtype
+
+
+@elementwise(dtype=_looked_up_dtype, jumps=True)
+def look_up(x: Array, *, table: tuple[int, ...]) -> Array:
+    """Any function from bytes to bytes."""
+    return np.asarray(np.array(table, np.uint8)[x])
 
 
 def _parameter_dtypes(x: Value) -> list[Any]:

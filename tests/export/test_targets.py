@@ -19,7 +19,7 @@ from tests.export.tools import assert_same_bits, built, embedder, imported, run_
 from tests.runtime import attention_cases, narrow_cases
 from tests.runtime.kernel_cases import CASES, plan_of, prepared
 from tests.runtime.other_cpus import narrow_sample, sample
-from tests.runtime.test_integers import integers, product
+from tests.runtime.test_integers import integers, product, through_a_table
 from tests.support.cases import TOLERANCE, any_case
 from tests.support.checks import assert_close, assert_same_where_finite, least_arena
 from tests.support.open_sizes import _takes_other_sizes, _with_axes
@@ -149,6 +149,12 @@ def test_bytes_are_exact_with_and_without_dot_products(run):
         assert_same_bits(run(model, target, feeds, expected), expected)
     with pytest.raises(AssertionError, match="this CPU lacks dotprod"):
         run(model, ARM, feeds, expected, cpu=OLD_ARM)
+
+
+def test_arm_stores_bytes_and_looks_them_up(run):
+    graph, feeds = through_a_table()
+    expected = nbp.interpret(graph, feeds)
+    assert_same_bits(run(nbp.compile(graph), OLD_ARM, feeds, expected), expected)
 
 
 @pytest.mark.parametrize("factor", [0.5, 1e-40])

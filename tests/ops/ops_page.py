@@ -17,6 +17,8 @@ INTERNAL = (
     FOR_EACH,
     MISFIT,
     *PLAIN_LAYERS,
+    "to_bytes",
+    "look_up",
     "round_rows",
     "widen_rows",
     "pack_rows",

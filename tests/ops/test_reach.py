@@ -53,6 +53,8 @@ def chosen():
     zeros = [np.array(7, np.uint8), np.array([1, 2, 3], np.uint8)]
     yield single("integer_conv2d", [image, filters, *zeros], stride=(2, 1), padding=(1, 0, 2, 1))
     yield single("integer_matmul", [image, image[0, 0, :8, :3], *zeros])
+    yield single("to_bytes", [(3, 4)], scale=0.01, zero=100)
+    yield single("look_up", [image], table=tuple(range(255, -1, -1)))
     yield single("round_rows", [(3, 20, 4)], axis=1, arithmetic="int8")
     yield single("pack_rows", [(3, 4, 20)])
     yield single("unpack_rows", [rng.integers(0, 64, (2, 3, 20), np.uint8)], width=9)

@@ -47,10 +47,10 @@ def residual_network(dtype):
 def test_products_are_of_unsigned_bytes_and_other_roundings_are_fused(dtype):
     graph, feeds = residual_network(dtype), {"x": random_array(2, 8, 12, 9)}
     counts = run_checked(graph, *PASSES, feeds=feeds, tolerance=0).graph.op_counts()
-    assert [counts[op] for op in ("integer_conv2d", "integer_matmul", "conv2d")] == [1, 1, 1]
-    assert [counts[op] for op in ("quantize", "dequantize", "round")] == [2, 1, 3]
+    assert [counts[op] for op in ("integer_conv2d", "integer_matmul", "conv2d")] == [2, 1, 0]
+    assert [counts[op] for op in ("to_bytes", "round")] == [1, 2]
     kernels = kernels_of(assert_runs_right(graph, feeds, tolerance=0).plan)
-    assert "reference" not in kernels and "elementwise" not in kernels
+    assert "reference" not in kernels and "depthwise" in kernels
 
 
 def test_views_between_a_dequantisation_and_its_product_are_passed():

@@ -37,6 +37,8 @@ def test_slices_that_run_abreast_stay_inside_their_arrays():
 def test_integer_convolutions_stay_inside_their_arrays():
     cases = [(*case, np.uint8, "each") for case in test_integers.CONVOLUTIONS]
     check_guarded(test_integers.test_a_convolution_is_exact, cases)
+    groups = test_integers.NARROW_GROUPS
+    check_guarded(test_integers.test_groups_narrower_than_a_vector_are_exact, groups)
 
 
 def return_the_bytes_of_a_product(op, ending, batch):

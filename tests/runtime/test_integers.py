@@ -60,6 +60,44 @@ def test_a_convolution_is_exact(shape, filters, attrs, dtype, zeros):
     check(b.build(y=y), feeds, "integer_conv")
 
 
+NARROW_GROUPS = [
+    ((2, 21, 9, 19), (21, 1, 3, 3), {"groups": 21, "padding": (1, 1, 1, 1)}),
+    ((1, 3, 15, 30), (3, 1, 13, 14), {"groups": 3, "padding": (6, 9, 2, 0), "dilation": (1, 2)}),
+    ((1, 18, 40, 1), (36, 2, 3, 1), {"groups": 9, "padding": (1, 0, 2, 0), "stride": (2, 1)}),
+]
+
+
+@pytest.mark.parametrize(("shape", "filters", "attrs"), NARROW_GROUPS)
+def test_groups_narrower_than_a_vector_are_exact(shape, filters, attrs):
+    for dtype, zeros in ((np.int8, "none"), (np.uint8, "each")):
+        b = nbp.GraphBuilder()
+        y, feeds = product(b, "integer_conv2d", shape, integers(dtype, *filters), zeros, **attrs)
+        check(b.build(y=y), feeds, "depthwise" if filters[1] == 1 else "integer_conv")
+
+
+def through_a_table():
+    """A depthwise layer, whose results saturate at both ends and are often halves."""
+    b, (shape, filters, attrs) = nbp.GraphBuilder(), NARROW_GROUPS[0]
+    weight = integers(np.int8, *filters)
+    y, feeds = product(b, "integer_conv2d", shape, weight, "each", dtype="float32", **attrs)
+    y = b.op("to_bytes", b.round(y * 2**-8), scale=2.0, zero=101)
+    table = np.random.default_rng(0).permutation(256)
+    return b.build(y=b.op("look_up", y, table=table)), feeds
+
+
+def test_results_are_stored_as_bytes_and_looked_up():
+    graph, feeds = through_a_table()
+    check(graph, feeds, "look_up")
+    assert "elementwise" not in kernels_of(nbp.compile(graph).plan)
+
+
+def test_a_chain_stores_bytes_as_a_quantiser_does():
+    b = nbp.GraphBuilder()
+    graph = b.build(y=b.op("to_bytes", b.input("x", (10,)) * 2, scale=0.5, zero=3))
+    x = np.float32([np.nan, np.inf, -np.inf, 1e30, -1e30, 0.125, 0.375, -0.625, -0.875, 62.875])
+    assert nbp.compile(graph).run({"x": x})["y"].tolist() == [0, 255, 0, 255, 0, 3, 5, 1, 0, 255]
+
+
 @pytest.mark.parametrize("zeros", ["none", "each"])
 @pytest.mark.parametrize("shape", [(37,), (1, 64), (300, 9), (2, 3, 11, 129)])
 def test_a_matmul_is_exact(shape, zeros):
@@ -164,4 +202,5 @@ def test_cpus_with_no_instruction_for_bytes_are_exact_too(settings):
 if __name__ == "__main__":
     test_a_convolution_is_exact((2, 70, 9, 7), (3, 70, 3, 2), {"padding": 1}, np.uint8, "each")
     test_sums_past_what_float32_or_int16_holds_are_exact()
+    check(*through_a_table(), "look_up")
     print("exact")  # noqa: T201

@@ -11,7 +11,7 @@ from tests.memory.plans import banded_plan, kernels_of
 from tests.runtime.kernel_cases import CASES, check_case
 from tests.support.checks import assert_runs_right, least_arena, random_array
 
-FUSIBLE = [name for name, op in OPS.items() if op.fusible]
+FUSIBLE = [name for name, op in OPS.items() if op.fusible and name != "to_bytes"]
 BINARY = ("add", "subtract", "multiply", "divide", "maximum", "minimum", "prelu")
 BINARY += ("pow", "fmod", "remainder")
 TESTS = ("equal", "not_equal", "less_than", "less_equal", "greater_than", "greater_equal")

@@ -11,14 +11,16 @@ from typing import NamedTuple
 
 from nbpasses.kernels.emit.access import Lanes, load, store
 from nbpasses.kernels.emit.control import Variable, call, cases, either, loop, stack
-from nbpasses.kernels.emit.elements import FLOAT, Element
+from nbpasses.kernels.emit.elements import FLOAT, Element, Rounded
 from nbpasses.kernels.emit.records import Operand, Word, read, word_count, word_vector
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.emit.values import Index, Int, Vector, integer, select, vector
-from nbpasses.plan.steps import MAX_FUSED
+from nbpasses.plan.steps import CONVERTIBLE, MAX_FUSED
 
 # An op lowers to at most two epilogue ops, and the step's own op to at most two ops.
 MAX_EPILOGUE_OPS = 2 * (MAX_FUSED + 2)
+# In place of an element's code: the results are rounded to bytes.
+ROUNDED = len(CONVERTIBLE)
 Tile = Sequence[Sequence[Variable[Vector]]]
 
 
@@ -50,6 +52,13 @@ class EpilogueOpArgs(NamedTuple):
 class Epilogue(NamedTuple):
     address: Word = 0
     length: Word = 0
+    zero: Word = 0  # that of a last `to_bytes`, whose rounding is left to the store
+
+    def results(self, code: int) -> Element:
+        """What stores the results, for a variant's `result_code`."""
+        if code == ROUNDED:
+            return Rounded(CONVERTIBLE.index("uint8"), self.zero)
+        return Element(code)
 
     def epilogue_op(self, index: Index) -> EpilogueOpArgs:
         return read(EpilogueOpArgs, self.address + index * (8 * word_count(EpilogueOpArgs)))

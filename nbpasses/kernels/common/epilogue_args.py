@@ -6,13 +6,14 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from nbpasses.kernels.common.epilogue import Code, Epilogue, EpilogueOpArgs
+from nbpasses.kernels.common.epilogue import ROUNDED, Code, Epilogue, EpilogueOpArgs
 from nbpasses.kernels.common.mapping import mapping_for
+from nbpasses.kernels.emit.elements import element_code
 from nbpasses.kernels.emit.records import Operand, float_word
 from nbpasses.kernels.launch import Variant
 from nbpasses.ops import OPS
 from nbpasses.plan.constants import as_weight
-from nbpasses.plan.steps import EpilogueOp
+from nbpasses.plan.steps import EpilogueOp, Step
 from nbpasses.plan.tensors import Tensor
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ def _clip(min: float | None, max: float | None) -> list[EpilogueOpArgs]:
 # Any other op calls the mapping of its own name, with no parameter.
 _UNARY: Mapping[str, Callable[..., list[EpilogueOpArgs]]] = {
     "cast": lambda dtype: [],  # Loads and stores convert.
+    "to_bytes": lambda scale, zero: [_epilogue_op(Code.DIVIDE, scale)] * (scale != 1),
     "scale": lambda scale, bias: [_epilogue_op(Code.AFFINE, scale, bias or -0.0)],
     "clip": _clip,
     "relu": lambda: [_epilogue_op(Code.RELU)],
@@ -118,11 +120,12 @@ def bind_epilogue(
     locate: Callable[[Tensor], Operand],
 ) -> Epilogue:
     """`inputs` are the step's inputs as this call sees them."""
-    return _held(
-        binder,
-        [
-            args
-            for epilogue_op in epilogue_ops
-            for args in _epilogue_op_args(epilogue_op, inputs, locate)
-        ],
-    )
+    table = [args for each in epilogue_ops for args in _epilogue_op_args(each, inputs, locate)]
+    zero = epilogue_ops[-1].attrs.get("zero", 0) if epilogue_ops else 0
+    return _held(binder, table)._replace(zero=zero)
+
+
+def result_code(step: Step) -> int:
+    """For the variant of a kernel that can store other results than floats."""
+    is_rounded = step.epilogue and step.epilogue[-1].op == "to_bytes"
+    return ROUNDED if is_rounded else element_code(step.output.dtype)

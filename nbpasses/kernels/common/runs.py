@@ -73,11 +73,11 @@ def _locate(lines: Int, column: Int, index: Int, epilogue_op: EpilogueOpArgs, ro
     return load_int(lines, index * 8) + column * integer(epilogue_op.operand.column)
 
 
-def runs(args_address: Int, box_address: Int, *codes: int) -> None:
-    """`codes` are those of the `Element`s of the source, the epilogue's operands and the result."""
+def runs(args_address: Int, box_address: Int, source: int, operands: int, results: int) -> None:
+    """The codes name the `Element`s of the source, the epilogue's operands and the result."""
     args = read(RunArgs, args_address)
     for run in each_run(args, read(Box, box_address)):
-        _apply_along(run, args, *map(Element, codes))
+        _apply_along(run, args, Element(source), Element(operands), args.epilogue.results(results))
 
 
 def _apply_along(

@@ -116,6 +116,13 @@ def dot_shorts(total: Int, first: Int, second: Int) -> Int:
     return total + (even + odd)
 
 
+def multiply_shorts(total: Int, first: Int, second: Int) -> Int:
+    """Add, in each lane, the product of two integers that fit in 16 bits."""
+    if TARGET.x86:  # Its product of whole lanes is slow.
+        return dot_shorts(total, first, second.apply("and_", 0xFFFF))
+    return total + first * second
+
+
 def to_bfloats(x: Vector) -> Int:
     """The bits of the nearest bfloat16 numbers; a tie goes to the even one."""
     shorts = vector_of(ir.IntType(16))

@@ -1,5 +1,6 @@
 """Loads and stores that convert between lanes of numbers and the dtype in memory."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.emit.values import (
     F32,
     F64,
+    I32,
     Emitted,
     Flag,
     Index,
@@ -21,6 +23,7 @@ from nbpasses.kernels.emit.values import (
     Vector,
     builder,
     integer,
+    select,
 )
 from nbpasses.plan.steps import CONVERTIBLE
 
@@ -113,5 +116,27 @@ class Element:
     ) -> None:
         store(Emitted(self._encoded(numbers)), address, integer(position) * self.size, lanes)
 
+    def store_run(self, vectors: Sequence[Vector], address: Int, lanes: Lanes | None) -> None:
+        """One after another. `lanes` are those of the last."""
+        for index, numbers in enumerate(vectors):
+            is_last = index == len(vectors) - 1
+            self.store(numbers, address, index * TARGET.lanes, lanes if is_last else None)
+
 
 FLOAT = Element(element_code(np.dtype(np.float32)))
+# Added to a small float, this leaves its nearest integer in the last bits. A half goes to even.
+_ROUNDER = 1.5 * 2**23
+
+
+@dataclass(frozen=True)
+class Rounded(Element):
+    """Bytes that are stored as `round(x) + zero`, clipped. NaN gives 0."""
+
+    zero: Int
+
+    def _encoded(self, numbers: Numbers | Flag) -> Any:
+        assert isinstance(numbers, Vector)
+        emit, low = builder(), (self.zero * -1).to_vector()
+        clipped = select(numbers > low, numbers, low).at_most(low + 255)
+        steps = Int(emit.bitcast((clipped + _ROUNDER).raw, _lanes_of(I32)))
+        return emit.trunc((steps + Int(emit.trunc(self.zero.raw, I32))).raw, _lanes_of(self._kind))

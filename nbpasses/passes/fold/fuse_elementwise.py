@@ -8,6 +8,7 @@ from nbpasses.analysis.live_bytes import Lifetimes
 from nbpasses.errors import PassError
 from nbpasses.ir import Fused, Graph, Node, Value
 from nbpasses.ops import OPS, op_of, overwritable
+from nbpasses.ops.quantization import can_end_in_bytes
 from nbpasses.plan.steps import MAX_FUSED
 from nbpasses.rewrite import Pass, Record, other_use, register_pass, take_over
 from nbpasses.tuning import planner as tuning
@@ -63,7 +64,9 @@ class FuseElementwisePass(Pass):
             return f"`{node.dynamic_attrs[0]}` is only known at run time"
         if node.inputs.count(value) > 1:
             return f"`{value.name}` is needed twice"
-        if value not in overwritable(node):
+        if node.op == "to_bytes" and not can_end_in_bytes(producer):
+            return f"`{producer.name}` ({producer.op}) cannot store bytes"
+        if node.op != "to_bytes" and value not in overwritable(node):
             return f"`{value.name}` is, or may be, broadcast to a larger shape"
         if len(producer.epilogue) + 1 + len(node.epilogue) > self.max_steps:
             return f"`{producer.name}` would have more than {self.max_steps} fused steps"

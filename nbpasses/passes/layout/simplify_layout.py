@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nbpasses.ir import Graph, Node, Value
-from nbpasses.ops import attrs_of, emit, is_elementwise, op_of
+from nbpasses.ops import attrs_of, emit, is_elementwise, op_of, scalar
 from nbpasses.ops.linalg import is_constant_matrix, swaps_matrix
 from nbpasses.rewrite import GraphPatternDetector, Match, Pass, Record, register_pass, replace
 from nbpasses.tuning.passes import MAX_CHAIN_OPS
@@ -33,6 +33,11 @@ def _pools_whole_image(node: Node) -> bool:
         return sorted(axis % 4 for axis in attrs["axes"] or ()) == [2, 3]
     plain = not any(attrs["padding"]) and attrs["auto_pad"] is None and attrs["dilation"] == (1, 1)
     return plain and attrs["kernel"] == shape[2:]
+
+
+def _is_padded_with_zero_point(conv: Node) -> bool:
+    pad = conv.inputs[0].producer
+    return pad is not None and attrs_of(pad).get("value", "") == scalar(conv.inputs[2])
 
 
 def _only_broadcasts(node: Node) -> bool:
@@ -75,6 +80,11 @@ _TOKEN_MIXERS = [
 _PADDED = GraphPatternDetector(
     "padded = pad(x, mode='constant', value=0); y = conv2d(padded, ...)", name="pad_conv"
 )
+_PADDED_BYTES = GraphPatternDetector(
+    "padded = pad(x, mode='constant'); y = integer_conv2d(padded, ...)",
+    name="pad_conv",
+    where_op={"y": _is_padded_with_zero_point},
+)
 _TILE = GraphPatternDetector("y = tile(x)", name="tile_as_view", where_op={"y": _only_broadcasts})
 _GLOBAL_POOL = GraphPatternDetector(
     "y = (mean | pool2d)(x)", name="global_pool", where_op={"y": _pools_whole_image}
@@ -97,7 +107,8 @@ class SimplifyLayoutPass(Pass):
         _TRANSPOSES.apply(graph, _merge_transposes, record)
         for detector in _TOKEN_MIXERS:
             detector.apply(graph, _mix_from_the_left, record)
-        _PADDED.apply(graph, _merge_padding, record)
+        for detector in (_PADDED, _PADDED_BYTES):
+            detector.apply(graph, _merge_padding, record)
         _GLOBAL_POOL.apply(graph, _global_pool, record)
 
 
@@ -140,7 +151,7 @@ def _merge_padding(match: Match) -> Value | str:
         return "the convolution works out its own padding"
     pairs = zip(attrs["padding"], pads[2:4] + pads[6:], strict=True)
     attrs["padding"] = tuple(given + extra for given, extra in pairs)
-    return match.emit("conv2d", match.x, *match.root.operands[1:], **attrs)
+    return match.emit(match.root.op, match.x, *match.root.operands[1:], **attrs)
 
 
 def _global_pool(match: Match) -> Value:

@@ -21,7 +21,7 @@ from nbpasses.tuning.passes import (
     MIN_TURNED_ASPECT,
 )
 
-_CONVOLUTIONS = ("conv2d", "conv2d_transpose", "conv_nd", "conv_nd_transpose")
+_CONVOLUTIONS = ("conv2d", "integer_conv2d", "conv2d_transpose", "conv_nd", "conv_nd_transpose")
 # The tuples among these ops' attributes have an entry, or two, for each of the last axes.
 _WINDOWED = (*_CONVOLUTIONS, "pool2d", "pool_nd", "adaptive_pool2d", "interpolate")
 _ALONG_CHANNELS = ("concat", "split")

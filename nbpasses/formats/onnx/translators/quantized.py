@@ -166,9 +166,7 @@ def quantized_conv(
     dtype = "int32" if b.op_type == "ConvInteger" else "float32"
     rank = len(kernel_shape) or b.rank(weight) - 2
     exact = _exact_dtype(math.prod(weight.dims[1:]) if weight.is_static else None)
-    # Depthwise filters would fill a quarter of one lane of the integer kernel.
-    depthwise = group > 1 and exact == np.float32 and weight.dims[1] == 1
-    if rank <= 2 and not depthwise and _suits_integer_op(x, weight, *zeros):
+    if rank <= 2 and _suits_integer_op(x, weight, *zeros):
         attrs = geometry_of(rank, strides, pads, dilations, auto_pad)
         total = planar(
             b, "integer_conv2d", x, weight, *zeros, bias, groups=group, dtype=dtype, **attrs

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from nbpasses.ir import Node
@@ -33,6 +33,9 @@ from nbpasses.tuning.kernels import MANY_LANES
 
 if TYPE_CHECKING:
     from nbpasses.program.binder import Binder
+
+
+DEPTHWISE_FLOPS = 120e9
 
 
 class Direct(Convolution, abstract=True):
@@ -78,7 +81,7 @@ class Depthwise(Direct):
     name = Kernel.DEPTHWISE
 
     def seconds(self, step: Step) -> float:
-        return kernel_seconds(step, 120e9)
+        return kernel_seconds(step, DEPTHWISE_FLOPS)
 
     def reread_bytes(self, step: Step) -> int:
         return 0  # Its few weights stay in the cache.
@@ -101,8 +104,12 @@ def convolution_bytes(groups: int, depth: int, filters: int, taps: int, phases: 
     return panel_bytes(groups, taps * depth, filters, phases)
 
 
+def is_depthwise(weight_shape: Sequence[int], groups: int) -> bool:
+    return tuple(weight_shape[:2]) == (groups, 1) and groups > 1
+
+
 def _kind_for(weight: Tensor, groups: int) -> type[Conv | Depthwise]:
-    return Depthwise if weight.shape[:2] == (groups, 1) and groups > 1 else Conv
+    return Depthwise if is_depthwise(weight.shape, groups) else Conv
 
 
 @lowers("conv2d", channels_last=True)

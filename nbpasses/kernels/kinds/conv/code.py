@@ -30,6 +30,7 @@ from nbpasses.kernels.emit.access import (
     store,
 )
 from nbpasses.kernels.emit.control import Variable, cases, either, loop, repeat, stack, when
+from nbpasses.kernels.emit.elements import FLOAT
 from nbpasses.kernels.emit.functions import across_lanes, pair_sums
 from nbpasses.kernels.emit.records import Box, Operand, Slide, Word, read
 from nbpasses.kernels.emit.target import TARGET
@@ -102,6 +103,7 @@ def _met(slide: Slide, position: Int, tap: Int) -> Int:
 class Conv:
     #: The bytes of the input that one row of the weight multiplies, and what loads them.
     unit, splat = 4, staticmethod(load_splat)
+    stored = FLOAT
 
     def __init__(self, args: ConvArgs, box: Box, vectors: int, packed: bool) -> None:
         self.args, self.box, self.vectors, self.packed = args, box, vectors, packed
@@ -257,10 +259,8 @@ class Conv:
 
         apply_epilogue(self.args.epilogue, tile, locate, channel, left)
         for row in reversed(range(len(tile))):
-            target = listed(0, row) + channel * 4
-            for column, cell in enumerate(tile[row]):
-                last = column == self.vectors - 1
-                store(cell.value, target, column * TARGET.vector_bytes, lanes if last else None)
+            target = listed(0, row) + channel * self.stored.size
+            self.stored.store_run([cell.value for cell in tile[row]], target, lanes)
 
 
 class Paired(Conv):

@@ -49,7 +49,7 @@ def with_lines(weight: Array) -> Array:
     return weight.transpose(_STACKED).reshape(*weight.shape[:2], lines, weight.shape[4])
 
 
-def _arrange_conv(weight: Array, groups: int) -> Array:
+def arrange_conv(weight: Array, groups: int) -> Array:
     weight = with_lines(weight)
     return weight.reshape(groups, -1, *weight.shape[1:]).transpose(0, 3, 4, 2, 1)
 
@@ -57,7 +57,7 @@ def _arrange_conv(weight: Array, groups: int) -> Array:
 def launch(kind: Direct, binder: Binder, step: Step) -> Iterator[Call]:
     x, weight = step.inputs[:2]
     bias, epilogue_ops = split_bias(step, 1) if kind.packed else ([], step.epilogue)
-    matrix: Matrix | Operand = Matrix([weight, *bias], _arrange_conv, (kind.groups,))
+    matrix: Matrix | Operand = Matrix([weight, *bias], arrange_conv, (kind.groups,))
     if not kind.packed:  # It is dense as [tap, channel, filter].
         matrix = binder.operand(weight)._replace(item=0, row=0, column=4 * weight.shape[0])
     for seen in image_views(step):

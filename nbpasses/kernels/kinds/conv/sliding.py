@@ -53,11 +53,18 @@ def _repays_whole_rows(binder: Binder) -> bool:
 def _pack(
     arrays: list[Array], tall: bool, arrange: Callable[..., Array], *options: Hashable
 ) -> Array:
-    matrix = arrange(arrays[0], *options)  # [group, row, column, depth, filter]
+    matrix = arrange(arrays[0], *options).astype(np.float32, copy=False)
+    return pack_vectors(matrix, arrays[1:], tall)
+
+
+def pack_vectors(matrix: Array, bias: Sequence[Array], tall: bool) -> Array:
+    """Of a weight as [group, row, column, depth, filter], and its bias if it has one."""
     channels = matrix.shape[0] * matrix.shape[4]
     taps = matrix.transpose((0, 4, 2, 3, 1) if tall else (0, 4, 1, 3, 2))
-    rows = np.zeros((vector_count(channels) * TARGET.lanes, 1 + taps.size // channels), np.float32)
-    rows[:channels, 0] = arrays[1] if arrays[1:] else 0
+    rows = np.zeros(
+        (vector_count(channels) * TARGET.lanes, 1 + taps.size // channels), matrix.dtype
+    )
+    rows[:channels, 0] = bias[0] if bias else 0
     rows[:channels, 1:] = taps.reshape(channels, taps.size // channels)
     return aligned_copy(rows.reshape(-1, TARGET.lanes, rows.shape[1]).transpose(0, 2, 1))
 

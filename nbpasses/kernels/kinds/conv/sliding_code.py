@@ -9,6 +9,7 @@ from nbpasses.kernels.common.epilogue import Epilogue
 from nbpasses.kernels.common.strips import Slab, Strips
 from nbpasses.kernels.emit.access import Lanes, load, load_splat
 from nbpasses.kernels.emit.control import Variable, either, loop
+from nbpasses.kernels.emit.elements import FLOAT
 from nbpasses.kernels.emit.functions import maximum
 from nbpasses.kernels.emit.records import Box, Operand, Slide, Word, read
 from nbpasses.kernels.emit.target import TARGET
@@ -95,9 +96,35 @@ class _Weights(NamedTuple):
         return load(self.address, tap * self.pitch, self.lanes)
 
 
+class Arithmetic:
+    """What the kernel does with its numbers. The one for bytes has the same methods."""
+
+    #: The bytes of one element of the input.
+    size = 4
+    results = FLOAT
+
+    def __init__(self, mode: int) -> None:
+        self.mode = mode
+
+    def load(self, address: Int, lanes: Lanes | None) -> Vector:
+        return load(address, 0, lanes)
+
+    def combined(self, total: Vector, value: Vector, factor: Vector) -> Vector:
+        return maximum(total, value) if self.mode == Mode.MAX else value.fma(factor, total)
+
+    def add_bias(self, slab: Slab, bias: Vector) -> None:
+        for cell in slab.cells:
+            cell.value += bias
+
+
 def sliding(args_address: Int, box_address: Int, *constants: int) -> None:
     args, box, form = read(SlidingArgs, args_address), read(Box, box_address), Form(*constants)
-    strips = Strips(box, args.y, args.epilogue, args.channels, form.length, bool(form.tall))
+    slide_windows(args, box, form, Arithmetic(form.mode))
+
+
+def slide_windows(args: SlidingArgs, box: Box, form: Form, arithmetic: Arithmetic) -> None:
+    walk = form.length, bool(form.tall), FLOAT, arithmetic.results
+    strips = Strips(box, args.y, args.epilogue, args.channels, *walk)
     columns, weighted = args.columns, form.mode == Mode.WEIGHTED
     line_count = args.rows.taps * (args.layers.taps if form.deep else 1)
     reach = columns.stride * (form.length - 1) + columns.dilation * (columns.taps - 1)
@@ -121,12 +148,10 @@ def sliding(args_address: Int, box_address: Int, *constants: int) -> None:
                     cell.value = vector(NEUTRAL[form.mode])
                 for inside in either(slab.lanes.full if form.width else within & slab.lanes.full):
                     for number, address in lines():
-                        source = _Line(args, form, slab, address, left, slot, inside)
+                        source = _Line(args, form, arithmetic, slab, address, left, slot, inside)
                         _add_line(source, weights.after(number * columns.taps * form.depth))
                 if weighted and not form.given:
-                    bias = packed.load(0)
-                    for cell in slab.cells:
-                        cell.value += bias
+                    arithmetic.add_bias(slab, packed.load(0))
                 if form.mode == Mode.AVERAGE:
                     count = args.row_counts.at(0 if form.tall else row)
                     for cell, place in zip(slab.cells, strip.places, strict=True):
@@ -170,6 +195,7 @@ class _Line(NamedTuple):
 
     args: SlidingArgs
     form: Form
+    arithmetic: Arithmetic
     slab: Slab
     address: Int
     left: Int
@@ -185,17 +211,17 @@ class _Line(NamedTuple):
         place = self.left + first
         slot = place + self.slot - self.left.at_least(0) if form.tall else place
         channel = slab.channel // form.filters * form.depth
-        address = self.address + channel * 4 + slot * stride
+        address = self.address + channel * self.arithmetic.size + slot * stride
         for _ in range(count):
             if self.inside or form.width:
-                yield load(address, 0, lanes)
+                yield self.arithmetic.load(address, lanes)
             else:
                 real = place.within(self.args.columns.size)
                 wrapped = address
                 if form.tall:  # Only a pixel that stands in could go round the ring twice.
                     wrapped = select(slot < x.ring, address, address - x.ring * stride)
                     real &= slot < x.ring * 2
-                yield load(select(real, wrapped, self.args.padding), 0, lanes)
+                yield self.arithmetic.load(select(real, wrapped, self.args.padding), lanes)
             address, place, slot = address + stride * step, place + step, slot + step
 
 
@@ -228,7 +254,7 @@ def _add_neighbours(
     for position, value in enumerate(map(spread, values), line.form.before):
         for index, cell in enumerate(cells):
             if 0 <= (tap := position - index * stride) < taps:
-                cell.value = _combined(mode, cell.value, value, factors[tap])
+                cell.value = line.arithmetic.combined(cell.value, value, factors[tap])
 
 
 def _add_tap(line: _Line, spread: Callable[[Vector], Vector], weights: _Weights, tap: Int) -> None:
@@ -236,12 +262,8 @@ def _add_tap(line: _Line, spread: Callable[[Vector], Vector], weights: _Weights,
     values = line.vectors(tap * columns.dilation, columns.stride, len(cells))
     factor = _factor(mode, weights, tap)
     for cell, value in zip(cells, map(spread, values), strict=True):
-        cell.value = _combined(mode, cell.value, value, factor)
+        cell.value = line.arithmetic.combined(cell.value, value, factor)
 
 
 def _factor(mode: int, weights: _Weights, tap: Index) -> Vector:
     return weights.load(tap) if mode == Mode.WEIGHTED else vector(1)
-
-
-def _combined(mode: int, total: Vector, value: Vector, factor: Vector) -> Vector:
-    return maximum(total, value) if mode == Mode.MAX else value.fma(factor, total)

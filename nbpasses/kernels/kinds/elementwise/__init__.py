@@ -20,6 +20,7 @@ from nbpasses.ops.normalization import batch_norm_factor, batch_norm_shift
 from nbpasses.plan.checker.access import Access
 from nbpasses.plan.checker.operands import stored_value
 from nbpasses.plan.constants import as_weight, constant_tensor
+from nbpasses.plan.cost import PLAIN_FLOPS, kernel_seconds
 from nbpasses.plan.steps import CONVERTIBLE, EpilogueOp, Step
 from nbpasses.plan.tensors import MemorySpace, Tensor
 from nbpasses.tuning.kernels import FEW_PARTS, MANY_LANES
@@ -71,6 +72,17 @@ class Lone(Aligned):
         from nbpasses.kernels.kinds.elementwise.launch import launch_lone
 
         return launch_lone(binder, step)
+
+
+class LookUp(Lone):
+    name = "look_up"
+
+    def seconds(self, step: Step) -> float:
+        return kernel_seconds(step, 4 * PLAIN_FLOPS)  # A vector holds four times as many bytes.
+
+    def match(self, access: Access) -> None:
+        access.reads(*access.operands)
+        access.writes_results()
 
 
 def match_chain(access: Access, start: Tensor, epilogue_ops: Links, swapped: bool = False) -> None:
@@ -162,7 +174,7 @@ def _cast_while_storing(state: Lowering, node: Node) -> bool:
 
 def _lower_cast(state: Lowering, node: Node) -> bool:
     """With fused ops, and so to float32."""
-    fits = node.inputs[0].dtype.name in CONVERTIBLE and node.output.dtype == np.float32
+    fits = node.inputs[0].dtype.name in CONVERTIBLE and np.dtype(node.attrs["dtype"]) == np.float32
     return fits and _lower_as_chain(state, node)
 
 
@@ -214,13 +226,19 @@ def _lower_lone(state: Lowering, node: Node) -> bool:
     return lower_chain(state, node, tensors[0], epilogue_ops, largest(tensors), Lone)
 
 
+@lowers("look_up", any_dtype=True)
+def lower_look_up(state: Lowering, node: Node) -> bool:
+    return lower_chain(state, node, state.tensor(node.inputs[0]), [], kind=LookUp)
+
+
 @lowers(*(name for name, op in OPS.items() if op.fusible or name in LONE_OPS), any_dtype=True)
 def lower_elementwise(state: Lowering, node: Node) -> bool:
     if not node.epilogue and _lower_lone(state, node):
         return True
     if node.op in ("cast", "where"):
         return (_lower_cast if node.op == "cast" else _lower_where)(state, node)
-    dtypes = dtypes_of(node)
+    to_bytes = node.op == "to_bytes" or node.ends_in_bytes
+    dtypes = {value.dtype.name for value in node.operands} if to_bytes else dtypes_of(node)
     # A chain's loads and stores convert, but fused ops would not round to float16 in between.
     fits = dtypes == {"float32"} or (dtypes == {"float16"} and not node.epilogue)
     return OPS[node.op].fusible and fits and _lower_as_chain(state, node)

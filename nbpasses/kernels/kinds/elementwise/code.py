@@ -13,7 +13,7 @@ from nbpasses.tuning.kernels import PREFETCH_BYTES
 def elementwise(args_address: Int, box_address: Int, tall: int, *codes: int) -> None:
     """`runs`, for pixels of few channels."""
     args, box = read(PointwiseArgs, args_address), read(Box, box_address)
-    source, operands, results = map(Element, codes)
+    (source, operands), results = map(Element, codes[:2]), args.epilogue.results(codes[2])
     strips = Strips(box, args.y, args.epilogue, args.channels, STRIP, bool(tall), operands, results)
     for _ in strips.rows(args.items):
         sources = strips.follow(args.x)

@@ -6,16 +6,20 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from nbpasses.ir.sizes import typical
 from nbpasses.kernels.common.arguments import PointwiseArgs, strip_call
-from nbpasses.kernels.common.epilogue_args import bind_epilogue, bind_operands
+from nbpasses.kernels.common.epilogue import Epilogue
+from nbpasses.kernels.common.epilogue_args import bind_epilogue, bind_operands, result_code
 from nbpasses.kernels.common.folding import folded, with_long_pixels
 from nbpasses.kernels.common.runs import RunArgs, runs, widest_tile
 from nbpasses.kernels.emit.elements import element_code
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.kinds.elementwise.code import elementwise
 from nbpasses.kernels.kinds.elementwise.lone_code import lone_for
-from nbpasses.kernels.launch import Call
+from nbpasses.kernels.kinds.elementwise.table_code import look_up
+from nbpasses.kernels.launch import Call, Variant
 from nbpasses.plan.steps import Step
 from nbpasses.plan.tensors import Tensor
 from nbpasses.tuning.runtime import LINES_PER_THREAD
@@ -45,14 +49,18 @@ def launch_lone(binder: Binder, step: Step) -> Iterator[Call]:
 
 
 def _launch(binder: Binder, step: Step, is_lone: bool) -> Iterator[Call]:
-    ends = (step.inputs[0], step.inputs[-1], step.output)
-    source, operands, results = (element_code(tensor.dtype) for tensor in ends)
+    source, operands = (element_code(step.inputs[end].dtype) for end in (0, -1))
+    results = result_code(step)
     boxes = folded([step.output, *step.inputs], binder.sharing.window_axis(step))
     for views in itertools.chain.from_iterable(map(with_long_pixels, boxes)):
         joined = _joined(views)
         y, *inputs = joined or views
         items, rows, columns, channels = y.shape
-        if is_lone:
+        variant: Variant
+        if step.node.op == "look_up":
+            table = np.array(step.node.attrs["table"], np.uint8)
+            epilogue, variant = Epilogue(binder.hold(table)), (look_up,)
+        elif is_lone:
             epilogue = bind_operands(binder, inputs[1:])
             variant = lone_for(step.node.op, *(view.dtype for view in views))
         else:

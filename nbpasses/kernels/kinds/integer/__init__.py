@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from nbpasses.ir import Node, Value
 from nbpasses.kernels.common.images import CHANNELS, HEIGHT, MAX_TAPS, Convolution
-from nbpasses.kernels.common.packing import panel_bytes, with_packed
+from nbpasses.kernels.common.packing import MOST_LANES, panel_bytes, with_packed
+from nbpasses.kernels.kinds.conv import DEPTHWISE_FLOPS, is_depthwise, shares_vectors
 from nbpasses.kernels.launch import Call
 from nbpasses.kernels.lowering.rules import lowers
 from nbpasses.kernels.lowering.state import Lowering, following, row_axis
@@ -17,7 +18,7 @@ from nbpasses.ops.windows import windows
 from nbpasses.plan.checker.access import Access
 from nbpasses.plan.cost import kernel_seconds
 from nbpasses.plan.kind import Held, Kind, Layouts, contiguous, contiguous_or_constant
-from nbpasses.plan.steps import Step
+from nbpasses.plan.steps import Kernel, Step
 from nbpasses.plan.tensors import CHANNELS_LAST, Buffer, MemorySpace, Tensor, dense_strides
 
 if TYPE_CHECKING:
@@ -41,6 +42,9 @@ class IntegerConv(Convolution):
 
     def packed_weights(self, step: Step) -> Held:
         filters, depth, rows, columns = step.inputs[1].shape
+        if shares_vectors(self.groups, depth, filters // self.groups, MOST_LANES):
+            nbytes = panel_bytes(1, rows * columns * depth, filters)
+            return with_packed(step, _constants(step), nbytes, "integer", self.groups)
         if self.joins_taps:
             depth, columns = depth * columns, 1
         return _packed(step, self.groups, rows * columns, depth, filters // self.groups)
@@ -52,6 +56,17 @@ class IntegerConv(Convolution):
         from nbpasses.kernels.kinds.integer.launch import launch_conv
 
         return launch_conv(self, binder, step)
+
+
+class IntegerDepthwise(IntegerConv):
+    name = Kernel.DEPTHWISE
+    overreads = False
+
+    def seconds(self, step: Step) -> float:
+        return kernel_seconds(step, DEPTHWISE_FLOPS)
+
+    def reread_bytes(self, step: Step) -> int:
+        return 0
 
 
 class IntegerMatmul(Kind):
@@ -87,9 +102,14 @@ class IntegerMatmul(Kind):
 
 def _packed(step: Step, groups: int, taps: int, depth: int, filters: int) -> Held:
     """Four channels share each 32-bit lane."""
-    _, weight, _, *zero_and_bias = step.inputs[: len(step.node.operands)]
     nbytes = panel_bytes(groups, taps * -(-depth // 4), filters, HEADER_ROWS)
-    return with_packed(step, [weight, *zero_and_bias], nbytes, "integer", groups, taps)
+    return with_packed(step, _constants(step), nbytes, "integer", groups, taps)
+
+
+def _constants(step: Step) -> list[Tensor]:
+    """Those that are packed together."""
+    _, weight, _, *zero_and_bias = step.inputs[: len(step.node.operands)]
+    return [weight, *zero_and_bias]
 
 
 def _match_product(access: Access) -> None:
@@ -132,12 +152,18 @@ def lower_conv(state: Lowering, node: Node) -> bool:
     adjacent = columns.before == columns.after == 0 and columns.dilation == attrs["groups"] == 1
     joined = columns.taps if adjacent and rows.taps * columns.taps > MAX_TAPS else 1
     small = rows.taps * columns.taps <= MAX_TAPS * joined
-    if not (small and source.dims[CHANNELS] * joined <= MAX_CHANNELS and _has_kernel(node)):
+    fits = small and source.dims[CHANNELS] * joined <= MAX_CHANNELS
+    depthwise = is_depthwise(weight.dims, attrs["groups"])
+    if not ((fits or depthwise) and _has_kernel(node)):
         return False
-    x = _readable(state, node, CHANNELS_LAST, CHANNELS_LAST if joined > 1 else [CHANNELS])
+    if depthwise:
+        x = state.with_inner(node, state.tensor(source), [CHANNELS])
+    else:
+        x = _readable(state, node, CHANNELS_LAST, CHANNELS_LAST if joined > 1 else [CHANNELS])
     inputs = [x, *_parameters(state, node)]
     result = state.result(node, CHANNELS_LAST, [CHANNELS])
-    kind = IntegerConv(rows, columns, attrs["groups"], joins_taps=joined > 1)
+    direct = IntegerDepthwise if depthwise else IntegerConv
+    kind = direct(rows, columns, attrs["groups"], joins_taps=joined > 1)
     step = Step(node, kind, inputs, [result], HEIGHT)
     step.reaches = list(reach(node, HEIGHT) or ())[:1]
     state.add_with_epilogue(step, CHANNELS)

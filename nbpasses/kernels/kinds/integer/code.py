@@ -9,64 +9,101 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from nbpasses.kernels.common.epilogue import Tile, cells, new_tile
+from nbpasses.kernels.common.epilogue import Epilogue, Tile, cells, new_tile
 from nbpasses.kernels.common.product import Prefetcher, even_tiles
 from nbpasses.kernels.emit.access import Lanes, load, load_int, load_splat, store
 from nbpasses.kernels.emit.control import Variable, cases, either, loop, stack, when
-from nbpasses.kernels.emit.dots import byte_bias, dot_bytes, load_word, load_words, words
+from nbpasses.kernels.emit.dots import (
+    bits_as_floats,
+    byte_bias,
+    dot_bytes,
+    load_word,
+    load_words,
+    words,
+)
+from nbpasses.kernels.emit.elements import FLOAT, Element, as_floats
 from nbpasses.kernels.emit.records import Box, Operand, Word, read, word_count
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.emit.values import (
-    F32,
     I32,
     Int,
     Vector,
     builder,
     integer,
     intrinsic,
+    vector,
     vector_of,
 )
 from nbpasses.kernels.kinds.conv.code import Conv, ConvArgs
 from nbpasses.kernels.kinds.integer import HEADER_ROWS, MAX_CHANNELS
 from nbpasses.kernels.kinds.quantize.code import UINT8
+from nbpasses.plan.steps import CONVERTIBLE
 from nbpasses.tuning.kernels import BLOCK_PIXELS
 
 BYTE = ir.IntType(8)
+_INT32 = CONVERTIBLE.index("int32")
 _Sums = list[list[Variable[Int]]]
 
 
 class IntegerArgs(NamedTuple):
-    """These follow a `ConvArgs`. As floats, the sums are times `factor` and plus `shift`."""
+    """These follow the float32 kernel's. As floats, sums are times `factor` and plus `shift`."""
 
     zero: Operand
     factor: Operand
     shift: Operand
     padding: Word  # the bytes of a pixel, if any is padding
     lopsided: Word  # whether some b is not 0
-    as_floats: Word
 
 
-def integer_conv(args_address: Int, box_address: Int, vectors: int) -> None:
+def zero_and_padding(args: IntegerArgs, box: Box, room: int) -> tuple[Int, Int]:
+    """The input's zero point in every lane, and the address of a pixel of up to `room` of them."""
+    zero = Int(builder().fptosi(UINT8.splat(args.zero.start(box.bases, 0)).raw, vector_of(I32)))
+    padding = stack(room + TARGET.vector_bytes)
+    for offset in loop(0, args.padding.at_most(room), TARGET.vector_bytes):
+        store(zero * 0x01010101, padding, offset)
+    return zero, padding
+
+
+def for_filters(operand: Operand, box: Box, channel: Int, lanes: Lanes) -> Vector:
+    """A vector of factors or shifts, of which there is one in all or one for each filter."""
+    source, numbers = operand.start(box.bases, 0), Variable(vector(0))
+    for same in either(operand.channel.equals(0)):
+        numbers.value = load_splat(source) if same else load(source, channel * 4, lanes)
+    return numbers.value
+
+
+def as_result(total: Int, factor: Vector, shift: Vector, results: int) -> Vector:
+    """An int32 result has no epilogue, so its bits can pass as floats."""
+    return bits_as_floats(total) if results == _INT32 else as_floats(total).fma(factor, shift)
+
+
+def stored_as(epilogue: Epilogue, results: int) -> Element:
+    return FLOAT if results == _INT32 else epilogue.results(results)
+
+
+def integer_conv(args_address: Int, box_address: Int, vectors: int, results: int) -> None:
     args, box = read(ConvArgs, args_address), read(Box, box_address)
     integer_args = read(IntegerArgs, args_address + 8 * word_count(ConvArgs))
-    zero = Int(
-        builder().fptosi(UINT8.splat(integer_args.zero.start(box.bases, 0)).raw, vector_of(I32))
-    )
-    padding = stack(MAX_CHANNELS + TARGET.vector_bytes)
-    for offset in loop(0, integer_args.padding, TARGET.vector_bytes):
-        store(zero * 0x01010101, padding, offset)
+    zero, padding = zero_and_padding(integer_args, box, MAX_CHANNELS)
     kernel = _IntegerConv(
-        args._replace(zeros=padding), box, vectors, integer_args, zero - byte_bias()
+        args._replace(zeros=padding), box, vectors, results, integer_args, zero - byte_bias()
     )
     kernel.run(integer(0), args.items, box.top, box.bottom, args.weight.start(box.bases, 0))
 
 
 class _IntegerConv(Conv):
     def __init__(
-        self, args: ConvArgs, box: Box, vectors: int, integer_args: IntegerArgs, zero: Int
+        self,
+        args: ConvArgs,
+        box: Box,
+        vectors: int,
+        results: int,
+        integer_args: IntegerArgs,
+        zero: Int,
     ) -> None:
         super().__init__(args, box, vectors, True)
         self.integer_args, self.zero = integer_args, zero
+        self.result_code, self.stored = results, stored_as(args.epilogue, results)
         self.row_bytes = vectors * TARGET.vector_bytes
         self.pixel_sums = stack(4 * (max(BLOCK_PIXELS) + self.height))
 
@@ -88,12 +125,8 @@ class _IntegerConv(Conv):
             )
             store(base, bases, offset)
             for operand, target in ((integer_args.factor, factors), (integer_args.shift, shifts)):
-                source, present = operand.start(self.box.bases, 0), Lanes(left - offset // 4)
-                for same in either(operand.channel.equals(0)):
-                    numbers = (
-                        load_splat(source) if same else load(source, channel * 4 + offset, present)
-                    )
-                    store(numbers, target, offset)
+                first, present = channel + offset // 4, Lanes(left - offset // 4)
+                store(for_filters(operand, self.box, first, present), target, offset)
         ahead = Prefetcher(start + panel_bytes, self.row_bytes, count.divided_up(self.height))
         for first, height in even_tiles(count, self.height):
             sums = self._begin(bases, start + 2 * self.row_bytes, first)
@@ -145,14 +178,8 @@ class _IntegerConv(Conv):
                 weight.value += self.row_bytes
 
     def _as_tile(self, sums: _Sums, factors: Int, shifts: Int) -> Tile:
-        """An int32 result has no epilogue, so its bits can pass as floats."""
         tile = new_tile(self.height, self.vectors)
-        for as_floats in either(self.integer_args.as_floats > 0):
-            for row, column, cell in cells(tile):
-                total, offset = sums[row][column].value.raw, column * TARGET.vector_bytes
-                if as_floats:
-                    number = Vector(builder().sitofp(total, vector_of(F32)))
-                    cell.value = number.fma(load(factors, offset), load(shifts, offset))
-                else:
-                    cell.value = Vector(builder().bitcast(total, vector_of(F32)))
+        for row, column, cell in cells(tile):
+            factor, shift = (load(each, column * TARGET.vector_bytes) for each in (factors, shifts))
+            cell.value = as_result(sums[row][column].value, factor, shift, self.result_code)
         return tile

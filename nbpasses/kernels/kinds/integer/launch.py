@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,17 +12,22 @@ import numpy as np
 from nbpasses.ir import Array
 from nbpasses.kernels.arrays import mapped_floats
 from nbpasses.kernels.common.arguments import slide, vector_count
-from nbpasses.kernels.common.epilogue_args import bind_epilogue
+from nbpasses.kernels.common.epilogue_args import bind_epilogue, result_code
 from nbpasses.kernels.common.folding import folded
 from nbpasses.kernels.emit.records import Operand, Slide
 from nbpasses.kernels.emit.target import TARGET
+from nbpasses.kernels.kinds.conv import shares_vectors
 from nbpasses.kernels.kinds.conv.code import BURST, TABLE_WORDS, ConvArgs
+from nbpasses.kernels.kinds.conv.launch import arrange_conv
 from nbpasses.kernels.kinds.conv.panels import panels_for
+from nbpasses.kernels.kinds.conv.sliding import Sliding, pack_vectors
+from nbpasses.kernels.kinds.conv.sliding_code import Mode
 from nbpasses.kernels.kinds.conv.tiling import is_stem
 from nbpasses.kernels.kinds.integer import HEADER_ROWS, IntegerConv
 from nbpasses.kernels.kinds.integer.code import IntegerArgs, integer_conv
+from nbpasses.kernels.kinds.integer.sliding_code import integer_sliding
 from nbpasses.kernels.kinds.quantize.launch import scalar_operand
-from nbpasses.kernels.launch import Call
+from nbpasses.kernels.launch import Call, Variant
 from nbpasses.ops import OPS
 from nbpasses.plan.constants import as_weight
 from nbpasses.plan.steps import EpilogueOp, Step
@@ -79,6 +85,12 @@ def _pack(arrays: list[Array], groups: int, joined: bool) -> Array:
     return packed
 
 
+def _pack_groups(arrays: list[Array], groups: int, tall: bool) -> Array:
+    weight, zero, *bias = arrays
+    centred = weight.astype(np.int32) - zero.reshape(-1, 1, 1, 1)
+    return pack_vectors(arrange_conv(centred, groups), bias, tall)
+
+
 def _leading_affine(
     binder: Binder,
     epilogue_ops: Sequence[EpilogueOp],
@@ -131,9 +143,17 @@ def _calls(
         shift,
         padding=0 if slides == _ONE_TAP else channels,
         lopsided=bool(_signed(as_weight(weight_zero).array()).any()),
-        as_floats=y.dtype.kind == "f",
     )
-    address = binder.packed(_pack, [weight, weight_zero, *bias], groups, joined)
+    tensors, results = [weight, weight_zero, *bias], result_code(step)
+    if shares_vectors(groups, depth, filters // groups, TARGET.lanes):
+        shape = items, rows, columns, filters
+        sliding = Sliding(locate(inputs[0]), locate(y), epilogue, shape, *slides)
+        address = binder.packed(_pack_groups, tensors, groups, sliding.tall)
+        call = sliding.call(binder, step, Mode.WEIGHTED, depth, filters // groups, weight=address)
+        variant: Variant = integer_sliding, results, *call.variant[1:]
+        yield replace(call, variant=variant, args=(*call.args, *integer_args))
+        return
+    address = binder.packed(_pack, tensors, groups, joined)
     block = min(max(BLOCK_PIXELS), TABLE_WORDS // (taps + 1 + epilogue.length) - BURST)
     for panels in panels_for(filters // groups):
         height, count = TARGET.tile_rows[panels.vectors], panels.count * groups
@@ -152,9 +172,8 @@ def _calls(
             0,
         )
         split = binder.sharing.split(step, rows, columns, count)
-        yield Call(
-            (integer_conv, panels.vectors), (*args, *integer_args), rows, columns, count, split
-        )
+        variant = integer_conv, panels.vectors, results
+        yield Call(variant, (*args, *integer_args), rows, columns, count, split)
         panel_rows = taps * -(-depth // 4) + HEADER_ROWS
         address += count * panel_rows * panels.vectors * TARGET.vector_bytes
 

@@ -13,10 +13,11 @@ from nbpasses.ir.sizes import at_most_typical, is_open, typical
 from nbpasses.kernels.common.images import CHANNELS, ImageKind, fills_lanes, image_step
 from nbpasses.kernels.kinds.filter import filter_interpolation, filter_sources
 from nbpasses.kernels.launch import Call
-from nbpasses.kernels.lowering.rules import lowers
+from nbpasses.kernels.lowering.rules import dtypes_of, lowers
 from nbpasses.kernels.lowering.state import Lowering
 from nbpasses.ops import attrs_of, reach
 from nbpasses.ops.assembly import pad_sources, repeats_nearby
+from nbpasses.ops.quantization import BYTES
 from nbpasses.ops.resize import sources
 from nbpasses.plan.checker.windows import taken_rows
 from nbpasses.plan.cost import kernel_seconds
@@ -69,15 +70,21 @@ def _is_wide_image(state: Lowering, node: Node) -> bool:
     return is_open(*old[2:], *new[2:]) or (new[3] != 1 and fills_lanes(state, node))
 
 
-@lowers("interpolate")
+def _keeps_axis(node: Node, axis: int) -> bool:
+    rows = (reach(node, axis) or [None])[0]
+    return rows is not None and rows.first is None
+
+
+@lowers("interpolate", any_dtype=True)
 def lower_resize(state: Lowering, node: Node) -> bool:
     attrs, old = attrs_of(node), node.inputs[0].dims
-    if not _is_wide_image(state, node):
-        return filter_interpolation(state, node)
-    for axis in (0, CHANNELS):
-        rows = (reach(node, axis) or [None])[0]
-        if rows is None or rows.first is not None:
-            return filter_interpolation(state, node)
+    of_floats = dtypes_of(node) == {"float32"}
+    if of_floats:
+        fits = _is_wide_image(state, node)
+    else:
+        fits = node.output.dtype in BYTES and attrs["mode"] == "nearest" and len(old) == 4
+    if not (fits and _keeps_axis(node, 0) and _keeps_axis(node, CHANNELS)):
+        return of_floats and filter_interpolation(state, node)
     tables = [sources(old, axis, **attrs) for axis in (2, 3)]
     step = image_step(state, node, Resize(tables, attrs["mode"] == "linear"))
     state.add_with_epilogue(step, CHANNELS)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from nbpasses.kernels.common.epilogue import Epilogue
 from nbpasses.kernels.common.strips import Strips
-from nbpasses.kernels.emit.access import load, load_int, load_splat
+from nbpasses.kernels.emit.access import load_int, load_splat
+from nbpasses.kernels.emit.elements import Element
 from nbpasses.kernels.emit.records import Box, Operand, Word, read
 from nbpasses.kernels.emit.values import Int, Vector
 
@@ -36,9 +37,10 @@ class ResizeArgs(NamedTuple):
     channels: Word
 
 
-def resize(args_address: Int, box_address: Int, linear: int) -> None:
+def resize(args_address: Int, box_address: Int, linear: int, code: int) -> None:
     args, box = read(ResizeArgs, args_address), read(Box, box_address)
-    strips = Strips(box, args.y, args.epilogue, args.channels)
+    element = Element(code)
+    strips = Strips(box, args.y, args.epilogue, args.channels, results=element)
 
     def blend(ends: Sequence[Vector], sources: Sources, position: Int) -> Vector:
         if not linear:
@@ -57,12 +59,12 @@ def resize(args_address: Int, box_address: Int, linear: int) -> None:
                 for column in strip.places
             ]
             for slab in strips.slabs(strip):
-                starts = [line + slab.channel * 4 for line in lines]
+                starts = [line + slab.channel * element.size for line in lines]
                 for cell, column, column_offsets in zip(
                     slab.cells, strip.places, offsets, strict=True
                 ):
                     corners = [
-                        [load(start, offset, slab.lanes) for offset in column_offsets]
+                        [element.load(start + offset, 0, slab.lanes) for offset in column_offsets]
                         for start in starts
                     ]
                     across = [blend(ends, args.columns, column) for ends in corners]

@@ -10,6 +10,7 @@ import numpy as np
 from nbpasses.ir import Array
 from nbpasses.kernels.common.arguments import image, strip_call
 from nbpasses.kernels.common.epilogue_args import bind_epilogue
+from nbpasses.kernels.emit.elements import element_code
 from nbpasses.kernels.kinds.resize import Resize
 from nbpasses.kernels.kinds.resize.code import ResizeArgs, Sources, resize
 from nbpasses.kernels.launch import Call
@@ -48,4 +49,4 @@ def launch(kind: Resize, binder: Binder, step: Step) -> Iterator[Call]:
     args = ResizeArgs(
         image(binder, x), binder.operand(y), epilogue, rows, columns, y.shape[0], y.shape[3]
     )
-    yield strip_call(binder, step, (resize, kind.linear), args, y.shape)
+    yield strip_call(binder, step, (resize, kind.linear, element_code(y.dtype)), args, y.shape)
