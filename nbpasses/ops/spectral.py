@@ -8,6 +8,9 @@ from nbpasses.ops.dims import axis_in, shape_of, with_dim
 from nbpasses.ops.facts import attrs_of
 from nbpasses.ops.registry import Reach, Reaches, register_op
 
+# Far under the last digit of the real part.
+_TRACE = 2.0**-60
+
 
 def _shape(x: Value, *, axis: int, length: Dim | None, inverse: bool, onesided: bool) -> Shape:
     shape = shape_of(x, least=2)
@@ -44,6 +47,11 @@ def fft(
     if inverse and onesided:
         return np.fft.irfft(signal, length, axis)[..., None]
     result = (np.fft.ifft if inverse else np.fft.fft)(signal, length, axis)
+    if x.shape[-1] == 1 and not inverse and result.shape[axis].bit_count() > 1:
+        # At such lengths ONNX Runtime leaves a positive trace beside a negative sum. Vocoders rely
+        # on it: an exported `atan2` gives -pi for an exact zero, where PyTorch's own gives pi.
+        total = np.moveaxis(result, axis, 0)[:1]
+        total.imag = np.fmax(-total.real, 0).clip(max=1) * _TRACE
     if onesided:
         result = result.take(np.arange(result.shape[axis] // 2 + 1), axis)
     return np.stack([result.real, result.imag], -1)

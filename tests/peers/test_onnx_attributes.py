@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 
 import nbpasses as nbp
 from benchmarks import accuracy, engines
-from tests.formats.onnx.models import floats
+from tests.formats.onnx.models import floats, model_from
 
 CASES_PER_OP = 40
 
@@ -190,3 +190,15 @@ def test_against_onnxruntime(make, tmp_path):
             if not (error := accuracy.error(results, expected)) < 1e-4:
                 faults.append(f"seed {seed}: {op} {attrs} on {arrays[0].shape}: error {error}")
     assert not faults, "\n".join(faults)
+
+
+@pytest.mark.parametrize("length", [16, 20, 400])
+def test_the_phase_of_a_negative_sum_lies_on_the_same_side(length):
+    """An exported `atan2` chooses between pi and -pi by `imaginary > 0`."""
+    text = "g (float[1, 900, 1] x) => (float[1, frames, bins, 2] y) { y = STFT(x, step, window) }"
+    model = model_from(text, step=np.int64(50), window=np.hanning(length).astype(np.float32))
+    feeds = {"x": floats(1, 900, 1) / 4 - 1}
+    (wanted,) = engines.onnxruntime(model.SerializeToString())(feeds)
+    actual = nbp.compile(nbp.load(model)).run(feeds)["y"]
+    np.testing.assert_array_equal(actual[..., 0, 1] > 0, wanted[..., 0, 1] > 0)
+    np.testing.assert_allclose(actual, wanted, atol=1e-5 * length)
