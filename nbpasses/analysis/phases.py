@@ -23,6 +23,8 @@ def pools_globally(node: Node) -> bool:
 
 def reduces_rows(node: Node) -> bool:
     """Whether it totals all pixels or tokens, and not just each one's channels."""
+    if node.op == "choose_quantization":
+        return True
     if node.op not in ("sum", "mean", "max") or node.dynamic_attrs or not node.inputs[0].is_static:
         return pools_globally(node)
     x = node.inputs[0]
@@ -38,7 +40,7 @@ class Phases:
     def __init__(self, graph: Graph) -> None:
         nodes = graph.nodes
         self._batch_sizes = {1, *(value.shape[0] for value in graph.inputs if value.shape)}
-        totals = {node.output for node in nodes if reduces_rows(node)}
+        totals = {total for node in nodes if reduces_rows(node) for total in node.outputs}
         self.barriers: dict[Node, list[Value]] = {}
         for node in nodes:
             matrices = node.operands[1:3] if node.op in ("matmul", "attention") else ()

@@ -179,9 +179,17 @@ def _followers(value: Value) -> list[Value]:
 
 def _sources(value: Value) -> list[Value]:
     node = value.producer
+    if ranged := node and _ranged_by(node):
+        return [ranged]
     if node is None or not _is_smooth(node):
         return []
     return [source for source in node.inputs if source.weight is None and source.dtype.kind == "f"]
+
+
+def _ranged_by(node: Node) -> Value | None:
+    """The tensor whose range gives a scale that this op finds, or that its integer input has."""
+    chooser = node.inputs[2].producer if node.op in ("integer_conv2d", "integer_matmul") else node
+    return chooser.inputs[0] if chooser and chooser.op == "choose_quantization" else None
 
 
 def _is_layer(node: Node) -> bool:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from nbpasses.analysis.phases import base_of
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.memory.rematerialise.candidates import HeldPeak, Rematerialisation, work_of
+from nbpasses.memory.rematerialise.ranges import range_by_rows
 from nbpasses.ops.storage import aliases_base
 from nbpasses.rewrite import Record, remove_unused
 from nbpasses.rewrite.sharing import share_storage
@@ -36,6 +37,7 @@ def rematerialise(graph: Graph) -> Iterator[tuple[Rematerialisation, int]]:
     while best := peak.best_rematerialisation():
         for rerun in best.reruns:
             _repeat(graph, best.value, *rerun)
+        range_by_rows(graph, best.value)
         peak = HeldPeak(graph)
         yield best, peak.nbytes
 
@@ -46,10 +48,12 @@ def tradeoffs(graph: Graph, most_work: float = math.inf, enough_bytes: float = 0
     found = [Tradeoff(0, peak.nbytes, 0)]
     if peak.nbytes <= enough_bytes or not peak.best_rematerialisation():
         return found
-    total, work = 1 + sum(map(work_of, graph.nodes)), 0
+    total, work, last_gain = 1 + sum(map(work_of, graph.nodes)), 0, 0
     for count, (applied, held) in enumerate(rematerialise(graph.copy()), 1):
         work += applied.work
-        last_try = found[-1].rematerialised + tuning.REMATERIALISATION_PATIENCE
+        if applied.saved_bytes >= tuning.LARGE_SAVING * held:
+            last_gain = count  # One block's peak has fallen, though others are as high.
+        last_try = max(last_gain, found[-1].rematerialised) + tuning.REMATERIALISATION_PATIENCE
         if work > most_work * total or count > min(tuning.MOST_REMATERIALISATIONS, last_try):
             break
         if held < (1 - LEAST_SAVING) * found[-1].held_bytes:

@@ -90,5 +90,18 @@ def freed_early(lifetimes: Lifetimes, dependencies: Dependencies) -> Lifetimes:
     return lifetimes.reordered(sorted(order, key=position.__getitem__))
 
 
+def scales_first(lifetimes: Lifetimes, dependencies: Dependencies) -> Lifetimes:
+    """Arithmetic on a scale that was just found runs at once. Later, it would end a loop."""
+    position = dict(lifetimes.position)
+    small = {node for node in lifetimes.order if node.op == "choose_quantization"}
+    for node in lifetimes.order if small else ():
+        before = dependencies.before[node]
+        reads_input = any(not (value.producer or value.weight) for value in node.inputs)
+        if before and small.issuperset(before) and not reads_input:
+            small.add(node)
+            position[node] = max(position[op] for op in before)
+    return lifetimes.reordered(sorted(lifetimes.order, key=position.__getitem__))
+
+
 def total_bytes(values: Iterable[Value]) -> int:
     return sum(value.nbytes for value in values)

@@ -8,7 +8,13 @@ from nbpasses.analysis.gaps import gaps_of
 from nbpasses.analysis.live_bytes import Lifetimes
 from nbpasses.analysis.phases import reduces_rows
 from nbpasses.ir import Graph, Node
-from nbpasses.passes.schedule.phase_order import Dependencies, by_phases, freed_early, total_bytes
+from nbpasses.passes.schedule.phase_order import (
+    Dependencies,
+    by_phases,
+    freed_early,
+    scales_first,
+    total_bytes,
+)
 from nbpasses.rewrite import Pass, Record, register_pass
 from nbpasses.tuning import planner as tuning
 from nbpasses.tuning.budgets import LEAST_SAVING
@@ -26,6 +32,7 @@ class ReorderPass(Pass):
             phased = freed_early(by_phases(old, dependencies), dependencies)
             if phased.peak_held_bytes < (1 - LEAST_SAVING) * new.peak_held_bytes:
                 new = phased
+        new = scales_first(new, dependencies)
         figure = gaps_of(graph).figure
         if new.order == old.order:
             peak = figure(old.peak_bytes)
