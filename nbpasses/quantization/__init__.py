@@ -57,7 +57,7 @@ def quantize(
     graph, shown = as_run(graph, {}), Progress(progress)
     with shown:
         if samples is None and tolerance is None and error is None and weights is not None:
-            result = narrow_all(_folded(graph), _format(weights, arithmetic), shown)
+            result = narrow_all(_folded(graph), _format(weights, arithmetic), shown, arithmetic)
         elif samples is not None and weights is None and arithmetic is None:
             tolerance = DEFAULT_TOLERANCE if tolerance is None else tolerance
             _check_limits(tolerance, error)

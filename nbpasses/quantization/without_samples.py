@@ -1,6 +1,5 @@
 """One format for every layer."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from nbpasses.ir import Graph
 from nbpasses.ir.narrow import NarrowWeight, code_bits
 from nbpasses.progress import Progress
+from nbpasses.quantization.by_row import scale_by_row
 from nbpasses.quantization.formats import WITHOUT_SAMPLES, Format
 from nbpasses.quantization.layers import (
     Layer,
@@ -48,7 +48,11 @@ def _codes_for(layer: Layer, layers: Sequence[Layer], codes: str) -> tuple[str, 
     return ("int8", "a small table gains little from 4 bits") if is_minor else (codes, "")
 
 
-def narrow_all(graph: Graph, format: Format, progress: Progress) -> Quantized:
+def narrow_all(
+    graph: Graph, format: Format, progress: Progress, arithmetic: str | None = None
+) -> Quantized:
+    """Layers that already multiply bytes go on doing so, unless the user gave an `arithmetic`."""
+    by_row = scale_by_row(graph, arithmetic if arithmetic in ("float32", "int16") else "int8")
     layers = layers_of(graph)
     chosen: dict[Layer, Narrowed] = {}
     reports = []
@@ -60,9 +64,12 @@ def narrow_all(graph: Graph, format: Format, progress: Progress) -> Quantized:
             wanted = WITHOUT_SAMPLES[codes]._replace(arithmetic=format.arithmetic)
         if layer.is_table:
             wanted = wanted._replace(arithmetic="float32")
-        bits = layer.weight.bits if isinstance(layer.weight, NarrowWeight) else math.inf
-        if bits <= code_bits(wanted.codes):
-            reason = f"it already has {bits} bits"
+        weight = layer.weight
+        if isinstance(weight, NarrowWeight) and weight.bits <= code_bits(wanted.codes):
+            if weight.codes.key in by_row:
+                chosen[layer] = Narrowed(Format(weight.format, weight.arithmetic), weight)
+            else:
+                reason = f"it already has {weight.bits} bits"
         elif obstacle := layer.obstacle():
             reason = obstacle
         elif not can_hold(wanted, filters := layer.filters()):
