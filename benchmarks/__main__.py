@@ -8,13 +8,18 @@ or run is left blank. `--suite streams` changes the input's size at every call.
 import argparse
 import os
 import sys
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import TypeVar
 
-from benchmarks import accuracy, chart, inputs, models, stream_timing, tables
+from benchmarks import chart, inputs, models, stream_timing, tables
 from benchmarks.measure import ENGINES, OURS, Measurement, Settings, WorkerError, measure
 from benchmarks.streams import STREAMS
 from benchmarks.suites import SUITES, Case
+
+Subject = TypeVar("Subject")
+Result = TypeVar("Result")
 
 
 def shape(text: str) -> tuple[int, ...]:
@@ -95,22 +100,32 @@ def conditions(settings: Settings) -> str:
     return "; ".join(facts) + "."
 
 
-def run_streams(arguments: argparse.Namespace, settings: Settings) -> list[str]:
-    """Print the tables, and give the failures."""
-    results, failures, calls = {}, [], arguments.calls or sys.maxsize
-    for name in arguments.models or STREAMS:
-        print(STREAMS[name].title, file=sys.stderr)
+def measure_each(
+    subjects: Sequence[Subject], measure_one: Callable[[Subject], Mapping[str, Result]]
+) -> tuple[dict[Subject, Mapping[str, Result]], list[str]]:
+    """Each subject's results by engine, and the failures."""
+    results, failures = {}, []
+    for number, subject in enumerate(subjects, 1):
+        print(f"[{number}/{len(subjects)}] {subject}", file=sys.stderr)
         try:
-            results[name] = stream_timing.measure(name, settings.engines, settings.threads, calls)
+            results[subject] = measure_one(subject)
         except WorkerError as error:
             print(error, file=sys.stderr)
-            failures.append(f"{name}: not measured, as an engine failed")
+            failures.append(f"{subject}: not measured, as an engine failed")
             continue
         failures += [
-            f"{name}: {engine} is off by {each.error:.1e}"
-            for engine, each in results[name].items()
-            if not each.is_right
+            f"{subject}: {engine} is off by {each.error:.1e}"
+            for engine, each in results[subject].items()
+            if isinstance(each, Measurement | stream_timing.Timing) and not each.is_right
         ]
+    return results, failures
+
+
+def run_streams(arguments: argparse.Namespace, settings: Settings) -> list[str]:
+    """Print the tables, and give the failures."""
+    options = settings.engines, settings.threads, arguments.calls or sys.maxsize
+    names = arguments.models or list(STREAMS)
+    results, failures = measure_each(names, lambda name: stream_timing.measure(name, *options))
     if results:
         sections = stream_timing.means_table(results), stream_timing.calls_table(results)
         print(conditions(settings), *sections, sep="\n\n")
@@ -119,22 +134,7 @@ def run_streams(arguments: argparse.Namespace, settings: Settings) -> list[str]:
 
 def run_cases(arguments: argparse.Namespace, settings: Settings) -> list[str]:
     """Print the tables, and give the failures."""
-    cases = chosen_cases(arguments)
-    results = {}
-    failures = []
-    for number, case in enumerate(cases, 1):
-        print(f"[{number}/{len(cases)}] {case}", file=sys.stderr)
-        try:
-            results[case] = measure(case, settings)
-        except WorkerError as error:
-            print(error, file=sys.stderr)
-            failures.append(f"{case}: not measured, as an engine failed")
-            continue
-        failures += [
-            f"{case}: {engine} is off by {each.error:.1e}"
-            for engine, each in results[case].items()
-            if isinstance(each, Measurement) and each.error >= accuracy.LIMIT
-        ]
+    results, failures = measure_each(chosen_cases(arguments), lambda case: measure(case, settings))
     if results:
         sections = [
             conditions(settings),

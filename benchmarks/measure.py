@@ -49,6 +49,10 @@ class Measurement:
     weights: int | None = None
     footprint: int | None = None
 
+    @property
+    def is_right(self) -> bool:
+        return self.error < accuracy.LIMIT
+
 
 @dataclass(frozen=True)
 class Blank:

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from benchmarks import accuracy, inputs
+from benchmarks import inputs
 from benchmarks.measure import OURS, Blank, Measurement
 from benchmarks.suites import Case
 
@@ -50,7 +50,7 @@ def compare(results: Results, field: str, subject: str = "nbpasses") -> dict[Cas
             engine: getattr(each, field)
             for engine, each in outcomes.items()
             if isinstance(each, Measurement)
-            and (engine == subject or (engine not in OURS and each.error < accuracy.LIMIT))
+            and (engine == subject or (engine not in OURS and each.is_right))
         }
         ours = figures.pop(subject, None)
         if ours is not None and figures:
@@ -87,7 +87,7 @@ def figures_table(results: Results) -> str:
             rounded(1000 * each.seconds),
             rounded(each.added / MIB),
             f"{each.first_answer_seconds:.3f}",
-            f"{each.error:.0e}" + ("" if each.error < accuracy.LIMIT else " **wrong**"),
+            f"{each.error:.0e}" + ("" if each.is_right else " **wrong**"),
         ]
 
     header = ["model and input", "engine", "time, ms", "added, MiB", "first answer, s", "error"]
