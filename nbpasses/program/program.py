@@ -148,8 +148,3 @@ class Program:
     @property
     def paged_bytes(self) -> int:
         return self._bytes_of(Role.PAGED)
-
-    @property
-    def table_bytes(self) -> int:
-        """The words count twice, as loading relocates a copy."""
-        return self._bytes_of(Role.TABLE) + 2 * self.words.nbytes + self.relocations.nbytes
