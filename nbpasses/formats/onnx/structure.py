@@ -110,6 +110,8 @@ def scope_of(node: NodeProto) -> str | None:
     for entry in node.metadata_props:
         if entry.key == "namespace":  # ": Net/a: A/a.b: B/add_1: aten.add", from torch.export
             paths = [part.partition(":")[0] for part in text(entry.value).split("/")[:-1]]
+            if paths == ["_empty_nn_module_stack_from_metadata_hook"]:  # It stands for no module.
+                return None
             pairs = zip(["", *paths], paths, strict=False)
             return "/".join(path.removeprefix(f"{outer}.") for outer, path in pairs if path)
     scope, slash, _ = text(node.name).rpartition("/")

@@ -98,6 +98,8 @@ def test_names_sources_and_scopes(write):
     assert (product.name, product.scope) == ("/encoder/layer.0/fc/Gemm", "encoder/layer.0/fc")
     assert (biased.source.format, biased.source.type, biased.output.name) == ("onnx", "Gemm", "a")
     assert relu.scope == "head/layers.1"
+    model.graph.node[1].metadata_props[0].value = "_empty_nn_module_stack_from_metadata_hook: _/a"
+    assert nbp.load(write(model)).nodes[-1].scope == "encoder/layer.0/fc"
 
 
 def test_local_functions_take_attributes_and_defaults(write):
