@@ -101,9 +101,11 @@ def attention(
     """In a form that `recognize_attention_pass` puts together again."""
     key, value = (_for_each_head(out, shared, query) for shared in (key, value))
     scores = out("scale", out("matmul", query, key, transpose_y=True), scale=scale)
-    if by_distance is not None:
-        entries = out.constant(distances(size_of(query, 2), size_of(key, 2)))
-        scores = out("add", scores, out("gather", by_distance, entries, axis=1))
+    if by_distance is not None:  # As `position_bias_pass` finds it.
+        entries = distances(size_of(query, 2), size_of(key, 2))
+        down, across = out.constant(entries[:, :1]), out.constant(entries[0] - entries[0, 0])
+        bias = out("gather", swapped(out, by_distance), out("add", down, across))
+        scores = out("add", scores, out("transpose", bias, perm=(2, 0, 1)))
     scores = scores if mask is None else out("add", scores, mask)
     if mask is not None and fill is not None:
         is_filled = out("equal", mask, out.constant(np.inf, mask.dtype))

@@ -2,6 +2,7 @@
 
 x / sqrt(mean(x^2) + epsilon)                    =  rms_norm(x)
 c = x - mean(x);  c / sqrt(mean(c^2) + epsilon)  =  layer_norm(x)
+layer_norm(x, a broadcast 1)                     =  layer_norm(x)
 norm(x) * scale                                  =  norm(x, scale)
 layer_norm(x, scale) + bias                      =  layer_norm(x, scale, bias)
 """
@@ -10,8 +11,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from nbpasses.ir import Graph, Value
+from nbpasses.ops import scalar
 from nbpasses.ops.reduction import reduced_axes
-from nbpasses.passes.recognize.polynomials import coefficients
+from nbpasses.passes.recognize.polynomials import coefficients, plain_producer
 from nbpasses.rewrite import GraphPatternDetector, Match, Pass, Record, register_pass
 
 _CENTRING = "average = mean(x, keepdim=True); centred = subtract(x, average)"
@@ -45,7 +47,16 @@ def _followed_by(norm: str, op: str, name: str) -> GraphPatternDetector:
     return GraphPatternDetector(pattern, name=name, where={"parameter": lambda value: value.weight})
 
 
+def _is_ones(value: Value) -> bool:
+    expand = plain_producer(value, "expand")
+    return expand is not None and scalar(expand.inputs[0]) == 1
+
+
 _LAYER_NORMS = _spellings("layer_norm", "centred", _CENTRING)
+# ONNX has no layer norm without a scale.
+_UNIT_SCALE = GraphPatternDetector(
+    "y = layer_norm(x, ones)", name="unit_scale", where={"ones": _is_ones}
+)
 _LAYER_SCALE = _followed_by("layer_norm(x)", "multiply", "norm_scale")
 _LAYER_BIAS = _followed_by("layer_norm(x, _)", "add", "norm_bias")
 _RMS_NORMS = _spellings("rms_norm", "x")
@@ -62,6 +73,7 @@ class RecognizeLayerNormPass(Pass):
     def run(self, graph: Graph, record: Record) -> None:
         for detector in _LAYER_NORMS:
             detector.apply(graph, partial(_norm, "layer_norm"), record)
+        _UNIT_SCALE.apply(graph, _without_scale, record)
         for detector in (_LAYER_SCALE, _LAYER_BIAS):
             detector.apply(graph, _with_parameter, record)
 
@@ -103,6 +115,10 @@ def _norm(op: str, match: Match) -> Value | str:
     moved = match.emit("transpose", x, perm=perm)
     normed = match.emit(op, moved, axis=-len(axes), epsilon=epsilon)
     return match.emit("transpose", normed, perm=[perm.index(axis) for axis in range(rank)])
+
+
+def _without_scale(match: Match) -> Value:
+    return match.emit("layer_norm", match.x, **match.attrs("y"))
 
 
 def _with_parameter(match: Match) -> Value | str:

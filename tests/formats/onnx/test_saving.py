@@ -17,6 +17,7 @@ from nbpasses.ir.narrow import NarrowWeight
 from nbpasses.ops import OPS, narrow
 from nbpasses.ops.registry import is_builtin
 from tests.formats.onnx.models import floats, model_from, saved
+from tests.memory.plans import kernels_of
 from tests.support import decoders
 from tests.support.checks import assert_close
 from tests.support.narrow import narrow_weight
@@ -41,7 +42,8 @@ def files_in(folder):
 
 def test_every_built_in_op_has_a_writer():
     undone = {name for name, op in OPS.items() if op.reference.__module__ == narrow.__name__}
-    assert {name for name, op in OPS.items() if is_builtin(op)} - undone <= LOWERINGS.keys()
+    builtin = {name for name, op in OPS.items() if is_builtin(op)}
+    assert builtin - undone - LOWERINGS.keys() == {"pack_rows", "unpack_rows"}  # An int8 cache's.
 
 
 def test_open_dimensions_metadata_and_scopes_are_kept(tmp_path):
@@ -235,3 +237,45 @@ def test_narrow_weights_stay_narrow(tmp_path, format, options):
         for name in ("format", "arithmetic", "block", "row_block"):
             assert getattr(value.weight, name) == getattr(weight, name)
         np.testing.assert_array_equal(value.weight.array(), weight.array().T)
+
+
+@pytest.mark.parametrize("weights", ["int8", "int4"])
+def test_a_convolution_with_one_block_of_channels_stays_narrow(tmp_path, weights):
+    b = nbp.GraphBuilder()
+    graph = b.build(y=b.conv2d(b.input("x", (1, 24, 8, 8)), floats(64, 24, 3, 3)))
+    result = nbp.quantize(graph, weights=weights)
+    checked(result.graph, path := tmp_path / "out.onnx")
+    assert path.stat().st_size < 1.25 * result.weights_bytes
+    plan = nbp.compile(nbp.load(path), threads=1).plan
+    assert "narrow_conv" in kernels_of(plan)
+
+
+def biased_by_distance(b):
+    x = b.input("x", (1, 2, 96, 16))
+    return b.attention(x, x, x, b.weight(np.zeros((), np.float32)), floats(2, 191))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        biased_by_distance,
+        lambda b: b.layer_norm(b.exp(b.layer_norm(b.input("x", (2, 9000))))),
+        lambda b: b.pool2d(
+            b.input("x", (1, 8, 7, 7)),
+            kernel=64,
+            stride=64,
+            mode="avg",
+            ceil_mode=True,
+            count_padding=True,
+        ),
+    ],
+)
+def test_what_is_read_back_takes_no_more_memory(tmp_path, make):
+    b = nbp.GraphBuilder()
+    graph = b.build(y=make(b))
+    checked(graph, path := tmp_path / "out.onnx")
+    assert path.stat().st_size < 8000
+    again, feeds = nbp.load(path), nbp.zoo.sample_inputs(graph)
+    assert_close(nbp.interpret(again, feeds), nbp.interpret(graph, feeds))
+    before, after = (nbp.DfgPassManager().run(each).graph for each in (graph, again))
+    assert after.op_counts() == before.op_counts()

@@ -58,8 +58,10 @@ def _scale_layout(weight: NarrowWeight) -> tuple[tuple[int, ...], dict[str, int]
     if len(varying) == 1 and weight.axis not in varying:
         counts[varying[0]] = shape[varying[0]]
         return tuple(counts), {"axis": varying[0]}
-    axis = weight.axis if weight.axis in varying else varying[0]
-    block, counts = weight.block_along(axis), list(shape)
+    # Only one axis may have fewer scales than codes. If they do not vary along it, it is one block.
+    blocks = [weight.block_along(at) if at in varying else size for at, size in enumerate(shape)]
+    axis = blocks.index(max(blocks)) if weight.axis is None else weight.axis
+    block, counts = blocks[axis], list(shape)
     counts[axis] = -(-shape[axis] // block)
     return tuple(counts), {"axis": axis, "block_size": block}
 

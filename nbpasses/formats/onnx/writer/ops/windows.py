@@ -145,6 +145,8 @@ def pool(out: Lowering, x: Value, **attrs: Any) -> Value:
     if mode == "sum":
         whole = {"mode": "avg", "count_padding": True, "count_overhang": True}
         return out("scale", out(out.node.op, x, **attrs | whole), scale=math.prod(kernel))
+    if not (any(attrs["padding"]) or attrs["auto_pad"] or attrs["count_overhang"]):
+        attrs["count_padding"] = False  # ONNX's pads can then stand for a window's overhang.
     named = {"kernel_shape": kernel, "strides": attrs["stride"], "dilations": attrs["dilation"]}
     native = _pool_attrs(out, x, attrs)
     if mode == "argmax":
