@@ -27,7 +27,8 @@ BLOCK_PIXELS = (60, 240)
 FEW_DOT_ROWS = 12
 # This few queries would leave most lanes empty, so attention puts the keys along them.
 FEW_QUERIES = 8
-# It prefetches this many keys ahead. Without that, it reads a cold cache at half the speed.
+# It prefetches this many keys ahead, or twice as many narrow ones. Without that, it reads a cold
+# cache at half the speed.
 PREFETCHED_KEYS = 24
 # Its chunks of keys grow between these lengths: short ones skip more, and long ones stream faster.
 CHUNK_KEYS = (128, 512)

@@ -161,6 +161,7 @@ class _Chunk:
         *stored: Stored,
     ) -> None:
         self.keys_as, self.values_as = stored
+        self.ahead = PREFETCHED_KEYS * (1 if self.keys_as == FLOATS else 2)
         self.args, self.rows, (self.first, self.count) = args, rows, keys
         self.masking = Masking(args, selects)
         #: For each row: its entries of the mask, then its scores, then their exponentials.
@@ -206,7 +207,7 @@ class _Chunk:
                 multiply_into(tile, queries, features, Variable(start), key.channel, Lanes(left))
                 continue
             taken = [start + (left - 1).at_most(i) * key.row for i in range(TARGET.lanes)]
-            products = dot_products(queries, taken, depth, PREFETCHED_KEYS * key.row, self.keys_as)
+            products = dot_products(queries, taken, depth, self.ahead * key.row, self.keys_as)
             for (cell,), product in zip(tile, products, strict=True):
                 cell.value = product
         return [cell.value for (cell,) in tile]
@@ -219,7 +220,7 @@ class _Chunk:
             left, first = self.count - key, self.first + key
             products = self._products(queries, keys + first * args.key.row, left)
             # A few lines from further on, so that their pages are looked up in time.
-            for later in range(3 * PREFETCHED_KEYS, 3 * PREFETCHED_KEYS + TARGET.lanes, 4):
+            for later in range(3 * self.ahead, 3 * self.ahead + TARGET.lanes, 4):
                 for start, stride in ((keys, args.key.row), (values, args.value.row)):
                     prefetch(start + (first + later) * stride)
             for row, line, product, top in zip(
@@ -253,8 +254,10 @@ class _Chunk:
                 lanes = Lanes(left - (vectors - 1) * TARGET.lanes)
                 keys = 0, self.count * 4, 4
                 value = Variable(start)
-                later = PREFETCHED_KEYS * args.value.row + stored.offset(feature)
-                ahead = _LaterValues(value, later, vectors * TARGET.lanes * stored.bits // 8)
+                later = self.ahead * args.value.row + stored.offset(feature)
+                # Packed rows straddle lines.
+                nbytes = vectors * TARGET.lanes * stored.bits // 8 + CACHE_LINE * bool(stored.block)
+                ahead = _LaterValues(value, later, nbytes)
 
                 def part(row: Int, offset: int, used: Lanes | None, at: Int = feature) -> Vector:
                     return stored.load(row, at + offset // 4, used)
