@@ -26,6 +26,8 @@ def feeds_of(name):
     feeds["v"] = feeds["v"] * np.exp(random_array(width)) + 3
     feeds["q"][0, 0] = feeds["k"][1, 1] = feeds["v"][0, 1, :80] = 0
     feeds["mask"] = np.triu(np.full((queries, KEYS), -np.inf, np.float32), KEYS - queries + 1)
+    # Keys start at an odd place, and for a block of queries the first ones get no share.
+    feeds["mask"][:, :3], feeds["mask"][:32, 3:72] = -np.inf, -200
     return feeds
 
 

@@ -31,7 +31,7 @@ def test_each_form_gives_the_plain_answer(name):
 def test_integer_sums_do_not_overflow_and_a_nan_shows(name):
     model, feeds = check_attention(name), feeds_of(name)
     feeds |= {key: np.full_like(feeds[key], -3) for key in "qkv"}
-    feeds["q"][0, 1, 7, 2] = feeds["k"][1, 0, 0, 5] = feeds["v"][1, 1, 0] = np.nan
+    feeds["q"][0, 1, 7, 2] = feeds["k"][1, 0, 90, 5] = feeds["v"][1, 1, 90] = np.nan
     expected = expected_of(name, feeds)
     assert 0.5 < np.isnan(expected).mean() < 0.6
     assert_right(name, model.run(feeds)["y"], expected)

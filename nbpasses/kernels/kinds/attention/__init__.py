@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from nbpasses.ir import Node
 from nbpasses.ir.sizes import is_open, typical
-from nbpasses.kernels.common.packing import MOST_LANES
+from nbpasses.kernels.common.packing import MOST_LANES, in_vectors
 from nbpasses.kernels.launch import Call
 from nbpasses.kernels.lowering.rules import lowers
 from nbpasses.kernels.lowering.state import Lowering, following
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 # Attention works on two vectors of one head's queries at a time.
 QUERY_BLOCK = 2 * MOST_LANES
-# It takes narrow keys and values this many at a time. Their products sum within 32 bits.
+# It converts keys and values in chunks of this many, which fit the first-level cache.
 STAGED_KEYS = 64
 # The axis of the queries.
 QUERIES = 2
@@ -88,20 +88,21 @@ class QueryBlocks(Attention):
 
     def scratch_bytes(self, step: Step, threads: int) -> int:
         # For each query of a block: its scores, itself or its result, and its row of the mask.
-        keys, widest = step.inputs[1].shape[2], max(step.inputs[0].shape[3], step.output.shape[3])
-        floats = QUERY_BLOCK * (keys + widest + keys * self.reads_mask_by_rows)
-        if self._is_staged(step):  # A chunk of keys or values, and a scale for each feature.
-            floats += (STAGED_KEYS + 1) * -(-widest // MOST_LANES) * MOST_LANES
+        keys, depth, width = step.inputs[1].shape[2], step.inputs[0].shape[3], step.output.shape[3]
+        floats = QUERY_BLOCK * (keys + max(depth, width) + keys * self.reads_mask_by_rows)
+        depth, width = in_vectors(depth), in_vectors(width)
+        if self.is_integer:  # Each chunk's scales, keys and values.
+            chunk = MOST_LANES + width + STAGED_KEYS // 2 * (depth + width)
+            floats += -(-keys // STAGED_KEYS) * chunk
+        elif _is_narrow(step.inputs[1]):
+            floats += STAGED_KEYS * max(depth, width)
         return 4 * floats * threads
-
-    def _is_staged(self, step: Step) -> bool:
-        return self.is_integer or _is_narrow(step.inputs[1])
 
     def layouts(self, step: Step) -> Layouts:
         if not self.reads_mask_by_rows:
             yield from contiguous_or_constant(QUERIES, *step.inputs[3:4])
         yield from contiguous(-1, *step.inputs[4:])
-        if self._is_staged(step):
+        if self.is_integer or _is_narrow(step.inputs[1]):
             yield from contiguous(-1, *step.inputs[1:3])
 
 
@@ -131,6 +132,13 @@ def _is_transposed(key: Tensor) -> bool:
 
 def _may_round(node: Node) -> bool:
     return bool(attrs_of(node)["arithmetic"] == "int16")
+
+
+def _pays_to_round(node: Node, inputs: list[Tensor]) -> bool:
+    """Under a mask that differs by query, heads take turns, and each would stage its keys anew."""
+    takes_turns = any(mask.strides[QUERIES] and not mask.strides[1] for mask in inputs[3:4])
+    is_reused = heads_per_key(node) > 1 or not takes_turns
+    return is_reused and all(shared.is_contiguous_along(3) for shared in inputs[1:3])
 
 
 def _shapes(node: Node) -> list[tuple[int, ...]]:
@@ -168,7 +176,7 @@ def lower_attention(state: Lowering, node: Node) -> bool:
     result = state.result(node, (0, 2, 1, 3), [3] if is_few else [])
     kind: Attention = FewQueries.from_op(node, reads_mask_by_rows=by_rows)
     if not is_few:
-        is_integer = _may_round(node) and all(x.is_contiguous_along(3) for x in inputs[1:3])
+        is_integer = _may_round(node) and _pays_to_round(node, inputs)
         kind = QueryBlocks.from_op(node, reads_mask_by_rows=by_rows, is_integer=is_integer)
     state.add(Step(node, kind, inputs, [result], QUERIES, reaches, granule=MOST_LANES))
     return True

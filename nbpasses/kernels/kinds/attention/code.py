@@ -16,12 +16,8 @@ from nbpasses.kernels.emit.records import Box, read
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.emit.values import Flag, Int, Vector, integer, select, vector
 from nbpasses.kernels.kinds.attention.blocks import Block, BlockMask, Keys, trimmed
-from nbpasses.kernels.kinds.attention.factors import (
-    Factors,
-    IntegerFactors,
-    Product,
-    WidenedFactors,
-)
+from nbpasses.kernels.kinds.attention.factors import Factors, Product, WidenedFactors
+from nbpasses.kernels.kinds.attention.integer_factors import IntegerFactors
 from nbpasses.kernels.kinds.attention.scores import (
     LOWEST,
     AttentionArgs,
@@ -45,6 +41,7 @@ def attention(
 ) -> None:
     stored = stored_as(*storage)
     kind = IntegerFactors if is_integer else Factors if stored[0] == FLOATS else WidenedFactors
+    factors = kind(*stored)
     box = read(Box, box_address)
     for args, item, top, bottom in each_item(read(AttentionArgs, args_address), box, by_queries):
         masking = Masking(args, bool(selects))
@@ -60,7 +57,8 @@ def attention(
                     area = block.after_turned + args.keys * block.pitch * int(turns_mask)
                     for head in loop(first_head, first_head + together):
                         block.turn(args.query, head, args.depth, block.turned, inward=True)
-                        _Head(block, head, kind(block, head, area, stored)).run(mask, bool(biased))
+                        factors.begin(block, head, area)
+                        _Head(block, head, factors).run(mask, bool(biased))
 
 
 class _Head:
@@ -75,7 +73,7 @@ class _Head:
             scores = (load(block.line(key), offset) for offset in block.offsets)
             return block.for_all(list(map(has_no_share, scores, largest)))
 
-        keys = trimmed(keys, is_unused)
+        keys = self.factors.aligned(trimmed(keys, is_unused))
         self._mix(keys, self._exponentiate(keys, largest))
         block.turn(args.y, self.head, args.width, block.turned, inward=False)
 
@@ -85,7 +83,7 @@ class _Head:
         for first in loop(*product.rows, height):
             tile = new_tile(height, self.block.vectors)
             rows = [(first + row).at_most(product.rows[1] - 1) for row in range(height)]
-            product.add_to(tile, rows, self.block.pitch)
+            product.fill(tile, rows, self.block.pitch)
             yield rows, tile
 
     def _store_scores(
