@@ -79,6 +79,9 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument(
         "--carry", action="store_const", const="auto", help="keep caches and state between runs"
     )
+    export.add_argument(
+        "--cache", choices=("float16", "int8"), help="the format of a carried cache"
+    )
     export.add_argument("--target", choices=NAMED, help="default: this CPU")
     export.add_argument(
         "--cut-before",
@@ -165,9 +168,8 @@ def _export(options: argparse.Namespace) -> None:
         raise nbp.InputError(
             f"an export needs your sizes, as in: {example}; or --up-to, for limits"
         )
-    settings = {
-        name: getattr(options, name) for name in ("budget", "total_budget", "threads", "carry")
-    }
+    names = ("budget", "total_budget", "threads", "carry", "cache")
+    settings = {name: getattr(options, name) for name in names}
     up_to: Any = _shapes(graph, options.up_to) or None
     model = nbp.compile(graph, up_to=up_to, **settings)
     print(model.export(options.folder, options.target))

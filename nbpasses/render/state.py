@@ -41,4 +41,6 @@ def _group(alike: list[Carried], value: Value) -> Markup:
         how = "made once, by the first run"
     else:
         nbytes, how = 2 * nbytes, "replaced by each run, which holds the old and the new"
+    if first.wide:
+        how += f", kept in {'int8' if first.is_packed else first.dtype}"
     return tag("div", tag("b", format_bytes(nbytes)), " ", names, markup.note(how))

@@ -12,6 +12,7 @@ from nbpasses.errors import BudgetError, InputError, UnsupportedError
 from nbpasses.forks import forks_deferred
 from nbpasses.ir import Array, Graph, Node
 from nbpasses.ir.sizes import typical, typical_sizes
+from nbpasses.ir.verify import require_graph
 from nbpasses.memory import Plan, check_plan
 from nbpasses.memory.approaches import Candidate
 from nbpasses.memory.budgets import Budgets
@@ -62,11 +63,7 @@ class Compiler:
         total_budget: float | str | None = None,
         up_to: UpTo | None = None,
     ) -> None:
-        if not isinstance(graph, Graph):
-            raise InputError(
-                f"expected a Graph, not a {type(graph).__name__}: make one with `nbp.load` or "
-                "`nbp.GraphBuilder`, or take the `.graph` of a pass result"
-            )
+        require_graph(graph)
         self.budgets = Budgets.parse(budget, total_budget)
         self.threads = thread_count(threads)
         self._passes = DfgPassManager(passes).passes

@@ -212,7 +212,9 @@ class Advance:
         """For an error about shapes."""
         for name in self._held:
             shape = format_shape(self._state[name].shape)
-            return f"The state holds `{name}`{shape}. After `reset` it takes any batch."
+            rows = self._state.length
+            mask = f" A mask must cover its {rows} rows and the new ones." * bool(rows)
+            return f"The state holds `{name}`{shape}.{mask} After `reset` it takes any batch."
         return None
 
 

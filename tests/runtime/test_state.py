@@ -349,7 +349,10 @@ def test_auto_finds_the_usual_names(inputs, outputs):
 @pytest.mark.parametrize(
     ("carry", "message"),
     [
-        ("auto", r"pass carry=\{output: input\}; the outputs are y, z, and the inputs a, b"),
+        (
+            "auto",
+            r"pass carry=\{output: input\}; the outputs are `y`, `z`, and the inputs `a`, `b`",
+        ),
         ({"a": "y"}, "cannot carry the output `a`"),
         ({"y": "a", "z": "a"}, "more than one output"),
         (["y"], 'must be "auto" or a dict'),
@@ -445,3 +448,14 @@ def test_the_checker_refuses_scratch_work_in_the_old_rows():
         check_plan(plan)
     del plan.graph.attrs[CARRIED]
     check_plan(plan)
+
+
+def test_a_mask_that_forgets_the_cache_is_told_its_length():
+    b = nbp.GraphBuilder()
+    present = b.concat(b.input("past", (1, "past", 4)), b.input("x", (1, "new", 4)), axis=1)
+    graph = b.build(y=present * b.input("mask", (1, "all", 1)), present=present)
+    model = nbp.compile(graph, carry="auto")
+    state, feeds = model.new_state(), {"x": random_array(1, 3, 4), "mask": random_array(1, 3, 1)}
+    model.run(feeds, state=state)
+    with pytest.raises(nbp.ShapeError, match="A mask must cover its 3 rows and the new ones"):
+        model.run(feeds, state=state)

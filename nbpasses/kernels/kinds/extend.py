@@ -11,6 +11,7 @@ from nbpasses.kernels.kinds.views import sections_of
 from nbpasses.kernels.launch import Call
 from nbpasses.kernels.lowering.rules import lowers
 from nbpasses.kernels.lowering.state import Lowering
+from nbpasses.ops import Reach
 from nbpasses.ops.carried import EXTEND
 from nbpasses.ops.registry import Reaches
 from nbpasses.plan.kind import Layouts
@@ -54,8 +55,10 @@ def lower_extend(state: Lowering, node: Node) -> bool:
     for index, (value, target) in enumerate(sections):
         if not value.size:
             continue
-        source = state.tensor(value) if index else state.laid_out(node, state.tensor(value))
-        # With no axis of rows: bands would tie the plan to the number of old rows.
-        writers.append(state.add(Step(node, Copy() if index else Keep(), [source], [target])))
+        if index:
+            step = Step(node, Copy(), [state.tensor(value)], [target], 0, [Reach(0)])
+        else:  # With no axis of rows: bands would tie the plan to the number of old rows.
+            step = Step(node, Keep(), [state.laid_out(node, state.tensor(value))], [target])
+        writers.append(state.add(step))
     result.writers = tuple(writers)
     return True

@@ -7,6 +7,7 @@ from typing import Literal
 
 from nbpasses.errors import InputError
 from nbpasses.ir import Graph, Value
+from nbpasses.units import format_names
 
 Carry = Literal["auto"] | Mapping[str, str]
 
@@ -21,7 +22,8 @@ _END_WORDS = {
 def pairs_of(graph: Graph, carry: Carry) -> dict[str, Value]:
     """For each output that is carried, its input."""
     inputs = {value.name: value for value in graph.inputs}
-    offer = f"the outputs are {_some(list(graph.outputs))}, and the inputs {_some(list(inputs))}"
+    made, fed = (format_names(names, most=8) for names in (graph.outputs, inputs))
+    offer = f"the outputs are {made}, and the inputs {fed}"
     if isinstance(carry, str) and carry == "auto":
         carry = _paired_by_name(list(graph.outputs), list(inputs))
         if not carry:
@@ -37,10 +39,6 @@ def pairs_of(graph: Graph, carry: Carry) -> dict[str, Value]:
         (name, _), *_ = Counter(carry.values()).most_common()
         raise InputError(f"more than one output is carried to the input `{name}`")
     return {output: inputs[name] for output, name in carry.items()}
-
-
-def _some(names: list[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
 
 
 def _paired_by_name(outputs: list[str], inputs: list[str]) -> dict[str, str]:

@@ -178,5 +178,7 @@ def lower_attention(state: Lowering, node: Node) -> bool:
     if not is_few:
         is_integer = _may_round(node) and _pays_to_round(node, inputs)
         kind = QueryBlocks.from_op(node, reads_mask_by_rows=by_rows, is_integer=is_integer)
-    state.add(Step(node, kind, inputs, [result], QUERIES, reaches, granule=MOST_LANES))
+    # Keys that are staged are staged again for each block, however few queries it has.
+    granule = QUERY_BLOCK if not is_few and (is_integer or _is_narrow(inputs[1])) else MOST_LANES
+    state.add(Step(node, kind, inputs, [result], QUERIES, reaches, granule=granule))
     return True
