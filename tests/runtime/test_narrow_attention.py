@@ -92,6 +92,23 @@ def test_a_cache_with_merged_heads_is_split_as_bytes():
     assert "unpack_rows" not in {node.op for node in model.plan.graph.nodes}
 
 
+@pytest.mark.parametrize("cache", [None, "int8"])
+def test_a_float16_model_reads_its_cache_where_it_lies(cache):
+    b = nbp.GraphBuilder()
+    x = b.input("x", (1, 2, "tokens", 16), "float16")
+    present = b.concat(b.input("past_key", (1, 2, "past", 16), "float16"), x, axis=2)
+    y = b.attention(x, present, present, scale=0.05)
+    model = nbp.compile(
+        b.build(y=y, lost=b.op("isnan", y), present_key=present), carry="auto", cache=cache
+    )
+    state, feeds = model.new_state(), {"x": random_array(1, 2, 20, 16).astype(np.float16)}
+    first, second = (model.run(feeds, state=state)["y"] for _ in range(2))
+    assert_close({"y": second}, {"y": first}, 2e-3)  # Each key is there twice.
+    assert_close({"x": state["past_key"][:, :, 20:]}, feeds, 5e-3)
+    (attention,) = (node for node in model.plan.graph.nodes if node.op == "attention")
+    assert attention.inputs[1].dtype == ("uint8" if cache else "float16")
+
+
 def test_attention_rounds_only_where_its_queries_layer_does():
     def arithmetics(graph):
         passed = nbp.DfgPassManager().run(graph).graph

@@ -49,7 +49,10 @@ def _is_argument(value: Value) -> bool:
 
 
 def _narrows(node: Node) -> bool:
-    return node.op == "cast" and _is_half(node.output) and not _is_half(node.inputs[0])
+    """Nothing depends on the last digits of a packed cache, which has lost them already."""
+    if node.op != "cast" or not _is_half(node.output) or _is_half(source := node.inputs[0]):
+        return False
+    return source.producer is None or source.producer.op != "unpack_rows"
 
 
 def _can_widen(node: Node) -> bool:
