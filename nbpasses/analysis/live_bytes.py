@@ -15,6 +15,7 @@ from typing import NamedTuple
 from nbpasses.analysis.phases import Phases, base_of
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import is_view
+from nbpasses.ops.carried import EXTEND
 from nbpasses.tuning import planner as tuning
 
 
@@ -82,6 +83,10 @@ class Lifetimes:
         """For each position, how many ops before it have finished a barrier's operand."""
         operands = itertools.chain.from_iterable(self.phases.barriers.values())
         ends = {base_of(value).producer for value in operands}
+        for barriers in self.phases.barriers.values():  # One loop can fill both caches.
+            makers = filter(None, (base_of(value).producer for value in barriers))
+            caches = sorted((op for op in makers if op.op == EXTEND), key=self.position.__getitem__)
+            ends.difference_update(caches[:-1])
         return [0, *itertools.accumulate(node in ends for node in self.order)]
 
     def is_long_wait(self, first: int, stop: int) -> bool:

@@ -1,11 +1,13 @@
 """The tensors that are held at the peak, and the ways to compute each again instead."""
 
+import copy
 import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from nbpasses.analysis.live_bytes import Lifetimes
 from nbpasses.analysis.phases import base_of, views_of
+from nbpasses.analysis.spread import is_spread
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ir.sizes import typical
 from nbpasses.ops import flops, is_elementwise, is_view, op_of
@@ -26,6 +28,10 @@ class Rematerialisation(NamedTuple):
     saved_bytes: int
     work: int
 
+    @property
+    def nodes(self) -> set[Node]:
+        return {node for rerun in self.reruns for node in (*rerun.readers, *rerun.producers)}
+
 
 class HeldPeak:
     """The place where most bytes are held: `nbytes` in all, by `values`."""
@@ -35,9 +41,29 @@ class HeldPeak:
         self._lifetimes = lifetimes = Lifetimes(graph)
         self.nbytes = lifetimes.peak_held_bytes
         self._at = lifetimes.held_bytes.index(self.nbytes) if self.nbytes else 0
-        self.values = [
-            wait.value for wait in lifetimes.long_waits if wait.first <= self._at < wait.stop
-        ]
+
+    @property
+    def values(self) -> list[Value]:
+        waits = self._lifetimes.long_waits
+        return [wait.value for wait in waits if wait.first <= self._at < wait.stop]
+
+    def best_of_each_twin(self) -> list[Rematerialisation]:
+        """The best here, and at each later place that holds just as much, as identical blocks do.
+
+        The peak falls only once all of those have. No two of the results share an op.
+        """
+        if (best := self.best_rematerialisation()) is None:
+            return []
+        found, taken, twin = [best], best.nodes, copy.copy(self)
+        uses, held = self._lifetimes.uses, self._lifetimes.held_bytes
+        for twin._at in range(self._at + 1, len(held)):
+            is_new = held[twin._at - 1] != held[twin._at] == self.nbytes
+            if not is_new or twin._at < uses[found[-1].value][-1]:
+                continue
+            if (way := twin.best_rematerialisation()) and taken.isdisjoint(way.nodes):
+                found.append(way)
+                taken |= way.nodes
+        return found
 
     def best_rematerialisation(self) -> Rematerialisation | None:
         """What frees most bytes here, for its work."""
@@ -59,6 +85,8 @@ class HeldPeak:
             operands = dict.fromkeys(base_of(x) for node in producers for x in node.inputs)
             sources = [x for x in operands if x.producer and x not in recomputed]
             held = [source for source in sources if uses[source][-1] <= self._at]
+            if any(source.nbytes >= least and _is_nearly_free(source) for source in held):
+                continue  # A longer chain frees that too.
             if (saved := value.nbytes - sum(source.nbytes for source in held)) >= least:
                 # A value with small sources, such as a mask that layers share, is recomputed in
                 # each phase that reads it, so that it is never held again.
@@ -104,6 +132,12 @@ def work_of(node: Node) -> int:
     """Operations, with an allowance for storing a result that cannot be fused away."""
     stored = 0 if is_elementwise(node) or is_view(node) else sum(x.size for x in node.outputs)
     return flops(node) + tuning.FLOPS_PER_STORED_ELEMENT * typical(stored)
+
+
+def _is_nearly_free(value: Value) -> bool:
+    """A mask, or rows of a table: it takes little work to make, and from next to nothing."""
+    node = value.producer
+    return is_spread(value) or bool(node and node.op == "gather" and node.inputs[0].weight)
 
 
 def _can_repeat(node: Node | None) -> bool:

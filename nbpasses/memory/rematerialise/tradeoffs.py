@@ -24,22 +24,24 @@ RECOMPUTED_WORK = "recomputed_work"
 
 
 class Tradeoff(NamedTuple):
-    """The most bytes held after so many rematerialisations, and their share of the work."""
+    """The most bytes held after so many rounds of rematerialising, and their share of the work."""
 
     rematerialised: int
     held_bytes: int
     work: float
 
 
-def rematerialise(graph: Graph) -> Iterator[tuple[Rematerialisation, int]]:
-    """Apply them to the graph one by one, yielding each with the most bytes held after it."""
+def rematerialise(graph: Graph) -> Iterator[tuple[list[Rematerialisation], int]]:
+    """Apply them to the graph in rounds, yielding each with the most bytes held after it."""
     peak = HeldPeak(graph)
-    while best := peak.best_rematerialisation():
-        for rerun in best.reruns:
-            _repeat(graph, best.value, *rerun)
-        range_by_rows(graph, best.value)
+    while chosen := peak.best_of_each_twin():
+        for each in chosen:
+            for rerun in each.reruns:
+                _repeat(graph, each.value, *rerun)
+        for each in chosen:
+            range_by_rows(graph, each.value)
         peak = HeldPeak(graph)
-        yield best, peak.nbytes
+        yield chosen, peak.nbytes
 
 
 def tradeoffs(graph: Graph, most_work: float = math.inf, enough_bytes: float = 0) -> list[Tradeoff]:
@@ -50,8 +52,8 @@ def tradeoffs(graph: Graph, most_work: float = math.inf, enough_bytes: float = 0
         return found
     total, work, last_gain = 1 + sum(map(work_of, graph.nodes)), 0, 0
     for count, (applied, held) in enumerate(rematerialise(graph.copy()), 1):
-        work += applied.work
-        if applied.saved_bytes >= tuning.LARGE_SAVING * held:
+        work += sum(each.work for each in applied)
+        if applied[0].saved_bytes >= tuning.LARGE_SAVING * held:
             last_gain = count  # One block's peak has fallen, though others are as high.
         last_try = max(last_gain, found[-1].rematerialised) + tuning.REMATERIALISATION_PATIENCE
         if work > most_work * total or count > min(tuning.MOST_REMATERIALISATIONS, last_try):

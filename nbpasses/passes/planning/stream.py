@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from nbpasses.ir import Graph, Node
 from nbpasses.ops import op_of
+from nbpasses.ops.carried import EXTEND
 from nbpasses.plan.flow import STREAM
 from nbpasses.rewrite import NodePass, Record, register_pass
 
@@ -24,7 +25,7 @@ class StreamPass(NodePass):
             return
         if node.name in self.skip:
             record.refused(node, "it is in `skip`")
-        elif op is None or not (op.reach or op.scans):
+        elif op is None or not (op.reach or op.scans or node.op == EXTEND):
             record.refused(node, f"`{node.op}` does not declare which rows its result needs")
         else:
             node.hints[STREAM] = True

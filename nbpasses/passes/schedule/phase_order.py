@@ -9,6 +9,7 @@ from collections.abc import Callable, Container, Iterable
 from nbpasses.analysis import predecessors
 from nbpasses.analysis.live_bytes import Lifetimes
 from nbpasses.analysis.phases import reduces_rows
+from nbpasses.analysis.spread import largest_unspread
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.tuning import planner as tuning
 
@@ -57,7 +58,7 @@ def by_phases(lifetimes: Lifetimes, dependencies: Dependencies) -> Lifetimes:
     """
     phases, position = lifetimes.phases, lifetimes.position
     numbers = phases.numbers()
-    largest = max((value.nbytes for value in lifetimes.temporaries), default=0)
+    largest = largest_unspread(lifetimes.temporaries)
 
     def last_to_first(node: Node) -> list[Node]:
         whole = {value.producer for value in phases.barriers[node]}

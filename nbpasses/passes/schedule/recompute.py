@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import dataclass
 
+from nbpasses.analysis.spread import largest_unspread
 from nbpasses.ir import Graph
 from nbpasses.memory.rematerialise.candidates import HeldPeak
 from nbpasses.memory.rematerialise.tradeoffs import (
@@ -28,11 +29,12 @@ class RecomputePass(Pass):
     extra_work: float = tuning.DEFAULT_EXTRA_WORK
 
     def run(self, graph: Graph, record: Record) -> None:
-        largest = max((value.nbytes for node in graph.nodes for value in node.outputs), default=0)
+        largest = largest_unspread(value for node in graph.nodes for value in node.outputs)
         enough = largest * tuning.STREAMED_SHARE
         found = tradeoffs(graph, (1 + tuning.LARGE_SAVING) * self.extra_work, enough)
         chosen = max(found, key=lambda tradeoff: self._saving(tradeoff, found[0].held_bytes))
-        for applied, _ in itertools.islice(rematerialise(graph), chosen.rematerialised):
+        rounds = itertools.islice(rematerialise(graph), chosen.rematerialised)
+        for applied in (each for together, _ in rounds for each in together):
             value, reader = applied.value, applied.reruns[0].readers[0]
             when = "again" if value.producer and value.producer in graph else "later"
             record.did(value.producer, f"`{value.name}` is made {when}, for `{reader.name}`")

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nbpasses.analysis.gaps import gaps_of
-from nbpasses.analysis.live_bytes import Lifetimes
+from nbpasses.analysis.live_bytes import Lifetimes, live_bytes
 from nbpasses.analysis.phases import reduces_rows
+from nbpasses.analysis.spread import is_spread
 from nbpasses.ir import Graph, Node
 from nbpasses.passes.schedule.phase_order import (
     Dependencies,
@@ -30,7 +31,7 @@ class ReorderPass(Pass):
         new = freed_early(_with_lowest_peak(old, dependencies), dependencies)
         if new.peak_held_bytes:
             phased = freed_early(by_phases(old, dependencies), dependencies)
-            if phased.peak_held_bytes < (1 - LEAST_SAVING) * new.peak_held_bytes:
+            if _must_hold(phased) < (1 - LEAST_SAVING) * _must_hold(new):
                 new = phased
         new = scales_first(new, dependencies)
         figure = gaps_of(graph).figure
@@ -49,6 +50,13 @@ class ReorderPass(Pass):
             if figure(before) != figure(after)
         ]
         record.did(None, "; ".join(texts) or "ops widen later or narrow sooner, off the peak")
+
+
+def _must_hold(lifetimes: Lifetimes) -> int:
+    """The most bytes held, but for masks and the like, which will be made again where needed."""
+    waits = (wait for wait in lifetimes.long_waits if not is_spread(wait.value))
+    spans = ((first, stop, value.nbytes) for value, first, stop in waits)
+    return max(live_bytes(spans, len(lifetimes.order)), default=0)
 
 
 def _with_lowest_peak(given: Lifetimes, dependencies: Dependencies) -> Lifetimes:

@@ -7,9 +7,10 @@ again, as when a feature map is rolled, each is made apart, and the whole never 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from nbpasses.analysis.spread import is_negligible, is_spread
 from nbpasses.ir import Graph, Node, Value
 from nbpasses.ops import attrs_of, is_view
-from nbpasses.passes.tiling.tiles import Tile, as_tile
+from nbpasses.passes.tiling.tiles import Tile, as_tile, operand_tiles
 from nbpasses.passes.tiling.transform import trace_tiles
 from nbpasses.rewrite import Pass, Record, opaque_use, register_pass
 from nbpasses.rewrite.edits import is_dead
@@ -39,16 +40,32 @@ class SliceFirstPass(Pass):
 
 
 def _slices(graph: Graph, node: Node) -> dict[Value, Tile]:
-    """The slices of the node's result, if nothing else needs it."""
+    """The slices of the node's result, if nothing else needs it; or else the thin ones."""
     if node not in graph or len(node.outputs) != 1 or graph.is_output(node.output):
         return {}
     slices = {}
     for reader in node.output.readers:
         tile = as_tile(reader.output) if reader.op == "slice" else None
-        if tile is None or opaque_use(reader.output) or is_dead(graph, reader):
-            return {}
-        slices[reader.output] = tile
-    return slices
+        if tile and not opaque_use(reader.output) and not is_dead(graph, reader):
+            slices[reader.output] = tile
+    if len(slices) == len(node.output.readers):
+        return slices
+    return {
+        value: tile
+        for value, tile in slices.items()
+        if is_negligible(value, node.output) and _holds_nothing_new(tile)
+    }
+
+
+def _holds_nothing_new(tile: Tile) -> bool:
+    """A slice keeps all of its value. Made apart, it keeps the op's operands instead."""
+    parts = operand_tiles(tile)
+    return parts is not None and all(
+        is_negligible(part.value, tile.value)
+        or is_spread(part.value)
+        or any(op.op == "slice" and as_tile(op.output) == part for op in part.value.readers)
+        for part in filter(None, parts)
+    )
 
 
 def _are_rejoined(slices: Mapping[Value, Tile]) -> bool:
