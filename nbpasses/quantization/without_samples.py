@@ -25,23 +25,23 @@ def _is_head(layer: Layer) -> bool:
     return layer.node.op == "matmul" and layer.filter_count >= VOCABULARY_SHAPE * layer.depth
 
 
-def _is_tied(table: Layer, head: Layer) -> bool:
-    """Exporters write a tied weight twice, so only its numbers tell."""
-    is_alike = (table.filter_count, table.depth) == (head.filter_count, head.depth)
-    return is_alike and np.array_equal(table.filters(), head.filters())
+def _is_tied(table: Layer, layers: Sequence[Layer]) -> bool:
+    """Whether a head has its weight. Exporters write that twice, so only its numbers tell."""
+    shape = table.filter_count, table.depth
+    heads = (each for each in layers if _is_head(each) and (each.filter_count, each.depth) == shape)
+    # A bias is packed with the weight, which the table can then not share.
+    unbiased = (each for each in heads if all(n.op != "add" for n in each.node.output.readers))
+    return any(np.array_equal(table.filters(), head.filters()) for head in unbiased)
 
 
-def _codes_for(layer: Layer, layers: Sequence[Layer], codes: str) -> tuple[str, str]:
+def _codes_for(layer: Layer, layers: Sequence[Layer], codes: str, is_tied: bool) -> tuple[str, str]:
     """Where the others get `codes` of under a byte; and why it keeps more bits, if it does."""
     if not layer.is_table:
-        is_spared = codes == "int4" and _is_head(layer)
-        return (
-            ("int6", "it scores a vocabulary, which 4 bits would harm most")
-            if is_spared
-            else (codes, "")
-        )
-    if any(_is_tied(layer, head) for head in filter(_is_head, layers)):
-        return "int6", "it shares the weight that scores the vocabulary"
+        if codes == "int4" and _is_head(layer):
+            return "int6", "it scores a vocabulary, which 4 bits would harm most"
+        return codes, ""
+    if is_tied:
+        return "int6", ""
     if codes == "int6":
         return "int8", "a table of 6 bits would be held in bytes"
     is_minor = layer.weight.nbytes < MINOR_TABLE * sum(each.weight.nbytes for each in layers)
@@ -57,9 +57,9 @@ def narrow_all(
     chosen: dict[Layer, Narrowed] = {}
     reports = []
     for layer in progress.over(layers, "quantising: layer"):
-        wanted, reason = format, ""
+        wanted, reason, is_tied = format, "", layer.is_table and _is_tied(layer, layers)
         if code_bits(format.codes) < 8:
-            codes, reason = _codes_for(layer, layers, format.codes)
+            codes, reason = _codes_for(layer, layers, format.codes, is_tied)
             codes = "int8" if codes == "int6" and format.arithmetic == "float32" else codes
             wanted = WITHOUT_SAMPLES[codes]._replace(arithmetic=format.arithmetic)
         if layer.is_table:
@@ -78,5 +78,10 @@ def narrow_all(
             chosen[layer] = Narrowed(
                 wanted, with_arithmetic(layer.narrowed(wanted, filters), wanted)
             )
-        reports.append(report_of(layer, chosen.get(layer), reason))
+        report = report_of(layer, chosen.get(layer), reason)
+        if is_tied and layer in chosen:
+            report = report._replace(
+                nbytes=0, reason="its rows are read from the vocabulary's head"
+            )
+        reports.append(report)
     return Quantized(with_narrow_layers(graph, chosen), reports)

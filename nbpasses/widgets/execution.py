@@ -15,6 +15,7 @@ from nbpasses.ops.registry import is_builtin
 from nbpasses.reference.evaluation import interpret
 from nbpasses.reference.feeds import Feeds
 from nbpasses.render.runs import outputs_verdict
+from nbpasses.rewrite.interface.cache_form import restored_array
 from nbpasses.runtime.model import Model
 from nbpasses.runtime.state import Advance, State
 from nbpasses.units import format_seconds
@@ -22,11 +23,6 @@ from nbpasses.zoo import sample_inputs
 
 PREPARING = "Preparing kernels and running; the first time on a machine is the slowest"
 COMPARING = "Running the NumPy reference, to compare"
-
-
-def _turned(array: Array, source: int, destination: int) -> Array:
-    """A graph has a cache's rows first, and a `State` has them where the model's file did."""
-    return array if source == destination else np.moveaxis(array, source, destination)
 
 
 def with_carried(graph: Graph, inputs: Feeds) -> Feeds:
@@ -61,7 +57,7 @@ class Sample:
         """The feeds as a model takes them: with the carried ones in a new state."""
         if not (carried := carried_by(self.graph)):
             return self.feeds, None
-        held = {each.input: _turned(self.feeds[each.input], 0, each.axis) for each in carried}
+        held = {each.input: restored_array(each, self.feeds[each.input]) for each in carried}
         feeds = {name: array for name, array in self.feeds.items() if name not in held}
         return feeds, State.of(self.graph, held)
 
@@ -89,11 +85,13 @@ def judge(model: Model, sample: Sample, say: Callable[[str], None]) -> Verdict:
         start = time.perf_counter()
         outputs = model.run(feeds, state=state)
         seconds = time.perf_counter() - start
+    say(COMPARING)
+    expected = dict(sample.expected())
     if state is not None:
         for each in carried_by(sample.graph):
-            outputs[each.output] = _turned(state[each.input], each.axis, 0)
-    say(COMPARING)
-    return Verdict(outputs, output_errors(outputs, sample.expected()), seconds, sample.is_given)
+            outputs[each.output] = state[each.input]
+            expected[each.output] = restored_array(each, expected[each.output])
+    return Verdict(outputs, output_errors(outputs, expected), seconds, sample.is_given)
 
 
 def verdict_html(verdict: Verdict) -> Markup:

@@ -188,7 +188,9 @@ def test_a_table_that_differs_from_the_product_in_one_code_is_not_tied():
 
 def test_quantising_and_saving_keep_a_tie(tmp_path):
     table = np.random.default_rng(0).normal(size=(2048, 128)).astype(np.float32)
-    graph = nbp.quantize(tied(table, table.T.copy()), weights="int4").graph
+    result = nbp.quantize(tied(table, table.T.copy()), weights="int4")
+    assert result.weights_bytes < 0.2 * table.nbytes
+    graph = result.graph
     passed = nbp.DfgPassManager().run(nbp.with_shapes(graph, {"ids": (1, 3)})).graph
     feeds = {"ids": np.array([[5, 2047, 0]])}
     for saved in (graph, passed):

@@ -34,6 +34,13 @@ def test_a_decoder_shows_its_cache_runs_steps_and_gives_its_code():
     assert scope["model"].footprint.parts == explorer.plan.footprint.parts
 
 
+def test_a_narrow_cache_is_named_and_runs():
+    graph = nbp.with_state(decoders.decoder(1), "auto", cache="int8")
+    explorer = nbp.explore(graph, shapes={"batch": 1, "tokens": 2, "past": 9}, threads=1)
+    assert "kept in int8" in Page(explorer.details_pane.state["html"]).text
+    assert max(explorer.session.run().errors.values()) < 1e-2
+
+
 @pytest.mark.parametrize("make", [decoders.merged_decoder, lambda: decoders.recurrent(True)])
 def test_inputs_may_bring_a_state_or_leave_it_out(make):
     graph, held = make(), {}

@@ -104,8 +104,11 @@ def _why_wide_table(node: Node, table: NarrowWeight) -> str | None:
 
 def _tied_layer(graph: Graph, table: NarrowWeight) -> Node | None:
     """The product that has the table's rows as its filters, and no bias packed with them."""
-    products = (node for node in graph.nodes if node.op == "narrow_matmul" and not node.epilogue)
-    return next((node for node in products if are_equal(layer_of(node).weight, table)), None)
+    for node in graph.nodes:
+        is_biased = any(fused.op == "add" for fused in node.epilogue[:1])
+        if node.op == "narrow_matmul" and not is_biased and are_equal(layer_of(node).weight, table):
+            return node
+    return None
 
 
 def _narrow_table(graph: Graph, node: Node, table: NarrowWeight) -> tuple[Node, str]:
