@@ -53,13 +53,13 @@ def paddle(path: Path, *, threads: int = 1, optimize: bool = True) -> Runner:
     return run
 
 
-def onnxruntime(path: Path, *, threads: int = 1, optimize: bool = True) -> Runner:
+def onnxruntime(path: Path | bytes, *, threads: int = 1, optimize: bool = True) -> Runner:
     """ONNX Runtime's CPU provider. `optimize` turns on its graph optimisations."""
     session = onnxruntime_session(path, threads=threads, optimize=optimize)
     return lambda feed: list(session.run(None, dict(feed)))
 
 
-def onnxruntime_session(path: Path, *, threads: int = 1, optimize: bool = True) -> Any:
+def onnxruntime_session(path: Path | bytes, *, threads: int = 1, optimize: bool = True) -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime as ort
 

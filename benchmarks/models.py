@@ -79,7 +79,7 @@ def path(name: str, format: str | None = None) -> Path:
         return cache.folder(name, _narrow_smollm2) / "model.onnx"
     if name == "piper":
         return (
-            cache.folder(name, partial(_fetch, "rhasspy/piper-voices", _PIPER_VOICE)) / _PIPER_VOICE
+            cache.folder(name, partial(fetch, "rhasspy/piper-voices", _PIPER_VOICE)) / _PIPER_VOICE
         )
     if name == "silero-vad":
         folder = cache.folder(name, partial(_unpack, ["silero-vad==6.2.0"]))
@@ -93,12 +93,12 @@ def path(name: str, format: str | None = None) -> Path:
     if name in (*PYTORCH, "resnet50-trained"):
         return cache.folder(f"{name}-{format}", partial(_export, name, format)) / "model.onnx"
     file = "onnx/model.onnx"
-    return cache.folder(name, partial(_fetch, "Xenova/all-MiniLM-L6-v2", file)) / file
+    return cache.folder(name, partial(fetch, "Xenova/all-MiniLM-L6-v2", file)) / file
 
 
 def minilm_tokenizer() -> Path:
-    fetch = partial(_fetch, "Xenova/all-MiniLM-L6-v2", "tokenizer.json")
-    return cache.folder("minilm-tokenizer", fetch) / "tokenizer.json"
+    fill = partial(fetch, "Xenova/all-MiniLM-L6-v2", "tokenizer.json")
+    return cache.folder("minilm-tokenizer", fill) / "tokenizer.json"
 
 
 def photographs() -> Path:
@@ -113,7 +113,7 @@ def _unpack(wheels: list[str], folder: Path) -> None:
     _run(sys.executable, "-m", "pip", "install", *options, *wheels)
 
 
-def _fetch(repository: str, file: str, folder: Path) -> None:
+def fetch(repository: str, file: str, folder: Path) -> None:
     from huggingface_hub import hf_hub_download
 
     hf_hub_download(repository, file, local_dir=folder)

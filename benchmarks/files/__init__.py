@@ -1,0 +1,1 @@
+"""Quantised and optimised files of the kinds that people download, against ONNX Runtime."""
