@@ -122,7 +122,21 @@ class ArenaFrontier:
             is_promising = other.arena_bytes < (1 - tuning.LEAST_SAVING) * least
             if is_promising and self._plan(other).arena_bytes <= least:
                 best = other
+        close = [
+            one
+            for one in allowed
+            if _is_bargain(best, one, one.arena_bytes / max(1, best.arena_bytes))
+        ]
+        for other in close[-1:]:
+            growth = self._plan(other).arena_bytes / max(1, self._plan(best).arena_bytes)
+            best = other if _is_bargain(best, other, growth) else best
         return best
+
+
+def _is_bargain(smallest: Candidate, other: Candidate, arena_ratio: float) -> bool:
+    """Whether the other is noticeably faster for next to no memory."""
+    saved = 1 - other.choice.seconds / max(smallest.choice.seconds, 1e-12)
+    return saved > tuning.NOTICED_TIME and arena_ratio - 1 < tuning.BARGAIN_ARENA * saved
 
 
 def _allowance(candidate: Candidate) -> float:

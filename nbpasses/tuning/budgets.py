@@ -14,6 +14,9 @@ LEAST_SAVING = 0.03
 # The cost model cannot tell times apart that differ by less than this share. Were every such
 # difference charged, gpt_neox_batch2 would need 22% more.
 NOTICED_TIME = 0.015
+# A plan that is 1% faster is preferred if its arena is larger by less than this many percent. The
+# last kilobytes take the shortest bands, whose time is underestimated: 28% of an open PointNet's.
+BARGAIN_ARENA = 0.1
 # About what Python, NumPy and this package hold before any model. Larger weights are judged as a
 # share of the whole process, so a small network never gives up time for a few kilobytes.
 PROCESS_BYTES = 100 * 2**20
