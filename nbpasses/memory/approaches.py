@@ -53,7 +53,7 @@ class Approaches:
     def slice_sizes(self) -> list[int]:
         if not any(node.hints.get(SLICE) for node in self.graph.nodes):
             return []
-        return slice_sizes(independence(self.graph).items)
+        return slice_sizes(independence(self.graph))
 
     def is_possible(self, approach: Approach) -> bool:
         """A graph cannot be cut into slices of every size."""

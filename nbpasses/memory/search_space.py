@@ -206,9 +206,9 @@ def _repetition(step: Step, body: Prices, threads: int) -> tuple[float, float]:
     slices = step.node.attrs.get("slices", 1)
     if step.workers == 1:
         # Items of an open length are mostly shorter than typical, and then wait for the weights.
-        has_open_items = step.node.op == FOR_EACH and any(
-            is_open(*t.shape[1:]) for t in step.inputs
-        )
+        # An elastic slice, whose size is open, takes more of them then.
+        is_rigid = step.node.op == FOR_EACH and not is_open(step.node.attrs["sizes"][0])
+        has_open_items = is_rigid and any(is_open(*t.shape[1:]) for t in step.inputs)
         waits = ROOM_TO_GROW * body.weights_wait * (slices - 1) if has_open_items else 0
         return 1, PYTHON_CALL * slices / 2 + waits
     # Each round of slices occupies every thread, even one with no slice left to run.

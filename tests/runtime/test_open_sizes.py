@@ -119,6 +119,27 @@ def test_slices_of_several_items_leave_any_number_over(threads, searches):
     assert len(searches) == 1
 
 
+@pytest.mark.parametrize(("most_items", "most_tokens"), [(12, 32), (13, 200)])
+def test_a_slice_takes_many_short_items_or_one_long_one(most_items, most_tokens, searches):
+    b = nbp.GraphBuilder()
+    x = b.input("x", ("n", "tokens", 256))
+    hidden = b.relu(x @ (random_array(256, 2048) / 16))
+    graph = b.build(y=(hidden - b.mean(hidden, axes=(1,), keepdim=True)) @ random_array(2048, 8))
+    model = nbp.compile(graph, threads=1, up_to={"n": most_items, "tokens": most_tokens})
+    known = model.footprint.arena_bytes
+    for batch, tokens, items in [
+        (12, most_tokens, 1),
+        (12, 2, 12),
+        (7, 9, 4),
+        (1, 5, 1),
+        (3, 31, 2),
+    ]:
+        assert_right(model, graph, {"x": random_array(batch, tokens, 256)})
+        (step,) = model.plan.nested
+        assert step.node.attrs["sizes"][0] == items and model.plan.arena_bytes <= known
+    assert len(searches) == 1
+
+
 def test_a_cache_that_gets_longer_needs_no_new_plan(searches):
     model = nbp.compile(graph := decoder(), threads=1)
     for past in (3, 4, 5, 64, 3000, 2):

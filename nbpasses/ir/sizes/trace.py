@@ -189,6 +189,13 @@ class SizeTrace:
         value = max(evaluated(terms, self._values) for terms in options)
         return factor * self.number(self._variable(Largest(tuple(options)), value))
 
+    def chosen(self, count: Number, planned: int) -> Number:
+        """A count of at least 1 that a run works out, but whose typical value is `planned`.
+
+        To a plan it is one more dimension: nothing relies on its formula, and guards still hold it.
+        """
+        return self.number(self._variable(Largest((terms_of(count), constant_terms(1))), planned))
+
     def _is_never_negative(self, terms: Terms) -> bool:
         return all(c > 0 and self._signed.isdisjoint(monomial) for monomial, c in terms)
 

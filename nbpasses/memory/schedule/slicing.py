@@ -4,16 +4,23 @@ Independence is proved from each op's `reach`. A value's batch axis is the one t
 one after another, so it can be followed through transposes and reshapes.
 """
 
+import math
 from dataclasses import dataclass, field
+from typing import Any
 
 from nbpasses.ir import Graph, Node, Value
-from nbpasses.ir.sizes import is_open, typical
+from nbpasses.ir.sizes import Mode, is_open, size_mode, typical
 from nbpasses.ops import attrs_of, op_of, reach
 from nbpasses.ops.carried import carried_by
 from nbpasses.ops.control import FOR_EACH
+from nbpasses.plan.cost import HIDING_ROWS
+from nbpasses.plan.flow import STREAM
 from nbpasses.tuning import planner as tuning
 
 SLICE = "slice"  # the hint on a node that may run on slices of the batch
+# An *elastic* slice takes one long item, or as many short ones as hide the wait for the weights.
+# It is planned as this many long ones, so that its batch axis stays open.
+_ELASTIC_ITEMS = 2
 
 
 @dataclass
@@ -87,8 +94,9 @@ def _cuts(node: Node, axis: int, found: Independence) -> list[int | None] | None
     return cuts if follows or (node.op == "expand" and axis == 0) else None
 
 
-def slice_sizes(items: int) -> list[int]:
+def slice_sizes(found: Independence) -> list[int]:
     """The sizes worth trying. A divisor is preferred, as what is left over needs its own plan."""
+    items = found.items
     sizes = [1] if items > 1 else []
     count = typical(items)
     for usual in tuning.SLICE_SIZES:
@@ -97,7 +105,34 @@ def slice_sizes(items: int) -> list[int]:
             sizes.append(divisors[0])
         elif nearby and not is_open(items):  # An open batch's last slice is planned as a full one.
             sizes.append(usual)
-    return sizes
+    return sorted({*sizes, _ELASTIC_ITEMS}) if _may_be_elastic(found) else sizes
+
+
+def _may_be_elastic(found: Independence) -> bool:
+    """Whether a typical item hides that wait, so that no slice has more rows than was planned."""
+    return is_open(found.items) and typical(_rows_per_item(found)) >= HIDING_ROWS
+
+
+def _rows_per_item(found: Independence) -> int:
+    """Those that use the largest matrix of weights, if their number is open; otherwise 0."""
+    products = [op for op in found.cuts if op.op.endswith("matmul") and op.inputs[1].weight]
+    for node in sorted(products, key=lambda op: -op.inputs[1].nbytes):
+        if is_open(rows := math.prod(node.output.dims[:-1]) // found.items):
+            return rows
+    return 0
+
+
+@size_mode(Mode.SHAPES)  # No quotient is taken for an offset within a row.
+def _slicing(found: Independence, size: int) -> tuple[int, int]:
+    """The items of a full slice, and how many slices there are."""
+    items: Any = found.items
+    if size != _ELASTIC_ITEMS or not _may_be_elastic(found):
+        return size, -(-items // size)
+    wanted = -(-HIDING_ROWS // _rows_per_item(found))
+    fewest = -(-items // wanted)
+    even = items.trace.chosen(-(-items // fewest), size)
+    # An odd item is planned into the last slice, whose batch axis would not stay open at 1.
+    return even, items.trace.chosen(-(-items // even), typical(items) // size)
 
 
 def sliced(graph: Graph, size: int) -> Graph | None:
@@ -169,12 +204,16 @@ def _outline(graph: Graph, run: list[Node], found: Independence, size: int) -> N
         if graph.is_output(value) or not inside.issuperset(value.readers)
     ]
     axes = [*cut.values(), *(found.axes[value] for node in run for value in node.outputs)]
-    slices = -(-found.items // size)
+    size, slices = _slicing(found, size)
     last = found.items - (slices - 1) * size
     sizes = (size,) if last == size else (size, last)
     bodies = [graph.extract(run, list(cut), outputs) for _ in sizes]
     for body, body_size in zip(bodies, sizes, strict=True):
         _shrink(body, axes, found.items, body_size)
+        for node in body.nodes if is_open(size) else ():
+            # Bands would hold the slice to its typical items, unless the rows are shorter then.
+            if not is_open(node.output.size // body_size):
+                node.hints.pop(STREAM, None)
     is_cut = tuple(axis is not None for axis in cut.values())
     attrs = {"slices": slices, "sizes": sizes, "cut": is_cut}
     graph.insert(Node(FOR_EACH, "batch", list(cut), attrs, regions=bodies), outputs, run[0])
