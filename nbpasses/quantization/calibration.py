@@ -27,9 +27,9 @@ from nbpasses.quantization.layers import (
 )
 from nbpasses.quantization.measure import relative_norm, squares
 from nbpasses.quantization.rounding import channel_sizes, equalizing_factors
+from nbpasses.quantization.sample_models import model_for
 from nbpasses.reference.feeds import Feeds
 from nbpasses.rewrite import replace
-from nbpasses.runtime.model import compile
 from nbpasses.tuning.quantization import KEPT_BYTES, KEPT_ROWS, ROWS_TO_A_CHECK
 
 
@@ -53,7 +53,7 @@ def layer_inputs(
         tapped.set_output(f"input of {use.place}", values[use.source.name])
     row_bytes = sum(layer.depth * layer.weight.dtype.itemsize for layer in layers)
     per_sample = min(KEPT_ROWS, KEPT_BYTES / row_bytes) / len(samples)
-    model, rows = compile(tapped, threads=1), {layer: list[Array]() for layer in layers}
+    model, rows = model_for(tapped, samples), {layer: list[Array]() for layer in layers}
     shapes = {layer: dict[Layer, tuple[int, ...]]() for layer in layers}
     for sample in progress.over(samples, "quantising: reading sample"):
         outputs = model.run(sample)
@@ -151,7 +151,7 @@ def sensitivities(
         for layer, narrowed in group.items():
             for use in layer.uses:
                 _add_gate(probe, nodes[use.place][1], use.operand, narrowed.weight, gate)
-    model, closed = compile(probe, threads=1), {gate.name: np.float32(0) for gate in gates}
+    model, closed = model_for(probe, samples), {gate.name: np.float32(0) for gate in gates}
     records: list[list[Array]] = [[] for _ in groups]
     runs = [(sample, index) for sample in samples for index in range(len(groups))]
     for sample, index in progress.over(runs, "quantising: sensitivity"):
@@ -177,6 +177,6 @@ def joint_error(
     graph: Graph, chosen: Mapping[Layer, Narrowed], samples: Sequence[Feeds], progress: Progress
 ) -> float:
     """The outputs' error with these layers narrow. No gate reaches into a branch or a loop."""
-    wide, narrow = (compile(each, threads=1) for each in (graph, with_narrow_layers(graph, chosen)))
+    wide, narrow = (model_for(each, samples) for each in (graph, with_narrow_layers(graph, chosen)))
     runs = progress.over(samples, "quantising: sensitivity of a branch, sample")
     return relative_norm(np.array([squares(narrow.run(each), wide.run(each)) for each in runs]))

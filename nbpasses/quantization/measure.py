@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -48,12 +49,19 @@ def relative_norm(records: Array) -> float:
 
 
 def measure(
-    actual: Iterable[Outputs], expected: Sequence[Outputs], function: ErrorFunction | None
+    actual: Iterable[Outputs],
+    expected: Sequence[Outputs],
+    function: ErrorFunction | None,
+    held_out: int | None = None,
 ) -> Measured:
-    pairs = zip(actual, expected, strict=True)
-    if function is None:
-        return _with_margin(np.array([squares(*pair) for pair in pairs]), relative_norm)
-    return _with_margin(np.array([_called(function, *pair) for pair in pairs]), np.mean)
+    """The first `held_out` samples give the error. The others were fitted to, and so flatter it,
+    but one of them may be the rare input that rounding harms most: they can only raise the bound.
+    """
+    record = partial(_called, function) if function else squares
+    records = np.array([record(*pair) for pair in zip(actual, expected, strict=True)])
+    pooled = np.mean if function else relative_norm
+    error, bound = _with_margin(records[:held_out], pooled)
+    return Measured(error, max(bound, _with_margin(records, pooled).bound))
 
 
 def _called(function: ErrorFunction, actual: Outputs, expected: Outputs) -> float:

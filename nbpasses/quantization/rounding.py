@@ -9,7 +9,6 @@ from nbpasses.ir import Array
 from nbpasses.ir.narrow import code_bits
 from nbpasses.tuning.quantization import (
     DAMPING,
-    DAMPING_FOR_FEW_ROWS,
     FEEDBACK_COLUMNS,
     LARGEST_CODES,
     QUIET_CHANNEL,
@@ -110,7 +109,7 @@ def _feedback_shares(rows: Array) -> Array:
     wide = rows.astype(np.float64)
     covariance = wide.T @ wide
     energies = covariance.diagonal()
-    damping = DAMPING + DAMPING_FOR_FEW_ROWS * rows.shape[1] / len(rows)
+    damping = DAMPING * rows.shape[1] / len(rows)
     covariance += np.diag(damping * (energies + QUIET_CHANNEL * energies.mean()) + _TINY)
     # The covariance is `upper @ upper.T`.
     upper = np.linalg.cholesky(covariance[::-1, ::-1])[::-1, ::-1]

@@ -16,6 +16,7 @@ from nbpasses.quantization.layers import (
 from nbpasses.quantization.measure import ErrorFunction, Measured, Outputs, measure
 from nbpasses.quantization.options import Options, spread
 from nbpasses.quantization.result import LayerReport, Point, Quantized, report_of
+from nbpasses.quantization.sample_models import model_for
 from nbpasses.quantization.search import (
     AS_IT_IS,
     Choice,
@@ -24,7 +25,7 @@ from nbpasses.quantization.search import (
     estimated_error,
 )
 from nbpasses.reference.feeds import Feeds
-from nbpasses.runtime.model import Model, compile
+from nbpasses.runtime.model import Model
 from nbpasses.tuning import quantization as tuning
 
 
@@ -51,18 +52,18 @@ class Fitting:
         progress: Progress,
     ) -> None:
         self.graph, self.function, self.progress = graph, function, progress
-        self.layers = layers_of(graph)
+        self.layers, self._samples = layers_of(graph), samples
         # Neighbours are often alike, as crops or frames are, so runs of them stay on one side.
         quarters = np.array_split(np.arange(len(samples)), 4)
         fitted, held_out = ([samples[i] for i in np.concatenate(quarters[at::2])] for at in (0, 1))
         #: The sample whose sizes decide what each format costs.
         self.typical = sorted(fitted, key=_size)[len(fitted) // 2]
-        model = compile(original, threads=1)
+        model = model_for(original, samples)
         self.seconds, self.footprint_bytes = _figures(model, self.typical)
         affordable = tuning.SWEEP_SECONDS / self.seconds
         others = [sample for sample in fitted if sample is not self.typical]
-        self.fitted = spread([self.typical, *others], min(affordable, tuning.MOST_FITTED))
-        count = min(max(affordable, tuning.LEAST_CHECKED), tuning.MOST_CHECKED)
+        self.fitted = spread([self.typical, *others], min(affordable, tuning.MOST_SAMPLES))
+        count = min(max(affordable, tuning.LEAST_CHECKED), tuning.MOST_SAMPLES)
         self.held_out = spread(held_out, count)
         self.expected = self._expected(model)
         figures = self.seconds, self.footprint_bytes
@@ -70,18 +71,19 @@ class Fitting:
         self._trials: list[tuple[Choice, Point]] = []
 
     def _expected(self, model: Model) -> list[Outputs]:
-        runs = self.progress.over(self.held_out, "quantising: running sample")
+        runs = self.progress.over(self.held_out + self.fitted, "quantising: running sample")
         expected: list[Outputs] = [model.run(sample) for sample in runs]
         for name, array in (item for outputs in expected for item in outputs.items()):
             if np.isnan(array).any():
                 raise InputError(f"a sample makes the output `{name}` NaN, so it has no error")
-        if not any(array.any() for outputs in expected for array in outputs.values()):
+        held_out = expected[: len(self.held_out)]
+        if not any(array.any() for outputs in held_out for array in outputs.values()):
             raise InputError(
                 "the held-out samples give only empty or zero outputs, which show no error: "
                 "give samples like the real inputs"
             )
         for name, array in model.run(self.held_out[-1]).items():
-            if not np.array_equal(array, expected[-1][name]):
+            if not np.array_equal(array, held_out[-1][name]):
                 raise InputError(
                     f"the output `{name}` differs from run to run, so it has no error: "
                     "give samples that switch the randomness off, or use `weights=`"
@@ -112,11 +114,11 @@ class Fitting:
         return with_narrow_layers(self.graph, chosen)
 
     def _measure(self, choice: Choice) -> Measured:
-        model = compile(self._narrowed(choice), threads=1)
+        model = model_for(self._narrowed(choice), self._samples)
         seconds, footprint_bytes = _figures(model, self.typical)
         task = f"quantising: trial {len(self._trials) + 1}, sample"
-        actual = map(model.run, self.progress.over(self.held_out, task))
-        measured = measure(actual, self.expected, self.function)
+        actual = map(model.run, self.progress.over(self.held_out + self.fitted, task))
+        measured = measure(actual, self.expected, self.function, len(self.held_out))
         self._trials.append(
             (choice, Point(measured.error, seconds / self.seconds, footprint_bytes))
         )

@@ -24,9 +24,9 @@ ROUNDED_AT_ONCE = 2**16
 
 #: Columns among which rounding errors are traded. The work grows with its square.
 FEEDBACK_COLUMNS = 512
-#: Added to the inputs' covariance, as shares of its diagonal: always, and for each column to a row
-#: of samples. With less, the codes fit the samples better and other inputs worse.
-DAMPING, DAMPING_FOR_FEW_ROWS = 0.01, 0.2
+#: The share of its diagonal that is added to the inputs' covariance, if it has as many columns as
+#: there are rows of samples. With less, the codes fit the samples better and other inputs worse.
+DAMPING = 0.2
 #: A channel counts as at least this share of the typical one: other inputs may wake it.
 QUIET_CHANNEL = 0.1
 #: Rows of each layer's input that are kept, and the most bytes for all layers together.
@@ -40,8 +40,8 @@ ROWS_TO_A_CHECK = 5
 BYTES_WORTH = 0.5
 #: Seconds of the cost model for measuring sensitivities, and for each run over the samples.
 PROBING_SECONDS, SWEEP_SECONDS = 20.0, 4.0
-#: The most samples that are fitted to, probed, and checked against. Each may need a plan.
-MOST_FITTED, MOST_PROBED, MOST_CHECKED = 32, 8, 64
+#: The most samples that are fitted to, and again that are held out; and the most that are probed.
+MOST_SAMPLES, MOST_PROBED = 64, 8
 #: However slow the model, the error's spread is taken from this many samples, if there are as many.
 LEAST_CHECKED = 4
 #: A layer whose rounding never reached the outputs still counts for this share of its own error.

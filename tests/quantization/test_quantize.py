@@ -7,7 +7,9 @@ import pytest
 import nbpasses as nbp
 from nbpasses import progress
 from nbpasses.ir.narrow import NarrowWeight
+from nbpasses.memory.planner import Planner
 from nbpasses.quantization.measure import measure
+from nbpasses.quantization.sample_models import model_for
 from tests.memory.plans import kernels_of
 from tests.support.pages import Page
 
@@ -89,11 +91,28 @@ def test_a_masked_output_does_not_hide_the_error_of_the_others(masked):
     assert measure([actual], [expected], None).error == 0.25
 
 
+def test_a_fitted_sample_raises_the_bound_and_never_lowers_it():
+    def measured(*errors):
+        actual = [{"y": np.array([1 + error])} for error in errors]
+        return measure(actual, [{"y": np.ones(1)}] * len(errors), None, held_out=2)
+
+    alone = measured(0.01, 0.01)
+    assert measured(0.01, 0.01, 0.009, 0.009) == alone
+    error, bound = measured(0.01, 0.01, 0.009, 0.2)
+    assert error == alone.error and bound > 0.1
+
+
 def test_a_graph_may_have_been_through_every_pass():
     halved = nbp.quantize(nbp.with_shapes(network(), {"tokens": 24}), weights="float16").graph
     result = nbp.quantize(nbp.DfgPassManager().run(halved).graph, samples(12), tolerance=0.05)
     assert result.weights_bytes < 0.7 * result.original_weights_bytes
     assert error_of(result.graph, network(), samples(4, seed=1)) < 0.05
+
+
+def test_samples_of_several_sizes_share_one_plan(monkeypatch):
+    model, feeds = model_for(network(), samples(3, sizes=3)), samples(3, sizes=3)
+    monkeypatch.setattr(Planner, "choose", None)
+    assert [model.run(each)["y"].shape[1] for each in feeds] == [24, 32, 40]
 
 
 def test_the_graph_pickles_and_saves(tmp_path):
