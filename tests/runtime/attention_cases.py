@@ -1,5 +1,7 @@
 """Attention on narrow keys and values, or in integers, against the plain op in float64."""
 
+import random
+
 import numpy as np
 
 import nbpasses as nbp
@@ -63,3 +65,27 @@ def check_attention(name, threads=1):
     assert not any(step.kind.in_python for step in model.plan.steps)
     assert_right(name, model.run(feeds, poison=True)["y"], expected_of(name, feeds))
     return model
+
+
+def check_random_attention(seed, storages=("float32", "int8"), arithmetics=("int16",)):
+    """The defaults keep to few kernels, as compiling them takes the time."""
+    pick = random.Random(seed).choice
+    storage, arithmetic = pick(storages), pick(arithmetics)
+    batch, shared, group = pick([1, 2]), pick([1, 2, 3]), pick([1, 1, 3])
+    queries, keys = pick([1, 5, 9, 33, 40, 64, 100]), pick([1, 63, 64, 65, 200])
+    depth, width = pick([1, 16, 33, 64]), pick([1, 20, 128])
+    query = random_array(batch, shared * group, queries, depth, seed=seed)
+    key, value = (
+        random_array(batch, shared, keys, size, seed=seed + size) for size in (depth, width)
+    )
+    places, ends = np.arange(keys), np.linspace(0, keys - 1, queries, dtype=int)[:, None]
+    sees = pick([places >= 0, places >= keys // 3, places <= ends, abs(places - ends) < 20])
+    mask = np.where(np.atleast_2d(sees), 0, -np.inf).astype(np.float32)
+    stored = (pack_rows(x) if storage == "int8" else x.astype(storage) for x in (key, value))
+    feeds, b = dict(zip("qkvm", (query, *stored, mask), strict=True)), nbp.GraphBuilder()
+    operands = (b.input(name, x.shape, x.dtype.name) for name, x in feeds.items())
+    attrs = {"arithmetic": arithmetic, "packed_width": width if storage == "int8" else None}
+    graph = b.build(y=b.op("attention", *operands, scale=depth**-0.5, **attrs))
+    expected = attention(query, kept(key, storage), kept(value, storage), mask, scale=depth**-0.5)
+    result = nbp.compile(graph, threads=pick([1, 2])).run(feeds, poison=True)["y"]
+    np.testing.assert_allclose(result, expected, atol=5e-3 if arithmetic == "int16" else 1e-4)

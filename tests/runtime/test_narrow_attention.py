@@ -11,6 +11,7 @@ from tests.runtime.attention_cases import (
     CASES,
     assert_right,
     check_attention,
+    check_random_attention,
     expected_of,
     feeds_of,
     graph_of,
@@ -35,6 +36,11 @@ def test_integer_sums_do_not_overflow_and_a_nan_shows(name):
     expected = expected_of(name, feeds)
     assert 0.5 < np.isnan(expected).mean() < 0.6
     assert_right(name, model.run(feeds)["y"], expected)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_shapes_masks_and_threads(seed):
+    check_random_attention(seed)
 
 
 @pytest.mark.parametrize("width", [1, 20, 64, 192])

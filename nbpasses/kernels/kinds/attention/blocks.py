@@ -44,7 +44,6 @@ class Block:
         self.scores = args.scratch.start(box.bases, box.thread)
         # Holds the queries as [feature, query], and later the results in the same way.
         self.turned = self.scores + args.keys * self.pitch
-        self.after_turned = self.turned + args.depth.at_least(args.width) * self.pitch
 
     def line(self, key: Int) -> Int:
         """Of the scores."""
@@ -99,7 +98,7 @@ class BlockMask:
         args, self._block, self._is_turned, self.masking = block.args, block, turns, masking
         self._start, self._stride = block.start(args.mask, head), args.mask.channel
         if turns:
-            self._start = block.after_turned
+            self._start = block.turned + args.depth.at_least(args.width) * block.pitch
             self._stride = integer(block.pitch)
             block.turn(args.mask, head, args.keys, self._start, inward=True)
 

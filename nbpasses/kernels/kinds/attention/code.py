@@ -45,6 +45,9 @@ def attention(
     box = read(Box, box_address)
     for args, item, top, bottom in each_item(read(AttentionArgs, args_address), box, by_queries):
         masking = Masking(args, bool(selects))
+        # Past the areas of the widest block, since what is staged outlives a block.
+        lines = args.keys * (1 + turns_mask) + args.depth.at_least(args.width)
+        area = args.scratch.start(box.bases, box.thread) + lines * 2 * TARGET.vector_bytes
         # Heads take turns on a block if that saves reading a mask; else their keys stay in cache.
         has_shared_mask = args.mask.column.equals(0) & ~args.mask.row.equals(0)
         together = select(has_shared_mask, box.right - box.left, 1)
@@ -54,7 +57,6 @@ def attention(
                 for vectors in cases(count.divided_up(TARGET.lanes), (1, 2)):
                     block = Block(args, box, item, first, count, vectors)
                     mask = BlockMask(block, first_head, masking, bool(turns_mask))
-                    area = block.after_turned + args.keys * block.pitch * int(turns_mask)
                     for head in loop(first_head, first_head + together):
                         block.turn(args.query, head, args.depth, block.turned, inward=True)
                         factors.begin(block, head, area)
