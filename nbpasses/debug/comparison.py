@@ -19,6 +19,17 @@ from nbpasses.zoo import sample_inputs
 
 #: The largest error, relative to the largest expected magnitude, that counts as agreement.
 TOLERANCE = 1e-3
+#: The same where values are rounded to a few bits. The reference leaves layers' inputs as they are,
+#: and a rounding that it does make may fall the other way.
+NARROW_TOLERANCE = 0.2
+_ROUNDING_OPS = frozenset({"round_rows", "pack_rows", "quantize", "to_bytes"})
+
+
+def tolerance_for(graph: Graph) -> float:
+    """Of a graph that has been through its passes."""
+    nodes = [node for block in graph.walk() for node in block.nodes]
+    ops = {step.op for node in nodes for step in (node, *node.epilogue)}
+    return TOLERANCE if ops.isdisjoint(_ROUNDING_OPS) else NARROW_TOLERANCE
 
 
 @dataclass(frozen=True)
@@ -67,10 +78,11 @@ def check_passes(
     feeds: Feeds | None = None,
     passes: Iterable[PassLike] | None = None,
     *,
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
 ) -> Comparison:
     """Interpret the graph after each pass, on `feeds` or on seeded inputs.
 
+    The default `tolerance` is 1e-3, and 0.2 once the graph rounds values to narrow numbers.
     A pass that breaks the graph or shares storage unsafely raises a `PassError`, as in any run.
     """
     if isinstance(feeds, list | tuple | PassManager):
@@ -81,9 +93,11 @@ def check_passes(
     feeds = sample_inputs(graph) if feeds is None else feeds
     expected = interpret(graph, feeds)
     errors, by_output = [], dict.fromkeys(expected, 0.0)
+    given, tolerance = tolerance, TOLERANCE if tolerance is None else tolerance
     for step in result:
         if step.changed and _computation(step.before) != _computation(step.after):
             by_output = output_errors(_outputs_or_none(step.after, feeds), expected)
+            tolerance = tolerance if given is not None else tolerance_for(step.after)
         error = max(by_output.values(), default=0)
         errors.append((step.name, error))
         if error > tolerance:

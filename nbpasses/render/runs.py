@@ -24,11 +24,13 @@ def model_html(model: Model) -> Markup:
     )
 
 
-def outputs_verdict(errors: Mapping[str, float]) -> Markup:
+def outputs_verdict(errors: Mapping[str, float], tolerance: float = TOLERANCE) -> Markup:
     """`errors` is by output, as `output_errors` gives them."""
-    if wrong := {name: error for name, error in errors.items() if error > TOLERANCE}:
+    if wrong := {name: error for name, error in errors.items() if error > tolerance}:
         return tag("b", prose(f"✗ {differing_text(wrong)}"), class_="differs")
     worst = max(errors.values(), default=0)
+    if worst > TOLERANCE:
+        return tag("span", f"≈ near the reference (error {worst:.2g}, from narrow arithmetic)")
     return tag("span", f"✓ matches the reference (error {worst:.1g})", class_="agrees")
 
 

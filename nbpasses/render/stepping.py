@@ -3,6 +3,7 @@
 import numpy as np
 from markupsafe import Markup
 
+from nbpasses.debug.comparison import tolerance_for
 from nbpasses.debug.stepper import Stepper
 from nbpasses.errors import InputError
 from nbpasses.ir import Node, Value
@@ -89,7 +90,8 @@ def _verdict(stepper: Stepper, value: Value, region: OpPath) -> Markup:
     if region:
         return markup.note(markup.prose(f"Not checked until `{region[0]}` ends."))
     try:
-        return tag("div", outputs_verdict({value.name: stepper.check(value.name)}))
+        errors = {value.name: stepper.check(value.name)}
+        return tag("div", outputs_verdict(errors, tolerance_for(stepper.plan.graph)))
     except InputError as error:
         return markup.note("Not checked: ", markup.prose(str(error)), ".")
 

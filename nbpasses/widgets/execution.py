@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from markupsafe import Markup
 
-from nbpasses.debug.comparison import output_errors
+from nbpasses.debug.comparison import output_errors, tolerance_for
 from nbpasses.ir import Array, Graph
 from nbpasses.ops import op_of
 from nbpasses.ops.carried import carried_by
@@ -77,6 +77,10 @@ class Verdict:
     errors: dict[str, float]
     seconds: float
     on_given_inputs: bool
+    tolerance: float
+
+    def differs(self, name: str) -> bool:
+        return self.errors.get(name, 0) > self.tolerance
 
 
 def judge(model: Model, sample: Sample, say: Callable[[str], None]) -> Verdict:
@@ -91,9 +95,11 @@ def judge(model: Model, sample: Sample, say: Callable[[str], None]) -> Verdict:
         for each in carried_by(sample.graph):
             outputs[each.output] = state[each.input]
             expected[each.output] = restored_array(each, expected[each.output])
-    return Verdict(outputs, output_errors(outputs, expected), seconds, sample.is_given)
+    errors, tolerance = output_errors(outputs, expected), tolerance_for(model.plan.graph)
+    return Verdict(outputs, errors, seconds, sample.is_given, tolerance)
 
 
 def verdict_html(verdict: Verdict) -> Markup:
     inputs = "your inputs" if verdict.on_given_inputs else "random inputs"
-    return outputs_verdict(verdict.errors) + f" on {inputs}; {format_seconds(verdict.seconds)}"
+    agreement = outputs_verdict(verdict.errors, verdict.tolerance)
+    return agreement + f" on {inputs}; {format_seconds(verdict.seconds)}"

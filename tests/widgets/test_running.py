@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nbpasses as nbp
-from tests.support.checks import least_arena
+from tests.support.checks import least_arena, random_array
 from tests.widgets.driving import do, looping
 
 
@@ -40,6 +40,18 @@ def test_each_tensor_and_output_is_compared_with_the_graph_without_passes():
     assert run.state["output"] == "bad" and "differs" in run.state["tensor"]
     do(run, "output", name="good")
     assert "matches" in run.state["tensor"]
+
+
+def test_narrow_arithmetic_is_told_from_a_fault():
+    b = nbp.GraphBuilder()
+    x = b.matmul(b.input("x", (8, 64)), random_array(64, 64) / 8)
+    graph = nbp.quantize(b.build(y=b.exp(x / 4)), weights="int4").graph
+    for passes, mark in ((["narrow_pass"], "≈"), (["narrow_pass", exp_to_relu], "✗")):
+        run = nbp.explore(graph, passes=passes, threads=1).run_pane
+        do(run, "run")
+        assert mark in run.state["verdict"]
+        assert nbp.check_passes(graph, passes=passes).ok == (mark == "≈")
+    assert not nbp.check_passes(graph, passes=["narrow_pass"], tolerance=1e-3)
 
 
 def test_matching_nans_match():

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 from markupsafe import Markup
 
-from nbpasses.debug.comparison import TOLERANCE
 from nbpasses.debug.stepper import Stepper
 from nbpasses.ir import Node
 from nbpasses.plan.paths import OpPath
@@ -99,7 +98,7 @@ def _following(options: _Options, verdict: Verdict | None, position: int) -> _Op
     if position != options.position and position:
         output = None
     elif verdict and (verdict is not options.verdict or (output is None and not position)):
-        wrong = (name for name in verdict.outputs if verdict.errors.get(name, 0) > TOLERANCE)
+        wrong = filter(verdict.differs, verdict.outputs)
         output = next(wrong, next(iter(verdict.outputs), None))
     return replace(options, output=output if verdict else None, verdict=verdict, position=position)
 
@@ -107,8 +106,7 @@ def _following(options: _Options, verdict: Verdict | None, position: int) -> _Op
 def _outputs(verdict: Verdict) -> list[tuple[str, str]]:
     """Each with its entry in the menu."""
     return [
-        (name, "✗ " * (verdict.errors.get(name, 0) > TOLERANCE) + markup.clip(name, 30))
-        for name in verdict.outputs
+        (name, "✗ " * verdict.differs(name) + markup.clip(name, 30)) for name in verdict.outputs
     ]
 
 
@@ -117,7 +115,7 @@ def _output(verdict: Verdict, name: str, width: int) -> Markup:
     rows = [("output", code(name, 30)), ("shape", markup.shape_text(array.shape))]
     facts = markup.properties([*rows, *statistics(array)])
     if len(verdict.outputs) > 1 and name in verdict.errors:
-        facts += outputs_verdict({name: verdict.errors[name]})
+        facts += outputs_verdict({name: verdict.errors[name]}, verdict.tolerance)
     return tag("div", facts) + heat_map(array, (), array.shape, width).inline()
 
 
