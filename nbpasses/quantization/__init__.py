@@ -12,6 +12,7 @@ from nbpasses.ir import Graph
 from nbpasses.ir.narrow import ARITHMETICS
 from nbpasses.ir.verify import require_graph
 from nbpasses.ops import narrow, verify, with_shapes
+from nbpasses.ops.carried import carried_by
 from nbpasses.ops.emit import unfuse
 from nbpasses.ops.storage import unshare
 from nbpasses.passes import DEFAULT_PIPELINE
@@ -107,6 +108,11 @@ def _checked_samples(graph: Graph, samples: Iterable[Feeds]) -> list[Feeds]:
     if isinstance(samples, Mapping | str | np.ndarray) or not isinstance(samples, Iterable):
         raise InputError(
             f"samples must be a list of dicts such as `run` takes, not a {type(samples).__name__}"
+        )
+    if carried_by(graph):
+        raise InputError(
+            f"`{graph.name}` has a state: quantise it before `with_state`, on samples that have "
+            "the carried inputs too, such as empty caches"
         )
     feeds: list[Feeds] = []
     names, fitting = [value.name for value in graph.inputs], set()

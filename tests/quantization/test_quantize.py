@@ -11,6 +11,7 @@ from nbpasses.memory.planner import Planner
 from nbpasses.quantization.measure import measure
 from nbpasses.quantization.sample_models import model_for
 from tests.memory.plans import kernels_of
+from tests.support import decoders
 from tests.support.pages import Page
 
 WORDS, WIDTH = 300, 64
@@ -286,3 +287,9 @@ def test_samples_that_give_no_error(last, x, message):
     graph = b.build(y=last(b, b.input("x", (2, 8)) @ normal(8, 8)))
     with pytest.raises(nbp.InputError, match=message):
         nbp.quantize(graph, [{"x": x}] * 2)
+
+
+def test_samples_are_for_a_graph_without_its_state():
+    graph = nbp.with_state(decoders.decoder(1), "auto")
+    with pytest.raises(nbp.InputError, match="before `with_state`"):
+        nbp.quantize(graph, [decoders.feeds_for(graph, 4)] * 2)
