@@ -63,6 +63,7 @@ def test_a_convolution_is_exact(shape, filters, attrs, dtype, zeros):
 NARROW_GROUPS = [
     ((2, 21, 9, 19), (21, 1, 3, 3), {"groups": 21, "padding": (1, 1, 1, 1)}),
     ((1, 3, 15, 30), (3, 1, 13, 14), {"groups": 3, "padding": (6, 9, 2, 0), "dilation": (1, 2)}),
+    ((1, 20, 9, 40), (20, 1, 2, 5), {"groups": 20, "padding": (1, 2, 0, 2), "stride": (1, 2)}),
     ((1, 18, 40, 1), (36, 2, 3, 1), {"groups": 9, "padding": (1, 0, 2, 0), "stride": (2, 1)}),
 ]
 
@@ -79,7 +80,7 @@ def through_a_table():
     """A depthwise layer, whose results saturate at both ends and are often halves."""
     b, (shape, filters, attrs) = nbp.GraphBuilder(), NARROW_GROUPS[0]
     weight = integers(np.int8, *filters)
-    y, feeds = product(b, "integer_conv2d", shape, weight, "each", dtype="float32", **attrs)
+    y, feeds = product(b, "integer_conv2d", shape, weight, "none", dtype="float32", **attrs)
     y = b.op("to_bytes", b.round(y * 2**-8), scale=2.0, zero=101)
     table = np.random.default_rng(0).permutation(256)
     return b.build(y=b.op("look_up", y, table=table)), feeds

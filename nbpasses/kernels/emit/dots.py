@@ -1,5 +1,6 @@
 """Dot products of the narrow numbers that share each 32-bit lane, for any processor."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -87,6 +88,29 @@ def dot_bytes(total: Int, unsigned: Int, signed: Int) -> Int:
     for pair in (even, odd):
         total = dot_shorts(total, *(Int(emit.bitcast(each.raw, kind)) for each in pair))
     return total
+
+
+def four_to_a_lane(vectors: Sequence[Int]) -> Int:
+    """Each has a byte for each lane. With fewer than four, a lane's last bytes are any."""
+    emit, lanes = builder(), TARGET.lanes
+    pairs = [vectors[start : start + 2] for start in range(0, len(vectors), 2)]
+    if len(vectors) == 1 or "+avx512vbmi" not in TARGET.features:
+        wide = ([Int(emit.zext(each.raw, vector_of(I32))) for each in pair] for pair in pairs)
+        return _joined([_joined(pair, 8) for pair in wide], 16)
+    sides = [shuffle(pair[0].raw, pair[-1].raw, range(lanes * len(pair))) for pair in pairs]
+    low, high = (_padded(side, 4 * lanes) for side in (sides[0], sides[-1]))
+    starts = 0, lanes, 4 * lanes, 5 * lanes
+    order = low.type([start + lane for lane in range(lanes) for start in starts])
+    woven = intrinsic("x86.avx512.vpermi2var.qi.512", low.type, low, order, high)
+    return Int(emit.bitcast(woven, vector_of(I32)))
+
+
+def _joined(parts: Sequence[Int], bits: int) -> Int:
+    return parts[0].apply("or_", parts[1].apply("shl", bits)) if parts[1:] else parts[0]
+
+
+def _padded(raw: Any, count: int) -> Any:
+    return shuffle(raw, raw.type(None), [min(index, raw.type.count) for index in range(count)])
 
 
 def _dot_by_halves(total: Int, first: Any, second: Any) -> Int:

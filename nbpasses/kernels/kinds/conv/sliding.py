@@ -86,6 +86,12 @@ class Sliding:
         one_column = (self.shape[2], self.columns.taps, self.columns.before) == (1, 1, 0)
         return one_column and self.shape[1] > 1 and self.layers == Slide()
 
+    def is_short(self, depth: int) -> bool:
+        """Whether the code is written out for the taps of a line."""
+        along = self.rows if self.tall else self.columns
+        fits = along.taps == 3 or (along.taps in (5, 7) and depth == 1)
+        return bool(along.stride <= 2 and along.dilation == 1 and fits)
+
     def convolve(
         self, binder: Binder, step: Step, weight: Matrix | Operand, depth: int, filters: int
     ) -> Call:
@@ -100,16 +106,15 @@ class Sliding:
         rows, along = (Slide(), self.rows) if self.tall else (self.rows, self.columns)
         taps, stride, length = ANY, 0, STRIP
         whole_row: tuple[int, ...] = ()
-        if along.stride <= 2 and along.dilation == 1:
-            if along.taps == 3 or (along.taps in (5, 7) and depth == 1):
-                taps, stride, count = along.taps, along.stride, self.shape[1 if self.tall else 2]
-                # A strip of 7 wastes less on narrow images whose width it divides.
-                length = min(STRIP, 7, key=lambda width: -(-typical(count) // width) * (width + 1))
-                is_fixed = not (self.tall or is_open(count, along.size))
-                if is_fixed and count <= _widest_row() and _repays_whole_rows(binder):
-                    length, whole_row = count, (along.size, along.before)
-            elif along.taps >= 8 and depth == 1:
-                taps, stride = MANY, along.stride
+        if self.is_short(depth):
+            taps, stride, count = along.taps, along.stride, self.shape[1 if self.tall else 2]
+            # A strip of 7 wastes less on narrow images whose width it divides.
+            length = min(STRIP, 7, key=lambda width: -(-typical(count) // width) * (width + 1))
+            is_fixed = not (self.tall or is_open(count, along.size))
+            if is_fixed and count <= _widest_row() and _repays_whole_rows(binder):
+                length, whole_row = count, (along.size, along.before)
+        elif along.stride <= 2 and along.dilation == depth == 1 and along.taps >= 8:
+            taps, stride = MANY, along.stride
         walk = (length, self.tall, self.layers != Slide())
         form = Form(mode, taps, stride, *walk, depth, filters, "given" in tables, *whole_row)
         padding = binder.filled(NEUTRAL[mode], TARGET.lanes)

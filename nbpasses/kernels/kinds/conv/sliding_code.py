@@ -84,12 +84,12 @@ class SlidingArgs(NamedTuple):
     given: Operand = Operand()
 
 
-class _Weights(NamedTuple):
+class Weights(NamedTuple):
     address: Int
     pitch: Index
     lanes: Lanes | None = None
 
-    def after(self, taps: Index) -> "_Weights":
+    def after(self, taps: Index) -> "Weights":
         return self._replace(address=self.address + taps * self.pitch)
 
     def load(self, tap: Index) -> Vector:
@@ -111,6 +111,13 @@ class Arithmetic:
 
     def combined(self, total: Vector, value: Vector, factor: Vector) -> Vector:
         return maximum(total, value) if self.mode == Mode.MAX else value.fma(factor, total)
+
+    def start(self, slab: Slab) -> None:
+        for cell in slab.cells:
+            cell.value = vector(NEUTRAL[self.mode])
+
+    def add_line(self, line: "Line", weights: Weights) -> None:
+        _add_line(line, weights)
 
     def add_bias(self, slab: Slab, bias: Vector) -> None:
         for cell in slab.cells:
@@ -139,17 +146,18 @@ def slide_windows(args: SlidingArgs, box: Box, form: Form, arithmetic: Arithmeti
             for slab in strips.slabs(strip):
                 if form.given:
                     start = args.given.start(box.bases, 0) + slab.channel * 4
-                    weights = _Weights(start, args.channels * 4, slab.lanes)
+                    weights = Weights(start, args.channels * 4, slab.lanes)
                 else:
                     vectors = line_count * columns.taps * form.depth + 1
-                    packed = _Weights(args.weight + slab.channel * 4 * vectors, TARGET.vector_bytes)
+                    packed = Weights(args.weight + slab.channel * 4 * vectors, TARGET.vector_bytes)
                     weights = packed.after(1)
-                for cell in slab.cells:
-                    cell.value = vector(NEUTRAL[form.mode])
+                arithmetic.start(slab)
                 for inside in either(slab.lanes.full if form.width else within & slab.lanes.full):
                     for number, address in lines():
-                        source = _Line(args, form, arithmetic, slab, address, left, slot, inside)
-                        _add_line(source, weights.after(number * columns.taps * form.depth))
+                        source = Line(args, form, arithmetic, slab, address, left, slot, inside)
+                        arithmetic.add_line(
+                            source, weights.after(number * columns.taps * form.depth)
+                        )
                 if weighted and not form.given:
                     arithmetic.add_bias(slab, packed.load(0))
                 if form.mode == Mode.AVERAGE:
@@ -190,7 +198,7 @@ def _lines_met(
     return lines
 
 
-class _Line(NamedTuple):
+class Line(NamedTuple):
     """One line of the input. A strip's first window starts at `left`, or at `slot` in the line."""
 
     args: SlidingArgs
@@ -225,7 +233,7 @@ class _Line(NamedTuple):
             address, place, slot = address + stride * step, place + step, slot + step
 
 
-def _add_line(line: _Line, weights: _Weights) -> None:
+def _add_line(line: Line, weights: Weights) -> None:
     form, taps = line.form, line.args.columns.taps
     for channel in range(form.depth):
 
@@ -246,7 +254,7 @@ def _add_line(line: _Line, weights: _Weights) -> None:
 
 
 def _add_neighbours(
-    line: _Line, spread: Callable[[Vector], Vector], weights: _Weights, first: Index, taps: int
+    line: Line, spread: Callable[[Vector], Vector], weights: Weights, first: Index, taps: int
 ) -> None:
     cells, stride, mode = line.slab.cells, line.form.stride, line.form.mode
     factors = [_factor(mode, weights, tap) for tap in range(taps)]
@@ -257,7 +265,7 @@ def _add_neighbours(
                 cell.value = line.arithmetic.combined(cell.value, value, factors[tap])
 
 
-def _add_tap(line: _Line, spread: Callable[[Vector], Vector], weights: _Weights, tap: Int) -> None:
+def _add_tap(line: Line, spread: Callable[[Vector], Vector], weights: Weights, tap: Int) -> None:
     columns, cells, mode = line.args.columns, line.slab.cells, line.form.mode
     values = line.vectors(tap * columns.dilation, columns.stride, len(cells))
     factor = _factor(mode, weights, tap)
@@ -265,5 +273,5 @@ def _add_tap(line: _Line, spread: Callable[[Vector], Vector], weights: _Weights,
         cell.value = line.arithmetic.combined(cell.value, value, factor)
 
 
-def _factor(mode: int, weights: _Weights, tap: Index) -> Vector:
+def _factor(mode: int, weights: Weights, tap: Index) -> Vector:
     return weights.load(tap) if mode == Mode.WEIGHTED else vector(1)

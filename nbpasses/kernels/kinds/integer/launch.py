@@ -85,9 +85,14 @@ def _pack(arrays: list[Array], groups: int, joined: bool) -> Array:
     return packed
 
 
-def _pack_groups(arrays: list[Array], groups: int, tall: bool) -> Array:
+def _pack_groups(arrays: list[Array], groups: int, tall: bool, in_fours: bool) -> Array:
     weight, zero, *bias = arrays
     centred = weight.astype(np.int32) - zero.reshape(-1, 1, 1, 1)
+    if in_fours:  # With the three taps before it along its line.
+        lines = (centred & 255).swapaxes(3, 2 if tall else 3)
+        padded = np.pad(lines, [(0, 0)] * 3 + [(3, 0)])
+        words = sum(padded[..., 3 - back :][..., : lines.shape[3]] << 8 * back for back in range(4))
+        centred = np.swapaxes(words, 3, 2 if tall else 3)
     return pack_vectors(arrange_conv(centred, groups), bias, tall)
 
 
@@ -148,9 +153,10 @@ def _calls(
     if shares_vectors(groups, depth, filters // groups, TARGET.lanes):
         shape = items, rows, columns, filters
         sliding = Sliding(locate(inputs[0]), locate(y), epilogue, shape, *slides)
-        address = binder.packed(_pack_groups, tensors, groups, sliding.tall)
+        in_fours = filters == groups and sliding.is_short(depth) and not integer_args.lopsided
+        address = binder.packed(_pack_groups, tensors, groups, sliding.tall, in_fours)
         call = sliding.call(binder, step, Mode.WEIGHTED, depth, filters // groups, weight=address)
-        variant: Variant = integer_sliding, results, *call.variant[1:]
+        variant: Variant = integer_sliding, results, in_fours, *call.variant[1:]
         yield replace(call, variant=variant, args=(*call.args, *integer_args))
         return
     address = binder.packed(_pack, tensors, groups, joined)
