@@ -65,3 +65,6 @@ WINOGRAD_LEAST_BLOCK = 6
 # Transformed weights of up to this size stay in the cache, so smaller blocks cost nothing. With
 # large blocks for all, densenet needs 3% more; with small ones, unet needs 18% more.
 WINOGRAD_CACHED_BYTES = 2**20
+# Narrow weights are transformed for this many channels at a time. Fewer would save scratch, but
+# the sums are stored and loaded between them.
+WINOGRAD_WIDENED_CHANNELS = 64

@@ -16,7 +16,7 @@ class WinogradPass(NodePass):
     """
 
     def run_node(self, node: Node, graph: Graph, record: Record) -> None:
-        if node.op != "conv2d" or node.hints.get(WINOGRAD):
+        if node.op not in ("conv2d", "narrow_conv2d") or node.hints.get(WINOGRAD):
             return
         if why := unfit(node) or precision_of(graph, record).why_as_written(node):
             record.refused(node, why)

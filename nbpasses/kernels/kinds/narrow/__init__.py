@@ -11,6 +11,7 @@ from nbpasses.ir.narrow import NarrowWeight
 from nbpasses.kernels.common.images import CHANNELS, Convolution, add_convolution, image_step
 from nbpasses.kernels.common.packing import split_bias, with_packed
 from nbpasses.kernels.kinds.narrow.form import layer_of, stays_narrow
+from nbpasses.kernels.kinds.winograd import Winograd, choose_winograd
 from nbpasses.kernels.launch import Call
 from nbpasses.kernels.lowering.rules import lowers
 from nbpasses.kernels.lowering.state import Lowering, following, row_axis
@@ -49,8 +50,12 @@ class NarrowProduct(Kind, abstract=True):
         return layer_of(step.node).nbytes
 
     def packed_weights(self, step: Step) -> Held:
-        layer, bias = layer_of(step.node), split_bias(step, channel_axis(step.node))[0]
-        return with_packed(step, [step.inputs[1], *bias], layer.nbytes, self.name, *layer[1:])
+        return _packed_weights(step)
+
+
+def _packed_weights(step: Step) -> Held:
+    layer, bias = layer_of(step.node), split_bias(step, channel_axis(step.node))[0]
+    return with_packed(step, [step.inputs[1], *bias], layer.nbytes, step.node.op, *layer[1:])
 
 
 class NarrowConv(NarrowProduct, Convolution):
@@ -60,6 +65,20 @@ class NarrowConv(NarrowProduct, Convolution):
         from nbpasses.kernels.kinds.narrow.launch import launch_conv
 
         return launch_conv(self, binder, step)
+
+
+class NarrowWinograd(Winograd):
+    """It transforms its weights again for each block of patches, and so holds them narrow."""
+
+    widens = True
+
+    def packed_weights(self, step: Step) -> Held:
+        return _packed_weights(step)
+
+    def launches(self, binder: Binder, step: Step) -> Iterable[Call]:
+        from nbpasses.kernels.kinds.narrow.launch import launch_winograd
+
+        return launch_winograd(self, binder, step)
 
 
 class Lines(Kind, abstract=True):
@@ -136,8 +155,12 @@ def lower_conv(state: Lowering, node: Node) -> bool:
     if not stays_narrow(node):
         return False
     x, weight = node.inputs[:2]
-    kind = NarrowConv(*windows(x.dims, weight.dims[2:], **attrs_of(node)), groups=1)
-    return add_convolution(state, image_step(state, node, kind, [state.tensor(weight)]))
+    rows, columns = windows(x.dims, weight.dims[2:], **attrs_of(node))
+    winograd = choose_winograd(state, node, rows, columns, NarrowWinograd)
+    kind = winograd or NarrowConv(rows, columns, groups=1)
+    step = image_step(state, node, kind, [state.tensor(weight)])
+    step.granule = winograd.size if winograd else 1
+    return add_convolution(state, step)
 
 
 def _lines_step(state: Lowering, node: Node, kind: Lines) -> Step:

@@ -9,7 +9,7 @@ where the row's trailer holds s, -sum(q) and c. Padding reads a pixel of zero by
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from llvmlite import ir
 
@@ -117,6 +117,55 @@ def _prefetch_beyond(address: Int, nbytes: int) -> None:
         prefetch(address + (PREFETCH_BYTES + offset))
 
 
+class Codes:
+    """Reads the segments of a panel that is `vectors` wide."""
+
+    def __init__(self, narrow: NarrowArgs, form: Form, vectors: int) -> None:
+        self.narrow, self.form, self.vectors = narrow, form, vectors
+        self.storage, self.arithmetic = STORAGES[form.storage], ARITHMETICS[form.arithmetic]
+        self.sums_integers = self.arithmetic.startswith("int")
+        self.row_bytes = form.code_bytes(vectors) * TARGET.lanes
+        self.zeros_at, self.sums_at, self.codes_at = form.segment_starts(vectors * TARGET.lanes)
+
+    def zeros(self, segment: Int) -> list[Int]:
+        if self.form.has_zeros:
+            places = range(self.zeros_at, self.sums_at, TARGET.lanes)
+            zeros = [load_bytes(segment, place) for place in places]
+        else:
+            zeros = [words(0) + Int(builder().trunc(self.narrow.zero.raw, I32))] * self.vectors
+        return [zero - byte_bias() for zero in zeros] if self.arithmetic == "int8" else zeros
+
+    def filters(self, address: Int, zeros: list[Int]) -> Sequence[Int | Vector]:
+        """One row of codes, as the arithmetic takes them."""
+        columns, together = range(self.vectors), self.form.channels_in_lane
+        if self.arithmetic == self.storage:
+            return [load_words(address, column * TARGET.vector_bytes) for column in columns]
+        size = together * TARGET.lanes
+        if self.form.bits == 16:
+            return [load_halves(self.storage, address, 2 * column * size) for column in columns]
+        if self.form.bits == 8:
+            codes = [load_bytes(address, column * size, together) for column in columns]
+        else:
+            offsets = range(0, self.row_bytes, self.form.code_bytes(2) * TARGET.lanes)
+            pairs = [_load_pair(address, offset, self.form) for offset in offsets]
+            codes = [pairs[column // 2][column % 2] for column in columns]
+        if self.sums_integers:
+            return codes
+        return [as_floats(code - zero) for code, zero in zip(codes, zeros, strict=True)]
+
+    def scales(self, segment: Int, column: int) -> Vector:
+        """For a form whose segments have them."""
+        at = segment, column * self.form.scale_bytes * TARGET.lanes
+        return load_halves("float16", *at) if self.form.scale_bytes == 2 else load(*at)
+
+    def widened(self, segment: Int, offset: Int) -> list[Vector]:
+        """For float32 arithmetic: one row of codes, times the segment's scales."""
+        row = cast("list[Vector]", self.filters(segment + offset, self.zeros(segment)))
+        if not self.form.scale_bytes:
+            return row
+        return [numbers * self.scales(segment, column) for column, numbers in enumerate(row)]
+
+
 class _Segment(NamedTuple):
     #: The address of this block of each pixel of the tile.
     pixels: list[Int]
@@ -124,16 +173,12 @@ class _Segment(NamedTuple):
     channels: Int
 
 
-class _NarrowConv(Conv):
+class _NarrowConv(Conv, Codes):
     def __init__(
         self, args: ConvArgs, box: Box, vectors: int, narrow: NarrowArgs, form: Form
     ) -> None:
-        super().__init__(args, box, vectors, True)
-        self.narrow, self.form = narrow, form
-        self.storage, self.arithmetic = STORAGES[form.storage], ARITHMETICS[form.arithmetic]
-        self.sums_integers = self.arithmetic.startswith("int")
-        self.row_bytes = form.code_bytes(vectors) * TARGET.lanes
-        self.zeros_at, self.sums_at, self.codes_at = form.segment_starts(vectors * TARGET.lanes)
+        Conv.__init__(self, args, box, vectors, True)
+        Codes.__init__(self, narrow, form, vectors)
 
     def _run_panel(self, panel: Int, count: Int, weight: Int) -> None:
         args, width = self.args, self.vectors * TARGET.lanes
@@ -173,7 +218,7 @@ class _NarrowConv(Conv):
                 weights.value += narrow.segment_bytes
 
     def _add_segment(self, tile: Tile, segment: _Segment, ahead: Prefetcher) -> None:
-        zeros = self._zeros(segment)
+        zeros = self.zeros(segment.weights)
         sums: _Sums = tile
         if self.sums_integers:
             ends = [pixel + self.narrow.trailer for pixel in segment.pixels]
@@ -185,7 +230,7 @@ class _NarrowConv(Conv):
             _prefetch_beyond(segment.weights, self.codes_at)
         codes, together = Variable(segment.weights + self.codes_at), self.form.channels_in_lane
         for offset in loop(0, segment.channels * (4 // together), 4):
-            filters = self._filters(codes.value, zeros)
+            filters = self.filters(codes.value, zeros)
             if is_lone:
                 _prefetch_beyond(codes.value, self.row_bytes)
             else:
@@ -196,32 +241,6 @@ class _NarrowConv(Conv):
             codes.value += self.row_bytes
         if sums is not tile:
             self._add_scaled(tile, sums, segment)
-
-    def _zeros(self, segment: _Segment) -> list[Int]:
-        if self.form.has_zeros:
-            places = range(self.zeros_at, self.sums_at, TARGET.lanes)
-            zeros = [load_bytes(segment.weights, place) for place in places]
-        else:
-            zeros = [words(0) + Int(builder().trunc(self.narrow.zero.raw, I32))] * self.vectors
-        return [zero - byte_bias() for zero in zeros] if self.arithmetic == "int8" else zeros
-
-    def _filters(self, address: Int, zeros: list[Int]) -> Sequence[Int | Vector]:
-        """One row of codes, as the arithmetic takes them."""
-        columns, together = range(self.vectors), self.form.channels_in_lane
-        if self.arithmetic == self.storage:
-            return [load_words(address, column * TARGET.vector_bytes) for column in columns]
-        size = together * TARGET.lanes
-        if self.form.bits == 16:
-            return [load_halves(self.storage, address, 2 * column * size) for column in columns]
-        if self.form.bits == 8:
-            codes = [load_bytes(address, column * size, together) for column in columns]
-        else:
-            offsets = range(0, self.row_bytes, self.form.code_bytes(2) * TARGET.lanes)
-            pairs = [_load_pair(address, offset, self.form) for offset in offsets]
-            codes = [pairs[column // 2][column % 2] for column in columns]
-        if self.sums_integers:
-            return codes
-        return [as_floats(code - zero) for code, zero in zip(codes, zeros, strict=True)]
 
     def _multiply(self, total: Any, filters: Any, pixel: Int, offset: Int) -> Int | Vector:
         if self.arithmetic == "float32":
@@ -237,10 +256,8 @@ class _NarrowConv(Conv):
             trailer = segment.pixels[row] + self.narrow.trailer
             if self.sums_integers:
                 total, factors = as_floats(total), [load_splat(trailer, _SCALE)]
-            if size := form.scale_bytes * TARGET.lanes:
-                is_half = form.scale_bytes == 2
-                at = weights, column * size
-                factors.append(load_halves("float16", *at) if is_half else load(*at))
+            if form.scale_bytes:
+                factors.append(self.scales(weights, column))
             if len(factors) > 1:
                 total *= factors.pop()
             cell.value = (

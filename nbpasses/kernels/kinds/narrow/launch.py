@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,7 @@ from nbpasses.kernels.emit.records import Operand, Slide
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.kinds.conv.code import ConvArgs, block_pixels
 from nbpasses.kernels.kinds.conv.panels import Panels
-from nbpasses.kernels.kinds.narrow import NarrowConv, channel_axis
+from nbpasses.kernels.kinds.narrow import NarrowConv, NarrowWinograd, channel_axis
 from nbpasses.kernels.kinds.narrow.code import NarrowArgs, narrow_conv
 from nbpasses.kernels.kinds.narrow.form import Layer, layer_of, storage_of
 from nbpasses.kernels.kinds.narrow.panels import narrow_panels, pack
@@ -29,6 +30,8 @@ from nbpasses.kernels.kinds.narrow.rows import (
     widen,
 )
 from nbpasses.kernels.kinds.narrow.tied import TiedArgs, take_filters
+from nbpasses.kernels.kinds.narrow.winograd_code import narrow_winograd
+from nbpasses.kernels.kinds.winograd.launch import panels_call
 from nbpasses.kernels.launch import Call, Variant
 from nbpasses.ops import attrs_of
 from nbpasses.ops.blocks import is_centred, rounded_blocks, table_blocks, unsigned, unsigned_zero
@@ -103,6 +106,15 @@ def _calls(
 def launch_conv(kind: NarrowConv, binder: Binder, step: Step) -> Iterator[Call]:
     slides = slide(kind.rows), slide(kind.columns)
     return _calls(binder, step, step.output, step.inputs, CHANNELS_LAST, slides)
+
+
+def launch_winograd(kind: NarrowWinograd, binder: Binder, step: Step) -> Iterator[Call]:
+    layer = layer_of(step.node)
+    packed = _packed(binder, layer, split_bias(step, 1)[0])
+    for panels, address, narrow in _groups(layer, packed):
+        call = panels_call(kind, binder, step, panels, address)
+        variant = narrow_winograd, kind.size, panels.vectors, *layer.form
+        yield replace(call, variant=variant, args=(*call.args, *narrow))
 
 
 def launch_matmul(binder: Binder, step: Step) -> Iterator[Call]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import KW_ONLY
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from nbpasses.ir import Node
 from nbpasses.ir.sizes import typical_sizes
@@ -30,6 +30,7 @@ from nbpasses.tuning.kernels import (
     WINOGRAD_LEAST_CHANNELS,
     WINOGRAD_LEAST_PATCHES,
     WINOGRAD_MOST_OVERHANG,
+    WINOGRAD_WIDENED_CHANNELS,
 )
 
 if TYPE_CHECKING:
@@ -42,6 +43,8 @@ WINOGRAD = "winograd"  # the hint on a convolution
 class Winograd(Convolution):
     name = Kernel.WINOGRAD
     scratch_name = "patches"
+    #: Its weights are transformed in the scratch, as it runs.
+    widens: ClassVar[bool] = False
 
     _: KW_ONLY
     #: A patch has `size` by `size` results.
@@ -53,11 +56,14 @@ class Winograd(Convolution):
         return kernel_seconds(step, 90e9 * (self.size + 2))
 
     def reread_bytes(self, step: Step) -> int:
-        return step.inputs[1].nbytes * (self.size + 2) ** 2 // 9
+        # Transforming a weight takes about as long as reading it twice.
+        return (1 + self.widens) * step.inputs[1].nbytes * (self.size + 2) ** 2 // 9
 
     def scratch_bytes(self, step: Step, threads: int) -> int:
         depth, filters = step.inputs[0].shape[1], step.output.shape[1]
-        return _patch_bytes(self.size, depth, filters) * self.block * threads
+        widened = (self.size + 2) * min(depth, WINOGRAD_WIDENED_CHANNELS) * _panel_row(filters)
+        patches = _patch_bytes(self.size, depth, filters) * self.block
+        return (patches + self.widens * widened) * threads
 
     def packed_weights(self, step: Step) -> Held:
         weight, bias = step.inputs[1], split_bias(step, CHANNELS)[0]
@@ -75,6 +81,8 @@ def unfit(node: Node) -> str | None:
     attrs, weight = attrs_of(node), node.inputs[1]
     if (weight.shape or ())[2:] != (3, 3) or node.dynamic_attrs or attrs["groups"] != 1:
         return "it is not a dense 3x3 convolution"
+    if attrs.get("arithmetic", "float32") != "float32":
+        return "its input is rounded"
     if attrs["stride"] != (1, 1) or attrs["dilation"] != (1, 1):
         return "it has a stride or a dilation"
     if not weight.is_static or min(weight.dims[:2]) < WINOGRAD_LEAST_CHANNELS:
@@ -92,11 +100,17 @@ def row_floats(depth: int) -> int:
 
 def _patch_bytes(size: int, depth: int, filters: int) -> int:
     """For each point of a patch: its channels, and its products with one panel of filters."""
-    return 4 * (size + 2) ** 2 * (row_floats(depth) + min(WIDEST_PANEL, in_vectors(filters)))
+    return (size + 2) ** 2 * (4 * row_floats(depth) + _panel_row(filters))
+
+
+def _panel_row(filters: int) -> int:
+    return 4 * min(WIDEST_PANEL, in_vectors(filters))
 
 
 @typical_sizes()
-def choose_winograd(state: Lowering, node: Node, down: Window, across: Window) -> Winograd | None:
+def choose_winograd(
+    state: Lowering, node: Node, down: Window, across: Window, kind: type[Winograd] = Winograd
+) -> Winograd | None:
     if not node.hints.get(WINOGRAD) or unfit(node):
         return None
     _, filters, rows, columns = node.output.dims
@@ -105,11 +119,11 @@ def choose_winograd(state: Lowering, node: Node, down: Window, across: Window) -
         patches = -(-rows // size) * -(-columns // size)
         # A larger block only saves reading the weights again, which costs nothing from the cache.
         is_cached = 4 * filters * depth * (size + 2) ** 2 <= WINOGRAD_CACHED_BYTES
-        most = usual * 3 // 4 if is_cached else usual
+        most = usual * 3 // 4 if is_cached and not kind.widens else usual
         block = min(most, state.scratch_limit // _patch_bytes(size, depth, filters))
         wasteful = patches * size * size > WINOGRAD_MOST_OVERHANG * rows * columns
         if patches >= WINOGRAD_LEAST_PATCHES and block >= WINOGRAD_LEAST_BLOCK and not wasteful:
             # Threads share the patches, so each needs room for fewer.
             block = max(min(block, most // 2), block // state.threads)
-            return Winograd(down, across, groups=1, size=size, block=block)
+            return kind(down, across, groups=1, size=size, block=block)
     return None

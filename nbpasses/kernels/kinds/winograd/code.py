@@ -124,14 +124,15 @@ class WinogradArgs(NamedTuple):
 
 
 def winograd(args_address: Int, box_address: Int, size: int, vectors: int) -> None:
-    _Winograd(read(WinogradArgs, args_address), read(Box, box_address), size, vectors).run()
+    Patches(read(WinogradArgs, args_address), read(Box, box_address), size, vectors).run()
 
 
-class _Winograd:
+class Patches:
     def __init__(self, args: WinogradArgs, box: Box, size: int, vectors: int) -> None:
         self.args, self.box, self.size, self.vectors = args, box, size, vectors
         self.side, self.points = size + 2, (size + 2) ** 2
         self.row_bytes = vectors * TARGET.vector_bytes
+        self.panel_bytes = (args.depth * self.points + 1) * self.row_bytes
         self.spread = args.scratch.start(box.bases, box.thread)
         self.products = self.spread + args.block * self.points * args.scratch.channel
         self.down = (box.bottom - box.top).divided_up(size)
@@ -141,7 +142,6 @@ class _Winograd:
         args, box = self.args, self.box
         total = args.items * self.down * self.across
         block = total.divided_up(total.divided_up(args.block))
-        panel_bytes = (args.depth * self.points + 1) * self.row_bytes
         for first in loop(0, total, block):
             count = (total - first).at_most(block)
             for patch in loop(0, count):
@@ -149,8 +149,8 @@ class _Winograd:
                     first + patch, self.spread + patch * self.points * args.scratch.channel
                 )
             for panel in loop(box.front, box.back):
-                weight = args.weight + panel * panel_bytes
-                self._multiply(count, weight + self.row_bytes)
+                weight = args.weight + panel * self.panel_bytes
+                self.multiply(count, weight)
                 channel = args.first_filter + panel * (self.vectors * TARGET.lanes)
                 for patch in loop(0, count):
                     products = self.products + patch * (self.points * self.row_bytes)
@@ -190,31 +190,44 @@ class _Winograd:
                 store(value, address)
                 address += args.scratch.channel
 
-    def _multiply(self, count: Int, weight: Int) -> None:
-        args, most = self.args, TARGET.tile_rows[self.vectors]
-        matrix_bytes = args.depth * self.row_bytes
+    def multiply(self, count: Int, panel: Int) -> None:
+        """Fill the products of this many patches."""
+        depth, most = self.args.depth, TARGET.tile_rows[self.vectors]
+        matrix_bytes = depth * self.row_bytes
         for point in loop(0, self.points):
-            matrix = weight + point * matrix_bytes
+            matrix = panel + self.row_bytes + point * matrix_bytes
             ahead = Prefetcher(matrix + matrix_bytes, self.row_bytes, count.divided_up(most))
-            for first, height in even_tiles(count, most):
-                for rows in cases(height, range(1, most + 1)):
-                    tile = new_tile(rows, self.vectors)
-                    entries = [(first + row) * self.points + point for row in range(rows)]
-                    lines = [self.spread + entry * args.scratch.channel for entry in entries]
-                    multiply_into(
-                        tile,
-                        lines,
-                        (0, args.depth * 4, 4),
-                        Variable(matrix),
-                        self.row_bytes,
-                        ahead=ahead,
-                    )
-                    for row, column, cell in cells(tile):
-                        store(
-                            cell.value,
-                            self.products + entries[row] * self.row_bytes,
-                            column * TARGET.vector_bytes,
-                        )
+            self.multiply_point(count, point, matrix, 0, depth, ahead)
+
+    def multiply_point(
+        self, count: Int, point: Int, matrix: Int, start: Index, stop: Int, ahead: Prefetcher
+    ) -> None:
+        """`matrix` has the channels from `start` to `stop`. Those before them are summed."""
+        most = TARGET.tile_rows[self.vectors]
+        for first, height in even_tiles(count, most):
+            for rows in cases(height, range(1, most + 1)):
+                tile = new_tile(rows, self.vectors)
+                entries = [(first + row) * self.points + point for row in range(rows)]
+                lines = [self.spread + entry * self.args.scratch.channel for entry in entries]
+                sums = [self.products + entry * self.row_bytes for entry in entries]
+                if isinstance(start, Int):
+                    with when(start > 0):
+                        for row, column, cell in cells(tile):
+                            cell.value = load(sums[row], column * TARGET.vector_bytes)
+                offsets = start * 4, stop * 4, 4
+                multiply_into(tile, lines, offsets, Variable(matrix), self.row_bytes, ahead=ahead)
+                for row, column, cell in cells(tile):
+                    store(cell.value, sums[row], column * TARGET.vector_bytes)
+
+    def taps(self, panel: Int, offset: Int, channel: Int) -> list[Vector]:
+        """They are worked out from the transformed weights, so no second copy is kept."""
+        needed = (0, 1, 2, self.side - 1)
+
+        def weight(index: int) -> Vector:
+            point = needed[index // 4] * self.side + needed[index % 4]
+            return load(panel + offset, (self.args.depth * point + channel + 1) * self.row_bytes)
+
+        return list(_both_ways(lambda filter_line: _taps(filter_line, self.size), weight, 4))
 
     def _is_doubtful(self, tile: Tile, squares: list[Vector], top: Int, left: Int) -> Flag:
         """Whether at some pixel no filter's result stands clear of the products' rounding."""
@@ -235,26 +248,19 @@ class _Winograd:
             doubt.value = reduce(Flag.__or__, doubts)
         return doubt.value
 
-    def _sum_plainly(self, tile: Tile, patch: Int, biases: Int) -> None:
-        """The taps are worked out from the transformed weights, so no second copy is kept."""
+    def _sum_plainly(self, tile: Tile, patch: Int, panel: Int, offset: Int) -> None:
         depth, table, size = self.args.depth, self._list_inputs(patch), self.size
-        needed = (0, 1, 2, self.side - 1)
         for (cell,) in tile:
             cell.value = vector(0)
         for channel in loop(0, depth):
-
-            def weight(index: int, row: Int = channel + 1) -> Vector:
-                point = needed[index // 4] * self.side + needed[index % 4]
-                return load(biases, (depth * point + row) * self.row_bytes)
-
-            taps = list(_both_ways(lambda filter_line: _taps(filter_line, size), weight, 4))
+            taps = self.taps(panel, offset, channel)
             for pixel, (cell,) in enumerate(tile):
                 for tap, factor in enumerate(taps):
                     met = (pixel // size + tap // 3) * self.side + pixel % size + tap % 3
                     x = load_splat(load_int(table, 8 * met), channel * 4)
                     cell.value = x.fma(factor, cell.value)
         for (cell,) in tile:
-            cell.value += load(biases)
+            cell.value += load(panel, offset)
 
     def _write_patch(self, patch: Int, products: Int, biases: Int, first_channel: Int) -> None:
         """Pixels outside the box stand for the nearest inside it, which is stored after them."""
@@ -298,7 +304,7 @@ class _Winograd:
             for (cell,), value in zip(tile, _both_ways(_gather, product, self.side), strict=True):
                 cell.value = value + bias
             with when(self._is_doubtful(tile, squares, top, left), likely=False):
-                self._sum_plainly(tile, patch, biases + offset)
+                self._sum_plainly(tile, patch, biases, offset)
             apply_epilogue(args.epilogue, tile, locate, channel, args.filters - channel)
             lanes = Lanes(args.filters - channel)
             for pixel in reversed(range(size * size)):
