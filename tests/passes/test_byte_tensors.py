@@ -76,6 +76,22 @@ def test_a_product_takes_in_its_batch_norm():
     assert labels(passed)[-1] == "integer_conv2d+multiply+add+relu"
 
 
+@pytest.mark.parametrize(("largest", "op"), [(127, "integer_conv2d"), (128, "conv2d")])
+def test_codes_that_paddle_holds_in_floats_are_multiplied_as_bytes(largest, op):
+    b = nbp.GraphBuilder()
+
+    def codes(x):
+        x = b.maximum(b.assign(x), b.weight(np.float32(-127 / 64)))
+        return b.quantize(x, b.weight(np.float32(1 / 64)), b.weight(np.int8(0)))
+
+    filters = np.linspace(-largest, largest, 48).round().reshape(6, 8, 1, 1)
+    y = b.conv2d(b.cast(codes(b.input("x", (1, 8, 9, 9))), dtype="float32"), np.float32(filters))
+    y = codes(y * np.float32(2.0 ** -np.arange(6)).reshape(6, 1, 1) * 2**-12)
+    found = labels(run_checked(b.build(y=y), *FUSED, tolerance=0).graph)
+    assert [label.split("+")[0] for label in found if "conv" in label] == [op]
+    assert not any("maximum" in label for label in found)
+
+
 @pytest.mark.parametrize("filler", [0.0, 0.5])
 def test_only_padding_with_zeros_joins_a_convolution(filler):
     b = nbp.GraphBuilder()

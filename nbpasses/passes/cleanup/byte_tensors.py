@@ -7,6 +7,7 @@ dequantize(quantize(x, s, a), t, a)  =  clip(round(x / s), low - a, high - a) * 
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from nbpasses.rewrite import Record, other_use, remove_unused, replace
 from nbpasses.tuning.kernels import FEW_LANES
 
 VIEWS = ("unsqueeze", "transpose", "assign")
-_OF_CONSTANTS = ("quantize", "dequantize", "cast", "reshape", "multiply", "divide", *VIEWS)
+_OF_CONSTANTS = (*VIEWS, "quantize", "dequantize", "cast", "reshape", "multiply", "divide", "scale")
 _CLIPS = {"relu": {"min": 0}, "relu6": {"min": 0, "max": 6}}
 _EVERY_BYTE = np.arange(256, dtype=np.uint8)
 
@@ -79,40 +80,67 @@ class ByteRewriter:
             return None
         return reader if reader.inputs[0] is value and is_constant(*reader.operands[1:]) else None
 
+    def _chain(self, value: Value, *ops: str) -> list[Node]:
+        chain = []
+        while node := self._next(value, *ops):
+            chain.append(node)
+            value = node.output
+        return chain
+
+    def bound(self, node: Node) -> None:
+        """Paddle narrows a quantiser's range with a maximum or a minimum, which is a clip."""
+        x, limit = node.inputs
+        if math.isfinite(end := _number(limit)) and self._next(node.output, "quantize", "minimum"):
+            ends = {"min" if node.op == "maximum" else "max": end}
+            replace(self.graph, node, self._emit(node, "clip", x, **ends))
+            self.record.did(node, "is a clip")
+
     def rescaling(self, node: Node) -> None:
-        """A product's factor and bias take in a batch norm, and the scale of its result."""
-        if (scaling := self._next(node.output, "multiply")) is None:
+        """Its factor and bias take in other factors, a batch norm and the result's scale."""
+        affine = self._chain(node.output, "multiply")
+        if not affine or node.output.dtype != np.float32:
             return
-        biasing = self._next(scaling.output, "add")
-        norm = self._next((biasing or scaling).output, "batch_norm")
-        norm = norm if node.op == "integer_conv2d" else None
-        affine = norm or biasing or scaling
-        clip = self._next(affine.output, "clip", *_CLIPS)
-        rounding = self._next((clip or affine).output, "quantize")
+        affine += self._chain(affine[-1].output, "add")[:1]
+        if node.op == "integer_conv2d":
+            affine += self._chain(affine[-1].output, "batch_norm")
+        clips = self._chain(affine[-1].output, "clip", *_CLIPS)
+        rounding = self._next([*affine, *clips][-1].output, "quantize")
         step, _ = (rounding and _grid(rounding)) or (1, 0)
-        if step == 1 and not norm:
+        last, ops = rounding if rounding and step != 1 else affine[-1], [each.op for each in affine]
+        if last is not rounding and ops in (["multiply"], ["multiply", "add"]):
             return
-        last = rounding if rounding and step != 1 else affine
-        factor, shift = scaling.inputs[1], biasing.inputs[1] if biasing else np.float32(0)
-        if norm:
-            gain, offset, mean, variance = (
-                self._emit(last, "reshape", each, shape=(-1, 1, 1)) for each in norm.operands[1:]
-            )
-            variance = self._emit(last, "scale", variance, bias=attrs_of(norm)["epsilon"])
-            gain = self._emit(last, "divide", gain, self._emit(last, "sqrt", variance))
-            shift = self._emit(last, "multiply", self._emit(last, "subtract", shift, mean), gain)
-            shift = self._emit(last, "add", shift, offset)
-            factor = self._emit(last, "multiply", factor, gain)
-        factor, shift = (self._emit(last, "divide", x, np.float32(step)) for x in (factor, shift))
+        factor, shift = (
+            self._emit(last, "divide", x, np.float32(step)) for x in self._merged(affine)
+        )
         result = self._emit(last, "add", self._emit(last, "multiply", node.output, factor), shift)
         if last is rounding:
-            if clip:
+            for clip in clips:
                 ends = (_CLIPS.get(clip.op) or attrs_of(clip)).items()
                 in_steps = {side: end / step for side, end in ends if end is not None}
                 result = self._emit(last, "clip", result, **in_steps)
             result = self._emit(last, "quantize", result, np.float32(1), last.inputs[2])
         self.record.did(node, f"its factor and bias took in `{last.name}`", "rescaling")
         replace(self.graph, last, result)
+
+    def _merged(self, affine: list[Node]) -> tuple[Any, Any]:
+        """One factor and one shift for these products, sums and batch norms."""
+        factor: Any = np.float32(1)
+        shift: Any = np.float32(0)
+        for node in affine:
+            make, numbers = partial(self._emit, node), node.operands[1:]
+            if node.op == "batch_norm":
+                gain, offset, mean, variance = (
+                    make("reshape", x, shape=(-1, 1, 1)) for x in numbers
+                )
+                spread = make("sqrt", make("scale", variance, bias=attrs_of(node)["epsilon"]))
+                gain, shift = make("divide", gain, spread), make("subtract", shift, mean)
+                factor, shift = (make("multiply", x, gain) for x in (factor, shift))
+                shift = make("add", shift, offset)
+            elif node.op == "multiply":
+                factor, shift = (make("multiply", x, *numbers) for x in (factor, shift))
+            else:
+                shift = make("add", shift, *numbers)
+        return factor, shift
 
     def move(self, node: Node) -> None:
         """An op that only moves dequantised numbers moves their bytes instead."""

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbpasses.ir import Graph, Node, Value
+from nbpasses.ir import DerivedWeight, Graph, Node, Value
 from nbpasses.ops import OPS, attrs_of
 from nbpasses.ops.quantization import BYTES, INTEGER_PRODUCTS
 from nbpasses.passes.cleanup.byte_tensors import VIEWS, ByteRewriter, is_constant, is_plain
+from nbpasses.passes.cleanup.identity import IdentityPass
 from nbpasses.rewrite import Pass, Record, register_pass, remove_unused, replace, take_over
 
 # With more products than this, a sum of bytes could overflow 32 bits.
@@ -40,6 +41,9 @@ class QuantizationPass(Pass):
             return
         rewriter = _Rewriter(graph, record)
         rounds = (
+            {"assign": lambda node: IdentityPass().run_node(node, graph, record)},
+            {"conv2d": rewriter.of_codes, "matmul": rewriter.of_codes},
+            {"maximum": rewriter.bound, "minimum": rewriter.bound},
             {"conv2d": rewriter.product, "matmul": rewriter.product, "pool2d": rewriter.pool},
             dict.fromkeys(INTEGER_PRODUCTS, rewriter.unsigned) | {"cast": rewriter.cast},
             {"quantize": rewriter.unsigned_between},
@@ -95,6 +99,24 @@ class _Rewriter(ByteRewriter):
         for view in found.views:
             value = self._emit(before, view.op, value, **view.attrs | view.dynamic_values)
         return value
+
+    def of_codes(self, node: Node) -> None:
+        """Older Paddle programs multiply the codes themselves, which they hold in floats."""
+        (x, w, *others), cast = node.inputs, node.inputs[0].producer
+        if not (cast and is_plain(cast, "cast") and is_plain(cast.inputs[0].producer, "quantize")):
+            return
+        if x.dtype != np.float32 or w.weight is None or not w.weight.available:
+            return
+        if not np.array_equal(numbers := w.weight.array(), numbers.round().clip(-128, 127)):
+            return
+        weight = DerivedWeight(np.dtype(np.int8), w.dims, np.asarray, w.weight)
+        operands = [
+            self._emit(node, "dequantize", codes, np.float32(1), np.zeros((), codes.dtype))
+            for codes in (cast.inputs[0], self.graph.add_weight(w.name, weight))
+        ]
+        self.graph.set_inputs(node, [*operands, *others])
+        remove_unused(self.graph, [x])
+        self.record.did(node, "reads codes")
 
     def product(self, node: Node) -> None:
         (x, w), attrs = map(_quantized, node.inputs[:2]), dict(node.attrs)
