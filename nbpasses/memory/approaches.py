@@ -26,7 +26,7 @@ class Approach(NamedTuple):
     frugal: bool = False
     #: Give each thread its own slices of the batch.
     batch_parallel: bool = False
-    #: How many rounds of long-lived tensors are computed again instead of being kept.
+    #: How many long-lived tensors are computed again instead of being kept.
     rematerialised: int = 0
     #: The names of the weights whose convolutions do without Winograd's method.
     direct: frozenset[str] = frozenset()

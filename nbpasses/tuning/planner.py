@@ -49,7 +49,7 @@ STREAMED_SHARE = 1 / 3
 # Storing an element and loading it again takes about as long as this many operations. Ignoring it
 # slows efficientnet by 4%.
 FLOPS_PER_STORED_ELEMENT = 20
-# Similar blocks peak at about the same size, so the overall peak falls only once each has been
+# Identical blocks peak at the same size, so the overall peak falls only once each has been
 # rematerialised. This many are tried without a gain; with 1, wav2vec2 needs 13 times its arena.
 REMATERIALISATION_PATIENCE = 5
 # Each rematerialisation analyses the whole graph again, so a cap keeps planning linear.

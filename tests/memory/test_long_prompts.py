@@ -57,5 +57,5 @@ def test_any_number_of_identical_blocks_are_rematerialised_in_one_round():
     for _ in range(2 * REMATERIALISATION_PATIENCE):
         wide = b.relu(b.conv2d(x, random_array(64, 4, 1, 1)))
         x = b.conv2d(wide * b.sigmoid(b.adaptive_pool2d(wide)), random_array(4, 64, 1, 1) / 8)
-    whole, first, *_ = tradeoffs(b.build(y=x))
+    whole, first, *_ = tradeoffs(b.build(y=x), with_twins=True)
     assert first.rematerialised <= 3 and first.held_bytes < whole.held_bytes / 4

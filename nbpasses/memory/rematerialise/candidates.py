@@ -47,23 +47,23 @@ class HeldPeak:
         waits = self._lifetimes.long_waits
         return [wait.value for wait in waits if wait.first <= self._at < wait.stop]
 
-    def best_of_each_twin(self) -> list[Rematerialisation]:
+    def best_of_each_twin(self) -> Iterator[Rematerialisation]:
         """The best here, and at each later place that holds just as much, as identical blocks do.
 
         The peak falls only once all of those have. No two of the results share an op.
         """
-        if (best := self.best_rematerialisation()) is None:
-            return []
-        found, taken, twin = [best], best.nodes, copy.copy(self)
+        if (last := self.best_rematerialisation()) is None:
+            return
+        yield last
+        taken, twin = last.nodes, copy.copy(self)
         uses, held = self._lifetimes.uses, self._lifetimes.held_bytes
         for twin._at in range(self._at + 1, len(held)):
             is_new = held[twin._at - 1] != held[twin._at] == self.nbytes
-            if not is_new or twin._at < uses[found[-1].value][-1]:
+            if not is_new or twin._at < uses[last.value][-1]:
                 continue
             if (way := twin.best_rematerialisation()) and taken.isdisjoint(way.nodes):
-                found.append(way)
+                yield (last := way)
                 taken |= way.nodes
-        return found
 
     def best_rematerialisation(self) -> Rematerialisation | None:
         """What frees most bytes here, for its work."""
@@ -85,8 +85,8 @@ class HeldPeak:
             operands = dict.fromkeys(base_of(x) for node in producers for x in node.inputs)
             sources = [x for x in operands if x.producer and x not in recomputed]
             held = [source for source in sources if uses[source][-1] <= self._at]
-            if any(source.nbytes >= least and _is_nearly_free(source) for source in held):
-                continue  # A longer chain frees that too.
+            if any(source.nbytes >= least and is_spread(source) for source in held):
+                continue  # A longer chain frees that mask too, for next to no work.
             if (saved := value.nbytes - sum(source.nbytes for source in held)) >= least:
                 # A value with small sources, such as a mask that layers share, is recomputed in
                 # each phase that reads it, so that it is never held again.
@@ -132,12 +132,6 @@ def work_of(node: Node) -> int:
     """Operations, with an allowance for storing a result that cannot be fused away."""
     stored = 0 if is_elementwise(node) or is_view(node) else sum(x.size for x in node.outputs)
     return flops(node) + tuning.FLOPS_PER_STORED_ELEMENT * typical(stored)
-
-
-def _is_nearly_free(value: Value) -> bool:
-    """A mask, or rows of a table: it takes little work to make, and from next to nothing."""
-    node = value.producer
-    return is_spread(value) or bool(node and node.op == "gather" and node.inputs[0].weight)
 
 
 def _can_repeat(node: Node | None) -> bool:

@@ -31,10 +31,16 @@ class Tradeoff(NamedTuple):
     work: float
 
 
-def rematerialise(graph: Graph) -> Iterator[tuple[list[Rematerialisation], int]]:
-    """Apply them to the graph in rounds, yielding each with the most bytes held after it."""
+def rematerialise(
+    graph: Graph, with_twins: bool = False
+) -> Iterator[tuple[list[Rematerialisation], int]]:
+    """Apply them to the graph in rounds, yielding each with the most bytes held after it.
+
+    A round has one, or one for each of any number of identical blocks. That is for large savings:
+    the pass takes those, and the planner weighs small ones one by one.
+    """
     peak = HeldPeak(graph)
-    while chosen := peak.best_of_each_twin():
+    while chosen := list(itertools.islice(peak.best_of_each_twin(), None if with_twins else 1)):
         for each in chosen:
             for rerun in each.reruns:
                 _repeat(graph, each.value, *rerun)
@@ -44,14 +50,16 @@ def rematerialise(graph: Graph) -> Iterator[tuple[list[Rematerialisation], int]]
         yield chosen, peak.nbytes
 
 
-def tradeoffs(graph: Graph, most_work: float = math.inf, enough_bytes: float = 0) -> list[Tradeoff]:
+def tradeoffs(
+    graph: Graph, most_work: float = math.inf, enough_bytes: float = 0, with_twins: bool = False
+) -> list[Tradeoff]:
     """The first recomputes nothing. Each other holds less than the one before, for more work."""
     peak = HeldPeak(graph)
     found = [Tradeoff(0, peak.nbytes, 0)]
     if peak.nbytes <= enough_bytes or not peak.best_rematerialisation():
         return found
     total, work, last_gain = 1 + sum(map(work_of, graph.nodes)), 0, 0
-    for count, (applied, held) in enumerate(rematerialise(graph.copy()), 1):
+    for count, (applied, held) in enumerate(rematerialise(graph.copy(), with_twins), 1):
         work += sum(each.work for each in applied)
         if applied[0].saved_bytes >= tuning.LARGE_SAVING * held:
             last_gain = count  # One block's peak has fallen, though others are as high.

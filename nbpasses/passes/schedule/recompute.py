@@ -31,9 +31,11 @@ class RecomputePass(Pass):
     def run(self, graph: Graph, record: Record) -> None:
         largest = largest_unspread(value for node in graph.nodes for value in node.outputs)
         enough = largest * tuning.STREAMED_SHARE
-        found = tradeoffs(graph, (1 + tuning.LARGE_SAVING) * self.extra_work, enough)
+        found = tradeoffs(
+            graph, (1 + tuning.LARGE_SAVING) * self.extra_work, enough, with_twins=True
+        )
         chosen = max(found, key=lambda tradeoff: self._saving(tradeoff, found[0].held_bytes))
-        rounds = itertools.islice(rematerialise(graph), chosen.rematerialised)
+        rounds = itertools.islice(rematerialise(graph, with_twins=True), chosen.rematerialised)
         for applied in (each for together, _ in rounds for each in together):
             value, reader = applied.value, applied.reruns[0].readers[0]
             when = "again" if value.producer and value.producer in graph else "later"
