@@ -58,7 +58,8 @@ class Value:
     @property
     def nbytes(self) -> int:
         """For choices and displays: with open sizes, at the typical ones."""
-        return typical(self.size) * self.dtype.itemsize
+        dims = [typical(dim) for dim in self.shape or () if type(dim) is not str]
+        return math.prod(dims) * self.dtype.itemsize
 
     @property
     def buffer_bytes(self) -> int:

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING
 
+from nbpasses.collector import collecting_seldom
 from nbpasses.errors import PlanError, UnsupportedError
 from nbpasses.forks import forks_deferred
 from nbpasses.ir import Array
@@ -29,6 +30,7 @@ _shape = operator.attrgetter("shape")
 class Plans:
     """A cache of plans for each stage of each translation, and the machine that they share."""
 
+    @collecting_seldom()
     def __init__(self, compiler: Compiler, plan: Plan | None = None) -> None:
         self.compiler = self.original = compiler
         #: One for each translation of the model that runs have called for.
@@ -78,6 +80,7 @@ class Plans:
         self.compiler = self._compilers[key]
         self.first = self.cache_of(self.compiler)
 
+    @collecting_seldom()
     def plan_for(self, shapes: Shapes) -> Plan:
         plan = self.compiler.plan(shapes)
         self._shrink([plan.footprint])
@@ -123,19 +126,23 @@ class Plans:
         """A fixed plan that is kept; else an open one, kept or new; else a new fixed one."""
         if cache.recall(key):
             return self.load(cache)
-        has_total = self.compiler.budgets.total is not None
-        footprints = [executor.typical_footprint for executor in earlier if has_total]
-        if not (executor := cache.open.fitted(sizes)):
-            executor = cache.open.planned(sizes, self._load_open, footprints)
-            if executor and has_total:
-                self._shrink([*footprints, executor.typical_footprint])
+        executor = cache.open.fitted(sizes)
         if executor and not stepwise:
             return cache.use(executor)
-        if not (plan := executor and _proved(executor.plan)):
-            plan = plan_fixed(footprints)
-            self._shrink([*footprints, plan.footprint])
-        cache.add(key, plan)
-        return self.load(cache)
+        with collecting_seldom():
+            has_total = self.compiler.budgets.total is not None
+            footprints = [each.typical_footprint for each in earlier if has_total]
+            if not executor:
+                executor = cache.open.planned(sizes, self._load_open, footprints)
+                if executor and has_total:
+                    self._shrink([*footprints, executor.typical_footprint])
+            if executor and not stepwise:
+                return cache.use(executor)
+            if not (plan := executor and _proved(executor.plan)):
+                plan = plan_fixed(footprints)
+                self._shrink([*footprints, plan.footprint])
+            cache.add(key, plan)
+            return self.load(cache)
 
     def _shrink(self, needed: Sequence[Footprint]) -> None:
         """A small input is often planned with no streaming, and so in more than a large one."""
