@@ -9,6 +9,7 @@ from onnxruntime.quantization import QuantFormat, QuantType
 import nbpasses as nbp
 from tests.formats.onnx.models import floats, model_from, saved
 from tests.memory.plans import kernels_of
+from tests.runtime.test_integers import integers
 
 NETWORK = """g (float[2, 3, 32, 30] x) => (float[2, 40] y, float[2, 40] shares) {
     a = Conv<strides=[2, 2], pads=[1, 1, 1, 1]>(x, stem, bias)
@@ -79,6 +80,19 @@ FORMS = {
     "dynamic": dynamic,
     "dynamic and fused": dynamic_and_fused,
 }
+
+
+def test_a_long_product_of_two_activations_has_a_kernel(tmp_path):
+    text = """g (uint8[5, n] x, uint8[n, 20] z) => (uint8[5, 20] y)
+        <float step = {0.01}, float wide = {0.1}, uint8 zero = {128}> {
+        y = QLinearMatMul(x, step, zero, z, step, zero, wide, zero)
+    }"""
+    path = saved(model_from(text), tmp_path)
+    feeds = {"x": integers(np.uint8, 5, 700), "z": integers(np.uint8, 700, 20)}
+    model = nbp.compile(nbp.load(path, shapes={name: x.shape for name, x in feeds.items()}))
+    (expected,) = onnxruntime.InferenceSession(path).run(None, feeds)
+    assert "reference" not in kernels_of(model.plan) and len(np.unique(expected)) > 50
+    assert np.abs(model.run(feeds)["y"].astype(int) - expected).max() <= 1
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -1,4 +1,4 @@
-"""Quantised ops. Their products are exact: of integers, or of floats that hold the whole sum."""
+"""Quantised ops. Products by weights, and all whose results are int32, are exact."""
 
 import math
 from typing import Any
@@ -121,7 +121,8 @@ def product(
         if bias is None or bias.shape == y.dims[1:]:
             return b("integer_matmul", x, y, *zeros, bias, dtype=dtype)
         return b("add", b("integer_matmul", x, y, *zeros, dtype=dtype), b.cast(bias, dtype))
-    exact = _exact_dtype(x.shape[-1] if x.shape else None)
+    # No kernel multiplies float64, and a sum that is to be scaled can lose its last digits.
+    exact = np.float32 if dtype == "float32" else _exact_dtype(x.shape[-1] if x.shape else None)
     total = b("matmul", _centred(b, x, zeros[0], -2, exact), _centred(b, y, zeros[1], -1, exact))
     return b.cast(b("add", total, b.cast(bias, exact)) if bias else total, dtype)
 
