@@ -1,6 +1,7 @@
 """Files from ONNX Runtime's static quantiser: `python -m benchmarks.integers [MODEL ...]`.
 
 Each is timed against its float32 original in nbpasses, and against the peers on the same file.
+Errors are relative L2 distances from ONNX Runtime without its optimisations.
 """
 
 import argparse
@@ -12,6 +13,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
+
+import numpy as np
 
 import nbpasses as nbp
 from benchmarks import cache, engines, inputs, models
@@ -76,6 +79,11 @@ def _report(name: str, form: str, clock: Callable[[], float]) -> list[float]:
     with contextlib.suppress(RuntimeError):  # It refuses some, such as those of operators.
         peers.append(engines.openvino(path, shapes=shapes))
     ours, *others = least_times([narrow.run, wide.run, *peers], feed, clock)
+    (expected,) = engines.oracle(path)(feed)
+    errors = (
+        np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+        for actual in (*narrow.run(feed).values(), *peers[0](feed))
+    )
     ratios = [ours / others[0], ours / min(others[1:])]
     row(
         f"{name}, {form}",
@@ -83,6 +91,7 @@ def _report(name: str, form: str, clock: Callable[[], float]) -> list[float]:
         *[""] * (2 - len(peers)),
         *(f"{ratio:.2f}" for ratio in ratios),
         *(f"{model.footprint.arena_bytes / MIB:.2f}" for model in (narrow, wide)),
+        *(f"{error:.3f}" for error in errors),
     )
     return ratios
 
@@ -96,11 +105,12 @@ def main() -> None:
     forms = [options.form] if options.form else FORMS
     cases = [each for each in itertools.product(options.names or MODELS, forms) if each != _UNMADE]
     times = "int8, ms", "float32", "ONNX Runtime", "OpenVINO"
-    table("file", *times, "over float32", "over the faster peer", "arena, MiB", "in float32")
+    others = "arena, MiB", "in float32", "error", "ONNX Runtime's"
+    table("file", *times, "over float32", "over the faster peer", *others)
     clock = time.process_time if options.cpu_time else time.perf_counter
     ratios = [_report(name, form, clock) for name, form in cases]
     means = (f"**{geometric_mean(column):.2f}**" for column in zip(*ratios, strict=True))
-    row("**geometric mean**", *[""] * len(times), *means, "", "")
+    row("**geometric mean**", *[""] * len(times), *means, *[""] * len(others))
 
 
 if __name__ == "__main__":
