@@ -28,7 +28,7 @@ _ROUNDING_OPS = frozenset({"round_rows", "pack_rows", "quantize", "to_bytes"})
 def tolerance_for(graph: Graph) -> float:
     """Of a graph that has been through its passes."""
     nodes = [node for block in graph.walk() for node in block.nodes]
-    ops = {step.op for node in nodes for step in (node, *node.epilogue)}
+    ops = {node.op for node in nodes} | {step.op for node in nodes for step in node.epilogue}
     return TOLERANCE if ops.isdisjoint(_ROUNDING_OPS) else NARROW_TOLERANCE
 
 

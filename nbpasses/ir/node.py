@@ -170,6 +170,12 @@ class Node:
         return bool(self.epilogue) and self.epilogue[-1].op == "to_bytes"
 
     @property
+    def scoped_name(self) -> str:
+        """Its name as a path that starts with its scope, as some exporters write it."""
+        is_scoped = self.name.lstrip("/").startswith(self.scope)
+        return self.name if is_scoped else f"/{self.scope}/{self.name}"
+
+    @property
     def label(self) -> str:
         """The op with what is fused into it: `conv2d+add+relu`."""
         return "+".join([self.op, *(step.op for step in self.epilogue)])

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from markupsafe import Markup
 
@@ -123,22 +123,26 @@ def _layer_tables(result: Quantized) -> Markup:
     # First come the layers that hold back the result: those that error kept wide, by sensitivity.
     held_back = [layer for layer in result.layers if layer.reason]
     held_back.sort(key=lambda layer: (-(layer.sensitivity or 0), -layer.nbytes))
+    # A name such as `MatMul_129` says nothing without its scope.
+    paths = {node.name: node.scoped_name for block in result.graph.walk() for node in block.nodes}
     return markup.join(
         [
             markup.table(["Format", ">Layers", ">Weights"], rows),
-            _layer_table(held_back, 8) if held_back else None,
-            markup.folded("All layers", markup.scrolled(_layer_table(result.layers, 300))),
+            _layer_table(held_back, paths, 8) if held_back else None,
+            markup.folded("All layers", markup.scrolled(_layer_table(result.layers, paths, 300))),
         ]
     )
 
 
-def _layer_table(layers: Sequence[LayerReport], limit: int) -> Markup:
+def _layer_table(layers: Sequence[LayerReport], paths: Mapping[str, str], limit: int) -> Markup:
     most = max(layer.sensitivity or 0 for layer in layers)
     rows = []
     for layer in layers[:limit]:
         share = layer.sensitivity
         bar = [f"{share:.2g} ", markup.bar(share / most, 36)] if share else ""
-        name = Name(layer.name, 28, f"{layer.op}, {format_bytes(layer.nbytes)}")
+        uses = f", used {len(layer.sharers) + 1} times" * bool(layer.sharers)
+        remark = f"{layer.op}, {format_bytes(layer.nbytes)}{uses}"
+        name = Name(paths.get(layer.name, layer.name), 34, remark)
         rows.append((name, layer.format, *[bar] * bool(most), markup.wrapping(layer.reason)))
     header = ["Layer", "Format", *[">Sensitivity"] * bool(most), "Why no narrower"]
     return markup.table(header, rows, total=len(layers), limit=limit)

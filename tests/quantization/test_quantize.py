@@ -202,13 +202,15 @@ def test_a_shared_weight_is_narrowed_and_counted_once(with_samples, tmp_path):
     x, shared = b.input("x", (32, 128)), b.weight(normal(128, 128) / 16 / sizes[:, None])
     skip = x @ (normal(128, 128, seed=1) / 64 / sizes[:, None])
     for step in range(3):
-        x = b.matmul(x, shared, name=f"step{step}")
+        with b.scope("block"):
+            x = b.matmul(x, shared, name=f"step{step}")
         x = b.abs(b.tanh(x) * sizes) if step < 2 else x
     graph = b.build(y=x + skip)
     feeds = [{"x": normal(32, 128, seed=seed) * sizes} for seed in range(6)]
     options = {"samples": feeds[:4], "tolerance": 0.05} if with_samples else {"weights": "int8"}
     result = nbp.quantize(graph, **options)
     assert layers(result)["step0"].sharers == ("step1", "step2")
+    assert "block/step0 matmul" in (text := Page(result._repr_html_()).text) and "3 times" in text
     assert result.original_weights_bytes == 2 * 4 * 128 * 128
     held = nbp.compile(result.graph, threads=1).footprint.weights_bytes
     saved = nbp.save(result.graph, tmp_path / "shared.onnx").stat().st_size

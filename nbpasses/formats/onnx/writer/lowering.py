@@ -71,9 +71,7 @@ class Lowering(BaseLowering):
         self._written.update(zip(graph.inputs, map(self.written, arguments), strict=True))
         outer = self._name
         for node in graph.nodes:
-            # Readers take a node's scope from its name.
-            is_scoped = node.name.lstrip("/").startswith(node.scope)
-            self._name = node.name if is_scoped else f"/{node.scope}/{node.name}"
+            self._name = node.scoped_name  # Readers take a node's scope from its name.
             try:
                 results = self.lower(node)
             except Untranslatable as error:  # Go on, to name every refusal in one message.
