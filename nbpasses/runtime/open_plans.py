@@ -130,7 +130,10 @@ class OpenPlans:
         """Gives the plan for all sizes within the limits, unless some must first be seen."""
         if not (limits := self._compiler.limits) or not limits.given:
             return None
-        if limits.largest:
+        if limits.largest:  # Binding it gives an error with the nearest sizes that work.
+            with_shapes(
+                self._compiler.graph, dict(zip(limits.by_input, limits.largest, strict=True))
+            )
             return self._plan_up_to(limits.largest, load)
         refusal: BudgetError | None = None
         for shapes in filter(None, (whole.largest for whole in limits.completed())):
@@ -148,8 +151,6 @@ class OpenPlans:
         """A decoder's special calls get their plans too."""
         sizes, graph = RunSizes(shapes, {}), self._compiler.graph
         positions = open_positions(graph, sizes.ranks, sizes.dims)
-        names = [value.name for value in graph.inputs]
-        with_shapes(graph, dict(zip(names, shapes, strict=True)))  # For its errors.
         graphs = [general := self._opened(sizes, sizes.dims, positions)]
         for fixed in special_calls(general, sizes.ranks):
             dims = general.consistent([fixed.get(at, dim) for at, dim in enumerate(sizes.dims)])
@@ -176,7 +177,7 @@ class OpenPlans:
             warnings.warn(
                 f"no one plan serves all sizes of `{self._compiler.graph.name}`, so some will be "
                 f"planned when first seen: {cause}",
-                stacklevel=7,
+                stacklevel=8,
             )
 
     def _new_family(self, sizes: RunSizes) -> _Family:

@@ -215,7 +215,7 @@ def test_a_pass_that_needs_plain_numbers_gets_them():
     for height, result in zip(heights, results, strict=True):
         (expected,) = nbp.interpret(graph, image(height, 8)).values()
         np.testing.assert_allclose(*result.values(), expected / height, atol=1e-5)
-    assert len(warned) == 1
+    assert [each.filename for each in warned] == [__file__]
     with pytest.warns(UserWarning, match="planned when first seen.*height"):
         nbp.compile(graph, [halve_by_height], up_to={"height": 32, "width": 8})
 
