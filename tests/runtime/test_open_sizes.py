@@ -284,3 +284,13 @@ def test_a_filter_keeps_its_lanes_when_the_open_channels_are_one():
     model = nbp.compile(graph := b.build(y=b.sigmoid(x)), threads=1, up_to={"n": 3, "c": 4})
     feeds = {"x": np.float32([2, -2]).reshape(1, 2, 1, 1)[:, :1]}
     assert_close(model.run(feeds, poison=True), nbp.interpret(graph, feeds))
+
+
+def test_elastic_slices_on_both_sides_of_an_op_that_mixes_the_batch(searches):
+    b = nbp.GraphBuilder()
+    x = b.softmax(b.input("x", ("n", "tokens", 16)) @ random_array(16, 32) / 4)
+    x = b.softmax(b.softmax(x, axis=0) @ random_array(32, 8))
+    model = nbp.compile(graph := b.build(y=x), threads=1, up_to={"n": 3, "tokens": 40})
+    for shape in [(3, 40), (2, 5)]:
+        assert_right(model, graph, {"x": random_array(*shape, 16)})
+    assert len(searches) == 1

@@ -140,10 +140,13 @@ def sliced(graph: Graph, size: int) -> Graph | None:
     twin = graph.copy()
     found = independence(twin)
     runs = [run for run in _runs(twin, found) if len(run) > 1]
+    if not runs:
+        return None
+    size, slices = _slicing(found, size)  # It reads nodes that outlining takes out of the graph.
     for run in runs:
         _move_constants_ahead(twin, run, found)
-        _outline(twin, run, found, size)
-    return twin if runs else None
+        _outline(twin, run, found, size, slices)
+    return twin
 
 
 def _runs(graph: Graph, found: Independence) -> list[list[Node]]:
@@ -189,7 +192,7 @@ def _move_constants_ahead(graph: Graph, run: list[Node], found: Independence) ->
             graph.move(passed, run[0])
 
 
-def _outline(graph: Graph, run: list[Node], found: Independence, size: int) -> None:
+def _outline(graph: Graph, run: list[Node], found: Independence, size: int, slices: int) -> None:
     inside = set(run)
     cut = {
         value: axis
@@ -204,7 +207,6 @@ def _outline(graph: Graph, run: list[Node], found: Independence, size: int) -> N
         if graph.is_output(value) or not inside.issuperset(value.readers)
     ]
     axes = [*cut.values(), *(found.axes[value] for node in run for value in node.outputs)]
-    size, slices = _slicing(found, size)
     last = found.items - (slices - 1) * size
     sizes = (size,) if last == size else (size, last)
     bodies = [graph.extract(run, list(cut), outputs) for _ in sizes]
