@@ -32,6 +32,8 @@ FEW_QUERIES = 8
 PREFETCHED_KEYS = 24
 # Its chunks of keys grow between these lengths: short ones skip more, and long ones stream faster.
 CHUNK_KEYS = (128, 512)
+# Heads that take turns on a chunk prefetch the next one, and both must stay in the cache.
+SHARED_CHUNK_KEYS = 64
 # Code for whole rows is compiled for each width, which repays only this share of a network's time.
 WHOLE_ROWS_SHARE = 0.08
 # A line with up to this many elements for each one that is kept is searched beside its neighbours.

@@ -72,7 +72,7 @@ def check_random_attention(seed, storages=("float32", "int8"), arithmetics=("int
     pick = random.Random(seed).choice
     storage, arithmetic = pick(storages), pick(arithmetics)
     batch, shared, group = pick([1, 2]), pick([1, 2, 3]), pick([1, 1, 3])
-    queries, keys = pick([1, 5, 9, 33, 40, 64, 100]), pick([1, 63, 64, 65, 200])
+    queries, keys = pick([1, 1, 5, 9, 33, 40, 64, 100]), pick([1, 63, 64, 65, 200])
     depth, width = pick([1, 16, 33, 64]), pick([1, 20, 128])
     query = random_array(batch, shared * group, queries, depth, seed=seed)
     key, value = (
@@ -83,7 +83,10 @@ def check_random_attention(seed, storages=("float32", "int8"), arithmetics=("int
     mask = np.where(np.atleast_2d(sees), 0, -np.inf).astype(np.float32)
     stored = (pack_rows(x) if storage == "int8" else x.astype(storage) for x in (key, value))
     feeds, b = dict(zip("qkvm", (query, *stored, mask), strict=True)), nbp.GraphBuilder()
-    operands = (b.input(name, x.shape, x.dtype.name) for name, x in feeds.items())
+    order = pick([(0, 1, 2, 3), (0, 2, 1, 3)])  # A cache has each token's heads side by side.
+    feeds |= {name: feeds[name].transpose(order).copy() for name in "kv"}
+    operands = [b.input(name, x.shape, x.dtype.name) for name, x in feeds.items()]
+    operands[1:3] = (b.transpose(x, order) for x in operands[1:3])
     attrs = {"arithmetic": arithmetic, "packed_width": width if storage == "int8" else None}
     graph = b.build(y=b.op("attention", *operands, scale=depth**-0.5, **attrs))
     expected = attention(query, kept(key, storage), kept(value, storage), mask, scale=depth**-0.5)

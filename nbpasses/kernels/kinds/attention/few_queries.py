@@ -6,29 +6,33 @@ rescales its sums when that grows.
 """
 
 import math
-from collections.abc import Iterator
 from functools import reduce
-from typing import NamedTuple
 
 from nbpasses.kernels.common.epilogue import cells, new_tile
 from nbpasses.kernels.common.product import Prefetcher, multiply_into
-from nbpasses.kernels.common.stored_rows import FLOATS, Stored
+from nbpasses.kernels.common.stored_rows import FLOATS
 from nbpasses.kernels.emit.access import (
     Lanes,
     any_lane,
     load,
-    load_int,
     load_spaced,
     load_splat,
     prefetch,
     store,
 )
-from nbpasses.kernels.emit.control import Variable, cases, either, loop, repeat, stack, when
+from nbpasses.kernels.emit.control import Variable, cases, either, loop, stack, when
 from nbpasses.kernels.emit.functions import across_lanes, exp
 from nbpasses.kernels.emit.records import Box, Operand, read
 from nbpasses.kernels.emit.target import CACHE_LINE, TARGET
-from nbpasses.kernels.emit.values import Flag, Int, Vector, integer, select, vector
-from nbpasses.kernels.kinds.attention import WIDEST_VALUE
+from nbpasses.kernels.emit.values import Flag, Int, Vector, select, vector
+from nbpasses.kernels.kinds.attention.batches import (
+    LISTED,
+    MOST_ROWS,
+    ROW_BYTES,
+    Row,
+    Stream,
+    batches,
+)
 from nbpasses.kernels.kinds.attention.scores import (
     LOWEST,
     AttentionArgs,
@@ -40,37 +44,8 @@ from nbpasses.kernels.kinds.attention.scores import (
 from nbpasses.kernels.kinds.matmul.dots import dot_products
 from nbpasses.tuning.kernels import CHUNK_KEYS, PREFETCHED_KEYS
 
-# The queries that a chunk of keys serves at a time.
-_MOST_ROWS = 16
 # The vectors of a value that a tile holds for each query.
 _TILE_VECTORS = 4
-_ROW_BYTES = 3 * CACHE_LINE + 4 * WIDEST_VALUE
-
-
-class _Row(NamedTuple):
-    """One query of one head, on the stack: its addresses, and its softmax so far."""
-
-    start: Int
-
-    def address(self, name: str) -> Int:
-        return load_int(self.start, 8 * _LISTED.index(name))
-
-    @property
-    def largest(self) -> Int:
-        return self.start + CACHE_LINE
-
-    @property
-    def total(self) -> Int:
-        """Of the exponentials, lane by lane."""
-        return self.start + 2 * CACHE_LINE
-
-    @property
-    def sums(self) -> Int:
-        """Of the values, each times its exponential."""
-        return self.start + 3 * CACHE_LINE
-
-
-_LISTED = ("query", "mask", "bias", "y")
 
 
 def few_queries(
@@ -83,40 +58,37 @@ def few_queries(
     *storage: int,
 ) -> None:
     """A tile has `height` rows, each one query of one head."""
-    keys_as, values_as = stored_as(*storage)
-    box, table = read(Box, box_address), stack(_MOST_ROWS * _ROW_BYTES)
+    stored, box = stored_as(*storage), read(Box, box_address)
+    # Taking heads together was measured to pay only for narrow rows that serve several queries.
+    may_join = stored[0] != FLOATS and height > 1
+    table = stack(MOST_ROWS * ROW_BYTES)
     for args, item, top, bottom in each_item(read(AttentionArgs, args_address), box, by_queries):
-        for shared in loop(box.left // args.group, box.right.divided_up(args.group)):
-            head = (shared * args.group).at_least(box.left)
-            heads = ((shared + 1) * args.group).at_most(box.right) - head
-            keys, values = (each.at(box.bases, item, 0, shared) for each in (args.key, args.value))
-            for first in loop(0, heads * (bottom - top), _MOST_ROWS):
-                count = (heads * (bottom - top) - first).at_most(_MOST_ROWS)
-                for index in loop(0, count):
-                    place = item, top + (first + index) // heads, head + (first + index) % heads
-                    _begin(args, box, _Row(table + index * _ROW_BYTES), place)
-                for chunk in _chunks(args.keys):
-                    for index in loop(0, count, height):
+        for batch in batches(args, box, table, bottom - top, may_join):
+            for group in batch.groups():
+                for index in loop(0, group.number):
+                    at = batch.first + index
+                    place = item, top + at // group.heads, group.head + at % group.heads
+                    _begin(args, box, group.row(index), place)
+            for chunk in batch.chunks():
+                for group in batch.groups():
+                    keys, values = (
+                        batch.stream(operand, item, group.shared, chunk, form)
+                        for operand, form in zip((args.key, args.value), stored, strict=True)
+                    )
+                    for index in loop(0, group.number, height):
                         # Past the end, the last row comes again.
-                        numbers = ((index + row).at_most(count - 1) for row in range(height))
-                        rows = [_Row(table + number * _ROW_BYTES) for number in numbers]
-                        tile = _Chunk(args, rows, chunk, bool(selects), keys_as, values_as)
-                        tile.run(keys, values, bool(biased))
-                for index in loop(0, count):
-                    _finish(args, _Row(table + index * _ROW_BYTES))
+                        rows = [
+                            group.row((index + row).at_most(group.number - 1))
+                            for row in range(height)
+                        ]
+                        _Chunk(args, rows, chunk, bool(selects), keys, values).run(bool(biased))
+            for group in batch.groups():
+                for index in loop(0, group.number):
+                    _finish(args, group.row(index))
 
 
-def _chunks(keys: Int) -> Iterator[tuple[Int, Int]]:
-    """The first key of each, and their number. Each is as long as all before it, within limits."""
-    first, (least, most) = Variable(integer(0)), CHUNK_KEYS
-    with repeat(lambda: first.value < keys):
-        count = first.value.at_least(least).at_most(most).at_most(keys - first.value)
-        yield first.value, count
-        first.value += count
-
-
-def _begin(args: AttentionArgs, box: Box, row: _Row, place: tuple[Int, Int, Int]) -> None:
-    for index, name in enumerate(_LISTED):
+def _begin(args: AttentionArgs, box: Box, row: Row, place: tuple[Int, Int, Int]) -> None:
+    for index, name in enumerate(LISTED):
         store(getattr(args, name).at(box.bases, *place), row.start, 8 * index)
     store(vector(LOWEST), row.largest)
     store(vector(0), row.total)
@@ -124,7 +96,7 @@ def _begin(args: AttentionArgs, box: Box, row: _Row, place: tuple[Int, Int, Int]
         store(vector(0), row.sums, offset)
 
 
-def _finish(args: AttentionArgs, row: _Row) -> None:
+def _finish(args: AttentionArgs, row: Row) -> None:
     # With every key masked out the total is 0, and with a NaN score it is NaN.
     total = across_lanes(load(row.total), Vector.__add__)
     is_zeroed = zeroes_lost_rows(args) & any_lane(~(total > 0))
@@ -135,15 +107,21 @@ def _finish(args: AttentionArgs, row: _Row) -> None:
 
 
 class _LaterValues(Prefetcher):
-    """As part of a value is read, fetches the same part of a later one."""
+    """As part of a value is read, fetches as much of a later one."""
 
-    def __init__(self, value: Variable[Int], distance: Int, nbytes: int) -> None:
-        self._value, self._distance = value, distance
-        self._offsets = range(0, nbytes, CACHE_LINE)
+    def __init__(self, values: Stream, feature: Int, vectors: int) -> None:
+        stored = values.stored
+        self._address, self._pace = (
+            Variable(values.later + stored.offset(feature)),
+            values.later_stride,
+        )
+        # Packed rows straddle lines.
+        self._nbytes = vectors * TARGET.lanes * stored.bits // 8 + CACHE_LINE * bool(stored.block)
 
     def advance(self) -> None:
-        for offset in self._offsets:
-            prefetch(self._value.value + self._distance + offset, soon=True)
+        for offset in range(0, self._nbytes, CACHE_LINE):
+            prefetch(self._address.value + offset, soon=True)
+        self._address.value += self._pace
 
 
 class _Chunk:
@@ -155,27 +133,27 @@ class _Chunk:
     def __init__(
         self,
         args: AttentionArgs,
-        rows: list[_Row],
-        keys: tuple[Int, Int],
+        rows: list[Row],
+        chunk: tuple[Int, Int],
         selects: bool,
-        *stored: Stored,
+        keys: Stream,
+        values: Stream,
     ) -> None:
-        self.keys_as, self.values_as = stored
-        self.ahead = PREFETCHED_KEYS * (1 if self.keys_as == FLOATS else 2)
-        self.args, self.rows, (self.first, self.count) = args, rows, keys
+        self.args, self.rows, (self.first, self.count) = args, rows, chunk
+        self.keys, self.values = keys, values
         self.masking = Masking(args, selects)
         #: For each row: its entries of the mask, then its scores, then their exponentials.
         self.lines = [stack(4 * CHUNK_KEYS[1]) for _ in rows]
 
-    def run(self, keys: Int, values: Int, biased: bool) -> None:
+    def run(self, biased: bool) -> None:
         before = [load(row.largest) for row in self.rows]
         is_visible = self._read_mask()
         outweighs = reduce(Flag.__and__, map(self.masking.outweighs_hidden, before))
         with when(is_visible | any_lane(~outweighs), likely=True):
-            largest = self._score(keys, values, before, biased)
+            largest = self._score(before, biased)
             factors = [exp(old - new) for old, new in zip(before, largest, strict=True)]
             self._exponentiate(largest, factors)
-            self._mix(values, factors)
+            self._mix(factors)
 
     def _entries(self, operand: Operand, start: Int, key: Int) -> Vector:
         """A vector of a row of the mask or the bias, from this key of the chunk on."""
@@ -198,31 +176,32 @@ class _Chunk:
                 store(entries, line, key * 4)
         return any_lane(shown.value)
 
-    def _products(self, queries: list[Int], start: Int, left: Int) -> list[Vector]:
+    def _products(self, queries: list[Int], first: Int) -> list[Vector]:
         """Of each query with a vector of keys, which are contiguous along one axis or the other."""
         key, depth, tile = self.args.key, self.args.depth, new_tile(len(queries))
-        for is_transposed in either(key.row.equals(4)) if self.keys_as == FLOATS else [False]:
+        keys, start, left = self.keys, self.keys.start + first * key.row, self.count - first
+        for is_transposed in either(key.row.equals(4)) if keys.stored == FLOATS else [False]:
             if is_transposed:
                 features = 0, depth * 4, 4
                 multiply_into(tile, queries, features, Variable(start), key.channel, Lanes(left))
                 continue
             taken = [start + (left - 1).at_most(i) * key.row for i in range(TARGET.lanes)]
-            products = dot_products(queries, taken, depth, self.ahead * key.row, self.keys_as)
+            later = [keys.later + (first + i) * keys.later_stride for i in range(TARGET.lanes)]
+            products = dot_products(queries, taken, depth, later, keys.stored)
             for (cell,), product in zip(tile, products, strict=True):
                 cell.value = product
         return [cell.value for (cell,) in tile]
 
-    def _score(self, keys: Int, values: Int, before: list[Vector], biased: bool) -> list[Vector]:
+    def _score(self, before: list[Vector], biased: bool) -> list[Vector]:
         """Store the masked scores, and give each row's largest so far."""
         args, largest = self.args, [Variable(old) for old in before]
         queries = [row.address("query") for row in self.rows]
         for key in loop(0, self.count, TARGET.lanes):
-            left, first = self.count - key, self.first + key
-            products = self._products(queries, keys + first * args.key.row, left)
+            left, products = self.count - key, self._products(queries, key)
             # A few lines from further on, so that their pages are looked up in time.
-            for later in range(3 * self.ahead, 3 * self.ahead + TARGET.lanes, 4):
-                for start, stride in ((keys, args.key.row), (values, args.value.row)):
-                    prefetch(start + (first + later) * stride)
+            for later in range(2 * PREFETCHED_KEYS, 2 * PREFETCHED_KEYS + TARGET.lanes, 4):
+                for stream in (self.keys, self.values):
+                    prefetch(stream.later + (key + later) * stream.later_stride)
             for row, line, product, top in zip(
                 self.rows, self.lines, products, largest, strict=True
             ):
@@ -245,19 +224,15 @@ class _Chunk:
             store(top, row.largest)
             store(total.value, row.total)
 
-    def _mix(self, values: Int, factors: list[Vector]) -> None:
-        args, stored = self.args, self.values_as
+    def _mix(self, factors: list[Vector]) -> None:
+        args, stored = self.args, self.values.stored
         for feature in loop(0, args.width, _TILE_VECTORS * TARGET.lanes):
-            left, start = args.width - feature, values + self.first * args.value.row
+            left, start = args.width - feature, self.values.start
             for vectors in cases(left.divided_up(TARGET.lanes), range(1, _TILE_VECTORS + 1)):
                 tile = new_tile(len(self.rows), vectors)
                 lanes = Lanes(left - (vectors - 1) * TARGET.lanes)
                 keys = 0, self.count * 4, 4
-                value = Variable(start)
-                later = self.ahead * args.value.row + stored.offset(feature)
-                # Packed rows straddle lines.
-                nbytes = vectors * TARGET.lanes * stored.bits // 8 + CACHE_LINE * bool(stored.block)
-                ahead = _LaterValues(value, later, nbytes)
+                value, ahead = Variable(start), _LaterValues(self.values, feature, vectors)
 
                 def part(row: Int, offset: int, used: Lanes | None, at: Int = feature) -> Vector:
                     return stored.load(row, at + offset // 4, used)

@@ -4,6 +4,7 @@ Transposing the keys would cost more than the product. So the depth goes in the 
 total for each result, and a vector's worth of totals is then summed into one vector.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from nbpasses.kernels.common.epilogue import (
@@ -74,12 +75,12 @@ def dot_products(
     queries: list[Int],
     keys: list[Int],
     depth: Int,
-    ahead: Int | None = None,
+    later: Sequence[Int] = (),
     stored: Stored = FLOATS,
 ) -> list[Vector]:
     """For each query, its product with each key. Half of the registers hold totals.
 
-    What lies `ahead` bytes after each key is prefetched.
+    As each key is read, as much is prefetched from its address in `later`.
     """
     group = min(len(keys), TARGET.registers // 2 >> (len(queries) - 1).bit_length())
     bulk = depth // TARGET.lanes * TARGET.lanes
@@ -90,9 +91,8 @@ def dot_products(
             for feature in loop(start, stop, TARGET.lanes):
                 left = [load(query, feature * 4, lanes) for query in queries]
                 right = [stored.load(key, feature, lanes) for key in keys[first : first + group]]
-                if ahead is not None:
-                    for address in keys[first : first + group]:
-                        prefetch(address + stored.offset(feature) + ahead, soon=True)
+                for address in later[first : first + group]:
+                    prefetch(address + stored.offset(feature), soon=True)
                 for query, key, total in cells(totals):
                     total.value = left[query].fma(right[key], total.value)
         parts.append([_packed_sums([total.value for total in line]) for line in totals])
