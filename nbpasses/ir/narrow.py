@@ -153,7 +153,9 @@ def code_bits(dtype: str) -> int:
 
 
 def are_equal(first: Weight, second: Weight) -> bool:
-    """Whether they hold the same numbers in the same form. If their shapes agree, it reads them."""
+    """Whether they hold the same numbers in the same form. It reads them if nothing else tells."""
+    if first.key == second.key:
+        return True
     if first.shape != second.shape or not (first.available and second.available):
         return False
     if not (isinstance(first, NarrowWeight) and isinstance(second, NarrowWeight)):
@@ -162,12 +164,20 @@ def are_equal(first: Weight, second: Weight) -> bool:
     return len(forms) == 1 and all(map(are_equal, first.parts[::-1], second.parts[::-1]))
 
 
+class _Transposed(DerivedWeight):
+    def __init__(self, source: Weight, perm: Sequence[int]) -> None:
+        shape = [source.shape[axis] for axis in perm]
+        super().__init__(source.dtype, shape, np.transpose, source, axes=tuple(perm))
+        self.source, self.perm = source, perm
+
+
 def transposed(weight: Weight, perm: Sequence[int]) -> Weight:
     if isinstance(weight, NarrowWeight):
         axis = None if weight.axis is None else list(perm).index(weight.axis)
         return weight.mapped(lambda part: transposed(part, perm), axis=axis)
-    shape = [weight.shape[axis] for axis in perm]
-    return DerivedWeight(weight.dtype, shape, np.transpose, weight, axes=tuple(perm))
+    if isinstance(weight, _Transposed) and [weight.perm[axis] for axis in perm] == sorted(perm):
+        return weight.source  # With its own key, so that it is known to be the same.
+    return _Transposed(weight, perm)
 
 
 def sliced(weight: Weight, axis: int, start: int, stop: int) -> Weight:

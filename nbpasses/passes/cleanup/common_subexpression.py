@@ -4,7 +4,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from nbpasses.ir import Graph, Node, Value
-from nbpasses.ops import OPS, constant
+from nbpasses.ir.narrow import NarrowWeight, are_equal, transposed
+from nbpasses.ops import OPS, attrs_of, constant
 from nbpasses.rewrite import Pass, Record, opaque_use, register_pass
 from nbpasses.tuning.passes import MAX_COMPARED_ELEMENTS
 
@@ -22,6 +23,8 @@ class CommonSubexpressionPass(Pass):
             graph.settle(node)
             if node.op not in OPS or node.regions or node.epilogue or OPS[node.op].random:
                 continue
+            if node.op == "gather":
+                _tie_table(graph, node, record)
             try:
                 first = seen.setdefault(_key(node, node.inputs), node)
             except TypeError:  # an attribute that cannot be hashed
@@ -49,6 +52,24 @@ def _extend_concat(graph: Graph, node: Node, seen: dict[Hashable, Node], record:
     if earlier and not opaque_use(earlier.output):
         graph.set_inputs(node, [earlier.output, node.inputs[-1]])
         record.did(node, f"only adds `{node.inputs[1].name}` to `{earlier.name}`")
+
+
+def _tie_table(graph: Graph, node: Node, record: Record) -> None:
+    """Exporters write a tied embedding twice. Found here, no plan need compare the two again."""
+    table = node.inputs[0].weight
+    if not isinstance(table, NarrowWeight) or len(table.shape) != 2:
+        return
+    for product in (each for each in graph.nodes if each.op == "matmul"):
+        weight = product.inputs[1].weight
+        if not isinstance(weight, NarrowWeight) or len(weight.shape) != 2:
+            continue
+        filters = weight if attrs_of(product)["transpose_y"] else transposed(weight, (1, 0))
+        if are_equal(filters, table):
+            if filters.key != table.key:
+                shared = graph.add_weight(node.inputs[0].name, filters)
+                graph.set_inputs(node, [shared, *node.inputs[1:]])
+                record.did(node, f"its table is the weight of `{product.name}`")
+            return
 
 
 def _identity(value: Value) -> Hashable:
