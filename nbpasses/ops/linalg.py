@@ -76,8 +76,11 @@ def _attention_shape(
     by_distance: Value | None = None,
     *,
     packed_width: int | None = None,
+    arithmetic: str = "float32",
     **attrs: Any,
 ) -> Shape:
+    if arithmetic not in ("float32", "int16"):
+        raise ShapeError(f'its arithmetic must be "float32" or "int16", not {arithmetic!r}')
     q, k, v = shape_of(query, 4), shape_of(key, 4), shape_of(value, 4)
     if packed_width:
         k, v = unpacked_shape(key, width=query.dims[3]), unpacked_shape(value, width=packed_width)

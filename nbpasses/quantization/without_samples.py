@@ -1,6 +1,7 @@
 """One format for every layer."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 import numpy as np
 
@@ -27,8 +28,8 @@ def _is_head(layer: Layer) -> bool:
 
 def _is_tied(table: Layer, layers: Sequence[Layer]) -> bool:
     """Whether a head has its weight. Exporters write that twice, so only its numbers tell."""
-    shape = table.filter_count, table.depth
-    heads = (each for each in layers if _is_head(each) and (each.filter_count, each.depth) == shape)
+    form = attrgetter("filter_count", "depth", "region")
+    heads = (each for each in layers if _is_head(each) and form(each) == form(table))
     # A bias is packed with the weight, which the table can then not share.
     unbiased = (each for each in heads if all(n.op != "add" for n in each.node.output.readers))
     return any(np.array_equal(table.filters(), head.filters()) for head in unbiased)

@@ -143,3 +143,10 @@ def test_a_passed_graph_with_float16_keys_is_saved(tmp_path):
 def test_what_cannot_be_narrow_is_refused(make, options, message):
     with pytest.raises(nbp.InputError, match=message):
         nbp.compile(make(), **options)
+
+
+def test_an_unknown_arithmetic_is_refused():
+    b = nbp.GraphBuilder()
+    x = b.input("x", (1, 1, 2, 4))
+    with pytest.raises(nbp.ShapeError, match="not 'int8'"):
+        b.attention(x, x, x, arithmetic="int8")

@@ -9,6 +9,7 @@ from llvmlite import ir
 
 from nbpasses.ir import DType
 from nbpasses.kernels.emit.access import Lanes, load_raw, repeated, store
+from nbpasses.kernels.emit.dots import WHOLE
 from nbpasses.kernels.emit.halves import from_half, to_half
 from nbpasses.kernels.emit.target import TARGET
 from nbpasses.kernels.emit.values import (
@@ -124,8 +125,6 @@ class Element:
 
 
 FLOAT = Element(element_code(np.dtype(np.float32)))
-# Added to a small float, this leaves its nearest integer in the last bits. A half goes to even.
-_ROUNDER = 1.5 * 2**23
 
 
 @dataclass(frozen=True)
@@ -138,5 +137,5 @@ class Rounded(Element):
         assert isinstance(numbers, Vector)
         emit, low = builder(), (self.zero * -1).to_vector()
         clipped = select(numbers > low, numbers, low).at_most(low + 255)
-        steps = Int(emit.bitcast((clipped + _ROUNDER).raw, _lanes_of(I32)))
+        steps = Int(emit.bitcast((clipped + WHOLE).raw, _lanes_of(I32)))
         return emit.trunc((steps + Int(emit.trunc(self.zero.raw, I32))).raw, _lanes_of(self._kind))
