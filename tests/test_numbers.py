@@ -238,3 +238,10 @@ def test_a_replaced_op_is_neither_recognised_nor_made(name, reference):
     finally:
         OPS.clear()
         OPS.update(before)
+
+
+def test_a_layer_of_zeros_is_not_taken_as_trained():
+    b = nbp.GraphBuilder()
+    y = (b.input("x", (3, 4)) @ np.zeros((4, 2), np.float32) - 9.0) * 255.0 / 255.0
+    model = nbp.compile(b.build(y=b.op("equal", y, np.float32(-9))))
+    assert model.run({"x": np.ones((3, 4), np.float32)})["y"].all()

@@ -69,5 +69,5 @@ def has_trained_filters(weight: Weight, axis: int) -> bool:
         mixes = (_off_grid(sample).sum(axis=1) > 1) & (
             used > MIN_TRAINED_DENSITY * filters.shape[1]
         )
-        known[axis] = bool((mixes | (used == 0)).all())
+        known[axis] = bool(mixes.any() and (mixes | (used == 0)).all())
     return known[axis]
