@@ -294,3 +294,12 @@ def test_elastic_slices_on_both_sides_of_an_op_that_mixes_the_batch(searches):
     for shape in [(3, 40), (2, 5)]:
         assert_right(model, graph, {"x": random_array(*shape, 16)})
     assert len(searches) == 1
+
+
+def test_no_kernel_is_run_on_a_slice_that_the_sizes_leave_empty():
+    b = nbp.GraphBuilder()
+    third = b.input("x", ("batch", 3, 2, "width"))[2:3]
+    graph = b.build(y=b.op("conv2d", third, random_array(4, 3, 1, 1)))
+    model = nbp.compile(graph, threads=1, up_to={"batch": 3, "width": 6})
+    for batch, width in [(3, 6), (2, 4), (2, 5), (3, 2)]:
+        assert_right(model, graph, image(2, width, batch))

@@ -8,7 +8,7 @@ of the same rows in the same order, provided that the conditions here hold.
 from collections import defaultdict
 
 from nbpasses.errors import PlanError
-from nbpasses.ir.sizes import SizeTrace, at_most_typical, typical
+from nbpasses.ir.sizes import SizeTrace, at_most_typical, is_open, typical
 from nbpasses.ops import Reach
 from nbpasses.ops.ramps import keeps_its_start
 from nbpasses.plan.loops import Loop
@@ -21,6 +21,8 @@ def check_ranges(plan: Plan, trace: SizeTrace) -> None:
     for step in plan.steps:
         if step.kernel not in (Kernel.REFERENCE, Kernel.COPY):  # Only these take empty tensors.
             for size in {size for tensor in step.inputs + step.outputs for size in tensor.shape}:
+                if is_open(size) and not typical(size):
+                    raise PlanError(f"`{step.node.name}` has a kernel, but an empty tensor")
                 trace.require(size - min(typical(size), 1))
     for loop in plan.loops:
         for step in plan.steps[loop.first : loop.last + 1]:
