@@ -72,7 +72,7 @@ class Case(NamedTuple):
         if self.patch in (None, 0, 1) and self.family not in ("exact", "exported"):
             return assert_close
         # Attention may skip a hidden NaN, which the plain ops multiply by 0.
-        may_skip = self.patch is not None and np.isnan(self.patch) and _has_attention(graph)
+        may_skip = self.patch is not None and np.isnan(self.patch) and has_attention(graph)
         if self.patch not in (np.inf, -3.4e38) and not may_skip:
             return assert_same_where_finite
         # What such a number reaches depends on the order of sums. A NaN shows where that is.
@@ -81,7 +81,7 @@ class Case(NamedTuple):
         return partial(assert_same_where_finite, unchecked=unchecked)
 
 
-def _has_attention(graph):
+def has_attention(graph):
     return (
         "attention" in nbp.DfgPassManager(["recognize_attention_pass"]).run(graph).graph.op_counts()
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 import nbpasses as nbp
 from nbpasses.ops import infer_shapes
-from tests.support.cases import TOLERANCE
+from tests.support.cases import TOLERANCE, has_attention
 from tests.support.checks import assert_same_where_finite
 
 _SIZED = ("x", "z", "ids")
@@ -35,12 +35,17 @@ def check_open_sizes(case):
             continue
         if slice(0) in index and not all(np.isfinite(y).all() for y in expected.values()):
             continue  # The mean of nothing is NaN, which an integer does not hold.
+        # Attention may skip a hidden NaN, which the plain ops multiply by 0.
+        skips = patch is np.nan and has_attention(graph)
+        unchecked = {name: np.isnan(y) for name, y in expected.items()} if skips else None
         model._plans.machine._arena[:] = 0xFF  # As floats, NaN.
         with contextlib.suppress(nbp.BudgetError):  # A further plan may need more than the first.
-            assert_same_where_finite(model.run(feeds), expected, TOLERANCE)
+            assert_same_where_finite(model.run(feeds), expected, TOLERANCE, unchecked)
             taken, served = taken + 1, served + (model._plans.first._fitted is first)
             if taken == 2:  # This builds a program from the plan, with the sizes filled in.
-                assert_same_where_finite(model.run(feeds, poison=True), expected, TOLERANCE)
+                assert_same_where_finite(
+                    model.run(feeds, poison=True), expected, TOLERANCE, unchecked
+                )
     return taken, served
 
 
