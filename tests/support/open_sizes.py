@@ -36,7 +36,7 @@ def check_open_sizes(case):
         if slice(0) in index and not all(np.isfinite(y).all() for y in expected.values()):
             continue  # The mean of nothing is NaN, which an integer does not hold.
         # Attention may skip a hidden NaN, which the plain ops multiply by 0.
-        skips = patch is np.nan and has_attention(graph)
+        skips = patch not in (None, 0, 1) and has_attention(graph)
         unchecked = {name: np.isnan(y) for name, y in expected.items()} if skips else None
         model._plans.machine._arena[:] = 0xFF  # As floats, NaN.
         with contextlib.suppress(nbp.BudgetError):  # A further plan may need more than the first.
