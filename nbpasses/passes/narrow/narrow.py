@@ -33,15 +33,15 @@ class NarrowPass(Pass):
 
     def run(self, graph: Graph, record: Record) -> None:
         rounded: dict[Any, Value] = {}
-        tables = []
+        tables = []  # They wait until the products that they may be tied to are narrow.
         for node in graph.nodes:
             if node.dynamic_attrs or not ((op := op_of(node)) and is_builtin(op)):
                 continue
             if node.op == "attention":
                 narrow_attention(graph, node, record)
-            weight = (
-                node.inputs[_WEIGHT_OPERAND[node.op]].weight if node.op in _WEIGHT_OPERAND else None
-            )
+            if node.op not in _WEIGHT_OPERAND:
+                continue
+            weight = node.inputs[_WEIGHT_OPERAND[node.op]].weight
             if not isinstance(weight, NarrowWeight):
                 continue
             if not all(value.is_static for value in node.inputs):

@@ -80,6 +80,10 @@ class QueryBlocks(Attention):
     #: Both products are of 16-bit integers.
     is_integer: bool
 
+    def stages(self, key: Tensor) -> bool:
+        """Whether keys and values are converted into the scratch before they are multiplied."""
+        return self.is_integer or _is_narrow(key)
+
     def follows_op(self, step: Step) -> bool:
         return super().follows_op(step) and (not self.is_integer or _may_round(step.node))
 
@@ -102,7 +106,7 @@ class QueryBlocks(Attention):
         if not self.reads_mask_by_rows:
             yield from contiguous_or_constant(QUERIES, *step.inputs[3:4])
         yield from contiguous(-1, *step.inputs[4:])
-        if self.is_integer or _is_narrow(step.inputs[1]):
+        if self.stages(step.inputs[1]):
             yield from contiguous(-1, *step.inputs[1:3])
 
 
@@ -135,7 +139,9 @@ def _may_round(node: Node) -> bool:
 
 
 def _pays_to_round(node: Node, inputs: list[Tensor]) -> bool:
-    """Under a mask that differs by query, heads take turns, and each would stage its keys anew."""
+    """Only if rounded keys are used again. Heads that share a mask with a row for each query take
+    turns on a block, and so each replaces the rounded keys of the last, unless they share those.
+    """
     takes_turns = any(mask.strides[QUERIES] and not mask.strides[1] for mask in inputs[3:4])
     is_reused = heads_per_key(node) > 1 or not takes_turns
     return is_reused and all(shared.is_contiguous_along(3) for shared in inputs[1:3])
@@ -174,11 +180,13 @@ def lower_attention(state: Lowering, node: Node) -> bool:
     inputs += (state.with_inner(node, bias, [1]) for bias in tensors[4:])
     # Tokens outermost, so that merging the heads afterwards is a view.
     result = state.result(node, (0, 2, 1, 3), [3] if is_few else [])
-    kind: Attention = FewQueries.from_op(node, reads_mask_by_rows=by_rows)
-    if not is_few:
+    kind: Attention
+    if is_few:
+        kind, granule = FewQueries.from_op(node, reads_mask_by_rows=by_rows), MOST_LANES
+    else:
         is_integer = _may_round(node) and _pays_to_round(node, inputs)
         kind = QueryBlocks.from_op(node, reads_mask_by_rows=by_rows, is_integer=is_integer)
-    # Keys that are staged are staged again for each block, however few queries it has.
-    granule = QUERY_BLOCK if not is_few and (is_integer or _is_narrow(inputs[1])) else MOST_LANES
+        # Each band converts the keys anew, which takes a whole block of queries to repay.
+        granule = QUERY_BLOCK if kind.stages(inputs[1]) else MOST_LANES
     state.add(Step(node, kind, inputs, [result], QUERIES, reaches, granule=granule))
     return True

@@ -55,12 +55,11 @@ class IntegerFactors(WidenedFactors):
         return _Staged(start, start + TARGET.vector_bytes, start + scales, start + scales + keys)
 
     def _stage(self, keys: Keys) -> None:
-        is_same_head = self._key.value.equals(self.first_key) & self._value.value.equals(
-            self.first_value
-        )
-        with when(
-            ~(is_same_head & self._first.value.equals(keys[0]) & (keys[1] <= self._stop.value))
-        ):
+        """Round these keys and their values into the scratch, unless they are there already."""
+        same_keys = self._key.value.equals(self.first_key)
+        same_values = self._value.value.equals(self.first_value)
+        is_covered = self._first.value.equals(keys[0]) & (keys[1] <= self._stop.value)
+        with when(~(same_keys & same_values & is_covered)):
             self._key.value, self._value.value = self.first_key, self.first_value
             self._first.value, self._stop.value = keys
             for chunk in chunks(keys):

@@ -54,8 +54,9 @@ class NarrowProduct(Kind, abstract=True):
 
 
 def _packed_weights(step: Step) -> Held:
+    """The key names no kind, as all that read a weight in one form share its panels."""
     layer, bias = layer_of(step.node), split_bias(step, channel_axis(step.node))[0]
-    return with_packed(step, [step.inputs[1], *bias], layer.nbytes, step.node.op, *layer[1:])
+    return with_packed(step, [step.inputs[1], *bias], layer.nbytes, "narrow", *layer[1:])
 
 
 class NarrowConv(NarrowProduct, Convolution):
@@ -117,8 +118,7 @@ class TakeFilters(Lines):
         return CALL + step.output.size * _SCATTERED_SECONDS
 
     def packed_weights(self, step: Step) -> Held:
-        layer = layer_of(step.node)
-        return with_packed(step, step.inputs[1:], layer.nbytes, NarrowMatmul.name, *layer[1:])
+        return _packed_weights(step)
 
     def launches(self, binder: Binder, step: Step) -> Iterable[Call]:
         from nbpasses.kernels.kinds.narrow.launch import launch_take_filters
