@@ -6,8 +6,6 @@ import pickle
 import random
 import re
 import sys
-from dataclasses import replace
-from functools import cache, partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -17,44 +15,12 @@ import pytest
 import nbpasses as nbp
 from nbpasses.kernels.arrays import address_of
 from nbpasses.kernels.kinds.extend import Keep
-from nbpasses.memory import check_plan
-from nbpasses.ops.carried import CARRIED, carried_by
-from nbpasses.runtime.compiler import Compiler
 from nbpasses.runtime.loader import LoadedProgram
-from tests.memory.mutations import plan_with_fault
-from tests.support import decoders
 from tests.support.checks import assert_close, random_array
 from tests.support.decoders import DEPTH, HEADS, VOCABULARY, WIDTH, by_hand, feeds_for
+from tests.support.states import GRAPHS, advanced, assert_holds, model_of
 
-GRAPHS = {
-    "decoder": decoders.decoder(),
-    "merged": decoders.merged_decoder(),
-    "recurrent": decoders.recurrent(),
-    "hybrid": decoders.recurrent(with_cache=True),
-}
 KEY = "past_key_values.0.key"
-
-
-@cache
-def model_of(name):
-    return nbp.compile(GRAPHS[name], carry="auto", threads=2)
-
-
-def advanced(name, *counts, model=None):
-    graph, model = GRAPHS[name], model or model_of(name)
-    state, held = model.new_state(), {}
-    for seed, tokens in enumerate(counts):
-        feeds = feeds_for(graph, tokens, seed=seed)
-        expected, held = by_hand(graph, feeds, held)
-        assert_close(model.run(feeds, state=state), expected)
-    assert_holds(state, held)
-    return state, held
-
-
-def assert_holds(state, held):
-    assert sorted(state) == sorted(held)
-    assert_close({name: state[name] for name in held}, held)
-    assert state.nbytes == sum(array.nbytes for array in held.values())
 
 
 def addresses(state):
@@ -120,91 +86,6 @@ def test_a_cache_stays_where_it_is_and_only_new_rows_are_written(name):
     assert not any({5, 7, 8} & set(step.output.shape[:-1]) for step in others)
 
 
-def plans_made():
-    return patch.object(Compiler, "_planner", autospec=True, side_effect=Compiler._planner)
-
-
-@pytest.mark.parametrize("name", ["decoder", "merged"])
-def test_a_cache_that_gets_longer_needs_no_new_plan(name):
-    model = nbp.compile(GRAPHS[name], carry="auto")
-    with plans_made() as planned:
-        advanced(name, 5, 1, model=model)
-        assert planned.call_count == 2
-        advanced(name, 3, 1, model=model)
-        state, _ = advanced(name, 6, model=model)
-        for _ in range(300):
-            model.run(feeds_for(GRAPHS[name], 1), state=state)
-        assert (planned.call_count, state.length) == (2, 306)
-    advanced(name, 2, 1, model=model)
-    assert model.footprint.state_bytes == state.nbytes
-
-
-@pytest.mark.parametrize("name", ["decoder", "merged"])
-def test_with_limits_no_call_plans_and_the_footprint_is_known(name):
-    limits = {"batch": 2, "tokens": 6, "past": 9} | ({"frames": 5} if name == "merged" else {})
-    model = nbp.compile(GRAPHS[name], carry="auto", up_to=limits)
-    known = model.footprint
-    with plans_made() as planned:
-        advanced(name, 1, 1, 6, 1, 2, model=model)
-        state = model.new_state()
-        for tokens in (6, 3, 6):
-            model.run(feeds_for(GRAPHS[name], tokens, batch=2), state=state)
-        with pytest.raises(nbp.InputError, match="`past` up to 9"):
-            model.run(feeds_for(GRAPHS[name], 1, batch=2), state=state)
-    assert (planned.call_count, state.length) == (0, 15)
-    assert model.footprint.parts == known.parts and known.state_bytes == state.nbytes
-
-
-@pytest.mark.parametrize("name", ["decoder", "merged"])
-def test_a_limit_on_the_cache_alone_plans_ahead_and_the_rest_grows(name):
-    model = nbp.compile(GRAPHS[name], carry="auto", up_to={"past": 9})
-    known = model.footprint
-    with plans_made() as planned:
-        advanced(name, 1, 1, 6, 1, 2, model=model)
-        assert (planned.call_count, model.footprint.parts) == (0, known.parts)
-    model.run(feeds_for(GRAPHS[name], 40, batch=2), state=(state := model.new_state()))
-    assert model.footprint.state_bytes >= state.nbytes > known.state_bytes
-
-
-def test_a_budget_is_not_refused_for_a_size_that_was_only_guessed():
-    compiled = partial(nbp.compile, GRAPHS["decoder"], carry="auto", threads=1)
-    budget = compiled(up_to={"past": 4000, "tokens": 1100}).footprint.total_bytes
-    assert compiled(up_to={"past": 4000}, total_budget=budget).footprint.total_bytes <= budget
-
-
-def test_a_limit_on_the_cache_alone_counts_in_the_footprint_of_a_model_with_a_mask():
-    b = nbp.GraphBuilder()
-    seen = b.concat(b.input("past", (1, "past_length")), b.input("x", (1, "new")), axis=1)
-    positions = b.arange(end=b.shape(seen)[1])
-    masked = seen * b.gather(b.input("mask", (1, "all")), positions, axis=1)
-    graph = b.build(y=b.sum(masked), present=seen)
-    model = nbp.compile(graph, carry="auto", up_to={"past_length": 1000})
-    assert model.plan.inputs[2].shape[1] == model.plan.outputs[1].shape[0] == 2000
-    state, ones = model.new_state(), partial(np.ones, dtype=np.float32)
-    for new in (3, 1):
-        mask = ones((1, state.length + new))
-        y = model.run({"x": ones((1, new)), "mask": mask}, state=state)["y"]
-        assert y == state.length and model.footprint.state_bytes > 4 * 1000
-
-
-def test_a_total_budget_bounds_the_state():
-    graph, feeds = GRAPHS["decoder"], feeds_for(GRAPHS["decoder"], 1)
-    roomy = nbp.compile(graph, carry="auto", threads=1)
-    advanced("decoder", 1, model=roomy)
-    budget = 2 * roomy.footprint.total_bytes
-    model = nbp.compile(graph, carry="auto", threads=1, total_budget=budget)
-    row_bytes = 4 * 4 * WIDTH
-
-    def state_of(nbytes):
-        shape = (1, HEADS, nbytes // row_bytes, DEPTH)
-        return model.new_state({v.name: np.zeros(shape, np.float32) for v in graph.inputs[1:]})
-
-    model.run(feeds, state=state_of(budget // 8))
-    assert budget // 8 <= model.footprint.state_bytes < model.footprint.total_bytes <= budget
-    with pytest.raises(nbp.BudgetError):
-        model.run(feeds, state=state_of(budget))
-
-
 def test_a_cache_that_outgrows_its_addresses_moves(monkeypatch):
     monkeypatch.setattr("nbpasses.runtime.cache_memory.LEAST_CACHE_BYTES", 1)
     state, held = advanced("decoder", 1)
@@ -266,14 +147,6 @@ def test_the_graph_with_state_is_a_plain_function():
     assert_close({"logits": results["logits"]}, expected)
 
 
-@pytest.mark.parametrize(("name", "copies"), [("decoder", 1), ("merged", 1), ("recurrent", 2)])
-def test_the_footprint_counts_the_state(name, copies):
-    model = nbp.compile(GRAPHS[name], carry="auto")
-    state, _ = advanced(name, 1, 1, model=model)
-    assert model.footprint.state_bytes == copies * state.nbytes > 0
-    assert model.footprint.outputs_bytes == 4 * VOCABULARY
-
-
 def test_a_state_can_start_from_given_arrays():
     model, (_, held) = model_of("merged"), advanced("merged", 3)
     state, feeds = model.new_state(held), feeds_for(GRAPHS["merged"], 1)
@@ -320,53 +193,6 @@ def test_a_half_precision_cache_grows_in_place():
     state, ones = model.new_state(), {"x": np.ones((1, 4), np.float16)}
     assert [model.run(ones, state=state)["y"] for _ in range(3)] == [4, 8, 12]
     assert any(isinstance(step.kind, Keep) for step in model.plan.steps)
-
-
-def graph_with(inputs, outputs):
-    b = nbp.GraphBuilder()
-    total = sum(b.input(name, (2,)) for name in inputs)
-    return b.build(**{name: total + index for index, name in enumerate(outputs)})
-
-
-@pytest.mark.parametrize(
-    ("inputs", "outputs"),
-    [
-        (["h", "c"], ["hn", "cn"]),
-        (["h0", "c0"], ["h_n", "c_n"]),
-        (["past_key_0", "past_value_0"], ["present_key_0", "present_value_0"]),
-        (["past_0", "past_1"], ["present_0", "present_1"]),
-        (["state_0", "state_1"], ["new_state_0", "new_state_1"]),
-        (["in_cache0", "conv_cache"], ["out_cache0", "conv_cache_out"]),
-    ],
-)
-def test_auto_finds_the_usual_names(inputs, outputs):
-    graph = nbp.with_state(graph_with(["x_in", *inputs], [*outputs, "x_out"]), "auto")
-    assert [(each.input, each.output) for each in carried_by(graph)] == [
-        *zip(inputs, outputs, strict=True)
-    ]
-
-
-@pytest.mark.parametrize(
-    ("carry", "message"),
-    [
-        (
-            "auto",
-            r"pass carry=\{output: input\}; the outputs are `y`, `z`, and the inputs `a`, `b`",
-        ),
-        ({"a": "y"}, "cannot carry the output `a`"),
-        ({"y": "a", "z": "a"}, "more than one output"),
-        (["y"], 'must be "auto" or a dict'),
-    ],
-)
-def test_wrong_pairs_are_refused(carry, message):
-    with pytest.raises(nbp.InputError, match=message):
-        nbp.compile(graph_with("ab", "yz"), carry=carry)
-
-
-def test_a_cache_of_fixed_length_is_refused():
-    fixed = nbp.with_shapes(GRAPHS["decoder"], {"past": 3, "tokens": 1})
-    with pytest.raises(nbp.InputError, match="needs an open dimension"):
-        nbp.compile(fixed, carry="auto")
 
 
 def test_a_first_shape_is_not_guessed():
@@ -416,38 +242,6 @@ def test_the_documented_code_runs(monkeypatch):
     names = {}
     exec("".join(re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)), names)
     assert names["state"].length == 8 and names["names"][0] == "input_ids"
-
-
-def cached_plan():
-    graph = nbp.with_state(GRAPHS["decoder"], "auto")
-    return nbp.compile(nbp.with_shapes(graph, {"batch": 1, "tokens": 3, "past": 3})).plan
-
-
-def test_the_checker_refuses_an_output_that_extends_another_input():
-    plan = cached_plan()
-    keys, values, *others = plan.graph.attrs[CARRIED]
-    crossed = keys._replace(input=values.input), values._replace(input=keys.input)
-    plan.graph.attrs[CARRIED] = (*crossed, *others)
-    with pytest.raises(nbp.PlanError, match="does not begin with the rows of"):
-        check_plan(plan)
-
-
-def test_the_checker_refuses_scratch_work_in_the_old_rows():
-    """The result is right in new memory, but at the input's address the old rows are lost."""
-
-    def scribble(steps):
-        keep = next(step for step in steps if isinstance(step.kind, Keep))
-        other = next(s for s in reversed(steps) if isinstance(s.kind, Keep)).inputs[0]
-        target = keep.output.view(keep.output.shape, keep.output.strides)
-        steps.insert(0, replace(keep, inputs=[other], outputs=[target]))
-
-    graph = nbp.with_state(GRAPHS["decoder"], "auto")
-    graph = nbp.with_shapes(graph, {"batch": 1, "tokens": 3, "past": 3})
-    plan = plan_with_fault(graph, scribble, 0)
-    with pytest.raises(nbp.PlanError, match="a second time"):
-        check_plan(plan)
-    del plan.graph.attrs[CARRIED]
-    check_plan(plan)
 
 
 def test_a_mask_that_forgets_the_cache_is_told_its_length():
